@@ -1,0 +1,22 @@
+# Learns the built-in synthetic corpus almost perfectly in a minute or two.
+#   dhaa train --out runs/demo
+data:
+  source: "demo:"
+  held_out: 500
+  vocab_size: 600
+  max_length: 32
+model:
+  width: 64
+  ff_width: 256
+  heads: 8
+  head_width: 8
+  dropout: 0.0
+allocation:
+  policy: dhaa
+  scope: encoder
+  budget: 0.6
+train:
+  epochs: 5
+  batch_tokens: 768
+  learning_rate: 0.004
+  warmup_steps: 100

@@ -1,0 +1,156 @@
+"""Greedy and beam search over a queue of sentences, in one compiled loop.
+
+The loop has a fixed number of slots. A slot whose sentence ends takes the next one from the
+queue, so short translations never wait for long ones. All slots write their cache at the same
+index of a ring, and a hypothesis finds its own past there through `lineage`; nothing in the
+cache is moved when beams are reordered or slots refilled.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from dhaa_jax.core.selection import best_continuations
+
+
+class Tick(NamedTuple):
+    """What a scorer is told at each step. B counts slots, and T is the ring's size.
+
+    Hypothesis k of slot b sees the entry that beam j wrote at index t if lineage[b, k, t] == j.
+    """
+
+    sentence: Int[Array, "B"]
+    position: Int[Array, "B"]
+    tokens: Int[Array, "B K"]
+    index: Int[Array, ""]
+    lineage: Int[Array, "B K T"]
+
+
+Scorer: TypeAlias = Callable[[Any, Tick], tuple[Float[Array, "B K V"], Any]]
+
+
+class Rules(NamedTuple):
+    """Which tokens start and end a text, are never written, and leave no visible mark."""
+
+    bos: int
+    eos: int
+    banned: np.ndarray
+    blank: np.ndarray
+
+
+class Found(NamedTuple):
+    """Translations without the end marker, and their length-normalised log-probabilities."""
+
+    tokens: Int[Array, "N T"]
+    lengths: Int[Array, "N"]
+    scores: Float[Array, "N"]
+
+
+class _Slots(NamedTuple):
+    sentence: Int[Array, "B"]
+    position: Int[Array, "B"]
+    tokens: Int[Array, "B K"]
+    logp: Float[Array, "B K"]
+    history: Int[Array, "B K T"]
+    lineage: Int[Array, "B K T"]
+    best: Found
+
+
+def _where(rows: Bool[Array, "B"], new: Any, old: Any) -> Any:
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(rows.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+    return jax.tree.map(choose, new, old)
+
+
+def _advance(
+    s: _Slots, logits: Array, caps: Array, rules: Rules, length_penalty: float, scored: bool
+) -> tuple[_Slots, Bool[Array, "B"]]:
+    """Extend each slot by one token, and tell which slots are done."""
+    beam, steps = s.history.shape[1:]
+    offsets = s.logp - jax.nn.logsumexp(logits, -1) if scored else s.logp
+    # A text must show a mark by its second token, and may not end before it has.
+    unmarked = (s.position[:, None] == 1) & jnp.asarray(rules.blank)[s.tokens]
+    closed = rules.banned | (np.arange(len(rules.banned)) == rules.eos)
+    closed = closed[None, None] | (unmarked[:, :, None] & rules.blank[None, None])
+    logp, parent, tokens = best_continuations(jnp.where(closed, -jnp.inf, logits), offsets)
+
+    ended = offsets + logits[:, :, rules.eos]
+    may_end = (s.position[:, None] > 0) & ~unmarked & (ended >= logp[:, -1:])
+    ended = jnp.where(may_end, ended, -jnp.inf)
+    length = s.position + 1
+    penalty = length.astype(jnp.float32) ** length_penalty
+    ending = jnp.take_along_axis(s.history, ended.argmax(1)[:, None, None], 1, mode="clip")[:, 0]
+    finished = Found(ending, s.position, ended.max(1) / penalty)
+    best = _where(finished.scores > s.best.scores, finished, s.best)
+
+    history, lineage = (
+        jnp.take_along_axis(past, parent[:, :, None], 1, mode="clip") if beam > 1 else past
+        for past in (s.history, s.lineage)
+    )
+    now = jnp.arange(steps)[None, None] == s.position[:, None, None]
+    history = jnp.where(now, tokens[:, :, None], history)
+    any_finished = best.scores > -jnp.inf
+    # A log-probability only falls, so this is the most that a live hypothesis could score.
+    hope = logp[:, 0] / caps.astype(jnp.float32) ** length_penalty
+    settled = any_finished if beam == 1 else best.scores >= hope
+    done = settled | (length >= caps)
+    best = _where(done & ~any_finished, Found(history[:, 0], length, logp[:, 0] / penalty), best)
+    return _Slots(s.sentence, length, tokens, logp, history, lineage, best), done
+
+
+def search(
+    scorer: Scorer,
+    cache: Any,
+    caps: Int[Array, "N"],
+    count: Int[Array, ""],
+    rules: Rules,
+    *,
+    slots: int,
+    beam: int,
+    steps: int,
+    length_penalty: float,
+    scored: bool = True,
+) -> Found:
+    """Translate the first `count` sentences, each to at most its cap of at most `steps` tokens.
+
+    A hypothesis scores logp / length ** length_penalty, where the length counts the end marker.
+    Beam search goes on until no live hypothesis can beat the best finished one. A sentence that
+    never finishes gives its best unfinished text. Greedy search is faster if not `scored`, and
+    its scores then mean nothing.
+    """
+
+    def nothing(rows: int) -> Found:
+        zeros = jnp.zeros((rows, steps), jnp.int32)
+        return Found(zeros, zeros[:, 0], jnp.full(rows, -jnp.inf, jnp.float32))
+
+    fresh = _Slots(
+        sentence=jnp.arange(slots, dtype=jnp.int32),
+        position=jnp.zeros(slots, jnp.int32),
+        tokens=jnp.full((slots, beam), rules.bos, jnp.int32),
+        logp=jnp.full((slots, beam), -jnp.inf, jnp.float32).at[:, 0].set(0),
+        history=jnp.zeros((slots, beam, steps), jnp.int32),
+        lineage=jnp.full((slots, beam, steps), -1, jnp.int32),
+        best=nothing(slots),
+    )
+
+    def step(state: tuple[Array, _Slots, Any, Found]) -> tuple[Array, _Slots, Any, Found]:
+        index, s, cache, found = state
+        own = jnp.arange(beam, dtype=jnp.int32)[None, :, None]
+        s = s._replace(lineage=jnp.where(jnp.arange(steps)[None, None] == index, own, s.lineage))
+        sentence = jnp.minimum(s.sentence, count - 1)
+        logits, cache = scorer(cache, Tick(sentence, s.position, s.tokens, index, s.lineage))
+        s, done = _advance(s, logits, caps[sentence], rules, length_penalty, scored or beam > 1)
+        place = jnp.where(done & (s.sentence < count), s.sentence, len(caps))
+        found = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), found, s.best)
+        waiting = s.sentence.max() + jnp.cumsum(done, dtype=jnp.int32)
+        s = _where(done, fresh._replace(sentence=waiting), s)
+        return (index + 1) % steps, s, cache, found
+
+    start = jnp.int32(0), fresh, cache, nothing(len(caps))
+    return lax.while_loop(lambda state: state[1].sentence.min() < count, step, start)[3]

@@ -1,0 +1,171 @@
+"""A pre-norm encoder-decoder Transformer with one embedding table for input and output.
+
+A row holds several sentences end to end. `segments` numbers them from 1, with 0 for padding,
+and no token attends outside its own sentence.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float, Int
+
+from dhaa_jax.config import ModelConfig
+from dhaa_jax.core.attention import Heads, apply_attention, computed_heads
+from dhaa_jax.core.dropout import dropout
+from dhaa_jax.core.embedding import embed
+from dhaa_jax.core.projections import IntoHeads, OutOfHeads, affine
+
+Params: TypeAlias = dict[str, Any]
+NORM_EPSILON = 1e-6
+
+
+class Rows(NamedTuple):
+    """Packed sentences of one language."""
+
+    tokens: Int[Array, "B T"]
+    segments: Int[Array, "B T"]
+    positions: Int[Array, "B T"]
+
+
+def visible(queries: Int[Array, "B T"], keys: Int[Array, "B S"]) -> Bool[Array, "B 1 T S"]:
+    """Which pairs of positions belong to one sentence."""
+    return queries[:, None, :, None] == keys[:, None, None, :]
+
+
+def normalise(x: Float[Array, "... D"], scale: Float[Array, "D"]) -> Float[Array, "... D"]:
+    """Root-mean-square normalisation, computed in float32."""
+    y = x.astype(jnp.float32)
+    y = y * lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + NORM_EPSILON)
+    return (y * jnp.broadcast_to(scale, y.shape)).astype(x.dtype)
+
+
+class Norm(nn.Module):
+    """`normalise` with a learned scale."""
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
+        return normalise(x, self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32))
+
+
+class Linear(nn.Module):
+    """`affine` with learned weights."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B T I"]) -> Float[Array, "B T O"]:
+        init = nn.initializers.lecun_normal()
+        kernel = self.param("kernel", init, (x.shape[-1], self.width), jnp.float32)
+        return affine(x, kernel, self.param("bias", nn.initializers.zeros, (self.width,)))
+
+
+class Attention(nn.Module):
+    """Attention of x to `memory`, or to itself."""
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, x: Array, memory: Array | None, mask: Array, heads: Heads) -> Array:
+        c = self.config
+        used = computed_heads(heads, c.heads)
+        x = Norm(name="norm")(x)
+        memory = x if memory is None else memory
+        query = IntoHeads(c.heads, c.head_width, name="query")(x, used)
+        key = IntoHeads(c.heads, c.head_width, name="key")(memory, used)
+        value = IntoHeads(c.heads, c.head_width, name="value")(memory, used)
+        out = apply_attention(query, key, value, heads, mask)
+        return OutOfHeads(c.heads, c.width, name="out")(out)
+
+
+class FeedForward(nn.Module):
+    """The position-wise network."""
+
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
+        x = nn.relu(Linear(self.config.ff_width, name="up")(Norm(name="norm")(x)))
+        return Linear(self.config.width, name="down")(x)
+
+
+class Stack(nn.Module):
+    """The encoder or, given the encoder's output as `memory`, the decoder."""
+
+    config: ModelConfig
+    layers: int
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "B T D"],
+        mask: Bool[Array, "B 1 T T"],
+        heads: Heads,
+        seeds: Array | None,
+        memory: Float[Array, "B S D"] | None = None,
+        memory_mask: Bool[Array, "B 1 T S"] | None = None,
+    ) -> Float[Array, "B T D"]:
+        c = self.config
+
+        def drop(y: Array, site: str) -> Array:
+            return dropout(y, c.dropout, seeds, f"{self.name}/{site}")
+
+        def add(x: Array, block: nn.Module, *args: Any) -> Array:
+            return x + drop(block(x, *args), str(block.name))
+
+        x = drop(x.astype(c.dtype), "input")
+        for i in range(self.layers):
+            x = add(x, Attention(c, name=f"self_{i}"), None, mask, heads)
+            if memory is not None:
+                x = add(x, Attention(c, name=f"cross_{i}"), memory, memory_mask, heads)
+            x = add(x, FeedForward(c, name=f"feed_{i}"))
+        return Norm(name="norm")(x)
+
+
+class Transformer(nn.Module):
+    """Maps packed sources and target prefixes to states; logits are `states @ embedding.T`."""
+
+    config: ModelConfig
+    vocab_size: int
+    scope_all: bool
+
+    def setup(self) -> None:
+        c = self.config
+        init = nn.initializers.normal(c.width**-0.5)
+        self.embedding = self.param("embedding", init, (self.vocab_size, c.width), jnp.float32)
+        self.encoder = Stack(c, c.encoder_layers)
+        self.decoder = Stack(c, c.decoder_layers)
+
+    def _embed(self, rows: Rows) -> Float[Array, "B T D"]:
+        return embed(self.embedding, rows.tokens, rows.positions, rows.tokens.shape[1])
+
+    def encode(
+        self, source: Rows, heads: Heads, seeds: Array | None = None
+    ) -> Float[Array, "B S D"]:
+        """The encoder's output."""
+        mask = visible(source.segments, source.segments)
+        return self.encoder(self._embed(source), mask, heads, seeds)
+
+    def __call__(
+        self, source: Rows, target: Rows, heads: Heads, seeds: Array | None = None
+    ) -> Float[Array, "B T D"]:
+        """The decoder's output at each target position; `seeds` turns dropout on."""
+        memory = self.encode(source, heads, seeds)
+        causal = jnp.tri(target.tokens.shape[1], dtype=bool)[None, None]
+        return self.decoder(
+            self._embed(target),
+            visible(target.segments, target.segments) & causal,
+            heads if self.scope_all else self.config.heads,
+            seeds,
+            memory,
+            visible(target.segments, source.segments),
+        )
+
+    @nn.nowrap
+    def initial_params(self, seed: int) -> Params:
+        """Fresh weights."""
+        rows = Rows(*jnp.zeros((3, 1, 1), jnp.int32))
+        init = jax.jit(lambda key: self.init(key, rows, rows, self.config.heads)["params"])
+        return init(jax.random.key(seed))
