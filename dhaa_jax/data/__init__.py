@@ -1,0 +1,1 @@
+"""Text on the host, from files to packed arrays. Nothing here imports JAX."""

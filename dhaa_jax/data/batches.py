@@ -1,0 +1,139 @@
+"""Packing sentences end to end into rows of a few fixed widths, and rows into batches.
+
+Packing leaves almost no padding, so one row width serves every sentence that fits it. The
+compiled shapes are then the tiers times a handful of widths, whatever the corpus.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dhaa_jax.data.sentences import BOS, Sentences
+
+
+def width_for(lengths: np.ndarray, smallest: int, factor: int) -> np.ndarray:
+    """The first of smallest, smallest * factor, ... that holds each length."""
+    ladder = smallest * factor ** np.arange(16 // (factor // 2), dtype=np.int64)
+    return ladder[np.searchsorted(ladder, lengths)]
+
+
+def groups(*keys: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Each combination of keys that occurs, with the indices at which it does."""
+    if len(keys[0]):
+        order = np.lexsort(keys[::-1])
+        changes = np.flatnonzero(np.diff(np.stack(keys)[:, order]).any(0)) + 1
+        for members in np.split(order, changes):
+            yield tuple(int(key[members[0]]) for key in keys), members
+
+
+def pack(first: np.ndarray, second: np.ndarray, width: int) -> np.ndarray:
+    """A row for each item such that neither of its two lengths sums past `width` in any row.
+
+    Best fit, longest first, in linear time: open rows are filed by the room they have left.
+    """
+    need = np.maximum(first, second)
+    order = np.argsort(-need, kind="stable")
+    open_rows: list[list[tuple[int, int, int]]] = [[] for _ in range(width + 1)]
+    rooms = 0  # bit r is set while open_rows[r] is not empty
+    rows, count = [], 0
+    for a, b, size in zip(*(x[order].tolist() for x in (first, second, need)), strict=True):
+        if fits := rooms >> size:
+            room = size + (fits & -fits).bit_length() - 1
+            row, left_a, left_b = open_rows[room].pop()
+            if not open_rows[room]:
+                rooms ^= 1 << room
+        else:
+            row, left_a, left_b = count, width, width
+            count += 1
+        rows.append(row)
+        room = min(left_a - a, left_b - b)
+        open_rows[room].append((row, left_a - a, left_b - b))
+        rooms |= 1 << room
+    result = np.empty(len(order), np.int64)
+    result[order] = rows
+    return result
+
+
+def lay_out(
+    sentences: Sentences, rows: np.ndarray, height: int, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Write sentences into their rows, which must be in rising order.
+
+    Returns tokens, segments and positions as one [3, height, width] array, and where each
+    sentence starts when the rows are read as one line.
+    """
+    first = np.searchsorted(rows, rows)
+    starts = rows * width + sentences.starts - sentences.starts[first]
+    positions = sentences.positions()
+    segments = np.repeat(np.arange(len(rows)) - first + 1, sentences.lengths)
+    grid = np.zeros((3, height * width), np.int32)
+    grid[:, np.repeat(starts, sentences.lengths) + positions] = sentences.ids, segments, positions
+    return grid.reshape(3, height, width), starts
+
+
+class Batch(NamedTuple):
+    """Arrays whose first axis is the rows. `source` and `target` are [rows, 3, width]."""
+
+    source: np.ndarray
+    target: np.ndarray
+    labels: np.ndarray
+    heads: np.ndarray
+    seeds: np.ndarray
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """The pairs of one batch and their rows. `tier` is None where tiers are mixed."""
+
+    members: np.ndarray
+    rows: np.ndarray
+    heads: np.ndarray
+    tier: int | None
+    height: int
+    width: int
+
+    def build(self, sources: Sentences, targets: Sentences, multiple: int, seed: int) -> Batch:
+        """The arrays, with filler rows up to a multiple of `multiple`."""
+        height = -(-self.height // multiple) * multiple
+        source, _ = lay_out(sources.take(self.members), self.rows, height, self.width)
+        target, _ = lay_out(targets.take(self.members), self.rows, height, self.width)
+        labels = target[0].copy()
+        target[0] = np.where(target[2] == 0, BOS, np.roll(labels, 1, axis=1))
+        heads = np.ones(height, np.int32)
+        heads[self.rows] = self.heads
+        seeds = np.random.SeedSequence(seed).generate_state(height)
+        return Batch(source.swapaxes(0, 1), target.swapaxes(0, 1), labels, heads, seeds)
+
+
+def plan_batches(
+    source_lengths: np.ndarray,
+    target_lengths: np.ndarray,
+    heads: np.ndarray,
+    batch_tokens: int,
+    by_tier: bool,
+    rng: np.random.RandomState,
+) -> list[BatchPlan]:
+    """Put every pair in exactly one batch, in an order drawn from `rng`.
+
+    A row holds one tier, and so does a batch if `by_tier`. The rows of a kind are dealt evenly
+    over its batches, so that no small remainder gets a whole step to itself.
+    """
+    widths = width_for(np.maximum(source_lengths, target_lengths), 32, 4)
+    rows = np.zeros(len(heads), np.int64)
+    for (width, _), members in groups(widths, heads):
+        members = rng.permutation(members)
+        packed = pack(source_lengths[members], target_lengths[members], width)
+        rows[members] = rows.max() + 1 + packed
+    plans = []
+    for (width, tier), members in groups(widths, heads * by_tier):
+        distinct, row = np.unique(rows[members], return_inverse=True)
+        height = max(1, batch_tokens // width)
+        count = -(-len(distinct) // height)
+        row, batch = np.divmod(rng.permutation(len(distinct))[row], count)
+        for _, inside in groups(batch):
+            inside = inside[np.argsort(row[inside], kind="stable")]
+            chosen = members[inside]
+            plans.append(BatchPlan(chosen, row[inside], heads[chosen], tier or None, height, width))
+    return [plans[i] for i in rng.permutation(len(plans))]

@@ -1,0 +1,90 @@
+"""Training, validation and test sets in which no source sentence is on two sides."""
+
+import hashlib
+import unicodedata
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from dhaa_jax.config import DataConfig
+from dhaa_jax.data.corpus import Corpus, Pair, Progress, silent
+from dhaa_jax.data.readers import DEMO, read_corpus
+from dhaa_jax.errors import DhaaError, DhaaWarning
+
+SPLITS = ("train", "valid", "test")
+
+
+class TooFewSourcesError(DhaaError):
+    """The corpus was read well, but is too small to split."""
+
+
+def source_keys(pairs: list[Pair], seed: int = 0) -> np.ndarray:
+    """A seeded 64-bit hash of each source, which ignores case, spacing and Unicode form."""
+
+    def key(source: str) -> int:
+        plain = " ".join(unicodedata.normalize("NFKC", source).casefold().split())
+        return int.from_bytes(hashlib.blake2b(f"{seed} {plain}".encode(), digest_size=8).digest())
+
+    return np.fromiter((key(source) for source, _ in pairs), np.uint64, len(pairs))
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The pairs of each split, and how many sources each two splits share."""
+
+    pairs: dict[str, list[Pair]]
+    overlap: dict[str, int]
+
+
+def sample(pairs: list[Pair], count: int | None, seed: int) -> list[Pair]:
+    """At most `count` pairs, in their order."""
+    if count is None or count >= len(pairs):
+        return pairs
+    return [pairs[i] for i in np.sort(np.random.RandomState(seed).permutation(len(pairs))[:count])]
+
+
+def read_data(config: DataConfig, progress: Progress = silent) -> Corpus:
+    """The corpus that a config names."""
+    return read_corpus(config.source or DEMO, config.langs, config.encoding, progress)
+
+
+def split_corpus(corpus: Corpus, config: DataConfig) -> Splits:
+    """Take supplied sets as they are, and hold the others out of the training pairs.
+
+    Sources are held out in the order of their hashes, so the choice does not depend on the
+    file's order. A held-out source keeps its first translation only.
+    """
+    corpus.progress("splitting", 0, None)
+    pairs = {name: corpus.pairs[part] for name, part in corpus.parts.items()}
+    for name, spec in (("valid", config.valid), ("test", config.test)):
+        if spec:
+            supplied = read_corpus(spec, config.langs, config.encoding)
+            supplied.face(corpus.langs)
+            pairs[name] = supplied.pairs
+    pool = pairs.get("train", []) if corpus.parts else corpus.pairs
+    pool = sample(pool, config.sample, config.split_seed)
+    missing = [name for name in ("test", "valid") if not pairs.get(name)]
+    keys = source_keys(pool, config.split_seed)
+    distinct, first, rank = np.unique(keys, return_index=True, return_inverse=True)
+    size = min(config.held_out, max(1, round(config.held_out_share * len(distinct))))
+    if len(distinct) <= size * len(missing):
+        raise TooFewSourcesError(
+            f"{corpus.name}: {len(distinct)} distinct training sources are too few to train on "
+            "and to hold some out; add pairs, or supply --valid and --test"
+        )
+    for index, name in enumerate(missing):
+        pairs[name] = [pool[i] for i in np.sort(first[index * size : (index + 1) * size])]
+    kept = np.flatnonzero(rank >= size * len(missing))
+    pairs["train"] = [pool[i] for i in kept]
+
+    valid, test = (source_keys(pairs[name], config.split_seed) for name in ("valid", "test"))
+    overlap = {
+        "train and valid": len(np.intersect1d(keys[kept], valid)),
+        "train and test": len(np.intersect1d(keys[kept], test)),
+        "valid and test": len(np.intersect1d(valid, test)),
+    }
+    if shared := [f"{names} share {count:,}" for names, count in overlap.items() if count]:
+        message = f"sources in two splits will flatter the scores: {'; '.join(shared)}"
+        warnings.warn(message, DhaaWarning, stacklevel=2)
+    return Splits({name: pairs[name] for name in SPLITS}, overlap)

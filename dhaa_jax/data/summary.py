@@ -1,0 +1,43 @@
+"""An account of a corpus, for a person to check before training."""
+
+import numpy as np
+
+from dhaa_jax.config import DataConfig
+from dhaa_jax.data.corpus import Corpus
+from dhaa_jax.data.splits import TooFewSourcesError, source_keys, split_corpus
+
+_SAMPLES = 4
+_SAMPLE_WIDTH = 100
+
+
+def summarise(corpus: Corpus, config: DataConfig) -> list[tuple[str, str]]:
+    """Labelled lines on what was kept and dropped, duplicates, lengths, splits and samples."""
+    pairs = corpus.pairs
+    dropped = ", ".join(f"{count:,} {reason}" for reason, count in corpus.dropped.items())
+    repeated_sources = len(pairs) - len(np.unique(source_keys(pairs)))
+    lines = [
+        ("read", corpus.name),
+        ("direction", " to ".join(corpus.langs or ("unnamed source", "unnamed target"))),
+        ("pairs kept", f"{len(pairs):,}"),
+        ("dropped", dropped or "0"),
+        (
+            "duplicates",
+            f"{len(pairs) - len(set(pairs)):,} repeat a pair, {repeated_sources:,} repeat a source",
+        ),
+    ]
+    for side, name in enumerate(("source", "target")):
+        lengths = np.percentile([len(pair[side]) for pair in pairs], (0, 50, 99, 100))
+        spread = "least {:,.0f}, median {:,.0f}, 99th percentile {:,.0f}, most {:,.0f}"
+        lines.append((f"{name} length", f"{spread.format(*lengths)} characters"))
+    try:
+        splits = split_corpus(corpus, config)
+    except TooFewSourcesError as error:
+        lines.append(("splits", str(error)))
+    else:
+        sizes = (f"{len(part):,} {name}" for name, part in splits.pairs.items())
+        shared = (f"{count:,} in {names}" for names, count in splits.overlap.items())
+        lines += [("splits", ", ".join(sizes)), ("overlap", f"sources: {', '.join(shared)}")]
+    for index in np.unique(np.linspace(0, len(pairs) - 1, _SAMPLES).astype(int)):
+        source, target = (t[:_SAMPLE_WIDTH] + "…" * (len(t) > _SAMPLE_WIDTH) for t in pairs[index])
+        lines += [(f"pair {index + 1:,}", source), ("", target)]
+    return lines
