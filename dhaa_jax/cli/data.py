@@ -1,0 +1,36 @@
+"""`dhaa data`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from dhaa_jax.cli import options
+from dhaa_jax.cli.terminal import Bar, show_table
+from dhaa_jax.data.splits import read_data
+from dhaa_jax.data.summary import summarise
+
+
+def command(
+    spec: Annotated[str, typer.Argument(metavar="SPEC", help=options.DATA_HELP)],
+    langs: options.Langs = None,
+    encoding: options.Encoding = None,
+    valid: options.Valid = None,
+    test: options.Test = None,
+    config: options.ConfigName = None,
+    settings: options.Settings = None,
+    print_pairs: Annotated[
+        bool, typer.Option("--print", help="Write only the pairs: source, tab, target.")
+    ] = False,
+) -> None:
+    """Show what is read from a corpus, and how training would split it."""
+    data = options.resolve_config(
+        config, settings, source=spec, valid=valid, test=test, langs=langs, encoding=encoding
+    ).data
+    with Bar() as bar:
+        corpus = read_data(data, bar.show)
+        summary = [] if print_pairs else summarise(corpus, data)
+    if print_pairs:
+        sys.stdout.writelines(f"{source}\t{target}\n" for source, target in corpus.pairs)
+    else:
+        show_table(summary)

@@ -1,0 +1,45 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from dhaa_jax.config import Config, load_config, parse_overrides
+
+DATA_HELP = "A TSV, CSV, JSON Lines or TMX file; SRC,TGT; tfds:NAME; tatoeba:spa or tatoeba:fra."
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder.")]
+Data = Annotated[str | None, Option("--data", metavar="SPEC", help=DATA_HELP)]
+Valid = Annotated[str | None, Option("--valid", metavar="SPEC", help="Your own validation set.")]
+Test = Annotated[str | None, Option("--test", metavar="SPEC", help="Your own test set.")]
+Langs = Annotated[
+    str | None,
+    Option("--langs", metavar="SRC,TGT", help="Languages, column names or column numbers."),
+]
+Encoding = Annotated[
+    str | None, Option("--encoding", metavar="NAME", help="The text's encoding, if not UTF-8.")
+]
+ConfigName = Annotated[
+    str | None, Option("--config", metavar="NAME", help="A preset's name or a YAML file.")
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Override a setting; may be repeated."),
+]
+Beam = Annotated[int | None, Option("--beam", help="Beam width; 1 is greedy search.")]
+Budget = Annotated[float | None, Option("--budget", help="The share of heads to use, up to 1.")]
+Heads = Annotated[int | None, Option("--heads", help="One head count for all sentences.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The options that the user did give."""
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def resolve_config(name: str | None, settings: list[str] | None, **data: str | None) -> Config:
+    """Without a name, `tiny` for the user's data and `demo` for the built-in corpus."""
+    overrides = parse_overrides(settings or ())
+    overrides |= {f"data.{key}": value for key, value in given(**data).items()}
+    return load_config(name or ("tiny" if "data.source" in overrides else "demo"), overrides)

@@ -1,0 +1,29 @@
+"""Process-wide settings that make the command faster. The library never touches these."""
+
+import ctypes
+import os
+import platform
+import warnings
+
+from platformdirs import user_cache_path
+
+# From glibc's malloc.h.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's buffers to the kernel and faulting them in again."""
+    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        settings = {_TRIM_THRESHOLD: 2**30, _TOP_PAD: 2**24, _MMAP_MAX: 0, _ARENA_MAX: 1}
+        for option, value in settings.items():
+            libc.mallopt(option, value)
+
+
+def tune() -> None:
+    """Set the allocator and the compilation cache. Call it before JAX is imported."""
+    keep_freed_memory()
+    cache = user_cache_path("dhaa-jax") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # An entry cut short by a kill, or a folder that cannot be written, only costs a compilation.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -1,0 +1,76 @@
+"""Showing things to a person. A user's text is never read as markup or as control codes."""
+
+import re
+import sys
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Self
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_SECONDS_BETWEEN_LINES = 20
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelled out."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def say(message: str) -> None:
+    """One line on standard error."""
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+def show_table(rows: Iterable[tuple[str, str]]) -> None:
+    """Names and values in two columns on standard output."""
+    rows = list(rows)
+    width = max(len(name) for name, _ in rows)
+    for name, value in rows:
+        print(f"{name:{width}}  {printable(value)}".rstrip())
+
+
+def clock(seconds: float) -> str:
+    """A duration as H:MM:SS."""
+    return str(timedelta(seconds=round(seconds)))
+
+
+class Bar:
+    """A progress bar on a terminal; in a log, a line for each new task and then now and again."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn
+
+        self._live = sys.stderr.isatty()
+        self._display = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=None),
+            TextColumn("{task.fields[detail]}", markup=False),
+            console=Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._task = self._display.add_task("", total=None, detail="")
+        self._said, self._said_at = "", time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._display.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._display.stop()
+
+    def show(self, task: str, done: float, total: float | None, detail: str | None = None) -> None:
+        """Update; this is a `Progress` callback."""
+        if detail is None:
+            detail = f"{done:,}" + (f" of {total:,}" if total else "") if done else ""
+        now = time.monotonic()
+        if self._live:
+            self._display.tasks[0].total = total
+            self._display.update(self._task, description=task, completed=done, detail=detail)
+        elif now - self._said_at > (_SECONDS_BETWEEN_LINES if task == self._said else 1):
+            self._said, self._said_at = task, now
+            say(f"{task} {detail}".rstrip())

@@ -1,0 +1,51 @@
+"""`dhaa train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dhaa_jax.cli import options, process
+from dhaa_jax.cli.terminal import Bar, say
+from dhaa_jax.errors import DhaaError
+
+
+def command(
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The run's folder.")],
+    config: options.ConfigName = None,
+    data: options.Data = None,
+    valid: options.Valid = None,
+    test: options.Test = None,
+    langs: options.Langs = None,
+    encoding: options.Encoding = None,
+    settings: options.Settings = None,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="For several hosts: host 0's address.")
+    ] = None,
+    hosts: Annotated[int | None, typer.Option(min=1, help="How many hosts there are.")] = None,
+    host_id: Annotated[int | None, typer.Option(help="This host's number, from 0.")] = None,
+) -> None:
+    """Train a model. Run the same command again to resume."""
+    resolved = options.resolve_config(
+        config, settings, source=data, valid=valid, test=test, langs=langs, encoding=encoding
+    )
+    if len({coordinator is None, hosts is None, host_id is None}) > 1:
+        raise DhaaError("several hosts need all of --coordinator, --hosts and --host-id")
+    process.tune()
+    from dhaa_jax.cli.watching import Watcher
+    from dhaa_jax.runtime import parallel
+    from dhaa_jax.runtime.training import train
+
+    if coordinator is not None and hosts is not None and host_id is not None:
+        parallel.join_hosts(coordinator, hosts, host_id)
+    with Bar() as bar, Watcher(bar) as watcher:
+        standing = train(resolved, out, watcher)
+    if not standing.finished:
+        say(f"Stopped and saved at step {standing.step:,}. Run the same command again to resume.")
+        raise typer.Exit(watcher.exit_status)
+    how = "has already finished" if standing.step == watcher.first_step else "finished"
+    why = ", out of patience" if standing.stale == resolved.train.patience else ""
+    say(
+        f"The run in {out} {how} at step {standing.step:,}{why}. "
+        f"Its best model is from step {standing.best_step:,}."
+    )

@@ -1,0 +1,91 @@
+"""Showing a training run, and passing Ctrl-C and SIGTERM on to it."""
+
+import signal
+import time
+from collections import deque
+from typing import Any, Self
+
+import jax
+
+from dhaa_jax.cli.terminal import Bar, clock, say
+from dhaa_jax.data.corpus import Corpus
+from dhaa_jax.data.readers import DEMO
+from dhaa_jax.data.splits import Splits
+from dhaa_jax.runtime import parallel
+from dhaa_jax.runtime.trainer import Trainer
+from dhaa_jax.runtime.training import Observer
+
+
+class Watcher(Observer):
+    """The first signal asks the run to save and stop; a second one ends it at once."""
+
+    def __init__(self, bar: Bar) -> None:
+        super().__init__()
+        self._bar = bar
+        self._recent: deque[tuple[float, float, int]] = deque(maxlen=400)
+        self._averages: dict[str, float] = {}
+        self._noted = False
+        self.first_step: int | None = None
+        self.exit_status = 128 + signal.SIGTERM
+
+    def __enter__(self) -> Self:
+        self._handlers = {n: signal.signal(n, self._on) for n in (signal.SIGINT, signal.SIGTERM)}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+
+    def _on(self, number: int, _: object) -> None:
+        self.exit_status = 128 + number
+        if self.first_step is None or (self.stop.is_set() and number == signal.SIGINT):
+            raise SystemExit(self.exit_status)
+        self.stop.set()
+
+    def preparing(self, task: str, done: int, total: int | None) -> None:
+        self._bar.show(task, done, total)
+
+    def started(self, trainer: Trainer, corpus: Corpus, splits: Splits) -> None:
+        self.first_step = trainer.standing.step
+        if trainer.standing.finished or not parallel.is_leader():
+            return
+        name = "the built-in synthetic corpus" if corpus.name == DEMO else corpus.name
+        direction = " ({} to {})".format(*corpus.langs) if corpus.langs else ""
+        valid, test = (len(splits.pairs[split]) for split in ("valid", "test"))
+        say(f"Data: {name}{direction}")
+        say(f"Pairs: {len(trainer.pairs):,} training, {valid:,} validation, {test:,} test")
+        say(
+            f"Model: {trainer.size:,} parameters, {len(trainer.vocabulary):,} pieces, policy "
+            f"{trainer.config.allocation.policy}, on {jax.device_count()} x {jax.default_backend()}"
+        )
+        if self.first_step:
+            say(f"Resuming from step {self.first_step:,}")
+        self._bar.show("compiling", 0, None)
+
+    def stepped(self, trainer: Trainer) -> None:
+        at = trainer.standing
+        self._recent.append((time.monotonic(), trainer.done, at.tokens))
+        if at.window.get("tokens") and at.window.get("seconds"):
+            self._averages = at.averages()
+        seconds, done, tokens = (
+            b - a for a, b in zip(self._recent[0], self._recent[-1], strict=True)
+        )
+        if self._averages and seconds > 0 and parallel.is_leader():
+            detail = (
+                f"{trainer.done:.0%}  loss {self._averages['train_loss']:.2f}  "
+                f"{tokens / seconds:,.0f} tokens/s  {self._averages['train_heads']:.1f} heads  "
+                f"{clock((1 - trainer.done) * seconds / done)} left"
+            )
+            self._bar.show("training", trainer.done, 1, detail)
+
+    def validated(self, row: dict[str, Any], best: bool, note: str | None) -> None:
+        if not parallel.is_leader():
+            return
+        say(
+            f"step {row['step']:,}, epoch {row['epoch']:.1f}: loss {row['valid_loss']:.3f}, "
+            f"accuracy {row['valid_accuracy']:.1f}%, BLEU {row['valid_bleu']:.1f}, "
+            f"chrF {row['valid_chrf']:.1f}{' (best)' * best}"
+        )
+        if note and not self._noted:
+            self._noted = True
+            say(f"{note}. While scores tie, the loss picks the best model.")

@@ -1,0 +1,1 @@
+"""Devices, disk and time: everything that runs the pure core on real data."""

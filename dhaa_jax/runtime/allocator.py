@@ -1,0 +1,81 @@
+"""Scoring source sentences with a model's embeddings, and giving them heads by its policy."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from dhaa_jax.config import Config
+from dhaa_jax.core.allocation import allocate_heads, thresholds_for, weighted_quantiles
+from dhaa_jax.core.complexity import harmonic_mean, variance_and_length
+from dhaa_jax.core.embedding import embed
+from dhaa_jax.data.batches import groups, lay_out, width_for
+from dhaa_jax.data.sentences import Sentences
+
+_TOKENS_PER_CALL = 1024
+
+
+class Calibration(NamedTuple):
+    """What a model needs to serve any budget.
+
+    `scale` divides V and L before their harmonic mean is taken. `quantiles` are those of the
+    policy's score over training sentences, weighted by tokens.
+    """
+
+    scale: np.ndarray
+    quantiles: np.ndarray
+
+
+@jax.jit
+def _variance(table: Array, rows: Array) -> Array:
+    tokens, segments, positions = rows
+    return variance_and_length(embed(table, tokens, positions, tokens.shape[1]), segments > 0)[0]
+
+
+def variances(table: Array, sources: Sentences) -> np.ndarray:
+    """Each sentence's V. Its length alone sets the compiled shape, so its batch cannot matter."""
+    result = np.zeros(len(sources))
+    for (width,), members in groups(width_for(sources.lengths, 16, 2)):
+        height = max(1, _TOKENS_PER_CALL // width)
+        calls = -(-len(members) // height)
+        rows, _ = lay_out(sources.take(members), np.arange(len(members)), calls * height, width)
+        parts = [_variance(table, part) for part in np.split(rows, calls, axis=1)]
+        result[members] = np.concatenate(jax.device_get(parts))[: len(members)]
+    return result
+
+
+def complexities(variance: np.ndarray, sources: Sentences, scale: np.ndarray) -> np.ndarray:
+    """Each sentence's C."""
+    return harmonic_mean(variance / scale[0], sources.lengths / scale[1])
+
+
+def _scores(config: Config, complexity: np.ndarray, sources: Sentences) -> np.ndarray:
+    """What the policy ranks sentences by. A hash of the text breaks ties in length."""
+    if config.allocation.policy == "length":
+        return sources.lengths + sources.hashes(config.seed)
+    if config.allocation.policy == "shuffled":
+        return sources.hashes(config.seed)
+    return complexity
+
+
+def calibrate(config: Config, table: Array, sources: Sentences) -> tuple[Calibration, np.ndarray]:
+    """Measure training sentences; also returns the complexity of each."""
+    variance = variances(table, sources)
+    means = variance.mean(), sources.lengths.mean()
+    scale = np.array(means if config.allocation.normalise else (1.0, 1.0))
+    complexity = complexities(variance, sources, scale)
+    quantiles = weighted_quantiles(_scores(config, complexity, sources), sources.lengths)
+    return Calibration(scale, quantiles), complexity
+
+
+def assign_heads(
+    config: Config,
+    calibration: Calibration,
+    complexity: np.ndarray,
+    sources: Sentences,
+    budget: float,
+) -> np.ndarray:
+    """Each sentence's head count at `budget`."""
+    thresholds = thresholds_for(calibration.quantiles, budget, config.tiers)
+    return allocate_heads(_scores(config, complexity, sources), thresholds, config.tiers)

@@ -1,0 +1,102 @@
+"""Data parallelism over devices and hosts. The only `pmap` is here."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from dhaa_jax.config import TrainConfig
+from dhaa_jax.core.step import AXIS, eval_step, train_step
+from dhaa_jax.core.transformer import Transformer
+from dhaa_jax.data.batches import Batch
+from dhaa_jax.errors import DhaaError
+
+T = TypeVar("T")
+
+
+def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
+    """Connect to the other hosts, with no auto-detection. Call before any other use of JAX."""
+    host, _, port = coordinator.rpartition(":")
+    if not host or not port.isdecimal():
+        raise DhaaError(f"--coordinator {coordinator}: expected HOST:PORT")
+    if not 0 <= host_id < hosts:
+        raise DhaaError(f"--host-id must be from 0 to {hosts - 1}")
+    # The trainer agrees on signals itself, and this service would swallow SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        coordinator,
+        hosts,
+        host_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
+    )
+
+
+def is_leader() -> bool:
+    """Whether this is the host that writes."""
+    return jax.process_index() == 0
+
+
+def from_leader(value: np.ndarray) -> np.ndarray:
+    """The leader's copy, bit for bit, of an array that has one shape on all hosts."""
+    if jax.process_count() == 1:
+        return value
+    shared = multihost_utils.broadcast_one_to_all(value.view(np.uint8))
+    return np.asarray(shared, np.uint8).view(value.dtype)
+
+
+@contextmanager
+def all_or_none() -> Iterator[None]:
+    """Wait for every host to leave the block. If it failed on one, it fails on all."""
+    failed = True
+    try:
+        yield
+        failed = False
+    finally:
+        flags = [failed]
+        if jax.process_count() > 1:
+            flags = multihost_utils.process_allgather(np.array(failed)).tolist()
+    if any(flags):
+        raise DhaaError(f"host {flags.index(True)} stopped with an error; see its output")
+
+
+def require_same(what: str, value: str) -> None:
+    """Fail on every host unless all hold the same value."""
+    ours = np.frombuffer(hashlib.sha256(value.encode()).digest(), np.uint8)
+    with all_or_none():
+        if not np.array_equal(from_leader(ours), ours):
+            raise DhaaError(f"this host and host 0 differ in {what}")
+
+
+def replicate(tree: T) -> T:
+    """Place a copy on each local device, as a step's own outputs are, so it compiles once."""
+    mesh = Mesh(np.array(jax.local_devices()), (AXIS,))
+    return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def shard(batch: Batch, hosts: int = 1, host: int = 0) -> Batch:
+    """One host's rows of a batch, with a first axis for its devices."""
+    shape = hosts, jax.local_device_count(), -1
+    return Batch(*(x.reshape(*shape, *x.shape[1:])[host] for x in batch))
+
+
+@cache
+def parallel_train_step(
+    network: Transformer, config: TrainConfig, tier: int | None
+) -> Callable[..., Any]:
+    """`train_step` over all devices of all hosts. It consumes the learner that it is given."""
+    step = partial(train_step, network, config, tier)
+    return jax.pmap(step, AXIS, in_axes=(None, None, 0, 0), out_axes=None, donate_argnums=0)
+
+
+@cache
+def parallel_eval_step(network: Transformer) -> Callable[..., Any]:
+    """`eval_step` on each device of this host, with one result per device."""
+    step = partial(eval_step, network)
+    return jax.pmap(step, AXIS, in_axes=(None, 0), devices=jax.local_devices())

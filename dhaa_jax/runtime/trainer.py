@@ -1,0 +1,164 @@
+"""The training loop. Its result depends on the config and the data, not on interruptions."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import compress
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from dhaa_jax.config import Config
+from dhaa_jax.core.step import Learner, learning_rate, optimiser
+from dhaa_jax.data.batches import BatchPlan, plan_batches
+from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.prepare import Encoded
+from dhaa_jax.data.vocabulary import Vocabulary
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime import checkpoint, parallel
+from dhaa_jax.runtime.allocator import assign_heads, calibrate
+from dhaa_jax.runtime.model import Model, build_network
+from dhaa_jax.runtime.run_folder import model_contents
+from dhaa_jax.runtime.standing import Standing
+
+CALIBRATION_SAMPLE = 20_000
+
+
+class Trainer:
+    """Weights, optimiser and place in the data, and the steps that advance them.
+
+    An epoch is a seeded shuffle cut into pools. At the start of each pool the thresholds are
+    recalibrated on the current embeddings, and its pairs get their heads and their batches.
+    """
+
+    def __init__(self, config: Config, vocabulary: Vocabulary, pairs: Encoded) -> None:
+        self.config = config
+        self.vocabulary = vocabulary
+        self.pairs = pairs
+        self.network = build_network(config, len(vocabulary))
+        self.standing = Standing()
+        self.agreed: set[str] = set()
+        self._learner: Learner | None = None
+        self._heads = np.zeros(1, np.int32)
+        self._plans: list[BatchPlan] = []
+        self._pools = -(-len(pairs) // config.train.pool_size)
+        self._all_tokens = config.train.epochs * len(pairs.targets.ids)
+        self._unread: list[tuple[int, Any]] = []
+
+    @property
+    def learner(self) -> Learner:
+        """Fresh weights are only made if none were restored."""
+        if self._learner is None:
+            params = self.network.initial_params(self.config.seed)
+            state = jax.jit(optimiser(self.config.train).init)(params)
+            self._learner = parallel.replicate(jax.device_get(Learner(params, state)))
+        return self._learner
+
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum(array.size for array in jax.tree.leaves(self.learner.params))
+
+    @property
+    def done(self) -> float:
+        """The share of the run that lies behind."""
+        steps = self.standing.step / (self.config.train.max_steps or math.inf)
+        return max(steps, self.standing.tokens / self._all_tokens)
+
+    def _plan_pool(self) -> None:
+        config, at = self.config, self.standing
+        order = np.random.RandomState([config.seed, at.epoch]).permutation(len(self.pairs))
+        self._pool = self.pairs.take(np.array_split(order, self._pools)[at.pool])
+        sources = self._pool.sources
+        if config.budget == 1:
+            self._heads = np.full(len(sources), config.model.heads, np.int32)
+        elif at.batch == 0:  # otherwise they were restored
+            table = jax.device_put(np.array(self.learner.params["embedding"]))
+            calibration, complexity = calibrate(config, table, sources)
+            heads = assign_heads(config, calibration, complexity, sources, config.budget)
+            self._heads = parallel.from_leader(heads)
+        self._plans = plan_batches(
+            sources.lengths,
+            self._pool.targets.lengths,
+            self._heads,
+            config.train.batch_tokens,
+            config.allocation.fast_path,
+            np.random.RandomState([config.seed, at.epoch, at.pool, 1]),
+        )
+
+    def step(self, stop: bool = False, save: bool = False) -> None:
+        """Start the next step. Its totals are read a step later, so the device never waits.
+
+        A wish to stop or save travels with the gradient, and so shows in `agreed` at the same
+        step on every host.
+        """
+        config, at = self.config, self.standing
+        if not self._plans:
+            self._plan_pool()
+        plan, sources, targets = self._plans[at.batch], self._pool.sources, self._pool.targets
+        multiple = jax.device_count() * config.train.accumulate
+        batch = plan.build(sources, targets, multiple, config.seed << 64 | at.step)
+        self._learner, *outputs = parallel.parallel_train_step(
+            self.network, config.train, plan.tier
+        )(
+            self.learner,
+            np.float32(learning_rate(config.train, at.step, self.done)),
+            parallel.shard(batch, jax.process_count(), jax.process_index()),
+            np.full((jax.local_device_count(), 2), (stop, save), np.float32),
+        )
+        self.wait()
+        lengths = sources.lengths[plan.members]
+        at.step += 1
+        at.tokens += int(targets.lengths[plan.members].sum())
+        self._unread = [(at.step, (*outputs, lengths @ plan.heads, lengths.sum()))]
+        at.batch += 1
+        if at.batch == len(self._plans):
+            self._plans, at.batch = [], 0
+            at.epoch, at.pool = divmod(at.epoch * self._pools + at.pool + 1, self._pools)
+
+    def wait(self) -> None:
+        """Count the step that is under way into the standing."""
+        while self._unread:
+            step, outputs = self._unread.pop()
+            totals, norm, wishes, heads, source_tokens = jax.device_get(outputs)
+            if not (math.isfinite(totals.nll) and math.isfinite(norm)):
+                raise diverged(step)
+            self.standing.add(**totals._asdict(), heads=heads, source_tokens=source_tokens)
+            self.agreed.update(compress(("stop", "save"), wishes))
+
+    def model(self) -> Model:
+        """A copy of the model as it stands, freshly calibrated."""
+        self.wait()
+        params = jax.tree.map(np.array, self.learner.params)
+        if not all(np.isfinite(array).all() for array in jax.tree.leaves(params)):
+            raise diverged(self.standing.step)
+        order = np.random.RandomState(self.config.seed).permutation(len(self.pairs))
+        sample = self.pairs.sources.take(order[:CALIBRATION_SAMPLE])
+        calibration, _ = calibrate(self.config, jax.device_put(params["embedding"]), sample)
+        return Model(self.config, self.vocabulary, params, calibration, self.pairs.length_ratio())
+
+    def contents(self, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arrays and the record from which `restore` carries on."""
+        arrays, record = model_contents(model)
+        state = {key: optax.tree.get(self.learner.optimiser, key) for key in ("count", "nu")}
+        arrays |= {"optimiser": jax.tree.map(np.array, state), "heads": self._heads}
+        return arrays, record | {"standing": asdict(self.standing)}
+
+    def restore(self, arrays: dict[str, Any], record: dict[str, Any]) -> None:
+        """Carry on from `contents`, on however many devices there are now."""
+        empty = jax.eval_shape(optimiser(self.config.train).init, arrays["params"])
+        state = optax.tree.set(empty, **arrays["optimiser"])
+        self._learner = parallel.replicate(Learner(arrays["params"], state))
+        self._heads = arrays["heads"]
+        self.standing = Standing(**record["standing"])
+
+
+def diverged(step: int) -> DhaaError:
+    """The error for a run that cannot go on."""
+    return DhaaError(
+        f"training diverged at step {step}: the loss or the weights are not finite. Earlier "
+        "checkpoints are whole; try a lower train.learning_rate in a new folder"
+    )

@@ -1,0 +1,174 @@
+"""A whole run: prepare the data, start or resume, train, validate and save."""
+
+import json
+import threading
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dhaa_jax.config import Config
+from dhaa_jax.data.corpus import Corpus, Pair, digest
+from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary, within_length
+from dhaa_jax.data.splits import Splits, read_data, split_corpus
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime import checkpoint, parallel
+from dhaa_jax.runtime.disk import locked
+from dhaa_jax.runtime.engine import Engine
+from dhaa_jax.runtime.evaluation import evaluate
+from dhaa_jax.runtime.history import History
+from dhaa_jax.runtime.model import Model
+from dhaa_jax.runtime.run_folder import RunFolder, model_contents
+from dhaa_jax.runtime.standing import Standing
+from dhaa_jax.runtime.trainer import Trainer, diverged
+from dhaa_jax.runtime.translator import make_request
+
+LOG_EVERY = 50
+_SCORES = ("loss", "accuracy", "bleu", "chrf", "head_share")
+
+
+class Observer:
+    """Hears how a run is going, and can ask it to stop. This one shows nothing."""
+
+    def __init__(self) -> None:
+        self.stop = threading.Event()
+
+    def preparing(self, task: str, done: int, total: int | None) -> None:
+        """Some of the data is ready."""
+
+    def started(self, trainer: Trainer, corpus: Corpus, splits: Splits) -> None:
+        """Steps begin, from 0 or from a checkpoint."""
+
+    def stepped(self, trainer: Trainer) -> None:
+        """A step was taken."""
+
+    def validated(self, row: dict[str, Any], best: bool, note: str | None) -> None:
+        """`row` was added to the metrics."""
+
+
+def _prepare(
+    config: Config, run: RunFolder, observer: Observer, stack: ExitStack
+) -> tuple[Trainer, Corpus, Splits]:
+    """Everything that can be refused is refused before the folder is touched."""
+    run.check_config(config)
+    existed = run.path.is_dir()
+    if existed and parallel.is_leader():
+        stack.enter_context(locked(run.path))
+    corpus = read_data(config.data, observer.preparing)
+    splits = split_corpus(corpus, config.data)
+    run.check_data(splits)
+    saved = checkpoint.on_shelf(run.latest)
+    if saved:
+        contents = checkpoint.load(saved[-1])
+        vocabulary = run.model_from(*contents).vocabulary
+    else:
+        observer.preparing("learning the vocabulary", 0, None)
+        vocabulary = learn_vocabulary(splits.pairs["train"], config.data)
+    encoded = encode_pairs(splits.pairs["train"], vocabulary, observer.preparing)
+    limit = config.data.max_length
+    trainer = Trainer(config, vocabulary, within_length(encoded, limit))
+    if not len(encode_pairs(splits.pairs["valid"], vocabulary).fitting(limit)):
+        raise DhaaError(f"every validation pair is longer than data.max_length ({limit} tokens)")
+    if saved:
+        trainer.restore(*contents)
+    elif parallel.is_leader():
+        if not existed:
+            stack.enter_context(locked(run.path))
+            run.check_config(config)
+        run.create(config, corpus, splits, vocabulary)
+    return trainer, corpus, splits
+
+
+class _Loop:
+    """The logging, validating and saving around a trainer's steps. Only the leader writes."""
+
+    def __init__(
+        self, trainer: Trainer, run: RunFolder, valid: list[Pair], history: History | None
+    ) -> None:
+        self.trainer, self.run, self.valid, self.history = trainer, run, valid, history
+        self.saved_at = time.perf_counter()
+
+    def save(self, model: Model) -> None:
+        with parallel.all_or_none():
+            if self.history:
+                step = self.trainer.standing.step
+                checkpoint.save(self.run.latest, step, *self.trainer.contents(model), keep=2)
+        self.saved_at = time.perf_counter()
+        self.trainer.agreed.discard("save")
+
+    def log(self, scores: dict[str, float]) -> dict[str, Any]:
+        at = self.trainer.standing
+        epoch = at.tokens / len(self.trainer.pairs.targets.ids)
+        at.seconds += at.window["seconds"]
+        row = {"step": at.step, "epoch": epoch, "seconds": at.seconds, **at.averages(), **scores}
+        at.window = {}
+        at.history.append(row)
+        if self.history:
+            self.history.append(row)
+        return row
+
+    def validate(self, observer: Observer) -> None:
+        at, config = self.trainer.standing, self.trainer.config
+        model = self.trainer.model()
+        report = evaluate(Engine(model), self.valid, make_request(model, beam=1)).report
+        agreed = parallel.from_leader(np.array([report[name] for name in _SCORES]))
+        scores = dict(zip(_SCORES, agreed.tolist(), strict=True))
+        if not np.isfinite(agreed).all():
+            raise diverged(at.step)
+        scores["heads"] = scores.pop("head_share") * config.model.heads
+        best = at.judge(config.train, scores)
+        at.finished = self.trainer.done >= 1 or at.stale == config.train.patience
+        row = self.log({f"valid_{name}": value for name, value in scores.items()})
+        with parallel.all_or_none():
+            if self.history:
+                self.history.draw(at.history)
+                if best:
+                    checkpoint.save(self.run.best, at.step, *model_contents(model), keep=1)
+        self.save(model)
+        observer.validated(row, best, report.get("note"))
+
+    def run_steps(self, observer: Observer) -> None:
+        trainer, at, config = self.trainer, self.trainer.standing, self.trainer.config.train
+        while not (at.finished or "stop" in trainer.agreed):
+            started, epoch = time.perf_counter(), at.epoch
+            overdue = started - self.saved_at > config.save_seconds
+            trainer.step(stop=observer.stop.is_set(), save=overdue)
+            due = (
+                at.step % config.validate_every == 0 if config.validate_every else at.epoch > epoch
+            )
+            due = due or trainer.done >= 1
+            if due or at.step % LOG_EVERY == 0:
+                trainer.wait()
+            at.add(seconds=time.perf_counter() - started)
+            if due:
+                self.validate(observer)
+            elif at.step % LOG_EVERY == 0:
+                self.log({})
+            if trainer.agreed and not due:
+                self.save(trainer.model())
+            observer.stepped(trainer)
+
+
+def train(config: Config, out: Path, observer: Observer | None = None) -> Standing:
+    """Train in `out`, from its latest checkpoint if it has one, until finished or stopped."""
+    observer = observer or Observer()
+    run = RunFolder(out)
+    with ExitStack() as stack:
+        with parallel.all_or_none():
+            trainer, corpus, splits = _prepare(config, run, observer, stack)
+        at = trainer.standing
+        shared = config.model_dump(mode="json", exclude={"data": {"source", "valid", "test"}})
+        parallel.require_same("config", json.dumps(shared))
+        parallel.require_same("data", "".join(map(digest, splits.pairs.values())))
+        parallel.require_same("checkpoint; --out must be a shared folder", str(at.step))
+        observer.started(trainer, corpus, splits)
+        valid = splits.pairs["valid"]
+        del corpus, splits
+        if not at.finished:
+            history = None
+            if parallel.is_leader():
+                history = stack.enter_context(closing(History(run.path, at.history)))
+            _Loop(trainer, run, valid, history).run_steps(observer)
+        return at
