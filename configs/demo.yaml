@@ -4,7 +4,7 @@ data:
   source: "demo:"
   held_out: 500
   vocab_size: 600
-  max_length: 32
+  max_length: 40
 model:
   width: 64
   ff_width: 256
@@ -16,7 +16,7 @@ allocation:
   scope: encoder
   budget: 0.6
 train:
-  epochs: 5
-  batch_tokens: 768
+  epochs: 3
+  batch_tokens: 800
   learning_rate: 0.004
   warmup_steps: 100

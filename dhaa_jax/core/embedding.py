@@ -5,10 +5,10 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 
-def position_code(positions: Int[Array, "..."], limit: int, width: int) -> Float[Array, "... D"]:
+def position_code(positions: Array | np.ndarray, limit: int, width: int) -> Float[Array, "... D"]:
     """Sines, then cosines, of positions below `limit`."""
     rates = np.exp(-math.log(10_000) * np.arange(width // 2) / (width // 2))
     angles = np.arange(limit)[:, None] * rates

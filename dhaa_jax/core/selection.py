@@ -5,19 +5,15 @@ in the k blocks with the best maxima, so the slow operations only ever see a few
 """
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float, Int
 
 
 def _best(values: Float[Array, "B N"], k: int) -> tuple[Float[Array, "B k"], Int[Array, "B k"]]:
-    columns = jnp.arange(values.shape[1], dtype=jnp.int32)[None]
-    scores, indices = [], []
-    for _ in range(k):
-        index = jnp.argmax(values, axis=1, keepdims=True).astype(jnp.int32)
-        scores.append(jnp.take_along_axis(values, index, axis=1, mode="clip"))
-        indices.append(index)
-        values = jnp.where(columns == index, -jnp.inf, values)
-    return jnp.concatenate(scores, 1), jnp.concatenate(indices, 1)
+    if k > 1:
+        scores, indices = lax.top_k(values, k)
+        return scores, indices
+    return values.max(1, keepdims=True), values.argmax(1, keepdims=True).astype(jnp.int32)
 
 
 def best_continuations(
@@ -30,9 +26,8 @@ def best_continuations(
     blocks = padded.reshape(rows, -1, block)
     per_beam = blocks.shape[1] // beams
     offsets = jnp.repeat(offsets, per_beam, axis=1)
-    tops, chosen = _best(blocks.max(-1) + offsets, beams)
-    # With fewer live blocks than beams, a block is chosen twice; its second copy must not count.
-    offsets = jnp.where(tops > -jnp.inf, jnp.take_along_axis(offsets, chosen, 1), -jnp.inf)
+    _, chosen = _best(blocks.max(-1) + offsets, beams)
+    offsets = jnp.take_along_axis(offsets, chosen, 1, mode="clip")
     inside = jnp.take_along_axis(blocks, chosen[:, :, None], 1, mode="clip") + offsets[:, :, None]
     scores, index = _best(inside.reshape(rows, -1), beams)
     chosen = jnp.take_along_axis(chosen, index // block, 1, mode="clip")

@@ -4,6 +4,7 @@ Packing leaves almost no padding, so one row width serves every sentence that fi
 compiled shapes are then the tiers times a handful of widths, whatever the corpus.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dhaa_jax.data.sentences import BOS, Sentences
+
+# Narrower rows pack worse, and wider ones spend more on attention between strangers.
+ROW_WIDTH = 40
 
 
 def width_for(lengths: np.ndarray, smallest: int, factor: int) -> np.ndarray:
@@ -28,32 +32,47 @@ def groups(*keys: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
             yield tuple(int(key[members[0]]) for key in keys), members
 
 
+def _next_size(room: int, sizes: list[int]) -> int:
+    """The largest of `sizes` that starts a fullest filling of `room`, or 0 if none fits."""
+    sums, within = 1, (2 << room) - 1  # bit n of `sums` is set if some sizes add up to n
+    for size in sizes:
+        for doubling in range((room // size).bit_length()):
+            sums |= (sums << (size << doubling)) & within
+    fullest = sums.bit_length() - 1
+    return max((n for n in sizes if n <= fullest and sums >> (fullest - n) & 1), default=0)
+
+
 def pack(first: np.ndarray, second: np.ndarray, width: int) -> np.ndarray:
     """A row for each item such that neither of its two lengths sums past `width` in any row.
 
-    Best fit, longest first, in linear time: open rows are filed by the room they have left.
+    An item's size is its greater length. A row starts with the largest item left, and is
+    completed as fully as the remaining sizes allow. Within a size it takes the item that
+    leans to the side with more room. The time is linear in the number of items.
     """
-    need = np.maximum(first, second)
-    order = np.argsort(-need, kind="stable")
-    open_rows: list[list[tuple[int, int, int]]] = [[] for _ in range(width + 1)]
-    rooms = 0  # bit r is set while open_rows[r] is not empty
-    rows, count = [], 0
-    for a, b, size in zip(*(x[order].tolist() for x in (first, second, need)), strict=True):
-        if fits := rooms >> size:
-            room = size + (fits & -fits).bit_length() - 1
-            row, left_a, left_b = open_rows[room].pop()
-            if not open_rows[room]:
-                rooms ^= 1 << room
-        else:
-            row, left_a, left_b = count, width, width
-            count += 1
-        rows.append(row)
-        room = min(left_a - a, left_b - b)
-        open_rows[room].append((row, left_a - a, left_b - b))
-        rooms |= 1 << room
-    result = np.empty(len(order), np.int64)
-    result[order] = rows
-    return result
+    waiting = {
+        size: deque(members[np.argsort((first - second)[members], kind="stable")].tolist())
+        for (size,), members in groups(np.maximum(first, second))
+    }
+    firsts, seconds, rows = first.tolist(), second.tolist(), [0] * len(first)
+    choices: dict[int, int] = {}
+    row = 0
+    while waiting:
+        size, left_first, left_second = next(reversed(waiting)), width, width
+        while size:
+            queue = waiting[size]
+            item = queue.pop() if left_first > left_second else queue.popleft()
+            rows[item] = row
+            left_first -= firsts[item]
+            left_second -= seconds[item]
+            if not queue:
+                del waiting[size]
+                choices.clear()
+            room = min(left_first, left_second)
+            if room not in choices:
+                choices[room] = _next_size(room, list(waiting))
+            size = choices[room]
+        row += 1
+    return np.array(rows, np.int64)
 
 
 def lay_out(
@@ -120,7 +139,7 @@ def plan_batches(
     A row holds one tier, and so does a batch if `by_tier`. The rows of a kind are dealt evenly
     over its batches, so that no small remainder gets a whole step to itself.
     """
-    widths = width_for(np.maximum(source_lengths, target_lengths), 32, 4)
+    widths = width_for(np.maximum(source_lengths, target_lengths), ROW_WIDTH, 4)
     rows = np.zeros(len(heads), np.int64)
     for (width, _), members in groups(widths, heads):
         members = rng.permutation(members)

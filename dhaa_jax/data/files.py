@@ -17,6 +17,7 @@ MAX_NESTING = 100
 MAX_UNPACKED = 16 * 2**30
 MAX_RATIO = 200
 RATIO_APPLIES_FROM = 32 * 2**20
+ONLY_CR = "its lines end in CR alone; save it with LF or CRLF line ends"
 
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
 _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation)\b|(thumbs\.db|desktop\.ini)$", re.I)
@@ -98,7 +99,6 @@ def read_lines(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
     text = decode(stream, encoding)
     undecodable = f"not {encoding} text; name the file's encoding, as in --encoding "
     undecodable += "cp1252 or --encoding utf-16"
-    only_cr = f"{name}: its lines end in CR alone; save it with LF or CRLF line ends"
     number = 0
     try:
         while raw := text.readline(MAX_LINE + 2):
@@ -107,7 +107,7 @@ def read_lines(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
             if _UNDECODED.search(line):
                 raise DhaaError(f"{name}, line {number}: {undecodable}")
             if number == 1 and "\r" in line and not raw.endswith("\n"):
-                raise DhaaError(only_cr)
+                raise DhaaError(f"{name}: {ONLY_CR}")
             if len(line) > MAX_LINE or (len(raw) > MAX_LINE + 1 and not raw.endswith("\n")):
                 raise DhaaError(f"{name}, line {number}: over the limit of {MAX_LINE:,} characters")
             yield line

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from typing import TypeAlias
 
 from dhaa_jax.data.corpus import Corpus
+from dhaa_jax.data.files import ONLY_CR
 from dhaa_jax.data.languages import Langs, column_numbers, find, language_columns, pick
 from dhaa_jax.errors import DhaaError, DhaaWarning
 
@@ -69,6 +70,8 @@ def _unnamed_columns(head: list[Row], langs: Langs | None, name: str) -> tuple[i
 
 def _read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, between: str) -> None:
     head = list(islice(rows, _LOOK_AHEAD))
+    if len(head) == 1 and len(head[0][1]) > 2 and "\r" in "".join(head[0][1]):
+        raise DhaaError(f"{corpus.name}: {ONLY_CR}")
     header = _header(head, langs)
     names = None
     if header is None:

@@ -1,0 +1,31 @@
+# A Transformer-base for millions of pairs on accelerators; see docs/scale.md.
+#   dhaa train --config base --out runs/wmt
+# These are customary settings. We have not trained this preset, and claim no score for it.
+data:
+  source: tfds:wmt17_translate/de-en
+  langs: [en, de]
+  vocab_size: 32000
+  max_length: 128
+model:
+  width: 512
+  ff_width: 2048
+  heads: 8
+  head_width: 64
+  encoder_layers: 6
+  decoder_layers: 6
+  dropout: 0.1
+  dtype: bfloat16
+allocation:
+  policy: dhaa
+  scope: encoder
+  budget: 0.6
+train:
+  epochs: 20
+  batch_tokens: 40960
+  accumulate: 2
+  learning_rate: 0.0007
+  warmup_steps: 4000
+  pool_size: 500000
+  validate_every: 2000
+  patience: 10
+  save_seconds: 600

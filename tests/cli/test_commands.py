@@ -1,0 +1,132 @@
+import json
+
+import pytest
+
+from dhaa_jax.data.demo import demo_pairs
+from tests.helpers import ROOT, contents, finish, small_arguments, spawn
+
+
+def write_pairs(path, pairs):
+    path.write_text("".join(f"{source}\t{target}\n" for source, target in pairs), "utf-8")
+    return path
+
+
+def test_the_grammar_is_learned_and_bleu_equals_the_sacrebleu_command(dhaa, trained, tmp_path):
+    hypotheses, references = tmp_path / "h.txt", tmp_path / "r.txt"
+    status, out, _ = dhaa("eval", trained, "--json")
+    report = json.loads(out)
+    assert (status, report["split"], report["sentences"]) == (0, "test", 40)
+    assert min(report["bleu"], report["accuracy"], report["f1"]) > 90
+    assert sum(report["tiers"].values()) == 40
+    assert 0.5 < report["head_share"] < report["flop_share"] < 1
+
+    shouted = [(s, t.upper() if i % 3 == 0 else t) for i, (s, t) in enumerate(demo_pairs(30))]
+    shouted.append((" ".join(s for s, _ in shouted), " ".join(t for _, t in shouted)))
+    data = write_pairs(tmp_path / "d.tsv", shouted)
+    files = "--hypotheses", hypotheses, "--references", references
+    _, out, err = dhaa("eval", trained, "--data", data, "--beam", 1, "--json", *files)
+    assert "line 31 has" in err
+    assert references.read_text("utf-8").splitlines() == [target for _, target in shouted]
+    command = ["-m", "sacrebleu", references, "-i", hypotheses, "-m", "bleu", "chrf", "-w", "6"]
+    for name, theirs in zip(("bleu", "chrf"), json.loads(finish(spawn(command))[0]), strict=True):
+        assert json.loads(out)[name] == pytest.approx(theirs["score"], abs=1e-5)
+        assert json.loads(out)[f"{name}_signature"] == theirs["signature"]
+        assert theirs["score"] < 90
+
+
+def test_the_run_s_own_corpus_gives_its_own_test_split_again(dhaa, trained, tmp_path):
+    data = write_pairs(tmp_path / "d.tsv", demo_pairs())
+    for name, extra in (("stored", ()), ("rebuilt", ("--data", data))):
+        status, out, _ = dhaa("eval", trained, "--beam", 1, "--references", tmp_path / name, *extra)
+        assert status == 0
+        assert "test, 40 sentences" in out
+    assert (tmp_path / "stored").read_bytes() == (tmp_path / "rebuilt").read_bytes()
+
+
+def test_translating_a_file_as_json(dhaa, trained, tmp_path):
+    ((source, target),) = demo_pairs(1)
+    (tmp_path / "in.txt").write_bytes(f"{source}\r\n\r\n   \r\n{source}".encode("utf-16"))
+    arguments = tmp_path / "in.txt", "--json", "--encoding", "utf-16", "--beam", 1
+    rows = [json.loads(line) for line in dhaa("translate", trained, *arguments)[1].splitlines()]
+    assert [row["text"] for row in rows] == [target, "", "", target]
+    assert list(rows[0]) == ["text", "score", "complexity", "heads"]
+    assert rows[0]["score"] < 0 < rows[0]["complexity"]
+
+
+def test_a_translation_arrives_while_the_pipe_is_open(trained):
+    process = spawn(["-m", "dhaa_jax", "translate", trained, "--beam", 1])
+    for source, target in demo_pairs(2):
+        print(source, file=process.stdin, flush=True)
+        assert process.stdout.readline() == f"{target}\n"
+    assert finish(process) == ("", "")
+
+
+def test_data_shows_what_was_read_and_keeps_text_as_text(dhaa, tmp_path):
+    pairs = [("[bold]Hi[/] :smile:", "\x1b[2JHola"), *demo_pairs(20), *demo_pairs(2), ("half", "")]
+    data = write_pairs(tmp_path / "d.tsv", pairs)
+    status, out, _ = dhaa("data", data)
+    assert status == 0
+    for fact in ("23\n", "1 one side blank", "2 repeat a pair", "2 valid", pairs[0][0], r"\x1b[2J"):
+        assert fact in out
+    assert dhaa("data", data, "--print")[1] + "half\t\n" == data.read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --out new --config nope", "nope: no such config file or preset"),
+        ("train --out new --set model.layers=2", "model: unknown key 'layers'"),
+        ("train --out new --data none.tsv", "none.tsv: No such file"),
+        ("train --out new --data bad.tsv", "bad.tsv, line 2: expected 2 columns"),
+        ("train --out new --set data.max_length=2 --set data.sample=50", "data.max_length"),
+        ("train --out new --hosts 2", "--coordinator, --hosts and --host-id"),
+        ("train --out .", "already holds other files"),
+        ("train --out bad.tsv", "already holds other files"),
+        ("eval .", "is not a model: it has no run.json"),
+        ("eval MODEL --split dev2", "--split dev2"),
+        ("eval MODEL --hypotheses bad.tsv", "would be overwritten"),
+        ("translate none bad.tsv", "none is not a model: there is no such folder"),
+        ("translate MODEL none.txt", "none.txt: No such file"),
+        ("translate MODEL bad.tsv --budget 7", "from 0.5 to 1"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(
+    dhaa, trained, tmp_path, monkeypatch, arguments, message
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bad.tsv").write_text("a\tb\nc\n")
+    before = contents(tmp_path)
+    status, out, err = dhaa(*(trained if word == "MODEL" else word for word in arguments.split()))
+    assert (status, out) == (1, "")
+    assert err.splitlines()[-1].startswith("error: ")
+    assert message in err.splitlines()[-1]
+    assert contents(tmp_path) == before
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_finished_run_says_so_and_is_left_alone(dhaa, trained):
+    before = contents(trained)
+    status, _, err = dhaa(*small_arguments(trained, {"data.sample": 6000, "train.epochs": 4}))
+    assert status == 0
+    assert "has already finished" in err
+    assert contents(trained) == before
+
+
+@pytest.mark.parametrize("name", ["train", "eval"])
+def test_the_scripts_are_the_commands(dhaa, name):
+    assert (
+        finish(spawn([ROOT / f"{name}.py", "--help"]))[0].split() == dhaa(name, "--help")[1].split()
+    )
+
+
+def test_importing_changes_no_setting_and_loads_no_tfds():
+    script = """
+import os, sys, jax
+before = dict(os.environ), dict(jax.config.values)
+from dhaa_jax import *
+import dhaa_jax.cli.main, dhaa_jax.runtime.training
+assert before[0] == dict(os.environ)
+assert all(jax.config.values[key] == value for key, value in before[1].items())
+print(sorted({"tensorflow", "tensorflow_datasets"} & set(sys.modules)))
+"""
+    assert finish(spawn(["-c", script]))[0] == "[]\n"

@@ -1,0 +1,81 @@
+"""Settings for the whole suite, and one small trained model that many tests share."""
+
+import os
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Child processes inherit these. One compilation cache serves a whole run of the suite.
+os.environ["JAX_PLATFORMS"] = os.environ.get("DHAA_TEST_PLATFORM", "cpu")
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # compiles faster
+if "DHAA_TEST_SCRATCH" not in os.environ:
+    _scratch = tempfile.TemporaryDirectory(prefix="dhaa-tests-")
+    os.environ["DHAA_TEST_SCRATCH"] = _scratch.name
+SCRATCH = Path(os.environ["DHAA_TEST_SCRATCH"])
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(SCRATCH / "compiled"))
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """Fail a test that looks up any other host, even if the code swallows the error."""
+    resolve, asked = socket.getaddrinfo, []
+
+    def guarded(host, *args, **kwargs):
+        if host != "127.0.0.1":
+            asked.append(host)
+            raise OSError("tests stay on loopback")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    yield
+    assert not asked
+
+
+@pytest.fixture(scope="session")
+def trained():
+    """The folder of a finished run on the built-in corpus. Tests must not change it."""
+    import portalocker
+
+    from dhaa_jax.runtime.training import train
+    from tests.helpers import small_config
+
+    with portalocker.Lock(SCRATCH / "trained.lock", timeout=600):
+        if not (SCRATCH / "trained").exists():
+            config = small_config({"data.sample": 6000, "train.epochs": 4})
+            train(config, SCRATCH / "trained")
+    return SCRATCH / "trained"
+
+
+@pytest.fixture(scope="session")
+def engine(trained):
+    from dhaa_jax.runtime.engine import Engine
+    from dhaa_jax.runtime.run_folder import RunFolder
+
+    return Engine(RunFolder(trained).load_model())
+
+
+@pytest.fixture
+def dhaa(capfd, monkeypatch):
+    """Run the command in this process; gives the status, standard output and standard error."""
+    from dhaa_jax.cli import process
+    from dhaa_jax.cli.main import main
+
+    monkeypatch.setattr(process, "tune", lambda: None)
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code, *capfd.readouterr()
+
+    return run

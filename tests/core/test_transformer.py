@@ -1,0 +1,125 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from dhaa_jax.core.cost import forward_flops
+from dhaa_jax.core.dropout import dropout
+from dhaa_jax.core.loss import cross_entropy
+from dhaa_jax.core.step import batch_loss
+from dhaa_jax.core.transformer import Rows
+from tests.core import toy
+from tests.helpers import assert_close
+
+
+@partial(jax.jit, static_argnums=(1, 3, 4))
+def loss_and_gradient(params, network, batch, tier=None, noisy=False):
+    return jax.value_and_grad(batch_loss, has_aux=True)(params, network, batch, tier, 0.1, noisy)
+
+
+def measure(batch, tier=None, network=None, noisy=False):
+    return loss_and_gradient(toy.params(), network or toy.network(), batch, tier, noisy)
+
+
+def total(*trees):
+    return jax.tree.map(lambda *leaves: sum(map(np.asarray, leaves)), *trees)
+
+
+@partial(jax.jit, static_argnums=1)
+def states(params, network, batch):
+    source, target = (Rows(*rows.swapaxes(0, 1)) for rows in (batch.source, batch.target))
+    return network.apply({"params": params}, source, target, batch.heads)
+
+
+def test_a_position_does_not_see_later_targets():
+    batch = toy.batch([0, 1, 2, 3], [4, 2, 3, 1])
+    changed = batch._replace(target=batch.target.copy())
+    changed.target[2, 0, 3] += 1
+    before, after = (states(toy.params(), toy.network(), b)[2] for b in (batch, changed))
+    np.testing.assert_array_equal(before[:3], after[:3])
+    assert (np.abs(before[3:6] - after[3:6]).max(-1) > 1e-4).all()
+
+
+def test_packed_batches_and_filler_rows_equal_each_pair_alone():
+    heads = [2, 2, 4, 4]
+    alone = [measure(toy.batch([0], [h], members=[i])) for i, h in enumerate(heads)]
+    assert_close(measure(toy.batch([0, 0, 1, 1], heads)), total(*alone), 1e-4)
+
+
+def test_padding_changes_no_score():
+    narrow = measure(toy.batch([0], [3], height=1, width=8, members=[3]))
+    assert_close(narrow, measure(toy.batch([0], [3], members=[3])), 1e-4)
+    assert narrow[0][1].tokens == 5
+
+
+@pytest.mark.parametrize("scope_all", [True, False])
+def test_the_fast_path_equals_the_masked_form_with_dropout_on(scope_all):
+    batch, network = toy.batch([0, 0, 1, 2], [2] * 4), toy.network(scope_all)
+    fast = measure(batch, 2, network, noisy=True)
+    assert_close(fast, measure(batch, None, network, noisy=True), 1e-4)
+    gradient = fast[1]
+    assert not gradient["encoder"]["self_0"]["query"]["kernel"][:, 2:].any()
+    for block in ("self_1", "cross_0"):
+        assert gradient["decoder"][block]["value"]["kernel"][:, 2:].any() != scope_all
+
+
+def test_bfloat16_is_close_and_keeps_float32_gradients():
+    batch = toy.batch([0, 0, 1, 1], [2, 2, 4, 4])
+    (loss, _), gradient = measure(batch, network=toy.network(dtype="bfloat16"))
+    (exact, _), exact_gradient = measure(batch)
+    assert loss != exact
+    assert loss == pytest.approx(float(exact), rel=0.02)
+    assert gradient["embedding"].dtype == jnp.float32
+    difference = jax.tree.map(np.subtract, gradient, exact_gradient)
+    assert optax.tree.norm(difference) < 0.15 * optax.tree.norm(exact_gradient)
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_the_hand_written_gradient_equals_optax(smoothing):
+    rng = np.random.default_rng(0)
+    x, table = (3 * rng.standard_normal((n, 6), np.float32) for n in (40, 11))
+    targets, real = rng.integers(0, 11, 40), rng.random(40) < 0.7
+
+    def reference(x, table):
+        labels = optax.smooth_labels(jax.nn.one_hot(targets, 11), smoothing)
+        return 0.5 * (optax.softmax_cross_entropy(x @ table.T, labels) * real).sum()
+
+    def ours(x, table):
+        return 0.5 * cross_entropy(x, table, targets, real, smoothing)[0]
+
+    results = (jax.jit(jax.value_and_grad(f, (0, 1)))(x, table) for f in (ours, reference))
+    assert_close(*results, 1e-4)
+    totals = jax.jit(cross_entropy, static_argnums=4)(x, table, targets, real, smoothing)[1]
+    nll = optax.softmax_cross_entropy_with_integer_labels(x @ table.T, targets)
+    hits = (x @ table.T).argmax(1) == targets
+    assert_close(tuple(totals), (nll[real].sum(), hits[real].sum(), real.sum()))
+
+
+def test_dropout_has_the_right_rate_and_independent_masks():
+    x, seeds = np.ones((3, 200, 100), np.float32), np.arange(3, dtype=np.uint32)
+    first, second = (
+        np.asarray(jax.jit(dropout, static_argnums=(1, 3))(x, 0.3, seeds, s)) for s in "ab"
+    )
+    assert (first == 0).mean() == pytest.approx(0.3, abs=0.01)
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    masks = [first[0], first[1], second[0], np.roll(first[0], 1, 0), np.roll(first[0], 1, 1)]
+    assert np.abs(np.corrcoef([m.ravel() for m in masks]) - np.eye(5)).max() < 0.03
+
+
+@pytest.mark.parametrize(("scope_all", "heads"), [(True, 4), (True, 1), (False, 2)])
+def test_counted_flops_equal_the_products_in_the_traced_model(scope_all, heads):
+    def logits(params):
+        source, target = (Rows(*jnp.ones((3, 1, n), int)) for n in (7, 5))
+        out = toy.network(scope_all).apply({"params": params}, source, target, heads)
+        return out @ params["embedding"].T
+
+    traced = 0
+    for equation in jax.make_jaxpr(logits)(toy.params()).eqns:
+        if equation.primitive.name == "dot_general":
+            ((axis,), _), _ = equation.params["dimension_numbers"]
+            traced += 2 * equation.outvars[0].aval.size * equation.invars[0].aval.shape[axis]
+    lengths, decoder_heads = (np.array([7]), np.array([5])), heads if scope_all else 4
+    assert forward_flops(toy.SHAPE, toy.VOCAB, *lengths, heads, decoder_heads) == traced

@@ -1,0 +1,87 @@
+"""Small models and runs. They share one shape, so that the suite compiles it once."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from dhaa_jax.config import load_config
+from dhaa_jax.runtime import checkpoint
+
+ROOT = Path(__file__).parent.parent
+SMALL = {
+    "data.sample": 600,
+    "data.held_out": 40,
+    "data.vocab_size": 520,
+    "model.width": 48,
+    "model.ff_width": 96,
+    "model.heads": 4,
+    "model.dropout": 0.05,
+    "allocation.tiers": [2, 4],
+    "allocation.budget": 0.75,
+    "train.epochs": 2,
+    "train.batch_tokens": 480,
+    "train.learning_rate": 0.006,
+    "train.warmup_steps": 20,
+}
+
+
+def small_config(overrides=None):
+    return load_config("demo", SMALL | (overrides or {}))
+
+
+def small_arguments(out, overrides=None):
+    """The `dhaa` arguments that train `small_config(overrides)` in `out`."""
+    settings = (SMALL | (overrides or {})).items()
+    flags = [part for key, value in settings for part in ("--set", f"{key}={json.dumps(value)}")]
+    return ["train", "--config", "demo", "--out", str(out), *flags]
+
+
+def spawn(arguments, devices=None, **options):
+    """Start Python in a new process, on `devices` CPU devices if that is given."""
+    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    if devices:
+        env |= {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(command, env=env, encoding="utf-8", **(pipes | options))
+
+
+def finish(process, status=0):
+    """Wait for a process, check how it ended, and give its output and its errors."""
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    assert "Traceback" not in err
+    return out, err
+
+
+def newest(folder, shelf="latest"):
+    """The arrays and the record of a run's newest checkpoint."""
+    return checkpoint.load(checkpoint.on_shelf(Path(folder) / "checkpoints" / shelf)[-1])
+
+
+def metrics(folder):
+    """A run's metrics without the columns that depend on the clock."""
+    rows = map(json.loads, (Path(folder) / "metrics.jsonl").read_text().splitlines())
+    return [{key: value for key, value in row.items() if "second" not in key} for row in rows]
+
+
+def contents(folder):
+    """Every file under a folder, by name."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Two trees hold the same numbers; a tolerance of 0 asks for the same bits."""
+
+    def check(a, b):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+    jax.tree.map(check, actual, expected)

@@ -1,0 +1,46 @@
+"""The steps lower for accelerators, which takes none to be present."""
+
+import jax
+import numpy as np
+import pytest
+
+from dhaa_jax.config import SearchConfig, TrainConfig
+from dhaa_jax.core.decoding import Sources, empty_keys_values
+from dhaa_jax.core.step import Learner, optimiser
+from dhaa_jax.runtime import engine, parallel
+from tests.core import toy
+
+pytestmark = pytest.mark.parametrize(
+    ("platform", "dtype"), [("cuda", "float32"), ("cuda", "bfloat16"), ("tpu", "bfloat16")]
+)
+
+
+def lower(function, platform, dtype, *arguments):
+    module = jax.export.export(jax.jit(function), platforms=[platform])(*arguments).mlir_module()
+    assert ("bf16" in module) == (dtype == "bfloat16")
+    assert "callback" not in module
+    return module
+
+
+def test_the_train_step(platform, dtype):
+    config, devices = TrainConfig(accumulate=2), jax.local_device_count()
+    step = parallel.parallel_train_step(toy.network(dtype=dtype), config, 2)
+    learner = Learner(toy.params(), jax.eval_shape(optimiser(config).init, toy.params()))
+    batch = parallel.shard(toy.batch([0, 0, 1, 1], [2] * 4, height=2 * devices))
+    arguments = learner, np.float32(0.1), batch, np.zeros((devices, 2), "f")
+    assert "dot_general" in lower(step, platform, dtype, *arguments)
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_encoding_and_search(platform, dtype, beam):
+    network, shape = toy.network(dtype=dtype), engine.Shape(16, 4, 4, 2, 20)
+    fixed = {"network": network, "tier": 2, "shape": shape}
+
+    def translate(params, rows, spans, blank):
+        memory = empty_keys_values(network.config, 2, 4, 16)
+        sources = Sources(engine.encode_rows(params, rows, memory, 0, 2, **fixed), *spans)
+        options = {"options": SearchConfig(beam=beam), "scored": True}
+        return engine.search_sources(params, sources, spans[2], 4, 2, blank, **fixed, **options)
+
+    arguments = np.ones((3, 4, 16), "i"), np.ones((3, 4), "i"), np.zeros(toy.VOCAB, bool)
+    assert "stablehlo.while" in lower(translate, platform, dtype, toy.params(), *arguments)
