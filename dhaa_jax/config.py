@@ -59,6 +59,8 @@ class DataConfig(Section):
     held_out: Count = 2000
     held_out_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
     split_seed: Whole = 0
+    folds: Annotated[int, Field(ge=2, strict=True)] | None = None
+    fold: Whole = 0
     vocab_size: Annotated[int, Field(ge=270, strict=True)] = 4000
     max_length: Annotated[int, Field(ge=2, le=1024, strict=True)] = 128
 
@@ -72,6 +74,14 @@ class DataConfig(Section):
             raise ValueError("expected two different languages or columns, as in en,es")
         # YAML reads a bare `no`, the code of Norwegian, as false.
         return tuple("no" if name is False else str(name).strip() for name in names)
+
+    @model_validator(mode="after")
+    def _fold_exists(self) -> Self:
+        if self.fold >= (self.folds or 1):
+            raise ValueError("fold counts from 0, and must be below folds")
+        if self.folds and self.test:
+            raise ValueError("with folds, the fold is the test set; leave out data.test")
+        return self
 
 
 class ModelConfig(Section):

@@ -1,6 +1,8 @@
 """Process-wide settings that make the command faster. The library never touches these."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import warnings
@@ -20,8 +22,11 @@ def keep_freed_memory() -> None:
 
 
 def tune() -> None:
-    """Set the allocator and the compilation cache. Call it before JAX is imported."""
+    """Set the allocator, the collector and the compilation cache. Call it before importing JAX."""
     keep_freed_memory()
+    # Importing and tracing make a great many objects that live on; collecting finds few of them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     cache = user_cache_path("dhaa-jax") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

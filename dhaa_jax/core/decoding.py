@@ -5,22 +5,27 @@ its logits to that module's.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from dhaa_jax.config import ModelConfig
-from dhaa_jax.core.attention import MASKED, Heads, computed_heads, silence_heads
+from dhaa_jax.core.attention import MASKED, Heads, silence_heads
 from dhaa_jax.core.embedding import embed
-from dhaa_jax.core.projections import affine
+from dhaa_jax.core.products import affine
 from dhaa_jax.core.search import Scorer, Tick
 from dhaa_jax.core.transformer import Params, normalise
 
 KeysValues = list[tuple[Float[Array, "B H S E"], Float[Array, "B H S E"]]]
 """One pair for each decoder layer."""
+
+_SELF: dict[str, tuple[str, ...]] = {"in": ("query", "key", "value")}
+_CROSS: dict[str, tuple[str, ...]] = {"in": ("query",), "memory": ("key", "value")}
+_FEED = {"in": "up", "out": "down"}
 
 
 class Sources(NamedTuple):
@@ -32,33 +37,62 @@ class Sources(NamedTuple):
     lengths: Int[Array, "N"]
 
 
-def _fuse(block: Params, names: tuple[str, ...], used: int) -> tuple[Array, Array]:
+def _fuse(block: Params, names: tuple[str, ...], used: int) -> tuple[np.ndarray, np.ndarray]:
     """One kernel and bias for the first `used` heads of several projections."""
-    kernel = jnp.stack([block[name]["kernel"][:, :used] for name in names], 1)
-    bias = jnp.stack([block[name]["bias"][:used] for name in names])
+    kernel = np.stack([block[name]["kernel"][:, :used] for name in names], 1)
+    bias = np.stack([block[name]["bias"][:used] for name in names])
     return kernel.reshape(len(kernel), -1), bias.reshape(-1)
 
 
-def _split(x: Float[Array, "B T _"], used: int, head_width: int) -> Float[Array, "_ B H T E"]:
-    return x.reshape(*x.shape[:2], -1, used, head_width).transpose(2, 0, 3, 1, 4)
+def fused_blocks(stack: Params, used: int) -> dict[str, Params]:
+    """Each block of an encoder or decoder as a `norm` scale and 2-D maps `in` and `out`.
+
+    Cross-attention has a third, `memory`, for its keys and values.
+    """
+    blocks = {}
+    for name, block in stack.items():
+        if name.startswith("feed"):
+            maps = {way: (block[n]["kernel"], block[n]["bias"]) for way, n in _FEED.items()}
+        elif name != "norm":
+            kernel, bias = block["out"]["kernel"], block["out"]["bias"]
+            inputs = _SELF if name.startswith("self") else _CROSS
+            maps = {way: _fuse(block, names, used) for way, names in inputs.items()}
+            maps["out"] = kernel[:used].reshape(-1, len(bias)), bias
+        else:
+            continue
+        blocks[name] = {"norm": block["norm"]["scale"], **maps}
+    return blocks
+
+
+def decoder_weights(params: Params, config: ModelConfig, used: int) -> Params:
+    """NumPy weights, sliced to `used` heads, fused, transposed and cast, for use in many calls."""
+
+    def cast(weights: Any) -> Any:
+        return jax.tree.map(lambda w: np.ascontiguousarray(w, jnp.dtype(config.dtype)), weights)
+
+    blocks = {
+        name: cast(block) | {"norm": block["norm"]}
+        for name, block in fused_blocks(params["decoder"], used).items()
+    }
+    norm = params["decoder"]["norm"]["scale"]
+    return {**blocks, "norm": norm, "output": cast(params["embedding"].T)}
+
+
+def _split(x: Float[Array, "B T _"], parts: int, head_width: int) -> Float[Array, "_ B H T E"]:
+    return x.reshape(*x.shape[:2], parts, -1, head_width).transpose(2, 0, 3, 1, 4)
 
 
 def project_memory(
-    params: Params, config: ModelConfig, encoded: Float[Array, "B S D"], heads: Heads
+    maps: list[tuple[Array, Array]], config: ModelConfig, encoded: Float[Array, "B S D"]
 ) -> KeysValues:
     """The cross-attention keys and values, which are the same at every step."""
-    used = computed_heads(heads, config.heads)
-    memory = []
-    for i in range(config.decoder_layers):
-        weights = _fuse(params["decoder"][f"cross_{i}"], ("key", "value"), used)
-        key, value = _split(affine(encoded, *weights), used, config.head_width)
-        memory.append((key, value))
-    return memory
+    projected = (_split(affine(encoded, *weights), 2, config.head_width) for weights in maps)
+    return [(key, value) for key, value in projected]
 
 
-def empty_keys_values(config: ModelConfig, heads: Heads, rows: int, length: int) -> KeysValues:
-    """Room for `length` positions in each of `rows` rows."""
-    shape = rows, computed_heads(heads, config.heads), length, config.head_width
+def empty_keys_values(config: ModelConfig, used: int, rows: int, places: int) -> KeysValues:
+    """Room for `used` heads at every place of `rows` rows."""
+    shape = rows, used, places, config.head_width
     return [
         (jnp.zeros(shape, config.dtype), jnp.zeros(shape, config.dtype))
         for _ in range(config.decoder_layers)
@@ -66,71 +100,73 @@ def empty_keys_values(config: ModelConfig, heads: Heads, rows: int, length: int)
 
 
 def _attend(
-    query: Float[Array, "B H K E"], key: Array, value: Array, mask: Bool[Array, "B #K S"]
+    query: Float[Array, "B H K E"],
+    key: Float[Array, "B H J*S E"],
+    value: Float[Array, "B H J*S E"],
+    owner: Int[Array, "B #K S"],
 ) -> Float[Array, "B K H E"]:
-    query = query * (1 / math.sqrt(query.shape[-1]))
-    scores = jnp.einsum("bhke,bhse->bhks", query, key, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(jnp.where(mask[:, None], scores, MASKED)).astype(value.dtype)
-    return jnp.einsum("bhks,bhse->bhke", weights, value).swapaxes(1, 2)
+    """Attend at each place to the one of its J entries that `owner` names, or to none."""
+    places, width = owner.shape[-1], query.shape[-1]
+    entries = key.shape[2] // places
+    query = query * (1 / math.sqrt(width))
+    every = jnp.einsum("bhke,bhse->bhks", query, key, preferred_element_type=jnp.float32)
+    own = [owner[:, None] == j for j in range(entries)]
+    scores = jnp.full((*query.shape[:3], places), MASKED, jnp.float32)
+    for mine, part in zip(own, jnp.split(every, entries, axis=-1), strict=True):
+        scores = jnp.where(mine, part, scores)
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+    spread = jnp.concatenate([jnp.where(mine, weights, 0) for mine in own], -1).astype(value.dtype)
+    out = jnp.einsum("bhks,bhse->bhke", spread, value, preferred_element_type=jnp.float32)
+    return (out / weights.sum(-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
 
 
-def make_scorer(params: Params, config: ModelConfig, sources: Sources, heads: Heads) -> Scorer:
-    """The step function for `search`. Its cache holds T * K positions in each slot.
+def _write(
+    ring: Float[Array, "B H K*T E"], entries: Float[Array, "B H K E"], index: Array
+) -> Float[Array, "B H K*T E"]:
+    """Beam by beam, because XLA copies the whole ring if it is reshaped for one update."""
+    beams = entries.shape[2]
+    for k in range(beams):
+        place = k * ring.shape[2] // beams + index
+        ring = lax.dynamic_update_index_in_dim(ring, entries[:, :, k], place, 2)
+    return ring
 
-    `heads` is one count for all sentences, as an int or, for the masked form, a scalar array.
+
+def make_scorer(
+    weights: Params, table: Array, config: ModelConfig, sources: Sources, heads: Heads
+) -> Scorer:
+    """The step function for `search`, whose cache is `empty_keys_values` of K * T places.
+
+    `heads` is one count for all sentences: an int, for which `weights` must have been sliced,
+    or a scalar array for the masked form.
     """
-    used = computed_heads(heads, config.heads)
-    decoder = params["decoder"]
-
-    def weights(name: str, inputs: tuple[str, ...]) -> Params:
-        block = decoder[name]
-        kernel = block["out"]["kernel"][:used].reshape(-1, config.width)
-        return {"in": _fuse(block, inputs, used), "out": (kernel, block["out"]["bias"])}
-
-    # Built here, outside the search loop, so that slicing and casting happen once.
-    blocks = {}
-    for i in range(config.decoder_layers):
-        up, down = (decoder[f"feed_{i}"][name] for name in ("up", "down"))
-        blocks[f"self_{i}"] = weights(f"self_{i}", ("query", "key", "value"))
-        blocks[f"cross_{i}"] = weights(f"cross_{i}", ("query",))
-        blocks[f"feed_{i}"] = {
-            "in": (up["kernel"], up["bias"]),
-            "out": (down["kernel"], down["bias"]),
-        }
-    blocks, output = jax.tree.map(lambda w: w.astype(config.dtype), (blocks, params["embedding"].T))
 
     def enter(name: str, x: Array) -> Array:
-        return affine(normalise(x, decoder[name]["norm"]["scale"]), *blocks[name]["in"])
+        return affine(normalise(x, weights[name]["norm"]), *weights[name]["in"])
 
     def leave(name: str, attended: Array) -> Array:
         attended = silence_heads(attended, heads)
-        return affine(attended.reshape(*attended.shape[:2], -1), *blocks[name]["out"])
+        return affine(attended.reshape(*attended.shape[:2], -1), *weights[name]["out"])
 
     def scorer(cache: KeysValues, tick: Tick) -> tuple[Float[Array, "B K V"], KeysValues]:
         slots, beam, steps = tick.lineage.shape
-        past = (tick.lineage[..., None] == jnp.arange(beam)[None, None, None]).reshape(
-            slots, beam, -1
-        )
         row, start, length = (x[tick.sentence] for x in sources[1:])
         place = jnp.arange(sources.memory[0][0].shape[2])[None] - start[:, None]
-        own_source = ((place >= 0) & (place < length[:, None]))[:, None]
-        x = embed(params["embedding"], tick.tokens, tick.position[:, None], steps)
-        x = x.astype(config.dtype)
+        in_source = jnp.where((place >= 0) & (place < length[:, None]), 0, -1)[:, None]
+        x = embed(table, tick.tokens, tick.position[:, None], steps).astype(config.dtype)
         cache = list(cache)
         for i, memory in enumerate(sources.memory):
-            query, *new = _split(enter(f"self_{i}", x), used, config.head_width)
+            query, *new = _split(enter(f"self_{i}", x), 3, config.head_width)
             key, value = (
-                lax.dynamic_update_slice_in_dim(old, entry, tick.index * beam, 2)
-                for old, entry in zip(cache[i], new, strict=True)
+                _write(old, entry, tick.index) for old, entry in zip(cache[i], new, strict=True)
             )
             cache[i] = key, value
-            x += leave(f"self_{i}", _attend(query, key, value, past))
-            (query,) = _split(enter(f"cross_{i}", x), used, config.head_width)
+            x += leave(f"self_{i}", _attend(query, key, value, tick.lineage))
+            (query,) = _split(enter(f"cross_{i}", x), 1, config.head_width)
             key, value = (side.at[row].get(mode="clip") for side in memory)
-            x += leave(f"cross_{i}", _attend(query, key, value, own_source))
-            x += affine(jax.nn.relu(enter(f"feed_{i}", x)), *blocks[f"feed_{i}"]["out"])
-        states = normalise(x, decoder["norm"]["scale"]).reshape(slots * beam, -1)
-        logits = jnp.matmul(states, output, preferred_element_type=jnp.float32)
+            x += leave(f"cross_{i}", _attend(query, key, value, in_source))
+            x += affine(jax.nn.relu(enter(f"feed_{i}", x)), *weights[f"feed_{i}"]["out"])
+        states = normalise(x, weights["norm"]).reshape(slots * beam, -1)
+        logits = jnp.matmul(states, weights["output"], preferred_element_type=jnp.float32)
         return logits.reshape(slots, beam, -1), cache
 
     return scorer

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from dhaa_jax.core.products import contract_rows
+
 
 class Totals(NamedTuple):
     """Sums over real target tokens, so that batches and devices simply add up."""
@@ -52,7 +54,7 @@ def _backward(
     expected = product("nv,vd->nd", unnormalised, table.astype(states.dtype)) / mass[:, None]
     wanted = (1 - smoothing) * table[targets] + smoothing * table.mean(0, keepdims=True)
     weighted = states * weight
-    d_table = product("nv,nd->vd", unnormalised, (weighted / mass[:, None]).astype(states.dtype))
+    d_table = contract_rows(unnormalised, (weighted / mass[:, None]).astype(states.dtype))
     d_table = d_table - smoothing / len(table) * weighted.sum(0, keepdims=True)
     d_table = d_table.at[targets].add((smoothing - 1) * weighted)
     return ((expected - wanted) * weight).astype(states.dtype), d_table, None, None

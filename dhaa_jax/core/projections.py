@@ -8,11 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-
-def affine(x: Float[Array, "*B I"], kernel: Float[Array, "I O"], bias: Array) -> Array:
-    """x @ kernel + bias in the precision of x, as one two-dimensional product."""
-    y = x.reshape(-1, x.shape[-1]) @ kernel.astype(x.dtype) + bias.astype(x.dtype)[None]
-    return y.reshape(*x.shape[:-1], -1)
+from dhaa_jax.core.products import Matmul, affine
 
 
 class IntoHeads(nn.Module):
@@ -20,6 +16,7 @@ class IntoHeads(nn.Module):
 
     heads: int
     head_width: int
+    matmul: Matmul = jnp.matmul
 
     @nn.compact
     def __call__(self, x: Float[Array, "B T D"], used: int) -> Float[Array, "B T used E"]:
@@ -27,7 +24,8 @@ class IntoHeads(nn.Module):
         init = nn.initializers.lecun_normal(in_axis=0, out_axis=(1, 2))
         kernel = self.param("kernel", init, (x.shape[-1], *shape), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
-        y = affine(x, kernel[:, :used].reshape(x.shape[-1], -1), bias[:used].reshape(-1))
+        kernel, bias = kernel[:, :used].reshape(x.shape[-1], -1), bias[:used].reshape(-1)
+        y = affine(x, kernel, bias, self.matmul)
         return y.reshape(*x.shape[:-1], used, self.head_width)
 
 
@@ -36,6 +34,7 @@ class OutOfHeads(nn.Module):
 
     heads: int
     width: int
+    matmul: Matmul = jnp.matmul
 
     @nn.compact
     def __call__(self, x: Float[Array, "B T used E"]) -> Float[Array, "B T D"]:
@@ -43,4 +42,5 @@ class OutOfHeads(nn.Module):
         init = nn.initializers.lecun_normal(in_axis=(0, 1), out_axis=2)
         kernel = self.param("kernel", init, (self.heads, head_width, self.width), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        return affine(x.reshape(*x.shape[:-2], -1), kernel[:used].reshape(-1, self.width), bias)
+        kernel = kernel[:used].reshape(-1, self.width)
+        return affine(x.reshape(*x.shape[:-2], -1), kernel, bias, self.matmul)

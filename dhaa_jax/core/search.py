@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
@@ -35,12 +34,14 @@ Scorer: TypeAlias = Callable[[Any, Tick], tuple[Float[Array, "B K V"], Any]]
 
 
 class Rules(NamedTuple):
-    """Which tokens start and end a text, are never written, and leave no visible mark."""
+    """The tokens that start and end a text, and those that leave no visible mark.
+
+    Ids below `eos` are never written.
+    """
 
     bos: int
     eos: int
-    banned: np.ndarray
-    blank: np.ndarray
+    blank: Bool[Array, "V"]
 
 
 class Found(NamedTuple):
@@ -73,12 +74,11 @@ def _advance(
 ) -> tuple[_Slots, Bool[Array, "B"]]:
     """Extend each slot by one token, and tell which slots are done."""
     beam, steps = s.history.shape[1:]
-    offsets = s.logp - jax.nn.logsumexp(logits, -1) if scored else s.logp
     # A text must show a mark by its second token, and may not end before it has.
     unmarked = (s.position[:, None] == 1) & jnp.asarray(rules.blank)[s.tokens]
-    closed = rules.banned | (np.arange(len(rules.banned)) == rules.eos)
-    closed = closed[None, None] | (unmarked[:, :, None] & rules.blank[None, None])
-    logp, parent, tokens = best_continuations(jnp.where(closed, -jnp.inf, logits), offsets)
+    logp, parent, tokens, offsets = best_continuations(
+        logits, s.logp, rules.eos + 1, rules.blank, unmarked, scored
+    )
 
     ended = offsets + logits[:, :, rules.eos]
     may_end = (s.position[:, None] > 0) & ~unmarked & (ended >= logp[:, -1:])

@@ -1,4 +1,4 @@
-"""Exact top-k over a vocabulary that reads it once with `max`.
+"""Exact top-k over a vocabulary that reads it once, with `max`.
 
 On CPU, XLA's `argmax` and `top_k` are many times slower than `max`. The k best entries lie
 in the k blocks with the best maxima, so the slow operations only ever see a few blocks.
@@ -6,29 +6,64 @@ in the k blocks with the best maxima, so the slow operations only ever see a few
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 
 def _best(values: Float[Array, "B N"], k: int) -> tuple[Float[Array, "B k"], Int[Array, "B k"]]:
-    if k > 1:
-        scores, indices = lax.top_k(values, k)
-        return scores, indices
-    return values.max(1, keepdims=True), values.argmax(1, keepdims=True).astype(jnp.int32)
+    if k == 1:
+        return values.max(1, keepdims=True), values.argmax(1, keepdims=True).astype(jnp.int32)
+    # Unless its results are fenced off, XLA may turn `top_k` into a full sort.
+    scores, indices = lax.optimization_barrier(lax.top_k(values, k))
+    return scores, indices
 
 
 def best_continuations(
-    logits: Float[Array, "B K V"], offsets: Float[Array, "B K"]
-) -> tuple[Float[Array, "B K"], Int[Array, "B K"], Int[Array, "B K"]]:
-    """The K highest of `logits + offsets` in each row, best first: score, beam and token."""
+    logits: Float[Array, "B K V"],
+    logp: Float[Array, "B K"],
+    reserved: int,
+    blank: Bool[Array, "V"],
+    no_blanks: Bool[Array, "B K"],
+    normalise: bool,
+) -> tuple[Float[Array, "B K"], Int[Array, "B K"], Int[Array, "B K"], Float[Array, "B K"]]:
+    """The K best ways to extend a row's beams, best first: their score, beam and token.
+
+    Ids below `reserved` are never chosen, nor are `blank` ones in a beam with `no_blanks`.
+    A score is its logit plus its beam's offset, which comes last in the result: `logp`, less
+    the log of the softmax's sum if `normalise`.
+    """
     rows, beams, size = logits.shape
     block = next((n for n in (80, 64, 96, 100, 120, 48, 40, 32) if size % n == 0), 64)
     padded = jnp.pad(logits, ((0, 0), (0, 0), (0, -size % block)), constant_values=-jnp.inf)
-    blocks = padded.reshape(rows, -1, block)
-    per_beam = blocks.shape[1] // beams
-    offsets = jnp.repeat(offsets, per_beam, axis=1)
-    _, chosen = _best(blocks.max(-1) + offsets, beams)
-    offsets = jnp.take_along_axis(offsets, chosen, 1, mode="clip")
-    inside = jnp.take_along_axis(blocks, chosen[:, :, None], 1, mode="clip") + offsets[:, :, None]
-    scores, index = _best(inside.reshape(rows, -1), beams)
-    chosen = jnp.take_along_axis(chosen, index // block, 1, mode="clip")
-    return scores, chosen // per_beam, chosen % per_beam * block + index % block
+    blocks = padded.reshape(rows, beams, -1, block)
+    count = blocks.shape[2]
+    maxima = blocks.max(-1)
+    offsets = logp
+    if normalise:
+        top = maxima.max(-1)
+        offsets = logp - top - jnp.log(jnp.exp(logits - top[:, :, None]).sum(-1))
+
+    def closed(tokens: Array, strict: Array) -> Array:
+        return (tokens < reserved) | (strict & jnp.asarray(blank).at[tokens].get(mode="clip"))
+
+    def open_maxima(leading: int) -> Array:
+        """The maxima, with closed tokens left out of the first few blocks."""
+        tokens = jnp.arange(leading * block).reshape(1, 1, leading, block)
+        shut = closed(tokens, no_blanks[:, :, None, None])
+        return maxima.at[:, :, :leading].set(
+            jnp.where(shut, -jnp.inf, blocks[:, :, :leading]).max(-1)
+        )
+
+    # Reserved ids all lie in the first block, so only the rare `no_blanks` needs a second pass.
+    maxima = lax.cond(no_blanks.any(), lambda: open_maxima(count), lambda: open_maxima(1))
+    _, chosen = _best((maxima + offsets[:, :, None]).reshape(rows, -1), beams)
+
+    def at(values: Array, index: Array) -> Array:
+        return values.at[jnp.arange(rows)[:, None], index].get(mode="promise_in_bounds")
+
+    parents, starts = chosen // count, chosen % count * block
+    inside = at(blocks.reshape(rows, -1, block), chosen) + at(offsets, parents)[:, :, None]
+    shut = closed(
+        starts[:, :, None] + jnp.arange(block)[None, None], at(no_blanks, parents)[:, :, None]
+    )
+    scores, index = _best(jnp.where(shut, -jnp.inf, inside).reshape(rows, -1), beams)
+    return scores, at(parents, index // block), at(starts, index // block) + index % block, offsets

@@ -16,7 +16,8 @@ from dhaa_jax.config import ModelConfig
 from dhaa_jax.core.attention import Heads, apply_attention, computed_heads
 from dhaa_jax.core.dropout import dropout
 from dhaa_jax.core.embedding import embed
-from dhaa_jax.core.projections import IntoHeads, OutOfHeads, affine
+from dhaa_jax.core.products import affine, tuned_matmul
+from dhaa_jax.core.projections import IntoHeads, OutOfHeads
 
 Params: TypeAlias = dict[str, Any]
 NORM_EPSILON = 1e-6
@@ -59,7 +60,8 @@ class Linear(nn.Module):
     def __call__(self, x: Float[Array, "B T I"]) -> Float[Array, "B T O"]:
         init = nn.initializers.lecun_normal()
         kernel = self.param("kernel", init, (x.shape[-1], self.width), jnp.float32)
-        return affine(x, kernel, self.param("bias", nn.initializers.zeros, (self.width,)))
+        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
+        return affine(x, kernel, bias, tuned_matmul)
 
 
 class Attention(nn.Module):
@@ -73,11 +75,11 @@ class Attention(nn.Module):
         used = computed_heads(heads, c.heads)
         x = Norm(name="norm")(x)
         memory = x if memory is None else memory
-        query = IntoHeads(c.heads, c.head_width, name="query")(x, used)
-        key = IntoHeads(c.heads, c.head_width, name="key")(memory, used)
-        value = IntoHeads(c.heads, c.head_width, name="value")(memory, used)
+        query = IntoHeads(c.heads, c.head_width, tuned_matmul, name="query")(x, used)
+        key = IntoHeads(c.heads, c.head_width, tuned_matmul, name="key")(memory, used)
+        value = IntoHeads(c.heads, c.head_width, tuned_matmul, name="value")(memory, used)
         out = apply_attention(query, key, value, heads, mask)
-        return OutOfHeads(c.heads, c.width, name="out")(out)
+        return OutOfHeads(c.heads, c.width, tuned_matmul, name="out")(out)
 
 
 class FeedForward(nn.Module):

@@ -53,7 +53,8 @@ def split_corpus(corpus: Corpus, config: DataConfig) -> Splits:
     """Take supplied sets as they are, and hold the others out of the training pairs.
 
     Sources are held out in the order of their hashes, so the choice does not depend on the
-    file's order. A held-out source keeps its first translation only.
+    file's order. A held-out source keeps its first translation only. With folds, the
+    fold is the test set.
     """
     corpus.progress("splitting", 0, None)
     pairs = {name: corpus.pairs[part] for name, part in corpus.parts.items()}
@@ -64,19 +65,26 @@ def split_corpus(corpus: Corpus, config: DataConfig) -> Splits:
             pairs[name] = supplied.pairs
     pool = pairs.get("train", []) if corpus.parts else corpus.pairs
     pool = sample(pool, config.sample, config.split_seed)
-    missing = [name for name in ("test", "valid") if not pairs.get(name)]
     keys = source_keys(pool, config.split_seed)
-    distinct, first, rank = np.unique(keys, return_index=True, return_inverse=True)
-    size = min(config.held_out, max(1, round(config.held_out_share * len(distinct))))
-    if len(distinct) <= size * len(missing):
+    _, first, rank = np.unique(keys, return_index=True, return_inverse=True)
+    size = min(config.held_out, max(1, round(config.held_out_share * len(first))))
+    free = np.arange(len(first))
+    for name in ("test", "valid"):
+        if name == "test" and config.folds:
+            held = free[config.fold :: config.folds]
+        elif not pairs.get(name):
+            held = free[:size]
+        else:
+            continue
+        pairs[name] = [pool[i] for i in np.sort(first[held])]
+        free = np.setdiff1d(free, held, assume_unique=True)
+    kept = np.flatnonzero(np.isin(rank, free))
+    pairs["train"] = [pool[i] for i in kept]
+    if not all(pairs.values()):
         raise TooFewSourcesError(
-            f"{corpus.name}: {len(distinct)} distinct training sources are too few to train on "
+            f"{corpus.name}: {len(first)} distinct training sources are too few to train on "
             "and to hold some out; add pairs, or supply --valid and --test"
         )
-    for index, name in enumerate(missing):
-        pairs[name] = [pool[i] for i in np.sort(first[index * size : (index + 1) * size])]
-    kept = np.flatnonzero(rank >= size * len(missing))
-    pairs["train"] = [pool[i] for i in kept]
 
     valid, test = (source_keys(pairs[name], config.split_seed) for name in ("valid", "test"))
     overlap = {

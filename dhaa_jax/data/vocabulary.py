@@ -78,9 +78,10 @@ class Vocabulary:
         for start in range(0, len(texts), _CHUNK):
             progress("encoding", start, len(texts))
             part = list(texts[start : start + _CHUNK])
-            chunks.append(Sentences.of(self._model.encode(part, add_eos=True, num_threads=1)))
-        ids = np.concatenate([chunk.ids for chunk in chunks])
-        return Sentences(ids, np.concatenate([chunk.lengths for chunk in chunks]))
+            ids = self._model.encode(part, add_eos=True, num_threads=1 + len(part) // 5000)
+            chunks.append(Sentences.of(ids))
+        flat = np.concatenate([chunk.ids for chunk in chunks])
+        return Sentences(flat, np.concatenate([chunk.lengths for chunk in chunks]))
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
         """The text of each list of ids."""

@@ -1,107 +1,91 @@
-"""Running the compiled encoder and search over many sentences, in a bounded set of shapes."""
+"""Cutting many sentences into jobs of one tier and length, and keeping the devices busy."""
 
-import math
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from dhaa_jax.config import SearchConfig
-from dhaa_jax.core.attention import Heads
-from dhaa_jax.core.decoding import (
-    KeysValues,
-    Sources,
-    empty_keys_values,
-    make_scorer,
-    project_memory,
-)
-from dhaa_jax.core.search import Found, Rules, search
-from dhaa_jax.core.transformer import Params, Rows, Transformer
+from dhaa_jax.core.decoding import Sources, decoder_weights
+from dhaa_jax.core.search import Found
+from dhaa_jax.core.transformer import Params
 from dhaa_jax.data.batches import groups, lay_out, pack, width_for
 from dhaa_jax.data.prepare import LENGTH_SLACK
-from dhaa_jax.data.sentences import BOS, EOS, PAD, UNK, Sentences
+from dhaa_jax.data.sentences import Sentences
+from dhaa_jax.runtime import programs
 from dhaa_jax.runtime.model import Model
+from dhaa_jax.runtime.programs import Shape, shape_for
 
 
-class Shape(NamedTuple):
-    """Sentences of up to `width` tokens: how many in a call, encoded and searched at once."""
-
-    width: int
-    capacity: int
-    encoder_rows: int
-    slots: int
-    steps: int
+class _Job(NamedTuple):
+    members: np.ndarray
+    decoder_heads: int
+    shape: Shape
 
 
-def shape_for(count: int, width: int, beam: int, length_ratio: float) -> Shape:
-    """One of three sizes: for a sentence alone, for a few, and for as many as there are."""
-    steps = math.ceil(length_ratio * width) + LENGTH_SLACK
-    scale = 1 if jax.default_backend() == "cpu" else 8
-    capacity = max(1, scale * 16384 // width)
-    if count == 1:
-        return Shape(width, 1, 1, 1, steps)
-    if count <= capacity // 16:
-        return Shape(width, capacity // 16, max(1, capacity // 256), max(1, capacity // 128), steps)
-    slots = max(1, min(capacity // 16, scale * 128 // beam))
-    return Shape(width, capacity, max(1, capacity // 32), slots, steps)
+class _Replica:
+    """A model's weights on one device."""
 
+    def __init__(self, model: Model, blank: np.ndarray, device: Any) -> None:
+        self._model, self._network, self._device = model, model.network, device
+        encoder = {name: model.params[name] for name in ("embedding", "encoder")}
+        self.params, self._blank = jax.device_put((encoder, blank), device)
+        self._decoders: dict[int, Params] = {}
 
-@partial(jax.jit, static_argnames=("network", "tier", "shape"), donate_argnames="memory")
-def encode_rows(
-    params: Params,
-    rows: Array,
-    memory: KeysValues | None,
-    offset: Array,
-    heads: Array,
-    *,
-    network: Transformer,
-    tier: int | None,
-    shape: Shape,
-) -> KeysValues:
-    """Encode packed rows, and write their cross-attention keys and values at row `offset`."""
-    used: Heads = heads if tier is None else tier
-    encoded: Any = network.apply({"params": params}, Rows(*rows), used, method="encode")
-    decoder_heads = used if network.scope_all else network.config.heads
-    new = project_memory(params, network.config, encoded, decoder_heads)
-    return jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, offset, 0), memory, new)
+    def _tier(self, heads: int) -> int | None:
+        return heads if self._model.config.allocation.fast_path else None
 
+    def _encode(self, sources: Sentences, heads: np.ndarray, used: int, shape: Shape) -> Sources:
+        config, height = self._network.config, shape.encoder_rows
+        maps = [self._decoders[used][f"cross_{i}"]["memory"] for i in range(config.decoder_layers)]
+        with jax.default_device(self._device):
+            memory = programs.empty_memory(config, used, shape.capacity + height - 1, shape.width)
+        memory = jax.device_put(memory, self._device)
+        spans = np.zeros((3, shape.capacity), np.int32)
+        offset = 0
+        for (tier,), members in groups(heads):
+            row = pack(sources.lengths[members], sources.lengths[members], shape.width)
+            members, row = members[np.argsort(row, kind="stable")], np.sort(row)
+            filled = int(row[-1]) + 1
+            calls = -(-filled // height)
+            rows, starts = lay_out(sources.take(members), row, calls * height, shape.width)
+            spans[:, members] = offset + row, starts % shape.width, sources.lengths[members]
+            for call, part in enumerate(np.split(rows, calls, axis=1)):
+                inputs = self.params, maps, part, memory, offset + call * height, tier
+                memory = programs.encode_rows(*inputs, network=self._network, tier=self._tier(tier))
+            offset += filled
+        return Sources(memory, *spans)
 
-@partial(jax.jit, static_argnames=("network", "tier", "shape", "options", "scored"))
-def search_sources(
-    params: Params,
-    sources: Sources,
-    caps: Array,
-    count: Array,
-    heads: Array,
-    blank: Array,
-    *,
-    network: Transformer,
-    tier: int | None,
-    shape: Shape,
-    options: SearchConfig,
-    scored: bool,
-) -> Found:
-    """Search for the translations of the first `count` encoded sentences."""
-    used: Heads = heads if tier is None else tier
-    banned = np.isin(np.arange(network.vocab_size), (PAD, UNK, BOS))
-    return search(
-        make_scorer(params, network.config, sources, used),
-        empty_keys_values(network.config, used, shape.slots, shape.steps * options.beam),
-        caps,
-        count,
-        Rules(BOS, EOS, banned, blank),
-        slots=shape.slots,
-        beam=options.beam,
-        steps=shape.steps,
-        length_penalty=options.length_penalty,
-        scored=scored,
-    )
+    def search(
+        self, sources: Sentences, heads: np.ndarray, job: _Job, options: SearchConfig, scored: bool
+    ) -> Found:
+        model, tier = self._model, self._tier(job.decoder_heads)
+        used = tier or model.config.model.heads
+        if used not in self._decoders:
+            weights = decoder_weights(model.params, model.config.model, used)
+            self._decoders[used] = jax.device_put(weights, self._device)
+        encoded = self._encode(sources.take(job.members), heads[job.members], used, job.shape)
+        caps = np.ceil(model.length_ratio * encoded.lengths).astype(np.int32) + LENGTH_SLACK
+        found = programs.search_sources(
+            self._decoders[used],
+            self.params["embedding"],
+            self._blank,
+            encoded,
+            caps,
+            len(job.members),
+            job.decoder_heads,
+            network=self._network,
+            tier=tier,
+            shape=job.shape,
+            options=options,
+            scored=scored,
+        )
+        return Found(*(array[: len(job.members)] for array in jax.device_get(found)))
 
 
 def _cores() -> int:
@@ -111,92 +95,50 @@ def _cores() -> int:
 
 
 class Engine:
-    """A model's weights on the local devices, and workers that keep those devices busy."""
+    """Runs jobs side by side: one on each accelerator, or one on each core of a CPU."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._network = model.network
         blank = model.vocabulary.blank()
-        devices = jax.local_devices()
-        copies = [jax.device_put((model.params, blank), device) for device in devices]
-        self.embedding: Array = copies[0][0]["embedding"]
-        # A CPU's cores are better used by one search each than by sharing every small product.
-        self._workers = len(devices)
-        if jax.default_backend() == "cpu":
-            self._workers = max(len(devices), _cores())
-        self._idle: SimpleQueue[tuple[Params, Array]] = SimpleQueue()
+        replicas = [_Replica(model, blank, device) for device in jax.local_devices()]
+        self.embedding: Array = replicas[0].params["embedding"]
+        self._workers = max(len(replicas), _cores() if jax.default_backend() == "cpu" else 1)
+        self._idle: SimpleQueue[_Replica] = SimpleQueue()
         for worker in range(self._workers):
-            self._idle.put(copies[worker % len(copies)])
+            self._idle.put(replicas[worker % len(replicas)])
 
-    def _tier(self, heads: int) -> int | None:
-        return heads if self.model.config.allocation.fast_path else None
-
-    def _encode(
-        self, params: Params, sources: Sentences, heads: np.ndarray, width: int, shape: Shape
-    ) -> Sources:
-        height = shape.encoder_rows
-        room = shape.capacity + height - 1
-        with jax.default_device(params["embedding"].device):
-            memory = empty_keys_values(self._network.config, width, room, shape.width)
-        memory = jax.device_put(memory, params["embedding"].device)
-        spans = np.zeros((3, shape.capacity), np.int32)
-        offset = 0
-        for (tier,), members in groups(heads):
-            row = pack(sources.lengths[members], sources.lengths[members], shape.width)
-            members, row = members[np.argsort(row, kind="stable")], np.sort(row)
-            used = int(row[-1]) + 1
-            calls = -(-used // height)
-            rows, starts = lay_out(sources.take(members), row, calls * height, shape.width)
-            spans[:, members] = offset + row, starts % shape.width, sources.lengths[members]
-            for call, part in enumerate(np.split(rows, calls, axis=1)):
-                memory = encode_rows(
-                    params, part, memory, offset + call * height, tier,
-                    network=self._network, tier=self._tier(tier), shape=shape,
-                )  # fmt: skip
-            offset += used
-        return Sources(memory, *spans)
+    def _jobs(self, lengths: np.ndarray, heads: np.ndarray, beam: int) -> list[_Job]:
+        config = self.model.config
+        if config.allocation.scope == "encoder":
+            heads = np.full_like(heads, config.model.heads)
+        jobs = []
+        for (width, tier), members in groups(width_for(lengths, 16, 2), heads):
+            shape = shape_for(len(members), width, beam, self.model.length_ratio)
+            # Longest first: the slots then run out of work at nearly the same step.
+            members = members[np.argsort(-lengths[members], kind="stable")]
+            parts = np.array_split(members, -(-len(members) // shape.capacity))
+            jobs += [_Job(part, tier, shape) for part in parts]
+        return sorted(jobs, key=lambda job: -lengths[job.members].sum())
 
     def run(
         self, sources: Sentences, heads: np.ndarray, options: SearchConfig, scored: bool
     ) -> tuple[list[list[int]], np.ndarray]:
         """The token ids and the score of each sentence's translation."""
-        model, config = self.model, self.model.config
         tokens: list[list[int]] = [[] for _ in range(len(sources))]
         scores = np.zeros(len(sources))
-        decoder_heads = (
-            heads if self._network.scope_all else np.full_like(heads, config.model.heads)
-        )
-        jobs = []
-        for (width, tier), members in groups(width_for(sources.lengths, 16, 2), decoder_heads):
-            shape = shape_for(len(members), width, options.beam, model.length_ratio)
-            # Longest first: the slots then run out of work at nearly the same step.
-            members = members[np.argsort(-sources.lengths[members], kind="stable")]
-            parts = np.array_split(members, -(-len(members) // shape.capacity))
-            jobs += [(part, tier, shape) for part in parts]
-        jobs.sort(key=lambda job: -sources.lengths[job[0]].sum())
 
-        def work(job: tuple[np.ndarray, int, Shape]) -> None:
-            members, tier, shape = job
-            params, blank = self._idle.get()
+        def work(job: _Job) -> None:
+            replica = self._idle.get()
             try:
-                computed = self._tier(tier) or config.model.heads
-                encoded = self._encode(
-                    params, sources.take(members), heads[members], computed, shape
-                )
-                caps = np.ceil(model.length_ratio * encoded.lengths).astype(np.int32) + LENGTH_SLACK
-                found = jax.device_get(search_sources(
-                    params, encoded, caps, len(members), tier, blank, network=self._network,
-                    tier=self._tier(tier), shape=shape, options=options, scored=scored,
-                ))  # fmt: skip
+                found = replica.search(sources, heads, job, options, scored)
             finally:
-                self._idle.put((params, blank))
-            scores[members] = found.scores[: len(members)]
-            rows = zip(
-                members.tolist(), found.tokens.tolist(), found.lengths.tolist(), strict=False
-            )
-            for index, row, length in rows:
+                self._idle.put(replica)
+            scores[job.members] = found.scores
+            columns = (array.tolist() for array in (job.members, found.tokens, found.lengths))
+            for index, row, length in zip(*columns, strict=True):
                 tokens[index] = row[:length]
 
+        jobs = self._jobs(sources.lengths, heads, options.beam)
         with ThreadPoolExecutor(self._workers) as pool:
             list((pool.map if len(jobs) > 1 else map)(work, jobs))
         return tokens, scores

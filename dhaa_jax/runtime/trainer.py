@@ -1,8 +1,6 @@
 """The training loop. Its result depends on the config and the data, not on interruptions."""
 
 import math
-import time
-from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import compress
 from typing import Any
@@ -14,11 +12,10 @@ import optax
 from dhaa_jax.config import Config
 from dhaa_jax.core.step import Learner, learning_rate, optimiser
 from dhaa_jax.data.batches import BatchPlan, plan_batches
-from dhaa_jax.data.corpus import Pair
 from dhaa_jax.data.prepare import Encoded
 from dhaa_jax.data.vocabulary import Vocabulary
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.runtime import checkpoint, parallel
+from dhaa_jax.runtime import parallel
 from dhaa_jax.runtime.allocator import assign_heads, calibrate
 from dhaa_jax.runtime.model import Model, build_network
 from dhaa_jax.runtime.run_folder import model_contents

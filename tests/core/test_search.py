@@ -14,7 +14,7 @@ from dhaa_jax.core.selection import best_continuations
 
 BOS, EOS, SPACE, A, B = range(5)
 STEPS = 4
-RULES = Rules(BOS, EOS, np.arange(5) == BOS, np.arange(5) <= SPACE)
+RULES = Rules(BOS, EOS, np.arange(5) <= SPACE)
 
 
 def code(prefix):
@@ -114,13 +114,17 @@ def test_a_scorer_that_never_ends_stops_at_the_cap(beam):
     np.testing.assert_allclose(scores, np.log(0.6), atol=1e-5)
 
 
-@pytest.mark.parametrize(("size", "beam"), [(4000, 1), (4000, 4), (331, 5), (7, 3)])
+@pytest.mark.parametrize(("size", "beam"), [(4000, 1), (4000, 4), (331, 5), (11, 3)])
 def test_blockwise_selection_equals_sorting(size, beam):
     rng = np.random.default_rng(size)
     logits, offsets = rng.standard_normal((6, beam, size), "f"), rng.standard_normal((6, beam), "f")
     offsets[0, 1:] = -np.inf
     logits[1, :, :5] += 9
-    flat = (logits + offsets[:, :, None]).reshape(6, -1)
-    scores, parents, tokens = jax.jit(best_continuations)(logits, offsets)
+    blank, no_blanks = rng.random(size) < 0.3, rng.random((6, beam)) < (size != 4000) / 2
+    flat = log_softmax(logits, -1) + offsets[:, :, None]
+    flat[(np.arange(size) < 2) | (blank & no_blanks[:, :, None])] = -np.inf
+    flat = flat.reshape(6, -1)
+    select = jax.jit(best_continuations, static_argnums=(2, 5))
+    scores, parents, tokens, _ = select(logits, offsets, 2, blank, no_blanks, True)
     np.testing.assert_array_equal(parents * size + tokens, np.argsort(-flat)[:, :beam])
-    np.testing.assert_allclose(scores, -np.sort(-flat)[:, :beam], atol=1e-6)
+    np.testing.assert_allclose(scores, -np.sort(-flat)[:, :beam], atol=1e-5)

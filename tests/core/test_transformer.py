@@ -9,6 +9,7 @@ import pytest
 from dhaa_jax.core.cost import forward_flops
 from dhaa_jax.core.dropout import dropout
 from dhaa_jax.core.loss import cross_entropy
+from dhaa_jax.core.products import tuned_matmul
 from dhaa_jax.core.step import batch_loss
 from dhaa_jax.core.transformer import Rows
 from tests.core import toy
@@ -116,10 +117,26 @@ def test_counted_flops_equal_the_products_in_the_traced_model(scope_all, heads):
         out = toy.network(scope_all).apply({"params": params}, source, target, heads)
         return out @ params["embedding"].T
 
+    def equations(jaxpr):
+        for equation in jaxpr.eqns:
+            inner = equation.params.get("call_jaxpr")
+            yield from equations(inner) if inner else [equation]
+
     traced = 0
-    for equation in jax.make_jaxpr(logits)(toy.params()).eqns:
+    for equation in equations(jax.make_jaxpr(logits)(toy.params())):
         if equation.primitive.name == "dot_general":
             ((axis,), _), _ = equation.params["dimension_numbers"]
             traced += 2 * equation.outvars[0].aval.size * equation.invars[0].aval.shape[axis]
     lengths, decoder_heads = (np.array([7]), np.array([5])), heads if scope_all else 4
     assert forward_flops(toy.SHAPE, toy.VOCAB, *lengths, heads, decoder_heads) == traced
+
+
+@pytest.mark.parametrize("width", [3, 9])
+def test_the_tuned_product_has_the_plain_one_s_gradient(width):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.standard_normal((7, 5), "f"), rng.standard_normal((5, width), "f")
+    tuned, plain = (
+        jax.jit(jax.grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1)))(x, kernel)
+        for f in (tuned_matmul, jnp.matmul)
+    )
+    assert_close(tuned, plain)

@@ -52,3 +52,10 @@ def test_too_few_sources_are_refused():
     assert [len(part) for part in split(PAIRS[:3]).pairs.values()] == [1, 1, 1]
     with pytest.raises(DhaaError, match=r"too few.*--valid and --test"):
         split(PAIRS[:2])
+
+
+def test_folds_test_every_source_once_and_never_train_on_it():
+    folds = [split(folds=3, fold=fold).pairs for fold in range(3)]
+    assert sorted(pair for fold in folds for pair in fold["test"]) == sorted(PAIRS[:200])
+    for fold in folds:
+        assert not sources(fold["test"]) & sources(fold["train"] + fold["valid"])

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from dhaa_jax.config import SearchConfig, TrainConfig
-from dhaa_jax.core.decoding import Sources, empty_keys_values
+from dhaa_jax.core.decoding import Sources, decoder_weights, empty_keys_values
 from dhaa_jax.core.step import Learner, optimiser
-from dhaa_jax.runtime import engine, parallel
+from dhaa_jax.runtime import parallel, programs
 from tests.core import toy
 
 pytestmark = pytest.mark.parametrize(
@@ -33,14 +33,17 @@ def test_the_train_step(platform, dtype):
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_encoding_and_search(platform, dtype, beam):
-    network, shape = toy.network(dtype=dtype), engine.Shape(16, 4, 4, 2, 20)
-    fixed = {"network": network, "tier": 2, "shape": shape}
+    network, shape = toy.network(dtype=dtype), programs.Shape(16, 4, 4, 2, 20)
+    weights = decoder_weights(toy.params(), network.config, 2)
+    fixed = {"network": network, "tier": 2}
 
     def translate(params, rows, spans, blank):
+        maps = [weights[f"cross_{i}"]["memory"] for i in range(2)]
         memory = empty_keys_values(network.config, 2, 4, 16)
-        sources = Sources(engine.encode_rows(params, rows, memory, 0, 2, **fixed), *spans)
-        options = {"options": SearchConfig(beam=beam), "scored": True}
-        return engine.search_sources(params, sources, spans[2], 4, 2, blank, **fixed, **options)
+        sources = Sources(programs.encode_rows(params, maps, rows, memory, 0, 2, **fixed), *spans)
+        inputs = weights, params["embedding"], blank, sources, spans[2], 4, 2
+        options = {"options": SearchConfig(beam=beam), "scored": True, "shape": shape}
+        return programs.search_sources(*inputs, **fixed, **options)
 
     arguments = np.ones((3, 4, 16), "i"), np.ones((3, 4), "i"), np.zeros(toy.VOCAB, bool)
     assert "stablehlo.while" in lower(translate, platform, dtype, toy.params(), *arguments)

@@ -34,7 +34,7 @@ class At(Observer):
 @pytest.fixture(scope="module")
 def _stopped(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stopped")
-    assert not train(small_config(), folder, At(18)).finished
+    assert not train(small_config(), folder, At(26)).finished
     return folder
 
 
@@ -124,8 +124,8 @@ def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(stopped):
         trainer._learner = trainer.learner._replace(params=parallel.replicate(params))
 
     before = contents(stopped / "checkpoints")
-    with pytest.raises(DhaaError, match="diverged at step 23"):
-        train(small_config(), stopped, At(22, poison))
+    with pytest.raises(DhaaError, match="diverged at step 31"):
+        train(small_config(), stopped, At(30, poison))
     assert contents(stopped / "checkpoints") == before
 
 

@@ -12,7 +12,8 @@ from dhaa_jax.core.transformer import Rows
 from dhaa_jax.data.demo import demo_pairs
 from dhaa_jax.data.sentences import BOS, EOS, PAD, UNK
 from dhaa_jax.runtime.allocator import assign_heads, calibrate, variances
-from dhaa_jax.runtime.engine import Engine, encode_rows, search_sources
+from dhaa_jax.runtime.engine import Engine
+from dhaa_jax.runtime.programs import encode_rows, search_sources
 from dhaa_jax.runtime.translator import make_request, translate_lines
 from tests.helpers import small_config
 
