@@ -26,7 +26,8 @@ train:
   learning_rate: 0.001   # paper, with RMSprop
   schedule: constant     # ours: the paper names no schedule
   warmup_steps: 0        # ours
-  batch_tokens: 720      # ours: about the tutorial's 64 sentences
+  batch_pairs: 64        # ours, as in the tutorial
+  batch_tokens: 720      # ours: about the same, for validation
   rms_decay: 0.9         # ours: Keras's default
   epsilon: 1.0e-7        # ours: Keras's default value, though we add it outside the root
   clip_norm: null        # ours

@@ -114,6 +114,7 @@ class TrainConfig(Section):
     epochs: Count = 6
     max_steps: Count | None = None
     batch_tokens: Count = 1280
+    batch_pairs: Count | None = None
     accumulate: Count = 1
     learning_rate: Positive = 3e-3
     warmup_steps: Whole = 200
@@ -276,3 +277,15 @@ def flatten(config: Config) -> dict[str, Any]:
         else:
             flat[name] = value
     return flat
+
+
+def differences(stored: Config, given: Config) -> str:
+    """The first few settings that differ and would change a run's result, or nothing.
+
+    Where the data is and how it is read are left out, since its fingerprint stands for them.
+    """
+    free = {f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding")}
+    free |= {"train.accumulate", "train.save_seconds"}
+    old, new = flatten(stored), flatten(given)
+    changed = [key for key in new if key not in free and old[key] != new[key]]
+    return "; ".join(f"{key} was {old[key]}, is now {new[key]}" for key in changed[:5])

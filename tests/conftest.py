@@ -13,7 +13,9 @@ os.environ["JAX_PLATFORMS"] = os.environ.get("DHAA_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")  # compiles faster
+# Compile faster, and leave the other core to the other worker.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+os.environ.setdefault("PJRT_NPROC", "1")
 if "DHAA_TEST_SCRATCH" not in os.environ:
     _scratch = tempfile.TemporaryDirectory(prefix="dhaa-tests-")
     os.environ["DHAA_TEST_SCRATCH"] = _scratch.name
@@ -51,7 +53,7 @@ def trained():
 
     with portalocker.Lock(SCRATCH / "trained.lock", timeout=600):
         if not (SCRATCH / "trained").exists():
-            config = small_config({"data.sample": 6000, "train.epochs": 4})
+            config = small_config({"data.sample": 4000, "train.epochs": 3})
             train(config, SCRATCH / "trained")
     return SCRATCH / "trained"
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dhaa_jax import __version__
-from dhaa_jax.cli import data, evaluate, export, train, translate
+from dhaa_jax.cli import data, evaluate, export, study, train, translate
 from dhaa_jax.cli.terminal import say
 from dhaa_jax.errors import DhaaError, DhaaWarning
 
@@ -23,6 +23,7 @@ app.command("eval")(evaluate.command)
 app.command("translate")(translate.command)
 app.command("data")(data.command)
 app.command("export")(export.command)
+app.command("study")(study.command)
 
 
 def _version(asked: bool) -> None:

@@ -1,11 +1,14 @@
-"""Process-wide settings that make the command faster. The library never touches these."""
+"""Process-wide settings of the command. The library never touches these."""
 
 import atexit
 import ctypes
 import gc
 import os
 import platform
+import signal
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from platformdirs import user_cache_path
 
@@ -32,3 +35,14 @@ def tune() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # An entry cut short by a kill, or a folder that cannot be written, only costs a compilation.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+@contextmanager
+def handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
+    """Pass Ctrl-C and SIGTERM to `handler` for a while."""
+    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)

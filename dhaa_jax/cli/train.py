@@ -38,8 +38,10 @@ def command(
 
     if coordinator is not None and hosts is not None and host_id is not None:
         parallel.join_hosts(coordinator, hosts, host_id)
-    with Bar() as bar, Watcher(bar) as watcher:
-        standing = train(resolved, out, watcher)
+    with Bar() as bar:
+        watcher = Watcher(bar)
+        with process.handling_signals(watcher.on_signal):
+            standing = train(resolved, out, watcher)
     if not standing.finished:
         say(f"Stopped and saved at step {standing.step:,}. Run the same command again to resume.")
         raise typer.Exit(watcher.exit_status)

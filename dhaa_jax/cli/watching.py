@@ -3,9 +3,10 @@
 import signal
 import time
 from collections import deque
-from typing import Any, Self
+from typing import Any
 
 import jax
+import numpy as np
 
 from dhaa_jax.cli.terminal import Bar, clock, say
 from dhaa_jax.data.corpus import Corpus
@@ -17,26 +18,19 @@ from dhaa_jax.runtime.training import Observer
 
 
 class Watcher(Observer):
-    """The first signal asks the run to save and stop; a second one ends it at once."""
+    """A signal asks the run to save and stop; a second Ctrl-C ends it at once."""
 
     def __init__(self, bar: Bar) -> None:
         super().__init__()
         self._bar = bar
-        self._recent: deque[tuple[float, float, int]] = deque(maxlen=400)
+        self._recent: deque[np.ndarray] = deque(maxlen=100)
+        self._last: tuple[float, float, int] | None = None
         self._averages: dict[str, float] = {}
         self._noted = False
         self.first_step: int | None = None
         self.exit_status = 128 + signal.SIGTERM
 
-    def __enter__(self) -> Self:
-        self._handlers = {n: signal.signal(n, self._on) for n in (signal.SIGINT, signal.SIGTERM)}
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-
-    def _on(self, number: int, _: object) -> None:
+    def on_signal(self, number: int, _: object) -> None:
         self.exit_status = 128 + number
         if self.first_step is None or (self.stop.is_set() and number == signal.SIGINT):
             raise SystemExit(self.exit_status)
@@ -64,13 +58,15 @@ class Watcher(Observer):
 
     def stepped(self, trainer: Trainer) -> None:
         at = trainer.standing
-        self._recent.append((time.monotonic(), trainer.done, at.tokens))
+        now = time.monotonic()
+        if self._last:
+            self._recent.append(np.subtract((now, trainer.done, at.tokens), self._last))
+        self._last = now, trainer.done, at.tokens
         if at.window.get("tokens") and at.window.get("seconds"):
             self._averages = at.averages()
-        seconds, done, tokens = (
-            b - a for a, b in zip(self._recent[0], self._recent[-1], strict=True)
-        )
-        if self._averages and seconds > 0 and parallel.is_leader():
+        if self._averages and self._recent and parallel.is_leader():
+            # The median leaves out the steps that compiled or validated.
+            seconds, done, tokens = np.median(self._recent, axis=0)
             detail = (
                 f"{trainer.done:.0%}  loss {self._averages['train_loss']:.2f}  "
                 f"{tokens / seconds:,.0f} tokens/s  {self._averages['train_heads']:.1f} heads  "

@@ -157,7 +157,7 @@ def make_scorer(
         for i, memory in enumerate(sources.memory):
             query, *new = _split(enter(f"self_{i}", x), 3, config.head_width)
             key, value = (
-                _write(old, entry, tick.index) for old, entry in zip(cache[i], new, strict=True)
+                _write(old, entry, tick.cursor) for old, entry in zip(cache[i], new, strict=True)
             )
             cache[i] = key, value
             x += leave(f"self_{i}", _attend(query, key, value, tick.lineage))

@@ -18,7 +18,8 @@ from dhaa_jax.core.selection import best_continuations
 
 
 class Tick(NamedTuple):
-    """What a scorer is told at each step. B counts slots, and T is the ring's size.
+    """What a scorer is told at each step. B counts slots, T is the ring's size, and
+    `cursor` is the index of the ring to write at.
 
     Hypothesis k of slot b sees the entry that beam j wrote at index t if lineage[b, k, t] == j.
     """
@@ -26,7 +27,7 @@ class Tick(NamedTuple):
     sentence: Int[Array, "B"]
     position: Int[Array, "B"]
     tokens: Int[Array, "B K"]
-    index: Int[Array, ""]
+    cursor: Int[Array, ""]
     lineage: Int[Array, "B K T"]
 
 

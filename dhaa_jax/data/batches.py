@@ -4,6 +4,7 @@ Packing leaves almost no padding, so one row width serves every sentence that fi
 compiled shapes are then the tiers times a handful of widths, whatever the corpus.
 """
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -126,6 +127,28 @@ class BatchPlan:
         return Batch(source.swapaxes(0, 1), target.swapaxes(0, 1), labels, heads, seeds)
 
 
+def _batch_counts(
+    rows: np.ndarray, widths: np.ndarray, batch_tokens: int, steps: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each kind of row: the height of its batches, and how many there are.
+
+    Given `steps`, the batches are as small as lets them number that many in all.
+    """
+
+    def at(tokens: int) -> tuple[np.ndarray, np.ndarray]:
+        heights = np.maximum(1, tokens // widths)
+        return heights, -(-rows // heights)
+
+    if steps is None:
+        return at(batch_tokens)
+    sizes = range(ROW_WIDTH, int((rows * widths).max()) + 1, ROW_WIDTH)
+    smallest = bisect_left(sizes[:-1], True, key=lambda tokens: bool(at(tokens)[1].sum() <= steps))
+    heights, counts = at(sizes[smallest])
+    for _ in range(min(steps, rows.sum()) - counts.sum()):
+        counts[np.argmax((counts < rows) * rows * widths / counts)] += 1
+    return heights, counts
+
+
 def plan_batches(
     source_lengths: np.ndarray,
     target_lengths: np.ndarray,
@@ -133,11 +156,13 @@ def plan_batches(
     batch_tokens: int,
     by_tier: bool,
     rng: np.random.RandomState,
+    steps: int | None = None,
 ) -> list[BatchPlan]:
     """Put every pair in exactly one batch, in an order drawn from `rng`.
 
     A row holds one tier, and so does a batch if `by_tier`. The rows of a kind are dealt evenly
-    over its batches, so that no small remainder gets a whole step to itself.
+    over its batches, so that no small remainder gets a whole step to itself. `steps`, if
+    given, sets the number of batches in place of `batch_tokens`.
     """
     widths = width_for(np.maximum(source_lengths, target_lengths), ROW_WIDTH, 4)
     rows = np.zeros(len(heads), np.int64)
@@ -145,11 +170,14 @@ def plan_batches(
         members = rng.permutation(members)
         packed = pack(source_lengths[members], target_lengths[members], width)
         rows[members] = rows.max() + 1 + packed
+    kinds = list(groups(widths, heads * by_tier))
+    totals = np.array([(len(np.unique(rows[members])), width) for (width, _), members in kinds])
+    heights, counts = _batch_counts(totals[:, 0], totals[:, 1], batch_tokens, steps)
     plans = []
-    for (width, tier), members in groups(widths, heads * by_tier):
+    for ((width, tier), members), height, count in zip(
+        kinds, heights.tolist(), counts, strict=True
+    ):
         distinct, row = np.unique(rows[members], return_inverse=True)
-        height = max(1, batch_tokens // width)
-        count = -(-len(distinct) // height)
         row, batch = np.divmod(rng.permutation(len(distinct))[row], count)
         for _, inside in groups(batch):
             inside = inside[np.argsort(row[inside], kind="stable")]

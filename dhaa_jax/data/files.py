@@ -104,8 +104,9 @@ def read_lines(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
         while raw := text.readline(MAX_LINE + 2):
             number += 1
             line = raw.rstrip("\r\n").removeprefix("\ufeff")
-            if _UNDECODED.search(line):
-                raise DhaaError(f"{name}, line {number}: {undecodable}")
+            if found := _UNDECODED.search(line):
+                nul = "holds a NUL, so it is damaged or " * (found[0] == "\0")
+                raise DhaaError(f"{name}, line {number}: {nul}{undecodable}")
             if number == 1 and "\r" in line and not raw.endswith("\n"):
                 raise DhaaError(f"{name}: {ONLY_CR}")
             if len(line) > MAX_LINE or (len(raw) > MAX_LINE + 1 and not raw.endswith("\n")):

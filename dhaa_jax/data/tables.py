@@ -18,6 +18,7 @@ Row: TypeAlias = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
 
 _LOOK_AHEAD = 50
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _ATTRIBUTION = re.compile(r"CC[- 0]")
 
 
@@ -98,9 +99,26 @@ def _read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, betwee
         corpus.add(*(("", "") if short else (cells[source], cells[target])))
 
 
+def _tsv_rows(lines: Iterable[str], name: str) -> Iterator[Row]:
+    warned = False
+    for number, line in enumerate(lines, 1):
+        cells = line.split("\t")
+        if '"' in line and not warned:
+            quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
+            # A corpus can quote a whole sentence, but rarely its first, and never doubles quotes.
+            if warned := any('""' in cell for cell in quoted) or (number == 1 and quoted == cells):
+                warnings.warn(
+                    f"{name}, line {number}: quotes are kept as text, but these look like a "
+                    "spreadsheet's; if so, give the file a name that ends in .csv",
+                    DhaaWarning,
+                    stacklevel=1,
+                )
+        yield number, cells
+
+
 def read_tsv(lines: Iterator[str], corpus: Corpus, langs: Langs | None) -> None:
     """Cells end at tabs and nowhere else: a quote is text."""
-    _read_table(enumerate((line.split("\t") for line in lines), 1), corpus, langs, "tabs")
+    _read_table(_tsv_rows(lines, corpus.name), corpus, langs, "tabs")
 
 
 def _csv_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:

@@ -29,7 +29,7 @@ def _checksum(arrays: dict[str, Any], record: dict[str, Any]) -> str:
     state = hashlib.sha256(json.dumps(record, sort_keys=True).encode())
     for path, array in jax.tree.leaves_with_path(arrays):
         state.update("/".join(part.key for part in path).encode())
-        state.update(np.ascontiguousarray(array))
+        state.update(np.asarray(array).tobytes())
     return state.hexdigest()
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.config import Config, dump_config, flatten, load_config
+from dhaa_jax.config import Config, differences, dump_config, load_config
 from dhaa_jax.data.corpus import Corpus, digest
 from dhaa_jax.data.splits import Splits
 from dhaa_jax.data.vocabulary import Vocabulary
@@ -18,16 +18,6 @@ from dhaa_jax.runtime.disk import require_unused, write_whole
 from dhaa_jax.runtime.model import Model
 
 FORMAT_VERSION = 1
-# These may differ on resuming. The data's fingerprint stands in for where it is and how it is read.
-_FREE_KEYS = {
-    "data.source",
-    "data.valid",
-    "data.test",
-    "data.langs",
-    "data.encoding",
-    "train.accumulate",
-    "train.save_seconds",
-}
 
 
 def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -76,15 +66,13 @@ class RunFolder:
         """Refuse to train here unless the folder is free or holds a run with these settings."""
         if not (self.path / "run.json").exists():
             require_unused(self.path)
-        elif self.info and (self.path / "config.yaml").exists():
-            stored, given = flatten(self.config), flatten(config)
-            changed = [key for key in given if key not in _FREE_KEYS and stored[key] != given[key]]
-            if changed:
-                listed = "; ".join(f"{k} was {stored[k]}, is now {given[k]}" for k in changed[:5])
-                raise DhaaError(
-                    f"{self.path} holds a run with a different config ({listed}); "
-                    "repeat its settings to resume, or give a new folder"
-                )
+            return
+        _ = self.info
+        if (self.path / "config.yaml").exists() and (changed := differences(self.config, config)):
+            raise DhaaError(
+                f"{self.path} holds a run with a different config ({changed}); "
+                "repeat its settings to resume, or give a new folder"
+            )
 
     def check_data(self, splits: Splits) -> None:
         """Refuse to go on with other pairs than the run began with."""

@@ -43,3 +43,10 @@ def score_text(hypotheses: list[str], references: list[str]) -> dict[str, Any]:
         cause = "no translation is four tokens long" if shared else "no token matches"
         scores["note"] = f"BLEU is 0 because {cause}; go by chrF or the loss"
     return scores
+
+
+def sentence_statistics(hypotheses: list[str], references: list[str]) -> list[list[int]]:
+    """The counts that BLEU sums: two lengths, four n-gram matches and four n-gram totals."""
+    bleu = BLEU(tokenize=tokeniser_for(references), effective_order=True)
+    scores = (bleu.sentence_score(h, [r]) for h, r in zip(hypotheses, references, strict=True))
+    return [[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]

@@ -84,6 +84,7 @@ class Trainer:
             config.train.batch_tokens,
             config.allocation.fast_path,
             np.random.RandomState([config.seed, at.epoch, at.pool, 1]),
+            config.train.batch_pairs and -(-len(sources) // config.train.batch_pairs),
         )
 
     def step(self, stop: bool = False, save: bool = False) -> None:
@@ -115,6 +116,13 @@ class Trainer:
         if at.batch == len(self._plans):
             self._plans, at.batch = [], 0
             at.epoch, at.pool = divmod(at.epoch * self._pools + at.pool + 1, self._pools)
+
+    def run_epoch(self) -> None:
+        """Take the rest of this epoch's steps, and wait for them."""
+        epoch = self.standing.epoch
+        while self.standing.epoch == epoch:
+            self.step()
+        self.wait()
 
     def wait(self) -> None:
         """Count the step that is under way into the standing."""

@@ -132,7 +132,7 @@ class _Loop:
     def run_steps(self, observer: Observer) -> None:
         trainer, at, config = self.trainer, self.trainer.standing, self.trainer.config.train
         while not (at.finished or "stop" in trainer.agreed):
-            started, epoch = time.perf_counter(), at.epoch
+            started, cpu, epoch = time.perf_counter(), time.process_time(), at.epoch
             overdue = started - self.saved_at > config.save_seconds
             trainer.step(stop=observer.stop.is_set(), save=overdue)
             due = (
@@ -142,6 +142,7 @@ class _Loop:
             if due or at.step % LOG_EVERY == 0:
                 trainer.wait()
             at.add(seconds=time.perf_counter() - started)
+            at.cpu_seconds += time.process_time() - cpu
             if due:
                 self.validate(observer)
             elif at.step % LOG_EVERY == 0:

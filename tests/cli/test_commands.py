@@ -106,7 +106,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(
 
 def test_a_finished_run_says_so_and_is_left_alone(dhaa, trained):
     before = contents(trained)
-    status, _, err = dhaa(*small_arguments(trained, {"data.sample": 6000, "train.epochs": 4}))
+    status, _, err = dhaa(*small_arguments(trained, {"data.sample": 4000, "train.epochs": 3}))
     assert status == 0
     assert "has already finished" in err
     assert contents(trained) == before

@@ -26,7 +26,7 @@ def _search(tables, caps, count, beam, penalty, slots):
     def scorer(cache, tick):
         # The prefix is rebuilt from the ring cache, so a wrong lineage gives wrong logits.
         weight = jnp.where(tick.position > 0, 5 ** jnp.maximum(tick.position - 1, 0), 0)
-        cache = cache.at[:, tick.index].set(tick.tokens * weight[:, None])
+        cache = cache.at[:, tick.cursor].set(tick.tokens * weight[:, None])
         own = tick.lineage[..., None] == jnp.arange(beam)[None, None, None]
         return tables[tick.sentence[:, None], (own * cache[:, None]).sum((2, 3))], cache
 

@@ -64,3 +64,13 @@ def test_a_hash_depends_on_the_sentence_and_the_seed_alone():
     first, second, _, again = sentences.hashes(0)
     assert first == again == sentences.take(np.array([3])).hashes(0)[0] != second
     assert first != sentences.hashes(1)[0]
+
+
+@given(st.integers(8, 300), st.booleans())
+def test_a_number_of_steps_is_met_whatever_the_tiers(steps, by_tier):
+    rng = np.random.RandomState(steps)
+    lengths, heads = np.r_[rng.poisson(8, 2000) + 2, 50, 90], rng.choice([2, 4, 8], 2002)
+    plans = plan_batches(lengths, lengths, heads, 1, by_tier, rng, steps)
+    assert len(plans) == steps
+    assert all(plan.rows.max() < plan.height for plan in plans)
+    assert sorted(np.concatenate([plan.members for plan in plans])) == list(range(2002))

@@ -143,7 +143,10 @@ REFUSED = {
     "mac-then-lf.tsv": (tsv().replace("\n", "\r") + "\n", "CR alone"),
     "latin.tsv": (("a\tb\n" + tsv()).encode("latin-1"), "line 2: not utf-8 .*--encoding"),
     "wide.tsv": (tsv().encode("utf-16"), "line 1: not utf-8 .*--encoding"),
-    "wide-no-mark.tsv": ("a\tb\n".encode("utf-16-le"), "line 1: not utf-8 .*--encoding"),
+    "wide-no-mark.tsv": (
+        "a\tb\n".encode("utf-16-le"),
+        "line 1: holds a NUL.*not utf-8 .*--encoding",
+    ),
     "empty.tsv": ("", "no sentence pairs"),
     "ids.tsv": (tsv(before="12\t"), "column 1 holds no sentences.*--langs 2,3"),
     "three.tsv": ("en\tes\tfr\na\tb\tc\n", "--langs; it has: en, es, fr"),
@@ -246,3 +249,12 @@ def test_a_missing_file_and_an_unknown_encoding(read, tmp_path):
         read_corpus(str(tmp_path / "nothing.tsv"))
     with pytest.raises(DhaaError, match="--encoding klingon"):
         read("a.tsv", tsv(), encoding="klingon")
+
+
+@pytest.mark.parametrize(
+    "text", ['Go\tVe\n"A ""no""."\tUn no.\n', '"Go"\t"Ve"\n"A no."\t"Un no."\n']
+)
+def test_spreadsheet_quoting_in_a_tsv_is_pointed_out_and_the_advice_works(read, text):
+    with pytest.warns(DhaaWarning, match=r"look like a spreadsheet's.*\.csv"):
+        assert read("a.tsv", text).pairs[1][0].startswith('"A')
+    assert [target for _, target in read("a.csv", text).pairs] == ["Ve", "Un no."]

@@ -2,6 +2,7 @@ import io
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.util import find_spec
 
 import pytest
 import tensorflow_datasets as tfds
@@ -57,11 +58,8 @@ def test_a_set_is_prepared_and_keeps_its_own_splits(name):
 
 def test_a_prepared_set_is_read_without_its_code_or_tensorflow():
     ToyTranslate(file_format="array_record").download_and_prepare()
-    script = (
-        "import sys; sys.modules['tensorflow'] = None; from dhaa_jax.cli.main import main; "
-        "main(['data', 'tfds:toy_translate', '--print'])"
-    )
-    out, _ = finish(spawn(["-c", script]))
+    assert find_spec("tensorflow") is None
+    out, _ = finish(spawn(["-m", "dhaa_jax", "data", "tfds:toy_translate", "--print"]))
     assert sorted(out.splitlines()) == sorted(f"{target}\t{source}" for source, target in PAIRS)
 
 

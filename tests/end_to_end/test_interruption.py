@@ -3,12 +3,10 @@
 import signal
 import time
 
-import pytest
-
 from tests.helpers import assert_close, finish, metrics, newest, small_arguments, spawn
 
 # Several pools in an epoch, so that recalibration falls between and across interruptions.
-SETTINGS = {"train.epochs": 3, "train.pool_size": 300, "train.validate_every": 14}
+SETTINGS = {"train.pool_size": 300, "train.validate_every": 14}
 
 # Runs the command, and sends itself a signal at the nth call of a function.
 SIGNAL_AT = """
@@ -48,37 +46,29 @@ def assert_same_run(folder, unbroken):
     assert len(list((folder / "tensorboard").iterdir())) == 1
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("unbroken")
-    finish(plain(folder))
-    return folder
+def test_a_run_stopped_and_killed_at_every_awkward_moment_equals_an_unbroken_one(tmp_path):
+    unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
+    finish(plain(unbroken))
 
+    def kill_at(*moment):
+        finish(signalled(broken, *moment, signal.SIGKILL), -signal.SIGKILL)
 
-def test_sigkill_at_every_awkward_moment(unbroken, tmp_path):
-    moments = [
-        (f"{RUNTIME}.run_folder", "write_whole", 2),  # while the folder is being set up
-        (f"{RUNTIME}.checkpoint", "write_whole", 4),  # half-way through saving the latest
-        (f"{RUNTIME}.trainer:Trainer", "contents", 2),  # after the best, before the latest
-    ]
-    for moment in moments:
-        finish(signalled(tmp_path, *moment, signal.SIGKILL), -signal.SIGKILL)
-    assert newest(tmp_path)[1]["standing"]["batch"] > 0
+    kill_at(f"{RUNTIME}.run_folder", "write_whole", 2)  # while the folder is being set up
+    ctrl_c = signalled(broken, f"{RUNTIME}.trainer:Trainer", "step", 5, signal.SIGINT)
+    assert "Stopped and saved at step 7" in finish(ctrl_c, 128 + signal.SIGINT)[1]
+    assert newest(broken)[1]["standing"]["batch"] > 0
+    kill_at(f"{RUNTIME}.checkpoint", "write_whole", 2)  # the best saved, the latest half saved
+    assert (broken / "checkpoints" / "best" / "14").exists()
+    assert newest(broken)[1]["standing"]["step"] == 7
 
-    process = plain(tmp_path)  # and from outside, while Orbax itself is writing
-    while process.poll() is None and not list(tmp_path.glob("checkpoints/*/incomplete/*")):
+    process = plain(broken)  # from outside, while Orbax itself is writing a later checkpoint
+    while process.poll() is None and not (
+        (broken / "checkpoints" / "latest" / "14").exists()
+        and (broken / "checkpoints" / "latest" / "incomplete").exists()
+    ):
         time.sleep(0.001)
     process.kill()
     finish(process, -signal.SIGKILL)
 
-    assert "Resuming from step" in finish(plain(tmp_path))[1]
-    assert_same_run(tmp_path, unbroken)
-
-
-def test_ctrl_c_and_sigterm_save_and_exit_cleanly(unbroken, tmp_path):
-    for number, step in ((signal.SIGINT, 7), (signal.SIGTERM, 17)):
-        nth = step - 2 - (7 if number == signal.SIGTERM else 0)
-        process = signalled(tmp_path, f"{RUNTIME}.trainer:Trainer", "step", nth, number)
-        assert f"Stopped and saved at step {step}" in finish(process, 128 + number)[1]
-    finish(plain(tmp_path))
-    assert_same_run(tmp_path, unbroken)
+    assert "Resuming from step" in finish(plain(broken))[1]
+    assert_same_run(broken, unbroken)

@@ -52,7 +52,7 @@ def trainer_for(engine, overrides=None):
 def test_the_folder_holds_the_metrics_as_json_events_and_a_picture(trained):
     rows = metrics(trained)
     assert [row["step"] for row in rows] == sorted({row["step"] for row in rows})
-    assert [row["epoch"] for row in rows if "valid_bleu" in row] == [1, 2, 3, 4]
+    assert [row["epoch"] for row in rows if "valid_bleu" in row] == [1, 2, 3]
     assert np.mean([row["train_heads"] for row in rows]) == pytest.approx(3, abs=0.15)
     assert (trained / "curves.png").read_bytes().startswith(b"\x89PNG")
     (file,) = (trained / "tensorboard").iterdir()
@@ -60,7 +60,9 @@ def test_the_folder_holds_the_metrics_as_json_events_and_a_picture(trained):
     while data:
         (size,) = struct.unpack("<Q", data[:8])
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
-        losses |= {event.step: v.simple_value for v in event.summary.value if v.tag == "train/loss"}
+        for value in event.summary.value:
+            if value.tag == "train/loss":
+                losses[event.step] = value.simple_value
     assert losses == pytest.approx({row["step"]: row["train_loss"] for row in rows})
 
 

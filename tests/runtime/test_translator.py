@@ -71,9 +71,9 @@ def test_cached_search_equals_the_uncached_masked_model(engine, beam, overrides)
 
 @pytest.mark.parametrize("beam", [1, 4])
 def test_a_sentence_does_not_depend_on_its_batch(engine, beam):
-    lines = SOURCES[:1500]
+    lines = SOURCES[:1100]
     together, turned = run(engine, lines, beam), run(engine, lines[::-1], beam)[::-1]
-    alone = [run(engine, [line], beam)[0] for line in lines[:8]]
+    alone = [run(engine, [line], beam)[0] for line in lines[:25]]
     assert {result.heads for result in alone} == {2, 4}
     for others in (turned, alone):
         for a, b in zip(together, others, strict=False):
@@ -104,7 +104,7 @@ def test_reported_complexity_is_the_public_function_of_the_first_layer_s_input(e
     expected = assess_complexity(x, np.ones(x.shape[:2], bool))[0]
     assert run(Engine(raw), SOURCES[:1])[0].complexity == pytest.approx(float(expected), rel=1e-5)
     assert variances(engine.embedding, sources)[0] == pytest.approx(
-        np.var(x[0], 0).mean(), rel=1e-5
+        np.var(np.array(x[0]), 0).mean(), rel=1e-5
     )
 
 

@@ -1,0 +1,121 @@
+"""What a study consists of: its config, its arms, and the runs that they imply."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from dhaa_jax.config import Config, Section, Whole, load_config, override, read_settings, validate
+from dhaa_jax.errors import DhaaError
+
+BASELINE = "static"
+Arm = Literal[
+    "static",
+    "dhaa-encoder",
+    "narrow-encoder",
+    "length-encoder",
+    "shuffled-encoder",
+    "dhaa-all",
+    "narrow-all",
+    "length-all",
+    "shuffled-all",
+]
+# Names become file names, table cells and figure labels.
+Name = Annotated[str, Field(pattern=r"^[^\W_][\w-]{0,59}$")]
+_TOKENS_PER_PAIR = 12
+
+
+class Experiment(Section):
+    """Every arm on every corpus, once for each seed and fold."""
+
+    config: str
+    arms: Annotated[tuple[Arm, ...], Field(min_length=1)]
+    corpora: tuple[Name, ...] | None = None
+    seeds: Annotated[tuple[Whole, ...], Field(min_length=1)] = (0,)
+    folds: Annotated[int, Field(ge=2)] | None = None
+    set: dict[str, Any] = Field(default_factory=dict)
+
+
+class Study(Section):
+    """Named corpora, and named experiments on them."""
+
+    corpora: Annotated[dict[Name, str], Field(min_length=1)]
+    experiments: Annotated[dict[Name, Experiment], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name, experiment in self.experiments.items():
+            if unknown := set(experiment.corpora or ()) - set(self.corpora):
+                raise ValueError(f"experiments.{name}: {min(unknown)} is not among the corpora")
+            for key in ("arms", "seeds", "corpora"):
+                values = getattr(experiment, key) or ()
+                if len(set(values)) < len(values):
+                    raise ValueError(f"experiments.{name}.{key} names something twice")
+        return self
+
+
+class Run(NamedTuple):
+    """One cell of the grid. Runs of different arms with the same `unit` are a pair."""
+
+    experiment: str
+    corpus: str
+    arm: str
+    seed: int
+    fold: int | None
+    config: Config
+
+    @property
+    def unit(self) -> str:
+        """The seed and the fold."""
+        return f"seed{self.seed}" + ("" if self.fold is None else f"-fold{self.fold}")
+
+    @property
+    def name(self) -> str:
+        """A relative path."""
+        return f"{self.experiment}/{self.corpus}/{self.arm}-{self.unit}"
+
+
+def _arm_settings(arm: str, base: Config) -> dict[str, Any]:
+    policy, _, scope = arm.partition("-")
+    if policy != "narrow":
+        return {"allocation.policy": policy, "allocation.scope": scope or "encoder"}
+    # One width for all: the budget of the lowest tier leaves the other heads untouched.
+    heads = base.model.heads
+    narrow = base.allocation.budget * heads
+    if abs(narrow - round(narrow)) > 1e-9:
+        raise DhaaError(f"{arm} needs an allocation.budget that is a whole number of {heads} heads")
+    return {
+        "allocation.policy": "length",
+        "allocation.scope": scope,
+        "allocation.tiers": sorted({round(narrow), heads}),
+        "allocation.budget": round(narrow) / heads,
+    }
+
+
+def runs_of(study: Study) -> Iterator[Run]:
+    """The grid, ordered so that the arms of one unit finish together."""
+    for name, experiment in study.experiments.items():
+        base = load_config(experiment.config, experiment.set)
+        if base.train.patience:
+            raise DhaaError(f"experiments.{name}: train.patience would give the arms unequal steps")
+        pairs = base.train.batch_pairs or max(1, base.train.batch_tokens // _TOKENS_PER_PAIR)
+        folds: list[int | None] = [*range(experiment.folds)] if experiment.folds else [None]
+        corpora = experiment.corpora or study.corpora
+        for corpus, seed, fold, arm in product(corpora, experiment.seeds, folds, experiment.arms):
+            settings = {
+                "seed": seed,
+                "data.source": study.corpora[corpus],
+                "data.folds": experiment.folds,
+                "data.fold": fold or 0,
+                "train.batch_pairs": pairs,
+                **_arm_settings(arm, base),
+            }
+            config = validate(Config, override(base.model_dump(), settings), f"experiments.{name}")
+            yield Run(name, corpus, arm, seed, fold, config)
+
+
+def load_study(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Study:
+    """Read a study's preset or YAML file, and apply dotted overrides."""
+    return validate(Study, override(read_settings(name), overrides or {}), f"study {name}")

@@ -1,0 +1,86 @@
+"""The study's figures. Each has a column for every block that it applies to."""
+
+import io
+from collections.abc import Callable
+from typing import get_args
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from dhaa_jax.study.design import Arm
+from dhaa_jax.study.results import Block
+
+_COLOURS = {arm: f"C{i}" for i, arm in enumerate(get_args(Arm))}
+
+
+def _curves(name: str) -> Callable[[Axes, Block], None]:
+    def draw(axes: Axes, block: Block) -> None:
+        for arm, units in block.results.items():
+            for split, style, label in (("train", ":", None), ("valid", ".-", arm)):
+                points = [
+                    [(p["epoch"], p[f"{split}_{name}"]) for p in u["curve"]] for u in units.values()
+                ]
+                axes.plot(*np.mean(points, 0).T, style, color=_COLOURS[arm], label=label)
+        axes.set(xlabel="epoch", ylabel=f"{name} (dotted: training; solid: validation)")
+
+    return draw
+
+
+def _folds(axes: Axes, block: Block) -> None:
+    for arm, units in block.results.items():
+        done = [run for run in block.runs if run.arm == arm and run.unit in units]
+        folds = sorted({run.fold or 0 for run in done})
+        means = [
+            np.mean([units[r.unit]["scores"]["accuracy"] for r in done if r.fold == f])
+            for f in folds
+        ]
+        axes.plot(np.add(folds, 1), means, "o-", color=_COLOURS[arm], label=arm)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="fold", ylabel="token accuracy on the fold (%)")
+
+
+def _compute(axes: Axes, block: Block) -> None:
+    for arm in block.results:
+        (cost,), (bleu,) = (block.paired(m, arm) for m in ("mflops_per_sentence", "bleu"))
+        axes.plot(cost, bleu, ".", color=_COLOURS[arm], alpha=0.5)
+        axes.plot(np.mean(cost), np.mean(bleu), "D", color=_COLOURS[arm], label=arm)
+    axes.set(xlabel="MFLOPs per sentence (dots: runs; diamonds: means)", ylabel="test BLEU")
+
+
+def _heads(axes: Axes, block: Block) -> None:
+    for arm, units in block.results.items():
+        by_length = next(iter(units.values()))["heads_by_length"]
+        axes.plot(*zip(*by_length, strict=True), ".-", color=_COLOURS[arm], label=arm)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="source length (tokens)", ylabel="mean heads", ylim=(0, None))
+
+
+def _grid(blocks: list[Block], *rows: Callable[[Axes, Block], None]) -> bytes:
+    figure = Figure(figsize=(5.2 * len(blocks), 4.2 * len(rows)), layout="constrained")
+    for draw, panels in zip(
+        rows, figure.subplots(len(rows), len(blocks), squeeze=False), strict=True
+    ):
+        for block, axes in zip(blocks, panels, strict=True):
+            draw(axes, block)
+            axes.set_title(block.title, parse_math=False)
+            axes.grid(alpha=0.3)
+            axes.legend(fontsize=8)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
+    return image.getvalue()
+
+
+def draw_figures(blocks: list[Block]) -> dict[str, tuple[str, bytes]]:
+    """By file name: a caption and a PNG."""
+    plain = [block for block in blocks if block.results and block.runs[0].fold is None]
+    folded = [block for block in blocks if block.results and block.runs[0].fold is not None]
+    either = plain or folded
+    plans = {
+        "curves.png": ("Figure 1: learning curves", either, [_curves("accuracy"), _curves("loss")]),
+        "folds.png": ("Figure 2: cross-validation", folded, [_folds]),
+        "compute.png": ("BLEU against compute", either, [_compute]),
+        "heads.png": ("Heads against sentence length", either, [_heads]),
+    }
+    return {name: (title, _grid(on, *rows)) for name, (title, on, rows) in plans.items() if on}

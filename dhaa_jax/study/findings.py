@@ -1,0 +1,113 @@
+"""Comparing arms, and judging the paper's claims by those comparisons."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dhaa_jax.study.design import BASELINE
+from dhaa_jax.study.results import Block
+from dhaa_jax.study.statistics import Paired, holm, paired_bootstrap, paired_t
+
+ALPHA = 0.05
+PAPER_ARM = "dhaa-encoder"
+# Table 2 of the paper: BLEU, F1, precision, recall, processing time (s), resource use (%).
+PUBLISHED = {
+    ("English-Spanish", BASELINE): (28.3, 81.2, 80.5, 81.9, 115.0, 70.0),
+    ("English-Spanish", PAPER_ARM): (31.7, 84.5, 83.8, 85.2, 90.0, 55.0),
+    ("English-French", BASELINE): (29.6, 82.1, 81.4, 82.8, 118.0, 73.0),
+    ("English-French", PAPER_ARM): (32.5, 86.3, 85.6, 87.0, 92.0, 58.0),
+}
+# Each claim's metric, and the sign that the paper's claim gives to DHAA less the baseline.
+_CLAIMS = {
+    "higher BLEU": ("bleu", 1),
+    "higher F1": ("f1", 1),
+    "higher precision": ("precision", 1),
+    "higher recall": ("recall", 1),
+    "higher accuracy": ("accuracy", 1),
+    "lower loss": ("loss", -1),
+    "less processing time": ("log_seconds", -1),
+}
+
+
+class Comparison(NamedTuple):
+    """`arm` less `other`. `p` is corrected over the block's comparisons on this metric."""
+
+    arm: str
+    other: str
+    size: int
+    difference: float
+    test: Paired | None
+    p: float | None
+
+
+def _pairs(arms: list[str]) -> Iterator[tuple[str, str]]:
+    """Each arm against the baseline, and DHAA against each control of its own scope."""
+    for arm in arms:
+        for other in arms:
+            control = arm.startswith("dhaa") and other.endswith(arm.removeprefix("dhaa"))
+            if arm != other and (other == BASELINE or control):
+                yield arm, other
+
+
+def _corrected(found: list[Comparison]) -> list[Comparison]:
+    adjusted = iter(holm([c.p for c in found if c.p is not None]))
+    return [c if c.p is None else c._replace(p=next(adjusted)) for c in found]
+
+
+def compare(block: Block, metric: str) -> list[Comparison]:
+    """Paired t-tests over seeds or folds; for `log_seconds`, over rounds of the timing."""
+    times = block.timing["times"] if block.timing else {}
+    found = []
+    for arm, other in _pairs(list(times if metric == "log_seconds" else block.results)):
+        if metric == "log_seconds":
+            ours, theirs = (np.log(times[name]["seconds"]).tolist() for name in (arm, other))
+        else:
+            ours, theirs = block.paired(metric, arm, other)
+        if ours:
+            test, difference = paired_t(ours, theirs), float(np.mean(ours) - np.mean(theirs))
+            found.append(
+                Comparison(arm, other, len(ours), difference, test, test.p if test else None)
+            )
+    return _corrected(found)
+
+
+def bootstrap(block: Block) -> list[Comparison]:
+    """BLEU over the test sentences, in the block's first unit."""
+    unit = block.runs[0].unit
+    counts = {
+        arm: units[unit]["sentences"].split(";")
+        for arm, units in block.results.items()
+        if "sentences" in units.get(unit, ())
+    }
+    found = []
+    for arm, other in _pairs(list(counts)):
+        difference, p = paired_bootstrap(counts[arm], counts[other])
+        found.append(Comparison(arm, other, len(counts[arm]), difference, None, p))
+    return _corrected(found)
+
+
+def verdicts(block: Block) -> Iterator[tuple[str, str, str, str]]:
+    """For each DHAA arm and claim: the arm, the claim, the verdict and its evidence."""
+    for claim, (metric, sign) in _CLAIMS.items():
+        found, how = compare(block, metric), "t-test"
+        if metric == "bleu" and all(c.size == 1 for c in found):
+            found, how = bootstrap(block) or found, "bootstrap of one run"
+        for c in found:
+            if not (c.arm.startswith("dhaa") and c.other == BASELINE):
+                continue
+            evidence = f"{c.difference:+.2f}"
+            if metric == "log_seconds":
+                evidence = f"{np.exp(c.difference):.2f} of the training time"
+            if c.p is None:
+                why = "too few runs for a test" if c.size < 2 else "no variation to test"
+                yield c.arm, claim, why, evidence
+            else:
+                held = sign * c.difference > 0 and c.p < ALPHA
+                verdict = "reproduced" if held else "not reproduced"
+                yield c.arm, claim, verdict, f"{evidence}, p = {c.p:.3f} ({how})"
+    for arm in block.results:
+        if arm.startswith("dhaa"):
+            share = np.mean(block.paired("flop_share", arm))
+            evidence = f"the paper does not define it; {share:.1%} of the baseline's FLOPs"
+            yield arm, "lower resource use", "not testable as stated", evidence

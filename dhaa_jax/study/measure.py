@@ -1,0 +1,121 @@
+"""The study's two kinds of job: one run, and timing all the arms side by side."""
+
+import os
+import platform
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from dhaa_jax.config import Config
+from dhaa_jax.data.batches import groups
+from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary
+from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.data.splits import read_data, sample, split_corpus
+from dhaa_jax.runtime.engine import Engine
+from dhaa_jax.runtime.evaluation import evaluate
+from dhaa_jax.runtime.run_folder import RunFolder
+from dhaa_jax.runtime.scores import sentence_statistics
+from dhaa_jax.runtime.trainer import Trainer
+from dhaa_jax.runtime.training import Observer, train
+from dhaa_jax.runtime.translator import make_request, translate_lines
+
+_TIMED_STEPS = 60
+_TIMED_ROUNDS = 5
+_CURVES = ("loss", "accuracy")
+
+
+def _machine() -> str:
+    device = jax.devices()[0].device_kind
+    return f"{platform.machine()}, {os.cpu_count()} cores, {device}, JAX {jax.__version__}"
+
+
+def _curve(history: list[dict[str, Any]]) -> list[dict[str, float]]:
+    """At each validation, its scores and the training scores since the one before."""
+    points, rows, weights, epoch = [], [], [], 0.0
+    for row in history:
+        rows.append(row)
+        weights.append(row["epoch"] - epoch)
+        epoch = row["epoch"]
+        if "valid_loss" in row:
+            point = {"epoch": epoch}
+            for name in _CURVES:
+                values = [r[f"train_{name}"] for r in rows]
+                point[f"train_{name}"] = round(float(np.average(values, weights=weights)), 4)
+                point[f"valid_{name}"] = round(row[f"valid_{name}"], 4)
+            points.append(point)
+            rows, weights = [], []
+    return points
+
+
+def measure_run(config: Config, folder: Path, observer: Observer) -> dict[str, Any] | None:
+    """Train, and score the best model on the test split. None if stopped on the way.
+
+    The result holds numbers only, so that it can be shared without the corpus.
+    """
+    standing = train(config, folder, observer)
+    if not standing.finished:
+        return None
+    run = RunFolder(folder)
+    engine, pairs = Engine(run.load_model()), read_corpus(str(run.held_out("test"))).pairs
+    request, sources = make_request(engine.model), [source for source, _ in pairs]
+    report, hypotheses = evaluate(engine, pairs, request)
+    started = time.perf_counter()  # once more, now that nothing needs compiling
+    results = translate_lines(engine, sources, request)
+    report["translate_seconds"] = time.perf_counter() - started
+    del report["seconds"]
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    report |= {
+        "steps": standing.step,
+        "train_seconds": standing.seconds,
+        "cpu_seconds": standing.cpu_seconds,
+        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+    }
+    heads = np.array([result.heads for result in results])
+    by_length = groups(engine.model.vocabulary.encode(sources).lengths)
+    result = {
+        "machine": _machine(),
+        "data": run.info["splits"],
+        "scores": report,
+        "curve": _curve(standing.history),
+        "heads_by_length": [[n, round(heads[members].mean(), 3)] for (n,), members in by_length],
+    }
+    if not config.data.folds:
+        counts = sentence_statistics(hypotheses, [target for _, target in pairs])
+        result["sentences"] = ";".join(" ".join(map(str, row)) for row in counts)
+    return result
+
+
+def time_arms(configs: dict[str, Config], observer: Observer) -> dict[str, Any] | None:
+    """Each arm's seconds and CPU seconds for the same pairs, in turn, after a round to compile."""
+    shared = next(iter(configs.values()))
+    pairs = split_corpus(read_data(shared.data), shared.data).pairs["train"]
+    vocabulary = learn_vocabulary(pairs, shared.data)
+    size = _TIMED_STEPS * (shared.train.batch_pairs or 1)
+    encoded = encode_pairs(sample(pairs, size, 0), vocabulary)
+    # Without the rare wide rows, which would weigh far more in this sample than in a run.
+    encoded = encoded.take(encoded.fitting(int(np.quantile(encoded.targets.lengths, 0.995))))
+    endless = {"epochs": 1000, "max_steps": None}
+    trainers = {
+        arm: Trainer(
+            c.model_copy(update={"train": c.train.model_copy(update=endless)}), vocabulary, encoded
+        )
+        for arm, c in configs.items()
+    }
+    times: dict[str, dict[str, list[float]]] = {
+        a: {"seconds": [], "cpu_seconds": []} for a in configs
+    }
+    for number in range(1 + _TIMED_ROUNDS):
+        for arm in list(trainers)[:: -1 if number % 2 else 1]:
+            if observer.stop.is_set():
+                return None
+            wall, cpu = time.perf_counter(), time.process_time()
+            trainers[arm].run_epoch()
+            if number:
+                times[arm]["seconds"].append(time.perf_counter() - wall)
+                times[arm]["cpu_seconds"].append(time.process_time() - cpu)
+    return {"machine": _machine(), "times": times}

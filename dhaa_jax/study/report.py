@@ -1,0 +1,180 @@
+"""report.md, its figures and the raw results, from stored results alone."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dhaa_jax.runtime.disk import write_whole
+from dhaa_jax.study.design import BASELINE, Study
+from dhaa_jax.study.figures import draw_figures
+from dhaa_jax.study.findings import ALPHA, PUBLISHED, bootstrap, compare, verdicts
+from dhaa_jax.study.markdown import escape, table
+from dhaa_jax.study.results import Block, load_blocks
+from dhaa_jax.study.statistics import repeated_anova
+
+_QUALITY = {
+    "bleu": "BLEU",
+    "f1": "F1",
+    "precision": "precision",
+    "recall": "recall",
+    "accuracy": "accuracy",
+    "chrf": "chrF",
+}
+_COST = {
+    "steps": ("steps", ",.0f"),
+    "head_share": ("heads", ".1%"),
+    "flop_share": ("FLOPs", ".1%"),
+    "train_seconds": ("training (s)", ",.0f"),
+    "cpu_seconds": ("CPU (s)", ",.0f"),
+    "translate_seconds": ("translating (s)", ".2f"),
+    "peak_mb": ("peak MB", ",.0f"),
+}
+_METHOD = f"""\
+Scores are on the test split, from the checkpoint that did best on the validation split. A claim
+is *reproduced* if DHAA differs from the baseline in the paper's direction with p < {ALPHA}, after
+Holm's correction over the comparisons of its table. Otherwise it is *not reproduced*, which
+with few runs is weak evidence against it: see the intervals.
+
+The published figures come from another protocol, so compare differences and not levels. Here
+text is cut into subwords, no source sentence is in two splits, and no score counts padding.
+Folds share most of their training data, which makes their p-values somewhat too small.
+
+Seconds in the cost tables were taken as each run happened, and training's include compiling.
+Compare arms by the side-by-side column, which times them in turn on one machine."""
+
+
+def _quality(block: Block) -> Iterator[str]:
+    def summary(values: list[float]) -> str:
+        return f"{np.mean(values):.2f}" + (f" ± {np.std(values, ddof=1):.2f}" if values[1:] else "")
+
+    rows = [
+        [arm, len(units), *(summary(*block.paired(metric, arm)) for metric in _QUALITY)]
+        for arm, units in block.results.items()
+    ]
+    yield table(["arm", "runs", *_QUALITY.values()], rows)
+    published = [
+        [arm, *row] for (name, arm), row in PUBLISHED.items() if name == block.runs[0].corpus
+    ]
+    if published:
+        header = ["published", "BLEU", "F1", "precision", "recall", "time (s)", "resource use (%)"]
+        yield table(header, published)
+
+
+def _cost(block: Block) -> str:
+    def side_by_side(arm: str) -> str:
+        times = block.timing["times"] if block.timing else {}
+        if BASELINE not in times:
+            return "not measured"
+        ratios = np.divide(times[arm]["seconds"], times[BASELINE]["seconds"])
+        return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+
+    rows = [
+        [
+            arm,
+            *(format(np.mean(block.paired(m, arm)), f) for m, (_, f) in _COST.items()),
+            side_by_side(arm),
+        ]
+        for arm in block.results
+    ]
+    return table(
+        ["arm", *(title for title, _ in _COST.values()), "training time, side by side"], rows
+    )
+
+
+def _tests(block: Block) -> Iterator[str]:
+    rows, lines = [], []
+    for metric in ("bleu", "accuracy"):
+        for c in compare(block, metric):
+            cells = ["too few runs" if c.size < 2 else "no variation", "", "", ""]
+            if t := c.test:
+                cells = [
+                    f"{t.low:+.2f} to {t.high:+.2f}",
+                    f"{t.effect:.2f}",
+                    f"{t.t:.2f}",
+                    f"{c.p:.3f}",
+                ]
+            rows.append(
+                [
+                    _QUALITY[metric],
+                    f"{c.arm} less {c.other}",
+                    c.size,
+                    f"{c.difference:+.2f}",
+                    *cells,
+                ]
+            )
+        outcome = "too few runs, or no variation"
+        if a := repeated_anova(block.paired(metric, *block.results)):
+            outcome = (
+                f"F({a.between}, {a.error}) = {a.f:.2f}, p = {a.p:.3f}, partial η² = {a.effect:.2f}"
+            )
+        lines.append(f"- Repeated-measures ANOVA of {_QUALITY[metric]} over the arms: {outcome}.")
+    if rows:
+        header = [
+            "",
+            "paired t-test",
+            "runs",
+            "difference",
+            "95% interval",
+            "d",
+            "t",
+            "corrected p",
+        ]
+        yield table(header, rows)
+    yield "\n".join(lines)
+    if found := bootstrap(block):
+        header = [f"paired bootstrap, {block.runs[0].unit}", "sentences", "BLEU", "corrected p"]
+        yield table(
+            header,
+            (
+                [f"{c.arm} less {c.other}", c.size, f"{c.difference:+.2f}", f"{c.p:.3f}"]
+                for c in found
+            ),
+        )
+
+
+def _section(block: Block) -> Iterator[str]:
+    results = [result for units in block.results.values() for result in units.values()]
+    yield f"## {escape(block.title)}"
+    yield f"{len(results)} of {len(block.runs)} runs have finished."
+    if not results:
+        return
+    machines = "; ".join(sorted({result["machine"] for result in results}))
+    yield f"Run on {escape(machines)}. A figure is the mean over runs ± their standard deviation."
+    yield from _quality(block)
+    yield _cost(block)
+    yield from _tests(block)
+    if found := sorted(verdicts(block), key=lambda row: row[0]):
+        yield table(["arm", "the paper's claim", "verdict", "evidence"], found)
+
+
+def _raw(blocks: list[Block]) -> list[dict[str, Any]]:
+    return [
+        {key: getattr(run, key) for key in ("experiment", "corpus", "arm", "seed", "fold")}
+        | {key: value for key, value in result["scores"].items() if isinstance(value, int | float)}
+        for block in blocks
+        for run in block.runs
+        if (result := block.results.get(run.arm, {}).get(run.unit))
+    ]
+
+
+def write_report(study: Study, out: Path) -> None:
+    """Write the report on whatever has finished."""
+    blocks = load_blocks(study, out)
+    parts = ["# DHAA against static attention", _METHOD]
+    for block in blocks:
+        parts += _section(block)
+    for name, (caption, image) in draw_figures(blocks).items():
+        write_whole(out / name, image)
+        parts += [f"## {caption}", f"![{caption}]({name})"]
+    write_whole(out / "report.md", "\n\n".join(parts) + "\n")
+    rows, text = _raw(blocks), io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
+    writer.writeheader()
+    writer.writerows(rows)
+    write_whole(out / "results.csv", text.getvalue())
+    write_whole(out / "results.json", json.dumps(rows, indent=1) + "\n")

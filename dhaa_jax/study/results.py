@@ -1,0 +1,95 @@
+"""A study's folder: one small JSON file for each finished job."""
+
+import json
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from dhaa_jax.config import Config, differences, validate
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime.disk import write_whole
+from dhaa_jax.study.design import Run, Study, runs_of
+
+FORMAT_VERSION = 1
+TIMING = "timing"
+
+
+def store(out: Path, name: str, configs: list[Config], result: dict[str, Any]) -> None:
+    """Keep a job's result with the settings that gave it."""
+    file = out / "results" / f"{name}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    settings = [config.model_dump(mode="json", exclude={"data": {"source"}}) for config in configs]
+    write_whole(
+        file, json.dumps({"format_version": FORMAT_VERSION, "configs": settings, **result}) + "\n"
+    )
+
+
+def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None:
+    """A job's result, if it has one. A result from other settings is refused."""
+    file = out / "results" / f"{name}.json"
+    if not file.exists():
+        return None
+    try:
+        result = json.loads(file.read_bytes())
+        version, settings = int(result["format_version"]), result["configs"]
+    except (ValueError, KeyError, TypeError):
+        raise DhaaError(f"{file} is damaged; remove it to run that job again") from None
+    if version > FORMAT_VERSION:
+        raise DhaaError(f"{file} has format version {version}; upgrade dhaa-jax")
+    if len(settings) != len(configs):
+        return None  # the timing of an experiment whose arms have changed
+    for theirs, ours in zip(settings, configs, strict=True):
+        if changed := differences(validate(Config, theirs, str(file)), ours):
+            raise DhaaError(
+                f"{file} is from other settings ({changed}); remove it, or give a new folder"
+            )
+    return dict(result)
+
+
+@dataclass(frozen=True)
+class Block:
+    """One experiment on one corpus: the runs that are compared with each other."""
+
+    runs: list[Run]
+    results: dict[str, dict[str, dict[str, Any]]]
+    """By arm and then by unit; only what has finished."""
+    timing: dict[str, Any] | None
+
+    @property
+    def title(self) -> str:
+        """The experiment and the corpus."""
+        return f"{self.runs[0].experiment}, {self.runs[0].corpus}"
+
+    def paired(self, metric: str, *arms: str) -> list[list[float]]:
+        """Each arm's values over the units that all of these arms have finished."""
+        units = [u for u in self.results[arms[0]] if all(u in self.results[arm] for arm in arms)]
+        return [[self.results[arm][unit]["scores"][metric] for unit in units] for arm in arms]
+
+
+def blocks_of(study: Study) -> list[list[Run]]:
+    """The study's runs, by experiment and corpus."""
+    return [list(runs) for _, runs in groupby(runs_of(study), lambda r: (r.experiment, r.corpus))]
+
+
+def timing_job(runs: list[Run]) -> tuple[str, dict[str, Config]]:
+    """The name of a block's timing job, and each arm's config in it."""
+    first = runs[0]
+    configs = {run.arm: run.config for run in runs if run.unit == first.unit}
+    return f"{first.experiment}/{first.corpus}/{TIMING}", configs
+
+
+def load_blocks(study: Study, out: Path) -> list[Block]:
+    """Everything that has finished so far."""
+    blocks = []
+    for runs in blocks_of(study):
+        results: dict[str, dict[str, dict[str, Any]]] = {}
+        data: dict[int | None, Any] = {}
+        for run in runs:
+            if result := stored(out, run.name, [run.config]):
+                if data.setdefault(run.fold, result["data"]) != result["data"]:
+                    raise DhaaError(f"{out}: {run.name} ran on other data than the runs before it")
+                results.setdefault(run.arm, {})[run.unit] = result
+        name, configs = timing_job(runs)
+        blocks.append(Block(runs, results, stored(out, name, list(configs.values()))))
+    return blocks

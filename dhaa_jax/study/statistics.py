@@ -1,0 +1,84 @@
+"""Tests of significance. Each gives None where the runs are too few, or do not vary."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sacrebleu.metrics import BLEU
+from sacrebleu.significance import PairedTest
+from scipy import stats
+
+_NO_VARIATION = 1e-18
+
+
+class Paired(NamedTuple):
+    """The mean difference, its 95% interval, Cohen's d of the differences, and the t-test."""
+
+    difference: float
+    low: float
+    high: float
+    effect: float
+    t: float
+    p: float
+
+
+class Anova(NamedTuple):
+    """F on these degrees of freedom, and partial eta squared."""
+
+    f: float
+    between: int
+    error: int
+    p: float
+    effect: float
+
+
+def paired_t(ours: Sequence[float], theirs: Sequence[float]) -> Paired | None:
+    """The two-sided paired t-test of `ours - theirs`."""
+    differences = np.subtract(ours, theirs)
+    if len(differences) < 2 or differences.var() < _NO_VARIATION:
+        return None
+    test, mean = stats.ttest_rel(ours, theirs), differences.mean()
+    low, high = test.confidence_interval()
+    return Paired(mean, low, high, mean / differences.std(ddof=1), test.statistic, test.pvalue)
+
+
+def repeated_anova(values: Sequence[Sequence[float]]) -> Anova | None:
+    """Whether arms (rows) differ, with each seed or fold (column) as a block."""
+    grid = np.array(values, float)
+    arms, units = grid.shape
+    if min(arms, units) < 2:
+        return None
+    effects = grid.mean(1, keepdims=True) - grid.mean()
+    between = units * np.square(effects).sum()
+    error = np.square(grid - grid.mean(0) - effects).sum()
+    if error < _NO_VARIATION:
+        return None
+    freedom = arms - 1, (arms - 1) * (units - 1)
+    f = (between / freedom[0]) / (error / freedom[1])
+    return Anova(f, *freedom, stats.f.sf(f, *freedom), between / (between + error))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Holm's correction, which bounds the chance of any false finding in the family."""
+    order = np.argsort(p_values)
+    scaled = np.array(p_values, float)[order] * np.arange(len(order), 0, -1)
+    return list(np.minimum(1, np.maximum.accumulate(scaled))[np.argsort(order)].tolist())
+
+
+class _CountedBleu(BLEU):
+    """Takes each sentence's counts in place of its text, which results do not keep."""
+
+    def _extract_corpus_statistics(self, hypotheses: Any, references: Any) -> Any:
+        self.num_refs = 1
+        return [list(map(int, counts.split())) for counts in hypotheses]
+
+
+def paired_bootstrap(ours: Sequence[str], theirs: Sequence[str]) -> tuple[float, float]:
+    """The difference in BLEU, and its p-value by sacreBLEU's paired bootstrap over sentences."""
+    systems = [("theirs", theirs), ("ours", ours)]
+    test = PairedTest(systems, {"BLEU": _CountedBleu()}, [theirs], test_type="bs", n_jobs=1)
+    results: Any = test()[1]
+    baseline, system = results["BLEU"]
+    difference = float(system.score - baseline.score)
+    # With no difference at all, sacreBLEU's count of larger ones is 0, and so its p is tiny.
+    return difference, float(system.p_value) if difference else 1.0

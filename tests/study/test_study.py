@@ -1,0 +1,123 @@
+import csv
+import json
+import shutil
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from dhaa_jax import DhaaError
+from dhaa_jax.config import flatten
+from dhaa_jax.study.design import Study, load_study, runs_of
+from dhaa_jax.study.findings import verdicts
+from dhaa_jax.study.markdown import table
+from dhaa_jax.study.results import Block
+from tests.helpers import SMALL, contents, finish, spawn
+
+
+def test_the_preset_holds_the_three_experiments_and_arms_differ_in_allocation_alone():
+    runs = list(runs_of(load_study("study")))
+    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 18}
+    assert len({run.name for run in runs}) == 42
+    shared = {}
+    for run in runs:
+        rest = {k: v for k, v in flatten(run.config).items() if not k.startswith("allocation")}
+        assert shared.setdefault((run.experiment, run.corpus, run.unit), rest) == rest
+    budgets = {run.arm: run.config.budget for run in runs if run.experiment == "arms"}
+    assert (budgets.pop("static"), set(budgets.values())) == (1, {0.5})
+    narrow = next(run.config for run in runs if run.arm == "narrow-all")
+    assert narrow.budget == narrow.lowest_budget
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"experiments.arms.arms": ["best"]}, "experiments.arms.arms.0"),
+        ({"experiments.arms.seeds": [1, 1]}, "twice"),
+        ({"experiments.arms.corpora": ["Klingon"]}, "not among the corpora"),
+        ({"corpora": {"../up": "demo:"}}, "corpora"),
+        ({"experiments.arms.set": {"allocation.budget": 0.6}}, "whole number"),
+        ({"experiments.arms.set": {"train.patience": 2}}, "unequal steps"),
+    ],
+)
+def test_a_bad_study_is_refused_by_name(overrides, message):
+    with pytest.raises(DhaaError, match=message):
+        list(runs_of(load_study("study-demo", overrides)))
+
+
+@pytest.mark.parametrize(
+    ("gains", "verdict", "on_loss"),
+    [
+        ([3.0, 3.2, 2.9], "reproduced", "not reproduced"),
+        ([-3.0, -3.2, -2.9], "not reproduced", "reproduced"),
+        ([3.0, -1.0, 2.0], "not reproduced", "not reproduced"),
+        ([3.0], "too few runs for a test", "too few runs for a test"),
+    ],
+)
+def test_verdicts_follow_the_results(gains, verdict, on_loss):
+    metrics = "bleu", "f1", "precision", "recall", "accuracy", "loss", "flop_share"
+    results = {
+        arm: {
+            f"seed{i}": {"scores": dict.fromkeys(metrics, 30 + i + share * gain)}
+            for i, gain in enumerate(gains)
+        }
+        for arm, share in (("static", 0), ("dhaa-encoder", 1))
+    }
+    times = {"static": {"seconds": [1.0, 1.1, 1.2]}, "dhaa-encoder": {"seconds": [0.8, 0.9, 0.95]}}
+    block = Block(list(runs_of(load_study("study-demo"))), results, {"times": times})
+    found = {claim: verdict for _, claim, verdict, _ in verdicts(block)}
+    assert (found["higher BLEU"], found["lower loss"]) == (verdict, on_loss)
+    assert found["less processing time"] == "reproduced"
+    assert found["lower resource use"] == "not testable as stated"
+
+
+def test_text_in_a_table_stays_text():
+    assert table(["a"], [["x|y\n<b>*"]]).splitlines()[-1] == r"| x\|y \<b\>\* |"
+
+
+def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
+    settings = SMALL | {
+        "allocation.budget": 0.5,
+        "data.sample": 200,
+        "train.epochs": 1,
+        "search.beam": 1,
+    }
+    experiment = {"config": "demo", "arms": ["static", "dhaa-all"], "set": settings}
+    study = Study(
+        corpora={"English-Spanish": "demo:"}, experiments={"cv": experiment | {"folds": 2}}
+    )
+    (tmp_path / "s.yaml").write_text(study.model_dump_json())
+    out = tmp_path / "out"
+    command = "study", "--config", tmp_path / "s.yaml", "--out", out
+
+    process = spawn(["-m", "dhaa_jax", *command])
+    while process.poll() is None and not list(out.glob("results/*/*/*.json")):
+        time.sleep(0.05)
+    process.terminate()
+    assert "resume" in finish(process, 128 + signal.SIGTERM)[1]
+    assert "1 of 4 runs have finished" in (out / "report.md").read_text("utf-8")
+
+    first = contents(out / "results")
+    shutil.rmtree(out / "runs")
+    assert dhaa(*command)[0] == 0
+    assert first.items() < contents(out / "results").items()
+    rows = json.loads((out / "results.json").read_text())
+    assert [(r["arm"], r["fold"], r["head_share"]) for r in rows] == [
+        (arm, fold, share) for fold in (0, 1) for arm, share in (("static", 1), ("dhaa-all", 0.5))
+    ]
+    assert len({row["steps"] for row in rows}) == 1
+    assert rows[0]["sentences"] + rows[2]["sentences"] == 200
+    with (out / "results.csv").open() as file:
+        assert [float(row["loss"]) for row in csv.DictReader(file)] == [r["loss"] for r in rows]
+    report = (out / "report.md").read_text("utf-8")
+    for part in ("4 of 4 runs", "28.3", "F(1, 1)", "of the training time", "folds.png"):
+        assert part in report
+    assert len(list(out.glob("*.png"))) == 4
+
+    (out / "report.md").unlink()
+    assert dhaa("study", "--out", out, "--report-only")[0] == 0
+    assert (out / "report.md").read_text("utf-8") == report
+    before = contents(out)
+    assert "from other settings" in dhaa(*command, "--set", "experiments.cv.folds=3")[2]
+    assert contents(out) == before
