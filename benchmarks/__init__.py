@@ -1,0 +1,1 @@
+"""Benchmarks beside real peers. `python -m benchmarks --help` lists them."""

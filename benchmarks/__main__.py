@@ -1,0 +1,74 @@
+"""Run benchmarks, and store each one's result as JSON. They need Linux and a quiet machine."""
+
+import argparse
+import json
+from pathlib import Path
+
+from benchmarks import commands, layer, training, translation
+from benchmarks.harness import ROOT, machine
+from benchmarks.report import write_report
+from dhaa_jax.cli.process import keep_freed_memory
+from dhaa_jax.config import load_config
+from dhaa_jax.runtime.training import train
+
+# Each benchmark, and the option that names the model it needs.
+BENCHMARKS = {
+    "layer": (layer.layer, None),
+    "training": (training.tiny, None),
+    "training-paper": (training.paper, None),
+    "translation": (translation.peers, "model"),
+    "translation-budget": (translation.budget, "paper_model"),
+    "start": (commands.start, "model"),
+    "pipe": (commands.pipe, "model"),
+    "preparation": (commands.preparation, None),
+}
+MODELS = {
+    "model": ("tiny", {}),
+    "paper_model": (
+        "paper",
+        {
+            "allocation.scope": "all",
+            "allocation.budget": 0.5,
+            "train.max_steps": 1200,
+            "train.batch_pairs": None,
+        },
+    ),
+}
+
+
+def main() -> None:
+    """Run the benchmarks named on the command line."""
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="+", choices=["all", "report", *BENCHMARKS])
+    parser.add_argument("--data", default="tatoeba:spa")
+    parser.add_argument("--dtype", nargs="+", default=["float32"], choices=["float32", "bfloat16"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--model", help="a `tiny` run; by default one is trained under runs/")
+    parser.add_argument("--paper-model", help="likewise: `paper`, scope all, budget 0.5")
+    parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")
+    parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results")
+    given = parser.parse_args()
+    keep_freed_memory()
+    for dtype in given.dtype:
+        options = argparse.Namespace(**vars(given) | {"dtype": dtype})
+        for name, (run, needs) in BENCHMARKS.items():
+            if not {name, "all"} & set(given.names):
+                continue
+            if needs and not getattr(options, needs):
+                preset, overrides = MODELS[needs]
+                config = load_config(
+                    preset, overrides | {"data.source": given.data, "model.dtype": dtype}
+                )
+                setattr(options, needs, f"runs/benchmark-{preset}-{dtype}")
+                train(config, Path(getattr(options, needs)))
+            record = {"machine": machine(), "rounds": given.rounds, "results": run(options)}
+            file = given.out / dtype / f"{name}.json"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(record, indent=1) + "\n")
+            print(f"Wrote {file}", flush=True)
+        if "report" in given.names:
+            write_report(given.out / dtype, ROOT / "docs")
+
+
+if __name__ == "__main__":
+    main()

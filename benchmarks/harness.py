@@ -1,0 +1,116 @@
+"""Running contenders in turn, and recording what they did and on what."""
+
+import json
+import os
+import platform
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+# What `dhaa` sets for itself, as variables, so that the peers have it too.
+ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_TOP_PAD_": str(2**24),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+class Side:
+    """A contender that waits in its own process between rounds."""
+
+    def __init__(self, module: str, python: str = sys.executable, **settings: Any) -> None:
+        self.command = [python, "-m", f"benchmarks.sides.{module}", json.dumps(settings)]
+        self.versions: dict[str, str] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Start the process, and end it on leaving."""
+        env = os.environ | ALLOCATOR | {"PYTHONPATH": str(ROOT)}
+        env |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+        pipe = subprocess.PIPE
+        with subprocess.Popen(self.command, env=env, stdin=pipe, stdout=pipe, text=True) as process:
+            self._process = process
+            self.versions = self._reply()["versions"]
+            yield
+
+    def _reply(self) -> dict[str, Any]:
+        assert self._process.stdout
+        if line := self._process.stdout.readline():
+            return dict(json.loads(line))
+        raise SystemExit(f"{self.command[2]} failed; is its package installed?")
+
+    def run(self, **request: Any) -> dict[str, Any]:
+        """One round."""
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return self._reply()
+
+
+@contextmanager
+def running(sides: Mapping[str, Side]) -> Iterator[None]:
+    """Keep all of these sides alive."""
+    with ExitStack() as stack:
+        for side in sides.values():
+            stack.enter_context(side.running())
+        yield
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    """The median and the range."""
+    return {"median": statistics.median(values), "low": min(values), "high": max(values)}
+
+
+def alternate(
+    contenders: Mapping[str, Callable[[], dict[str, Any]]], rounds: int
+) -> dict[str, dict[str, Any]]:
+    """Warm each contender up once, then run them in turn, in reverse order every other round.
+
+    A result holds `seconds` and the `amount` of work done. `speed_of_first` compares the first
+    contender with this one round by round, which cancels a drifting machine.
+    """
+    warm = {name: run() for name, run in contenders.items()}
+    results: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            results[name].append(contenders[name]())
+    rates = {name: [r["amount"] / r["seconds"] for r in runs] for name, runs in results.items()}
+    first = next(iter(rates.values()))
+    return {
+        name: runs[-1]
+        | {
+            "seconds": (seconds := spread([r["seconds"] for r in runs])),
+            "rate": spread(rates[name]),
+            "speed_of_first": spread([a / b for a, b in zip(first, rates[name], strict=True)]),
+            "warm_up_seconds": max(0.0, warm[name]["seconds"] - seconds["median"]),
+        }
+        for name, runs in results.items()
+    }
+
+
+def compare(sides: Mapping[str, Side], rounds: int, **request: Any) -> dict[str, dict[str, Any]]:
+    """`alternate` over running sides that are all given the same request."""
+    results = alternate({name: partial(s.run, **request) for name, s in sides.items()}, rounds)
+    return {name: result | {"versions": sides[name].versions} for name, result in results.items()}
+
+
+def machine() -> dict[str, Any]:
+    """The hardware and the versions."""
+    import jax
+
+    cpu = re.search(r"model name\s*: (.*)", info := Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": cpu[1] if cpu else platform.machine(),
+        "cpu_features": [name for name in ("avx2", "avx512f", "avx512_bf16") if name in info],
+        "cores": len(os.sched_getaffinity(0)),
+        "device": jax.devices()[0].device_kind,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("jax", "flax")},
+    }

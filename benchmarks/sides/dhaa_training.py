@@ -1,0 +1,41 @@
+"""Our trainer, with its calibration and batching."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from benchmarks.sides.serve import Work, serve
+from dhaa_jax.cli.process import tune
+
+
+def prepare(folder: str, config: dict[str, Any]) -> Work:
+    """Each round is an epoch of the sample."""
+    tune()
+    from dhaa_jax.config import Config
+    from dhaa_jax.data.prepare import Encoded
+    from dhaa_jax.data.sentences import Sentences
+    from dhaa_jax.data.vocabulary import Vocabulary
+    from dhaa_jax.runtime.trainer import Trainer
+
+    pairs = [p for batch in json.loads((Path(folder) / "batches.json").read_text()) for p in batch]
+    encoded = Encoded(*(Sentences.of(side) for side in zip(*pairs, strict=True)))
+    vocabulary = Vocabulary((Path(folder) / "vocab.model").read_bytes())
+    trainer = Trainer(Config.model_validate(config), vocabulary, encoded)
+
+    def epoch() -> dict[str, Any]:
+        at = trainer.standing
+        step, at.window = at.step, {}
+        trainer.run_epoch()
+        loss = at.window["nll"] / at.window["tokens"]
+        return {
+            "amount": at.window["tokens"],
+            "steps": at.step - step,
+            "loss": loss,
+            "parameters": trainer.size,
+        }
+
+    return epoch
+
+
+if __name__ == "__main__":
+    serve(prepare, "jax")

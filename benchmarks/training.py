@@ -1,0 +1,79 @@
+"""Training speed in real target tokens per second."""
+
+import json
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.harness import Side, compare, running
+from dhaa_jax.config import Config, load_config
+from dhaa_jax.core.cost import forward_flops
+from dhaa_jax.data.prepare import Encoded, encode_pairs, learn_vocabulary
+from dhaa_jax.data.splits import read_data, split_corpus
+
+
+def _config(preset: str, options: Namespace, **allocation: Any) -> Config:
+    overrides = {"data.source": options.data, "model.dtype": options.dtype, "train.epochs": 1000}
+    overrides["train.batch_pairs"] = None
+    return load_config(preset, overrides | {f"allocation.{k}": v for k, v in allocation.items()})
+
+
+@contextmanager
+def _sample(config: Config, steps: int) -> Iterator[tuple[str, Encoded]]:
+    """A folder with evenly spaced buckets of the sorted corpus, so the peers hardly ever pad."""
+    train = split_corpus(read_data(config.data), config.data).pairs["train"]
+    vocabulary = learn_vocabulary(train, config.data)
+    pairs = encode_pairs(train, vocabulary)
+    order = np.lexsort((pairs.sources.lengths, pairs.targets.lengths))
+    bucket = np.cumsum(pairs.targets.lengths[order]) // config.train.batch_tokens
+    chosen = ((np.arange(steps) + 0.5) / steps * bucket[-1]).astype(int)
+
+    def as_lists(part: Encoded) -> list[tuple[list[int], ...]]:
+        sides = (np.split(side.ids, side.starts[1:]) for side in (part.sources, part.targets))
+        return [(s.tolist(), t.tolist()) for s, t in zip(*sides, strict=True)]
+
+    with tempfile.TemporaryDirectory() as folder:
+        batches = [as_lists(pairs.take(order[bucket == number])) for number in chosen]
+        (Path(folder) / "batches.json").write_text(json.dumps(batches))
+        (Path(folder) / "vocab.model").write_bytes(vocabulary.proto)
+        yield folder, pairs.take(order[np.isin(bucket, chosen)])
+
+
+def tiny(options: Namespace) -> dict[str, Any]:
+    """`tiny` with all heads, beside PyTorch and Joey NMT."""
+    config = _config("tiny", options, policy="static")
+    with _sample(config, 40) as (folder, _):
+        shared: dict[str, Any] = {"folder": folder, "config": config.model_dump(mode="json")}
+        sides = {
+            "dhaa": Side("dhaa_training", **shared),
+            "PyTorch": Side("torch_training", **shared),
+        }
+        if options.joey_python and options.dtype == "float32":
+            sides["Joey NMT"] = Side("joey_training", options.joey_python, **shared)
+        with running(sides):
+            return compare(sides, options.rounds)
+
+
+def paper(options: Namespace) -> dict[str, Any]:
+    """The `paper` size with all heads and at half the budget, beside the matmul rate."""
+    full = _config("paper", options, policy="static")
+    half = _config("paper", options, scope="all", budget=0.5)
+    with _sample(full, 50) as (folder, pairs):
+        sides = {
+            name: Side("dhaa_training", folder=folder, config=config.model_dump(mode="json"))
+            for name, config in (("all heads", full), ("budget 0.5", half))
+        }
+        sides["matmul"] = Side("matmul", dtype=options.dtype)
+        with running(sides):
+            results = compare(sides, options.rounds)
+    lengths, heads = (pairs.sources.lengths, pairs.targets.lengths), full.model.heads
+    flops = 3 * forward_flops(full.model, full.data.vocab_size, *lengths, heads, heads)
+    per_token = flops / len(pairs.targets.ids)
+    share = {k: v * per_token for k, v in results["matmul"].pop("speed_of_first").items()}
+    results["all heads"]["share_of_matmul_rate"] = share
+    return results
