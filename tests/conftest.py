@@ -71,8 +71,9 @@ def dhaa(capfd, monkeypatch):
     """Run the command in this process; gives the status, standard output and standard error."""
     from dhaa_jax.cli import process
     from dhaa_jax.cli.main import main
+    from tests.helpers import untuned
 
-    monkeypatch.setattr(process, "tune", lambda: None)
+    monkeypatch.setattr(process, "tune", untuned)
 
     def run(*arguments):
         capfd.readouterr()

@@ -30,6 +30,10 @@ SMALL = {
 }
 
 
+def untuned():
+    """Stands in for the command's process-wide settings, which would outlast a test."""
+
+
 def small_config(overrides=None):
     return load_config("demo", SMALL | (overrides or {}))
 

@@ -69,7 +69,8 @@ def command(
     run = RunFolder(model)
     loaded = run.load_model()
     request = make_request(loaded, beam, budget, heads)
-    reading = options.given(source=data, langs=langs, encoding=encoding)
+    # Another file read in the run's encoding could turn to nonsense with no error.
+    reading = options.given(source=data, langs=langs, encoding=encoding or (data and "utf-8"))
     settings = validate(DataConfig, run.config.data.model_dump() | reading, "options")
     split, pairs = pairs_to_score(run, settings, bool(reading), split)
     report, translations = evaluate(Engine(loaded), pairs, request)

@@ -119,14 +119,15 @@ def test_the_scripts_are_the_commands(dhaa, name):
     )
 
 
-def test_importing_changes_no_setting_and_loads_no_tfds():
+def test_importing_changes_no_setting_and_reading_a_file_loads_no_tfds(trained):
     script = """
 import os, sys, jax
 before = dict(os.environ), dict(jax.config.values)
 from dhaa_jax import *
 import dhaa_jax.cli.main, dhaa_jax.runtime.training
+dhaa_jax.data.readers.read_corpus(sys.argv[1])
 assert before[0] == dict(os.environ)
 assert all(jax.config.values[key] == value for key, value in before[1].items())
 print(sorted({"tensorflow", "tensorflow_datasets"} & set(sys.modules)))
 """
-    assert finish(spawn(["-c", script]))[0] == "[]\n"
+    assert finish(spawn(["-c", script, trained / "test.jsonl"]))[0] == "[]\n"

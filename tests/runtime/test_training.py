@@ -78,6 +78,18 @@ def test_the_last_step_of_a_short_run_on_twenty_pairs_is_validated_and_saved(tmp
     assert_close(newest(tmp_path, "best")[0]["params"], newest(tmp_path)[0]["params"], 0)
 
 
+def test_the_vocabulary_sees_training_text_only(tmp_path):
+    class Started(Observer):
+        def started(self, trainer, *_):
+            raise InterruptedError(trainer.vocabulary.pieces())
+
+    (tmp_path / "v.tsv").write_text("qqq qqq\tqqq qqq\n" * 500)
+    with pytest.raises(InterruptedError) as seen:
+        train(small_config({"data.valid": str(tmp_path / "v.tsv")}), tmp_path / "run", Started())
+    assert "▁gato" in seen.value.args[0]
+    assert not any("qq" in piece for piece in seen.value.args[0])
+
+
 def test_patience_carries_over_a_stop(tmp_path, monkeypatch):
     scores = iter([1.0, 3.0, 2.0, 2.5, 9.0])
     monkeypatch.setattr(
