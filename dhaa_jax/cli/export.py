@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from dhaa_jax.cli import options
+from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import say
 
 
@@ -21,6 +21,7 @@ def command(
     ] = "float32",
 ) -> None:
     """Write a fixed-width model for another runtime."""
+    process.tune()
     from dhaa_jax.runtime.export import export_ctranslate2
     from dhaa_jax.runtime.run_folder import RunFolder
     from dhaa_jax.runtime.translator import make_request

@@ -6,9 +6,11 @@ import gc
 import os
 import platform
 import signal
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -24,12 +26,19 @@ def keep_freed_memory() -> None:
             libc.mallopt(option, value)
 
 
+def _report_unraisable(fault: Any) -> None:
+    """After one array of a checkpoint fails, the others would bury our message in tracebacks."""
+    if str(fault.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(fault)
+
+
 def tune() -> None:
     """Set the allocator, the collector and the compilation cache. Call it before importing JAX."""
     keep_freed_memory()
     # Importing and tracing make a great many objects that live on; collecting finds few of them.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    sys.unraisablehook = _report_unraisable
     cache = user_cache_path("dhaa-jax") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

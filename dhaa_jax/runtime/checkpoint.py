@@ -59,6 +59,8 @@ def save(shelf: Path, step: int, arrays: dict[str, Any], record: dict[str, Any],
         staging.rename(final)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         cause = getattr(error, "strerror", None) or str(error).partition(" [")[0][:300]
+        if cause.startswith("RESOURCE_EXHAUSTED"):
+            cause = "No space left on device"
         raise DhaaError(
             f"{shelf}: could not save step {step}: {cause}. Earlier checkpoints are whole; "
             "make room and run the same command again"

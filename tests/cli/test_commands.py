@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -131,3 +132,11 @@ assert all(jax.config.values[key] == value for key, value in before[1].items())
 print(sorted({"tensorflow", "tensorflow_datasets"} & set(sys.modules)))
 """
     assert finish(spawn(["-c", script, trained / "test.jsonl"]))[0] == "[]\n"
+
+
+def test_a_checkpoint_that_lost_its_data_gets_one_line(trained, tmp_path):
+    model = shutil.copytree(trained, tmp_path / "model")
+    max(contents(model / "checkpoints" / "best"), key=lambda file: file.stat().st_size).unlink()
+    _, err = finish(spawn(["-m", "dhaa_jax", "translate", model]), 1)
+    assert "the checkpoint is damaged" in err
+    assert err.count("\n") == 1

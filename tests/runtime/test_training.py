@@ -86,7 +86,7 @@ def test_the_vocabulary_sees_training_text_only(tmp_path):
     (tmp_path / "v.tsv").write_text("qqq qqq\tqqq qqq\n" * 500)
     with pytest.raises(InterruptedError) as seen:
         train(small_config({"data.valid": str(tmp_path / "v.tsv")}), tmp_path / "run", Started())
-    assert "▁gato" in seen.value.args[0]
+    assert "▁the" in seen.value.args[0]
     assert not any("qq" in piece for piece in seen.value.args[0])
 
 

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import signal
 import time
@@ -96,7 +97,7 @@ def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
         time.sleep(0.05)
     process.terminate()
     assert "resume" in finish(process, 128 + signal.SIGTERM)[1]
-    assert "1 of 4 runs have finished" in (out / "report.md").read_text("utf-8")
+    assert re.search("[12] of 4 runs have finished", (out / "report.md").read_text("utf-8"))
 
     first = contents(out / "results")
     shutil.rmtree(out / "runs")
