@@ -81,7 +81,7 @@ def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
     settings = SMALL | {
         "allocation.budget": 0.5,
         "data.sample": 200,
-        "train.epochs": 1,
+        "train.batch_pairs": 6,
         "search.beam": 1,
     }
     experiment = {"config": "demo", "arms": ["static", "dhaa-all"], "set": settings}
