@@ -1,5 +1,5 @@
-# Every part of a study, on the built-in synthetic corpus, in a few minutes. Training is cut short
-# so that the arms can differ; the results say nothing about real translation.
+# Every part of a study, on the built-in synthetic corpus, in under ten minutes. Training is cut
+# short so that the arms can differ; the results say nothing of real translation.
 #   dhaa study --config study-demo --out runs/study-demo
 corpora:
   synthetic: "demo:"

@@ -1,6 +1,7 @@
 """Data parallelism over devices and hosts. The only `pmap` is here."""
 
 import hashlib
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -15,7 +16,7 @@ from dhaa_jax.config import TrainConfig
 from dhaa_jax.core.step import AXIS, eval_step, train_step
 from dhaa_jax.core.transformer import Transformer
 from dhaa_jax.data.batches import Batch
-from dhaa_jax.errors import DhaaError
+from dhaa_jax.errors import DhaaError, DhaaWarning
 
 T = TypeVar("T")
 
@@ -36,6 +37,9 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
     )
+    if jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 12):
+        message = "CPU hosts have hung on JAX 0.12; if they do, use Python 3.11 with JAX 0.10"
+        warnings.warn(message, DhaaWarning, stacklevel=2)
 
 
 def is_leader() -> bool:

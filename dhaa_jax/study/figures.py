@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable
-from typing import get_args
+from typing import TypeAlias, get_args
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,10 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from dhaa_jax.study.design import Arm
 from dhaa_jax.study.results import Block
 
+Panel: TypeAlias = Callable[[Axes, Block], None]
 _COLOURS = {arm: f"C{i}" for i, arm in enumerate(get_args(Arm))}
 
 
-def _curves(name: str) -> Callable[[Axes, Block], None]:
+def _curves(name: str) -> Panel:
     def draw(axes: Axes, block: Block) -> None:
         for arm, units in block.results.items():
             for split, style, label in (("train", ":", None), ("valid", ".-", arm)):
@@ -57,7 +58,7 @@ def _heads(axes: Axes, block: Block) -> None:
     axes.set(xlabel="source length (tokens)", ylabel="mean heads", ylim=(0, None))
 
 
-def _grid(blocks: list[Block], *rows: Callable[[Axes, Block], None]) -> bytes:
+def _grid(blocks: list[Block], *rows: Panel) -> bytes:
     figure = Figure(figsize=(5.2 * len(blocks), 4.2 * len(rows)), layout="constrained")
     for draw, panels in zip(
         rows, figure.subplots(len(rows), len(blocks), squeeze=False), strict=True
@@ -77,7 +78,7 @@ def draw_figures(blocks: list[Block]) -> dict[str, tuple[str, bytes]]:
     plain = [block for block in blocks if block.results and block.runs[0].fold is None]
     folded = [block for block in blocks if block.results and block.runs[0].fold is not None]
     either = plain or folded
-    plans = {
+    plans: dict[str, tuple[str, list[Block], list[Panel]]] = {
         "curves.png": ("Figure 1: learning curves", either, [_curves("accuracy"), _curves("loss")]),
         "folds.png": ("Figure 2: cross-validation", folded, [_folds]),
         "compute.png": ("BLEU against compute", either, [_compute]),
