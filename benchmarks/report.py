@@ -94,7 +94,7 @@ def _plot(results: dict[str, Any], file: Path) -> None:
         "Beam 4, tiny (sentences/s)": results["translation"]["beam 4"],
         "Training, paper size (target tokens/s)": paper,
         "Greedy, paper size (sentences/s)": results["translation-budget"],
-        "Layer with gradient, length 64 (tokens/s)": results["layer"]["forward and backward, 64"],
+        "Layer + gradient, 64 (tokens/s)": results["layer"]["forward and backward, 64"],
     }
     figure = Figure(figsize=(13, 5.5), layout="constrained")
     for axes, (title, sides) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
@@ -105,6 +105,7 @@ def _plot(results: dict[str, Any], file: Path) -> None:
             axes.barh(name, median, xerr=[[median - low], [high - median]], color=colour)
         axes.set_title(title, fontsize=11)
         axes.invert_yaxis()
+        axes.locator_params("x", nbins=4)
     figure.suptitle("Longer is faster. Bars are medians, lines are ranges, and peers are grey.")
     figure.savefig(file, dpi=90)
 
