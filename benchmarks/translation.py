@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.harness import Side, compare, running
 from dhaa_jax.data.corpus import Pair
 from dhaa_jax.data.readers import read_corpus
-from dhaa_jax.runtime.export import export_ctranslate2
+from dhaa_jax.runtime.export_ctranslate2 import export_ctranslate2
 from dhaa_jax.runtime.run_folder import RunFolder
 from dhaa_jax.runtime.scores import score_text
 

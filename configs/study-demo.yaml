@@ -18,6 +18,10 @@ experiments:
       train.batch_pairs: 24
       train.warmup_steps: 20
       search.beam: 1
+  dial:
+    config: demo
+    arms: [elastic-blocks, narrow-blocks]
+    set: *short
   folds:
     config: demo
     arms: [static, dhaa-encoder]

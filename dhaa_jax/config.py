@@ -23,6 +23,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Positive = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+WIDEST_BEAM = 64
 
 
 def default_tiers(heads: int) -> tuple[int, ...]:
@@ -101,7 +102,7 @@ class AllocationConfig(Section):
     """Which sentences get how many heads."""
 
     policy: Literal["dhaa", "static", "length", "shuffled"] = "dhaa"
-    scope: Literal["encoder", "all"] = "encoder"
+    scope: Literal["encoder", "all", "blocks"] = "encoder"
     tiers: tuple[Count, ...] | None = None
     budget: Annotated[float, Field(gt=0, le=1)] = 0.6
     normalise: bool = True
@@ -121,8 +122,14 @@ class TrainConfig(Section):
     schedule: Literal["linear", "constant"] = "linear"
     rms_decay: Rate = 0.98
     epsilon: Positive = 1e-8
+    momentum: Rate = 0.0
+    orthogonal: bool = False
+    weight_decay: Annotated[float, Field(ge=0)] = 0.0
     clip_norm: Positive | None = 1.0
     label_smoothing: Rate = 0.1
+    elastic: bool = False
+    elastic_from: Rate = 0.0
+    distillation: Annotated[float, Field(ge=0, le=1)] = 0.5
     pool_size: Count = 200_000
     validate_every: Count | None = None
     metric: Literal["bleu", "chrf", "loss", "accuracy"] = "bleu"
@@ -133,14 +140,16 @@ class TrainConfig(Section):
 class SearchConfig(Section):
     """The model's default way of searching for a translation."""
 
-    beam: Annotated[int, Field(ge=1, le=64, strict=True)] = 4
+    beam: Annotated[int, Field(ge=1, le=WIDEST_BEAM, strict=True)] = 4
     length_penalty: Annotated[float, Field(ge=0)] = 1.0
+    split_sentences: bool = True
 
 
 class Config(Section):
     """Everything that decides a run's result."""
 
     seed: Whole = 0
+    init: str | None = None
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     allocation: AllocationConfig = AllocationConfig()
@@ -154,7 +163,7 @@ class Config(Section):
 
     @property
     def budget(self) -> float:
-        """The share of heads that training uses."""
+        """The share of heads used by default, which is also training's unless that is elastic."""
         return 1.0 if self.allocation.policy == "static" else self.allocation.budget
 
     @property
@@ -170,6 +179,10 @@ class Config(Section):
         if self.budget < self.lowest_budget:
             raise ValueError(
                 f"allocation.budget must be from {self.lowest_budget:g} to 1 with tiers {tiers}"
+            )
+        if self.train.elastic and (len(tiers) == 1 or self.allocation.policy == "static"):
+            raise ValueError(
+                "train.elastic needs two or more tiers, and a policy that is not static"
             )
         return self
 
@@ -268,15 +281,20 @@ def dump_config(config: Section) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def flatten(config: Config) -> dict[str, Any]:
-    """Every setting under its dotted key."""
+def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings under dotted keys."""
     flat = {}
-    for name, value in config.model_dump(mode="json").items():
+    for name, value in settings.items():
         if isinstance(value, dict):
             flat.update({f"{name}.{key}": inner for key, inner in value.items()})
         else:
-            flat[name] = value
+            flat[str(name)] = value
     return flat
+
+
+def flatten(config: Config) -> dict[str, Any]:
+    """Every setting under its dotted key."""
+    return dotted(config.model_dump(mode="json"))
 
 
 def differences(stored: Config, given: Config) -> str:

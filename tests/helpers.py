@@ -11,6 +11,7 @@ import numpy as np
 
 from dhaa_jax.config import load_config
 from dhaa_jax.runtime import checkpoint
+from dhaa_jax.runtime.training import Observer
 
 ROOT = Path(__file__).parent.parent
 SMALL = {
@@ -28,6 +29,18 @@ SMALL = {
     "train.learning_rate": 0.006,
     "train.warmup_steps": 20,
 }
+
+
+class At(Observer):
+    """Does something after one step; by default, asks the run to stop."""
+
+    def __init__(self, step, action=None):
+        super().__init__()
+        self.step, self.action = step, action or (lambda _: self.stop.set())
+
+    def stepped(self, trainer):
+        if trainer.standing.step == self.step:
+            self.action(trainer)
 
 
 def untuned():

@@ -5,7 +5,7 @@ from dhaa_jax.config import dump_config, flatten, load_config, parse_overrides, 
 from tests.helpers import ROOT
 
 
-@pytest.mark.parametrize("name", ["base", "demo", "paper", "tiny"])
+@pytest.mark.parametrize("name", ["base", "demo", "en-es", "fine-tune", "paper", "tiny"])
 def test_a_preset_survives_being_stored(name, tmp_path):
     assert name in presets()
     (tmp_path / "c.yaml").write_text(dump_config(load_config(name)))
@@ -33,7 +33,7 @@ def test_overrides_are_read_as_people_type_them():
     ("setting", "message"),
     [
         ("train.epoch=3", "train: unknown key 'epoch'; did you mean 'epochs'"),
-        ("colour=red", "unknown key 'colour'; the keys here are seed, data"),
+        ("colour=red", "unknown key 'colour'; the keys here are seed, init, data"),
         ("train.epochs=0", r"train.epochs: .* greater than or equal to 1 \(got 0\)"),
         ("train.epochs=yes", "train.epochs: .* integer"),
         ("train.learning_rate=.nan", "train.learning_rate"),

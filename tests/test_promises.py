@@ -4,21 +4,26 @@ import json
 import re
 import shutil
 
+import pytest
+
 import dhaa_jax
 from dhaa_jax import Translator
 from tests.helpers import ROOT, newest
 
-FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
+FIXTURES = ROOT / "tests" / "fixtures"
+each_format = pytest.mark.parametrize("stored", [FIXTURES / "format-1", FIXTURES / "format-2"])
 
 
-def test_a_format_1_model_translates_its_grammar():
-    pairs = [json.loads(line) for line in (FORMAT_1 / "test.jsonl").read_text("utf-8").splitlines()]
-    texts = Translator.load(FORMAT_1).translate([pair["source"] for pair in pairs], beam=1)
+@each_format
+def test_a_stored_model_translates_its_grammar(stored):
+    pairs = [json.loads(line) for line in (stored / "test.jsonl").read_text("utf-8").splitlines()]
+    texts = Translator.load(stored).translate([pair["source"] for pair in pairs], beam=1)
     assert texts == [pair["target"] for pair in pairs]
 
 
-def test_a_format_1_run_resumes_from_its_own_config(dhaa, tmp_path):
-    run = shutil.copytree(FORMAT_1, tmp_path / "run")
+@each_format
+def test_a_stored_run_resumes_from_its_own_config(dhaa, stored, tmp_path):
+    run = shutil.copytree(stored, tmp_path / "run")
     before = newest(run)[1]["standing"]
     status, _, err = dhaa("train", "--config", run / "config.yaml", "--out", run)
     after = newest(run)[1]["standing"]
@@ -26,6 +31,12 @@ def test_a_format_1_run_resumes_from_its_own_config(dhaa, tmp_path):
     assert f"Resuming from step {before['step']:,}" in err
     assert after["history"][: len(before["history"])] == before["history"]
     assert after["history"][-1]["valid_accuracy"] > 95
+
+
+def test_a_format_1_study_still_reports(dhaa, tmp_path):
+    study = shutil.copytree(FIXTURES / "study-1", tmp_path / "study")
+    assert dhaa("study", "--out", study, "--report-only")[0] == 0
+    assert "4 of 4 runs have finished" in (study / "report.md").read_text("utf-8")
 
 
 def test_the_manual_names_the_public_api_and_its_examples_run():

@@ -63,10 +63,10 @@ def command(
     process.tune()
     from dhaa_jax.runtime.engine import Engine
     from dhaa_jax.runtime.evaluation import evaluate, pairs_to_score
+    from dhaa_jax.runtime.request import make_request
     from dhaa_jax.runtime.run_folder import RunFolder
-    from dhaa_jax.runtime.translator import make_request
 
-    run = RunFolder(model)
+    run = RunFolder.named(model)
     loaded = run.load_model()
     request = make_request(loaded, beam, budget, heads)
     # Another file read in the run's encoding could turn to nonsense with no error.

@@ -7,26 +7,39 @@ import typer
 
 from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import say
+from dhaa_jax.errors import DhaaError
 
 
 def command(
     model: options.ModelPath,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder.")],
-    target: Annotated[Literal["ctranslate2"], typer.Option("--format")] = "ctranslate2",
+    target: Annotated[
+        Literal["ctranslate2", "dhaa"],
+        typer.Option("--format", help="dhaa: the model alone, with its dial, in float16."),
+    ] = "ctranslate2",
     heads: Annotated[
         int | None, typer.Option(help="The head count for every sentence; by default all.")
     ] = None,
     quantization: Annotated[
-        Literal["float32", "int8"], typer.Option(help="How the weights are stored.")
-    ] = "float32",
+        Literal["float32", "int8"] | None,
+        typer.Option(help="How the weights are stored; by default float32."),
+    ] = None,
 ) -> None:
-    """Write a fixed-width model for another runtime."""
+    """Write a fixed-width model for another runtime, or a small copy to share."""
+    if target == "dhaa" and (heads is not None or quantization):
+        raise DhaaError("--heads and --quantization are for --format ctranslate2; leave them out")
     process.tune()
-    from dhaa_jax.runtime.export import export_ctranslate2
+    from dhaa_jax.runtime.export_ctranslate2 import export_ctranslate2
+    from dhaa_jax.runtime.export_model import export_model
+    from dhaa_jax.runtime.request import make_request
     from dhaa_jax.runtime.run_folder import RunFolder
-    from dhaa_jax.runtime.translator import make_request
 
-    loaded = RunFolder(model).load_model()
+    run = RunFolder.named(model)
+    if target == "dhaa":
+        export_model(run, out)
+        say(f"Wrote the model alone, in float16, to {out}.")
+        return
+    loaded, quantization = run.load_model(), quantization or "float32"
     heads = loaded.config.model.heads if heads is None else heads
     make_request(loaded, heads=heads)
     export_ctranslate2(loaded, heads, out, quantization)

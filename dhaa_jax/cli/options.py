@@ -1,15 +1,15 @@
 """Options that several commands share."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from dhaa_jax.config import Config, load_config, parse_overrides
+from dhaa_jax.errors import DhaaError
 
 DATA_HELP = "A TSV, CSV, JSON Lines or TMX file; SRC,TGT; tfds:NAME; tatoeba:spa or tatoeba:fra."
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A run folder.")]
+ModelPath = Annotated[str, Argument(metavar="MODEL", help="A run folder, or the bundled en-es.")]
 Data = Annotated[str | None, Option("--data", metavar="SPEC", help=DATA_HELP)]
 Valid = Annotated[str | None, Option("--valid", metavar="SPEC", help="Your own validation set.")]
 Test = Annotated[str | None, Option("--test", metavar="SPEC", help="Your own test set.")]
@@ -38,8 +38,17 @@ def given(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def resolve_config(name: str | None, settings: list[str] | None, **data: str | None) -> Config:
-    """Without a name, `tiny` for the user's data and `demo` for the built-in corpus."""
+def resolve_config(
+    name: str | None, settings: list[str] | None, init: str | None = None, **data: str | None
+) -> Config:
+    """Without a name: `fine-tune` with `init`, `tiny` for the user's data, or else `demo`."""
     overrides = parse_overrides(settings or ())
     overrides |= {f"data.{key}": value for key, value in given(**data).items()}
-    return load_config(name or ("tiny" if "data.source" in overrides else "demo"), overrides)
+    if init is None:
+        return load_config(name or ("tiny" if "data.source" in overrides else "demo"), overrides)
+    from dhaa_jax.runtime.fine_tuning import fine_tuning_config
+
+    config = fine_tuning_config(init, name or "fine-tune", overrides)
+    if config.data.source is None:
+        raise DhaaError("--init needs --data, the pairs to fine-tune on")
+    return config

@@ -19,6 +19,9 @@ def command(
     langs: options.Langs = None,
     encoding: options.Encoding = None,
     settings: options.Settings = None,
+    init: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Fine-tune a copy of this model.")
+    ] = None,
     coordinator: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="For several hosts: host 0's address.")
     ] = None,
@@ -26,12 +29,12 @@ def command(
     host_id: Annotated[int | None, typer.Option(help="This host's number, from 0.")] = None,
 ) -> None:
     """Train a model. Run the same command again to resume."""
+    process.tune()
     resolved = options.resolve_config(
-        config, settings, source=data, valid=valid, test=test, langs=langs, encoding=encoding
+        config, settings, init, source=data, valid=valid, test=test, langs=langs, encoding=encoding
     )
     if len({coordinator is None, hosts is None, host_id is None}) > 1:
         raise DhaaError("several hosts need all of --coordinator, --hosts and --host-id")
-    process.tune()
     from dhaa_jax.cli.watching import Watcher
     from dhaa_jax.runtime import parallel
     from dhaa_jax.runtime.training import train

@@ -54,6 +54,8 @@ class Watcher(Observer):
         )
         if self.first_step:
             say(f"Resuming from step {self.first_step:,}")
+        elif trainer.config.init:
+            say(f"Starting from the weights of {trainer.config.init}")
         self._bar.show("compiling", 0, None)
 
     def stepped(self, trainer: Trainer) -> None:

@@ -22,11 +22,12 @@ def _check_tiers(tiers: Sequence[int]) -> None:
         raise ValueError(f"tiers must be positive head counts in rising order, got {tiers}")
 
 
-def tier_shares(budget: float, tiers: Sequence[int]) -> np.ndarray:
+def tier_shares(budget: float, tiers: Sequence[int], adjacent: bool = False) -> np.ndarray:
     """The most even spread of tokens over tiers that uses `budget` of the top tier's heads.
 
     That is the maximum-entropy one, p ~ exp(tilt * tier). A higher budget raises the tilt,
-    so it never moves a sentence to a lower tier.
+    so it never moves a sentence to a lower tier. With `adjacent` it is the least even spread:
+    only the two tiers next to the budget are used.
     """
     _check_tiers(tiers)
     cost = np.asarray(tiers) / tiers[-1]
@@ -35,6 +36,8 @@ def tier_shares(budget: float, tiers: Sequence[int]) -> np.ndarray:
     exact = np.abs(cost - budget) < 1e-9
     if exact[0] or exact[-1]:
         return exact.astype(float)
+    if adjacent:
+        return np.array([np.interp(budget, cost, one) for one in np.eye(len(tiers))])
     low, high = -1e4, 1e4
     for _ in range(50):
         tilt = (low + high) / 2
@@ -55,9 +58,11 @@ def weighted_quantiles(scores: Values, weights: Values, count: int = QUANTILES) 
     return xp.maximum(scores[order][xp.minimum(index, len(scores) - 1)], lowest)
 
 
-def thresholds_for(quantiles: Values, budget: float, tiers: Sequence[int]) -> Values:
+def thresholds_for(
+    quantiles: Values, budget: float, tiers: Sequence[int], adjacent: bool = False
+) -> Values:
     """Read the steps for one budget off a NumPy or JAX table of evenly spaced quantiles."""
-    below = np.cumsum(tier_shares(budget, tiers))[:-1]
+    below = np.cumsum(tier_shares(budget, tiers, adjacent))[:-1]
     index = np.rint(below * (len(quantiles) - 1)).astype(int)
     # The extreme budgets must hold for sentences outside the calibrated range too.
     edges = np.select([index == 0, index == len(quantiles) - 1], [-np.inf, np.inf])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dhaa_jax.config import ModelConfig
+from dhaa_jax.core.transformer import feed_units
 
 
 def forward_flops(
@@ -12,15 +13,19 @@ def forward_flops(
     target: np.ndarray,
     encoder_heads: np.ndarray | int,
     decoder_heads: np.ndarray | int,
+    feed_heads: np.ndarray | int | None = None,
 ) -> float:
-    """Twice the multiply-adds in the matrix products for pairs of these lengths, unpadded."""
+    """Twice the multiply-adds in the matrix products for pairs of these lengths, unpadded.
+
+    `feed_heads`, if given, sets the width of the feed-forward blocks.
+    """
     source, target = source.astype(float), target.astype(float)
 
     def attention(queries: np.ndarray, keys: np.ndarray, heads: np.ndarray | int) -> np.ndarray:
         projections = 2 * (queries + keys) * config.width
         return heads * config.head_width * (projections + 2 * queries * keys)
 
-    feed = 2 * config.width * config.ff_width
+    feed = 2 * config.width * feed_units(config, config.heads if feed_heads is None else feed_heads)
     encoder = attention(source, source, encoder_heads) + source * feed
     decoder = attention(target, target, decoder_heads) + target * feed
     decoder += attention(target, source, decoder_heads)

@@ -18,14 +18,13 @@ from dhaa_jax.core.attention import MASKED, Heads, silence_heads
 from dhaa_jax.core.embedding import embed
 from dhaa_jax.core.products import affine
 from dhaa_jax.core.search import Scorer, Tick
-from dhaa_jax.core.transformer import Params, normalise
+from dhaa_jax.core.transformer import Params, Transformer, feed_units, normalise, silence_units
 
 KeysValues = list[tuple[Float[Array, "B H S E"], Float[Array, "B H S E"]]]
 """One pair for each decoder layer."""
 
 _SELF: dict[str, tuple[str, ...]] = {"in": ("query", "key", "value")}
 _CROSS: dict[str, tuple[str, ...]] = {"in": ("query",), "memory": ("key", "value")}
-_FEED = {"in": "up", "out": "down"}
 
 
 class Sources(NamedTuple):
@@ -44,15 +43,20 @@ def _fuse(block: Params, names: tuple[str, ...], used: int) -> tuple[np.ndarray,
     return kernel.reshape(len(kernel), -1), bias.reshape(-1)
 
 
-def fused_blocks(stack: Params, used: int) -> dict[str, Params]:
+def fused_blocks(stack: Params, network: Transformer, used: int) -> dict[str, Params]:
     """Each block of an encoder or decoder as a `norm` scale and 2-D maps `in` and `out`.
 
     Cross-attention has a third, `memory`, for its keys and values.
     """
+    units = feed_units(network.config, used) if network.narrow_feed else None
     blocks = {}
     for name, block in stack.items():
         if name.startswith("feed"):
-            maps = {way: (block[n]["kernel"], block[n]["bias"]) for way, n in _FEED.items()}
+            up, down = block["up"], block["down"]
+            maps = {
+                "in": (up["kernel"][:, :units], up["bias"][:units]),
+                "out": (down["kernel"][:units], down["bias"]),
+            }
         elif name != "norm":
             kernel, bias = block["out"]["kernel"], block["out"]["bias"]
             inputs = _SELF if name.startswith("self") else _CROSS
@@ -64,15 +68,16 @@ def fused_blocks(stack: Params, used: int) -> dict[str, Params]:
     return blocks
 
 
-def decoder_weights(params: Params, config: ModelConfig, used: int) -> Params:
+def decoder_weights(params: Params, network: Transformer, used: int) -> Params:
     """NumPy weights, sliced to `used` heads, fused, transposed and cast, for use in many calls."""
 
     def cast(weights: Any) -> Any:
-        return jax.tree.map(lambda w: np.ascontiguousarray(w, jnp.dtype(config.dtype)), weights)
+        dtype = jnp.dtype(network.config.dtype)
+        return jax.tree.map(lambda w: np.ascontiguousarray(w, dtype), weights)
 
     blocks = {
         name: cast(block) | {"norm": block["norm"]}
-        for name, block in fused_blocks(params["decoder"], used).items()
+        for name, block in fused_blocks(params["decoder"], network, used).items()
     }
     norm = params["decoder"]["norm"]["scale"]
     return {**blocks, "norm": norm, "output": cast(params["embedding"].T)}
@@ -132,13 +137,14 @@ def _write(
 
 
 def make_scorer(
-    weights: Params, table: Array, config: ModelConfig, sources: Sources, heads: Heads
+    weights: Params, table: Array, network: Transformer, sources: Sources, heads: Heads
 ) -> Scorer:
     """The step function for `search`, whose cache is `empty_keys_values` of K * T places.
 
     `heads` is one count for all sentences: an int, for which `weights` must have been sliced,
     or a scalar array for the masked form.
     """
+    config = network.config
 
     def enter(name: str, x: Array) -> Array:
         return affine(normalise(x, weights[name]["norm"]), *weights[name]["in"])
@@ -164,7 +170,9 @@ def make_scorer(
             (query,) = _split(enter(f"cross_{i}", x), 1, config.head_width)
             key, value = (side.at[row].get(mode="clip") for side in memory)
             x += leave(f"cross_{i}", _attend(query, key, value, in_source))
-            x += affine(jax.nn.relu(enter(f"feed_{i}", x)), *weights[f"feed_{i}"]["out"])
+            hidden = jax.nn.relu(enter(f"feed_{i}", x))
+            hidden = silence_units(hidden, config, heads) if network.narrow_feed else hidden
+            x += affine(hidden, *weights[f"feed_{i}"]["out"])
         states = normalise(x, weights["norm"]).reshape(slots * beam, -1)
         logits = jnp.matmul(states, weights["output"], preferred_element_type=jnp.float32)
         return logits.reshape(slots, beam, -1), cache

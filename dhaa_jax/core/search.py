@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from dhaa_jax.core.selection import best_continuations
+from dhaa_jax.core.selection import best_continuations, top_k
 
 
 class Tick(NamedTuple):
@@ -46,11 +46,14 @@ class Rules(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Translations without the end marker, and their length-normalised log-probabilities."""
+    """Each sentence's R best translations, without the end marker, best first.
 
-    tokens: Int[Array, "N T"]
-    lengths: Int[Array, "N"]
-    scores: Float[Array, "N"]
+    Scores are length-normalised log-probabilities, and -inf where there were fewer than R.
+    """
+
+    tokens: Int[Array, "N R T"]
+    lengths: Int[Array, "N R"]
+    scores: Float[Array, "N R"]
 
 
 class _Slots(NamedTuple):
@@ -70,6 +73,15 @@ def _where(rows: Bool[Array, "B"], new: Any, old: Any) -> Any:
     return jax.tree.map(choose, new, old)
 
 
+def _merge(best: Found, texts: Array, length: Array, scores: Float[Array, "B K"]) -> Found:
+    """The best of what was found and of K new texts of one length."""
+    new = Found(texts, jnp.broadcast_to(length[:, None], scores.shape), scores)
+    both = Found(*(jnp.concatenate(pair, 1) for pair in zip(best, new, strict=True)))
+    _, chosen = top_k(both.scores, best.scores.shape[1])
+    rows = jnp.arange(len(chosen))[:, None]
+    return Found(*(x.at[rows, chosen].get(mode="promise_in_bounds") for x in both))
+
+
 def _advance(
     s: _Slots, logits: Array, caps: Array, rules: Rules, length_penalty: float, scored: bool
 ) -> tuple[_Slots, Bool[Array, "B"]]:
@@ -86,9 +98,7 @@ def _advance(
     ended = jnp.where(may_end, ended, -jnp.inf)
     length = s.position + 1
     penalty = length.astype(jnp.float32) ** length_penalty
-    ending = jnp.take_along_axis(s.history, ended.argmax(1)[:, None, None], 1, mode="clip")[:, 0]
-    finished = Found(ending, s.position, ended.max(1) / penalty)
-    best = _where(finished.scores > s.best.scores, finished, s.best)
+    best = _merge(s.best, s.history, s.position, ended / penalty[:, None])
 
     history, lineage = (
         jnp.take_along_axis(past, parent[:, :, None], 1, mode="clip") if beam > 1 else past
@@ -96,12 +106,13 @@ def _advance(
     )
     now = jnp.arange(steps)[None, None] == s.position[:, None, None]
     history = jnp.where(now, tokens[:, :, None], history)
-    any_finished = best.scores > -jnp.inf
+    any_finished = best.scores[:, 0] > -jnp.inf
     # A log-probability only falls, so this is the most that a live hypothesis could score.
     hope = logp[:, 0] / caps.astype(jnp.float32) ** length_penalty
-    settled = any_finished if beam == 1 else best.scores >= hope
+    settled = any_finished if beam == 1 else best.scores[:, -1] >= hope
     done = settled | (length >= caps)
-    best = _where(done & ~any_finished, Found(history[:, 0], length, logp[:, 0] / penalty), best)
+    unfinished = jnp.where((done & ~any_finished)[:, None], logp / penalty[:, None], -jnp.inf)
+    best = _merge(best, history, length, unfinished)
     return _Slots(s.sentence, length, tokens, logp, history, lineage, best), done
 
 
@@ -117,18 +128,19 @@ def search(
     steps: int,
     length_penalty: float,
     scored: bool = True,
+    keep: int = 1,
 ) -> Found:
     """Translate the first `count` sentences, each to at most its cap of at most `steps` tokens.
 
     A hypothesis scores logp / length ** length_penalty, where the length counts the end marker.
-    Beam search goes on until no live hypothesis can beat the best finished one. A sentence that
-    never finishes gives its best unfinished text. Greedy search is faster if not `scored`, and
-    its scores then mean nothing.
+    Beam search goes on until no live hypothesis can join the `keep` best finished ones. A sentence
+    that never finishes gives its best unfinished texts. Greedy search is faster if not `scored`,
+    and its scores then mean nothing.
     """
 
     def nothing(rows: int) -> Found:
-        zeros = jnp.zeros((rows, steps), jnp.int32)
-        return Found(zeros, zeros[:, 0], jnp.full(rows, -jnp.inf, jnp.float32))
+        zeros = jnp.zeros((rows, keep, steps), jnp.int32)
+        return Found(zeros, zeros[:, :, 0], jnp.full((rows, keep), -jnp.inf, jnp.float32))
 
     fresh = _Slots(
         sentence=jnp.arange(slots, dtype=jnp.int32),

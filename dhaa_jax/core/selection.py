@@ -9,7 +9,8 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 
-def _best(values: Float[Array, "B N"], k: int) -> tuple[Float[Array, "B k"], Int[Array, "B k"]]:
+def top_k(values: Float[Array, "B N"], k: int) -> tuple[Float[Array, "B k"], Int[Array, "B k"]]:
+    """The k highest of each row, and their places; the earlier wins a tie."""
     if k == 1:
         return values.max(1, keepdims=True), values.argmax(1, keepdims=True).astype(jnp.int32)
     # Unless its results are fenced off, XLA may turn `top_k` into a full sort.
@@ -55,7 +56,7 @@ def best_continuations(
 
     # Reserved ids all lie in the first block, so only the rare `no_blanks` needs a second pass.
     maxima = lax.cond(no_blanks.any(), lambda: open_maxima(count), lambda: open_maxima(1))
-    _, chosen = _best((maxima + offsets[:, :, None]).reshape(rows, -1), beams)
+    _, chosen = top_k((maxima + offsets[:, :, None]).reshape(rows, -1), beams)
 
     def at(values: Array, index: Array) -> Array:
         return values.at[jnp.arange(rows)[:, None], index].get(mode="promise_in_bounds")
@@ -65,5 +66,5 @@ def best_continuations(
     shut = closed(
         starts[:, :, None] + jnp.arange(block)[None, None], at(no_blanks, parents)[:, :, None]
     )
-    scores, index = _best(jnp.where(shut, -jnp.inf, inside).reshape(rows, -1), beams)
+    scores, index = top_k(jnp.where(shut, -jnp.inf, inside).reshape(rows, -1), beams)
     return scores, at(parents, index // block), at(starts, index // block) + index % block, offsets

@@ -8,7 +8,9 @@ import optax
 from jax import Array, lax
 
 from dhaa_jax.config import TrainConfig
-from dhaa_jax.core.loss import Totals, cross_entropy
+from dhaa_jax.core.attention import Heads
+from dhaa_jax.core.loss import Totals, cross_entropy, elastic_cross_entropy
+from dhaa_jax.core.optimiser import optimiser
 from dhaa_jax.core.transformer import Params, Rows, Transformer
 
 AXIS = "devices"
@@ -21,33 +23,32 @@ class Learner(NamedTuple):
     optimiser: Any
 
 
-def optimiser(config: TrainConfig) -> optax.GradientTransformation:
-    """RMSprop at a rate of 1; the step scales it by the schedule's rate."""
-    clip = optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()
-    rms = optax.rmsprop(
-        1.0, config.rms_decay, config.epsilon, eps_in_sqrt=False, bias_correction=True
-    )
-    return optax.chain(clip, rms)
-
-
-def learning_rate(config: TrainConfig, step: int, done: float) -> float:
-    """The rate of step `step`, counted from 0, when a share `done` of the run lies behind."""
-    warm = min(1.0, (step + 1) / max(1, config.warmup_steps))
-    return config.learning_rate * warm * (1 - done if config.schedule == "linear" else 1)
-
-
 def batch_loss(
-    params: Params, model: Transformer, batch: Any, tier: int | None, smoothing: float, noisy: bool
+    params: Params,
+    model: Transformer,
+    batch: Any,
+    tier: int | None,
+    smoothing: float,
+    noisy: bool,
+    distillation: float | None = None,
 ) -> tuple[Array, Totals]:
-    """The summed loss of a `data.batches.Batch`: at width `tier`, or masked row by row."""
+    """The summed loss of a `data.batches.Batch`: at width `tier`, or masked row by row.
+
+    Given `distillation`, the full width runs too, under the same dropout, and teaches that pass.
+    """
     source, target = (Rows(*rows.swapaxes(0, 1)) for rows in (batch.source, batch.target))
-    heads = batch.heads if tier is None else tier
-    states: Any = model.apply(
-        {"params": params}, source, target, heads, batch.seeds if noisy else None
-    )
-    flat = states.reshape(-1, states.shape[-1])
-    real = target.segments.ravel() > 0
-    return cross_entropy(flat, params["embedding"], batch.labels.ravel(), real, smoothing)
+
+    def states(heads: Heads) -> Array:
+        out: Any = model.apply(
+            {"params": params}, source, target, heads, batch.seeds if noisy else None
+        )
+        return out.reshape(-1, out.shape[-1])
+
+    allocated = states(batch.heads if tier is None else tier)
+    labels = params["embedding"], batch.labels.ravel(), target.segments.ravel() > 0, smoothing
+    if distillation is None:
+        return cross_entropy(allocated, *labels)
+    return elastic_cross_entropy(states(model.config.heads), allocated, *labels, distillation)
 
 
 def train_step(
@@ -66,7 +67,10 @@ def train_step(
 
     def gradient(part: Any) -> tuple[Params, Totals]:
         differentiate = jax.grad(batch_loss, has_aux=True)
-        return differentiate(learner.params, model, part, tier, config.label_smoothing, True)
+        taught = config.distillation if config.elastic else None
+        return differentiate(
+            learner.params, model, part, tier, config.label_smoothing, True, taught
+        )
 
     if config.accumulate == 1:
         sums = gradient(batch)
@@ -78,7 +82,7 @@ def train_step(
         )
     (grads, totals), flags = lax.psum((sums, flags), AXIS)
     grads = jax.tree.map(lambda g: g * (1 / totals.tokens), grads)
-    updates, state = optimiser(config).update(grads, learner.optimiser)
+    updates, state = optimiser(config).update(grads, learner.optimiser, learner.params)
     params = jax.tree.map(lambda p, u: p + rate * u, learner.params, updates)
     return Learner(params, state), totals, optax.tree.norm(grads), flags
 

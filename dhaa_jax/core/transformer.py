@@ -52,22 +52,41 @@ class Norm(nn.Module):
 
 
 class Linear(nn.Module):
-    """`affine` with learned weights."""
+    """`affine` with learned weights, from the inputs that are given to the first `used` outputs."""
 
-    width: int
+    inputs: int
+    outputs: int
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B T I"]) -> Float[Array, "B T O"]:
+    def __call__(self, x: Float[Array, "B T I"], used: int) -> Float[Array, "B T used"]:
         init = nn.initializers.lecun_normal()
-        kernel = self.param("kernel", init, (x.shape[-1], self.width), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        return affine(x, kernel, bias, tuned_matmul)
+        kernel = self.param("kernel", init, (self.inputs, self.outputs), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,), jnp.float32)
+        return affine(x, kernel[: x.shape[-1], :used], bias[:used], tuned_matmul)
+
+
+def feed_units(config: ModelConfig, heads: Any) -> Any:
+    """The feed-forward width that goes with a head count, or with an array of them."""
+    return -(-config.ff_width * heads // config.heads)
+
+
+def silence_units(x: Float[Array, "B T F"], config: ModelConfig, heads: Heads) -> Array:
+    """Zero the feed-forward units past each example's width; the fast path has none to zero."""
+    if isinstance(heads, int):
+        return x
+    width = feed_units(config, jnp.reshape(heads, (-1, 1, 1)))
+    return jnp.where(jnp.arange(x.shape[-1])[None, None] < width, x, 0)
 
 
 class Attention(nn.Module):
     """Attention of x to `memory`, or to itself."""
 
     config: ModelConfig
+
+    def _watch(self, weights: Array) -> Array:
+        """Keeps the weights only for a caller who makes `intermediates` mutable."""
+        self.sow("intermediates", "weights", weights)
+        return weights
 
     @nn.compact
     def __call__(self, x: Array, memory: Array | None, mask: Array, heads: Heads) -> Array:
@@ -78,7 +97,7 @@ class Attention(nn.Module):
         query = IntoHeads(c.heads, c.head_width, tuned_matmul, name="query")(x, used)
         key = IntoHeads(c.heads, c.head_width, tuned_matmul, name="key")(memory, used)
         value = IntoHeads(c.heads, c.head_width, tuned_matmul, name="value")(memory, used)
-        out = apply_attention(query, key, value, heads, mask)
+        out = apply_attention(query, key, value, heads, mask, dropout=self._watch)
         return OutOfHeads(c.heads, c.width, tuned_matmul, name="out")(out)
 
 
@@ -88,9 +107,11 @@ class FeedForward(nn.Module):
     config: ModelConfig
 
     @nn.compact
-    def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
-        x = nn.relu(Linear(self.config.ff_width, name="up")(Norm(name="norm")(x)))
-        return Linear(self.config.width, name="down")(x)
+    def __call__(self, x: Float[Array, "B T D"], heads: Heads) -> Float[Array, "B T D"]:
+        c = self.config
+        used = feed_units(c, computed_heads(heads, c.heads))
+        x = nn.relu(Linear(c.width, c.ff_width, name="up")(Norm(name="norm")(x), used))
+        return Linear(c.ff_width, c.width, name="down")(silence_units(x, c, heads), c.width)
 
 
 class Stack(nn.Module):
@@ -98,6 +119,7 @@ class Stack(nn.Module):
 
     config: ModelConfig
     layers: int
+    narrow_feed: bool
 
     @nn.compact
     def __call__(
@@ -122,23 +144,28 @@ class Stack(nn.Module):
             x = add(x, Attention(c, name=f"self_{i}"), None, mask, heads)
             if memory is not None:
                 x = add(x, Attention(c, name=f"cross_{i}"), memory, memory_mask, heads)
-            x = add(x, FeedForward(c, name=f"feed_{i}"))
+            x = add(x, FeedForward(c, name=f"feed_{i}"), heads if self.narrow_feed else c.heads)
         return Norm(name="norm")(x)
 
 
 class Transformer(nn.Module):
-    """Maps packed sources and target prefixes to states; logits are `states @ embedding.T`."""
+    """Maps packed sources and target prefixes to states; logits are `states @ embedding.T`.
+
+    A head count always holds in the encoder's attention, with `scope_all` in the decoder's too,
+    and with `narrow_feed` it sets the width of the feed-forward blocks as well.
+    """
 
     config: ModelConfig
     vocab_size: int
     scope_all: bool
+    narrow_feed: bool = False
 
     def setup(self) -> None:
         c = self.config
         init = nn.initializers.normal(c.width**-0.5)
         self.embedding = self.param("embedding", init, (self.vocab_size, c.width), jnp.float32)
-        self.encoder = Stack(c, c.encoder_layers)
-        self.decoder = Stack(c, c.decoder_layers)
+        self.encoder = Stack(c, c.encoder_layers, self.narrow_feed)
+        self.decoder = Stack(c, c.decoder_layers, self.narrow_feed)
 
     def _embed(self, rows: Rows) -> Float[Array, "B T D"]:
         return embed(self.embedding, rows.tokens, rows.positions, rows.tokens.shape[1])

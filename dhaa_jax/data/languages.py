@@ -44,6 +44,12 @@ def language(name: str) -> str | None:
     return _CODES.get(folded) or (_CODES.get(match[1]) if match else None)
 
 
+def source_language(langs: Langs | None) -> str | None:
+    """The source's two-letter code, if its name is that of a language."""
+    code = language(langs[0]) if langs else None
+    return None if code in ("source", "target") else code
+
+
 def find(names: Sequence[str], wanted: str) -> list[int]:
     """Where `wanted` stands in `names`: as written or, failing that, as a language."""
     exact = [i for i, name in enumerate(names) if _fold(name) == _fold(wanted)]

@@ -50,7 +50,7 @@ def complexities(variance: np.ndarray, sources: Sentences, scale: np.ndarray) ->
     return harmonic_mean(variance / scale[0], sources.lengths / scale[1])
 
 
-def _scores(config: Config, complexity: np.ndarray, sources: Sentences) -> np.ndarray:
+def policy_scores(config: Config, complexity: np.ndarray, sources: Sentences) -> np.ndarray:
     """What the policy ranks sentences by. A hash of the text breaks ties in length."""
     if config.allocation.policy == "length":
         return sources.lengths + sources.hashes(config.seed)
@@ -65,7 +65,7 @@ def calibrate(config: Config, table: Array, sources: Sentences) -> tuple[Calibra
     means = variance.mean(), sources.lengths.mean()
     scale = np.array(means if config.allocation.normalise else (1.0, 1.0))
     complexity = complexities(variance, sources, scale)
-    quantiles = weighted_quantiles(_scores(config, complexity, sources), sources.lengths)
+    quantiles = weighted_quantiles(policy_scores(config, complexity, sources), sources.lengths)
     return Calibration(scale, quantiles), complexity
 
 
@@ -76,6 +76,6 @@ def assign_heads(
     sources: Sentences,
     budget: float,
 ) -> np.ndarray:
-    """Each sentence's head count at `budget`."""
-    thresholds = thresholds_for(calibration.quantiles, budget, config.tiers)
-    return allocate_heads(_scores(config, complexity, sources), thresholds, config.tiers)
+    """Each sentence's head count at `budget`. An elastic model uses the two nearest tiers."""
+    thresholds = thresholds_for(calibration.quantiles, budget, config.tiers, config.train.elastic)
+    return allocate_heads(policy_scores(config, complexity, sources), thresholds, config.tiers)

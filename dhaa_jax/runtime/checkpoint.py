@@ -53,6 +53,8 @@ def save(shelf: Path, step: int, arrays: dict[str, Any], record: dict[str, Any],
         staging.mkdir(parents=True)
         signed = {"record": record, "sha256": _checksum(arrays, record)}
         _checkpointer().save(staging / "arrays", ocp.args.PyTreeSave(arrays))
+        # Orbax writes the folder's absolute path there, which a shared model should not tell.
+        write_whole(staging / "arrays" / "commit_success.txt", "")
         write_whole(staging / "record.json", json.dumps(signed))
         if final.exists():
             _discard(final)

@@ -1,6 +1,7 @@
 """Writing to a folder so that neither a crash nor a second process can spoil it."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -40,10 +41,27 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A place to fill, which becomes `folder` only once it is complete."""
+    if folder.is_file() or any(folder.glob("*")):
+        raise _occupied(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
+        staging = Path(scratch) / "new"
+        staging.mkdir()
+        yield staging
+        staging.replace(folder)
+
+
+def _occupied(folder: Path) -> DhaaError:
+    return DhaaError(f"{folder} already holds other files; give a new or empty folder")
+
+
 def require_unused(folder: Path) -> None:
     """Refuse a place that holds anything of the user's."""
     if folder.is_file() or any(
         entry.name not in (_LOCK, ".DS_Store") and entry.suffix != _PARTIAL
         for entry in folder.glob("*")
     ):
-        raise DhaaError(f"{folder} already holds other files; give a new or empty folder")
+        raise _occupied(folder)

@@ -61,13 +61,11 @@ class _Replica:
             offset += filled
         return Sources(memory, *spans)
 
-    def search(
-        self, sources: Sentences, heads: np.ndarray, job: _Job, options: SearchConfig, scored: bool
-    ) -> Found:
+    def search(self, sources: Sentences, heads: np.ndarray, job: _Job, **how: Any) -> Found:
         model, tier = self._model, self._tier(job.decoder_heads)
         used = tier or model.config.model.heads
         if used not in self._decoders:
-            weights = decoder_weights(model.params, model.config.model, used)
+            weights = decoder_weights(model.params, self._network, used)
             self._decoders[used] = jax.device_put(weights, self._device)
         encoded = self._encode(sources.take(job.members), heads[job.members], used, job.shape)
         caps = np.ceil(model.length_ratio * encoded.lengths).astype(np.int32) + LENGTH_SLACK
@@ -82,8 +80,7 @@ class _Replica:
             network=self._network,
             tier=tier,
             shape=job.shape,
-            options=options,
-            scored=scored,
+            **how,
         )
         return Found(*(array[: len(job.members)] for array in jax.device_get(found)))
 
@@ -121,22 +118,30 @@ class Engine:
         return sorted(jobs, key=lambda job: -lengths[job.members].sum())
 
     def run(
-        self, sources: Sentences, heads: np.ndarray, options: SearchConfig, scored: bool
-    ) -> tuple[list[list[int]], np.ndarray]:
-        """The token ids and the score of each sentence's translation."""
-        tokens: list[list[int]] = [[] for _ in range(len(sources))]
-        scores = np.zeros(len(sources))
+        self,
+        sources: Sentences,
+        heads: np.ndarray,
+        options: SearchConfig,
+        scored: bool,
+        keep: int = 1,
+    ) -> tuple[list[list[list[int]]], np.ndarray]:
+        """The token ids of each sentence's up to `keep` best translations, and their scores."""
+        tokens: list[list[list[int]]] = [[] for _ in range(len(sources))]
+        scores = np.zeros((len(sources), keep))
 
         def work(job: _Job) -> None:
             replica = self._idle.get()
             try:
-                found = replica.search(sources, heads, job, options, scored)
+                found = replica.search(
+                    sources, heads, job, options=options, scored=scored, keep=keep
+                )
             finally:
                 self._idle.put(replica)
             scores[job.members] = found.scores
-            columns = (array.tolist() for array in (job.members, found.tokens, found.lengths))
-            for index, row, length in zip(*columns, strict=True):
-                tokens[index] = row[:length]
+            counts = np.maximum(1, (found.scores > -np.inf).sum(1))
+            columns = (a.tolist() for a in (job.members, found.tokens, found.lengths, counts))
+            for index, rows, lengths, count in zip(*columns, strict=True):
+                tokens[index] = [rows[i][: lengths[i]] for i in range(count)]
 
         jobs = self._jobs(sources.lengths, heads, options.beam)
         with ThreadPoolExecutor(self._workers) as pool:

@@ -18,9 +18,10 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime import parallel
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.model import Model
+from dhaa_jax.runtime.request import Request
 from dhaa_jax.runtime.run_folder import RunFolder
 from dhaa_jax.runtime.scores import score_text
-from dhaa_jax.runtime.translator import Request, translate_lines
+from dhaa_jax.runtime.translator import translate_lines
 
 
 class Evaluation(NamedTuple):
@@ -49,14 +50,13 @@ def teacher_forced(model: Model, pairs: Encoded, heads: np.ndarray) -> dict[str,
 
 
 def compute_used(model: Model, pairs: Encoded, heads: np.ndarray) -> dict[str, Any]:
-    """The tier histogram, and the shares of heads and of FLOPs against using all heads."""
+    """The shares of heads and of FLOPs against using all heads, from each pair's mean heads."""
     shape, full = model.config.model, model.config.model.heads
     lengths = pairs.sources.lengths, pairs.targets.lengths
     decoder_heads = heads if model.network.scope_all else full
-    flops = forward_flops(shape, len(model.vocabulary), *lengths, heads, decoder_heads)
-    counts = np.bincount(heads, minlength=full + 1)
+    feed_heads = heads if model.network.narrow_feed else full
+    flops = forward_flops(shape, len(model.vocabulary), *lengths, heads, decoder_heads, feed_heads)
     return {
-        "tiers": {str(h): int(n) for h, n in enumerate(counts) if n or h in model.config.tiers},
         "head_share": float(np.average(heads, weights=lengths[0]) / full),
         "flop_share": flops / forward_flops(shape, len(model.vocabulary), *lengths, full, full),
         "mflops_per_sentence": flops / len(pairs) / 1e6,
@@ -71,13 +71,16 @@ def evaluate(engine: Engine, pairs: list[Pair], request: Request) -> Evaluation:
     hypotheses = [result.text for result in results]
     heads = np.array([result.heads for result in results], np.int32)
     encoded = encode_pairs(pairs, engine.model.vocabulary)
+    counts = np.bincount(heads, minlength=engine.model.config.model.heads + 1)
+    tiers = engine.model.config.tiers
     report = {
         "sentences": len(pairs),
         "beam": request.search.beam,
         **score_text(hypotheses, [target for _, target in pairs]),
         **teacher_forced(engine.model, encoded, heads),
         "seconds": seconds,
-        **compute_used(engine.model, encoded, heads),
+        "tiers": {str(h): int(n) for h, n in enumerate(counts) if n or h in tiers},
+        **compute_used(engine.model, encoded, np.array([r.mean_heads for r in results])),
     }
     return Evaluation(report, hypotheses)
 
@@ -93,6 +96,8 @@ def pairs_to_score(
     split = "valid" if split == "validation" else split
     if split not in (None, "all", *SPLITS):
         raise DhaaError(f"--split {split}: expected one of {', '.join(SPLITS)}, all")
+    if not given and run.info["model_only"]:
+        raise DhaaError("this model comes without its corpus; give pairs to score with --data")
     if not given and split in (None, "valid", "test"):
         file: Path = run.held_out(split or "test")
         return split or "test", read_corpus(str(file)).pairs

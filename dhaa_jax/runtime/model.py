@@ -2,26 +2,44 @@
 
 from dataclasses import dataclass
 
-from dhaa_jax.config import Config
+from dhaa_jax.config import Config, override, validate
 from dhaa_jax.core.transformer import Params, Transformer
+from dhaa_jax.data.segments import split_sentences
 from dhaa_jax.data.vocabulary import Vocabulary
 from dhaa_jax.runtime.allocator import Calibration
 
 
 def build_network(config: Config, vocab_size: int) -> Transformer:
     """The Flax module that a config describes."""
-    return Transformer(config.model, vocab_size, config.allocation.scope == "all")
+    scope = config.allocation.scope
+    return Transformer(config.model, vocab_size, scope != "encoder", scope == "blocks")
+
+
+def as_static(config: Config) -> Config:
+    """What an elastic run's model is until its first elastic step."""
+    static = {"train.elastic": False, "allocation.policy": "static"}
+    return validate(Config, override(config.model_dump(), static), "config")
 
 
 @dataclass(frozen=True)
 class Model:
-    """`length_ratio` bounds a translation's length by its source's."""
+    """`length_ratio` bounds a translation's length by its source's.
+
+    `language` is the source's ISO 639-1 code if known, whose rules tell where sentences end.
+    """
 
     config: Config
     vocabulary: Vocabulary
     params: Params
     calibration: Calibration
     length_ratio: float
+    language: str | None = None
+
+    def sentences(self, line: str) -> list[str]:
+        """The parts of a line that are translated apart; none if it is blank."""
+        if self.config.search.split_sentences:
+            return split_sentences(line, self.language or "en")
+        return [line.strip()] if line.strip() else []
 
     @property
     def network(self) -> Transformer:

@@ -68,7 +68,7 @@ def encode_rows(
     return jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, offset, 0), memory, new)
 
 
-@partial(jax.jit, static_argnames=("network", "tier", "shape", "options", "scored"))
+@partial(jax.jit, static_argnames=("network", "tier", "shape", "options", "scored", "keep"))
 def search_sources(
     weights: Params,
     table: Array,
@@ -83,11 +83,12 @@ def search_sources(
     shape: Shape,
     options: SearchConfig,
     scored: bool,
+    keep: int = 1,
 ) -> Found:
     """Search for the translations of the first `count` encoded sentences."""
     config = network.config
     return search(
-        make_scorer(weights, table, config, sources, tier or heads),
+        make_scorer(weights, table, network, sources, tier or heads),
         empty_keys_values(config, tier or config.heads, shape.slots, options.beam * shape.steps),
         caps,
         count,
@@ -97,4 +98,5 @@ def search_sources(
         steps=shape.steps,
         length_penalty=options.length_penalty,
         scored=scored,
+        keep=keep,
     )

@@ -5,19 +5,24 @@ import json
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import jax
+import numpy as np
 
 from dhaa_jax.config import Config, differences, dump_config, load_config
 from dhaa_jax.data.corpus import Corpus, digest
+from dhaa_jax.data.languages import source_language
 from dhaa_jax.data.splits import Splits
 from dhaa_jax.data.vocabulary import Vocabulary
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime import checkpoint
 from dhaa_jax.runtime.allocator import Calibration
 from dhaa_jax.runtime.disk import require_unused, write_whole
-from dhaa_jax.runtime.model import Model
+from dhaa_jax.runtime.model import Model, as_static
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+BUNDLED = Path(__file__).parent.parent / "models"
 
 
 def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -25,7 +30,8 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
     arrays = {"params": model.params, "calibration": model.calibration._asdict()}
     vocabulary = hashlib.sha256(model.vocabulary.proto).hexdigest()
     shape = model.config.model.model_dump(exclude={"dropout", "dtype"})
-    return arrays, {"length_ratio": model.length_ratio, "vocabulary": vocabulary, "shape": shape}
+    record = {"length_ratio": model.length_ratio, "vocabulary": vocabulary, "shape": shape}
+    return arrays, record | {"elastic": model.config.train.elastic}
 
 
 class RunFolder:
@@ -36,13 +42,25 @@ class RunFolder:
         self.best = self.path / "checkpoints" / "best"
         self.latest = self.path / "checkpoints" / "latest"
 
+    @classmethod
+    def named(cls, name: str | os.PathLike[str]) -> Self:
+        """The run at a path or, if there is none, the bundled model of that name."""
+        run = cls(name)
+        if (run.path / "run.json").is_file():
+            return run
+        bundled = sorted(file.parent.name for file in BUNDLED.glob("*/run.json"))
+        if os.fspath(name) in bundled:
+            return cls(BUNDLED / name)
+        cause = "it has no run.json" if run.path.is_dir() else "there is no such folder"
+        raise DhaaError(
+            f"{run.path} is not a model: {cause}; give the --out folder of a training run, or a "
+            f"bundled model ({', '.join(bundled)})"
+        )
+
     @cached_property
     def info(self) -> dict[str, Any]:
         """The format version, the languages and the data's fingerprints."""
         file = self.path / "run.json"
-        if not file.is_file():
-            cause = "it has no run.json" if self.path.is_dir() else "there is no such folder"
-            raise DhaaError(f"{self.path} is not a model: {cause}")
         try:
             info = json.loads(file.read_bytes())
             if info["format_version"] > FORMAT_VERSION:
@@ -50,7 +68,8 @@ class RunFolder:
                     f"{self.path} has format version {info['format_version']}, and this release "
                     f"reads up to {FORMAT_VERSION}; upgrade dhaa-jax"
                 )
-            return {key: info[key] for key in ("langs", "corpus", "splits")}
+            known = {key: info[key] for key in ("langs", "corpus", "splits")}
+            return known | {"model_only": info.get("model_only", False)}
         except DhaaError:
             raise
         except (ValueError, KeyError, TypeError):
@@ -67,7 +86,8 @@ class RunFolder:
         if not (self.path / "run.json").exists():
             require_unused(self.path)
             return
-        _ = self.info
+        if self.info["model_only"]:
+            raise DhaaError(f"{self.path} holds an exported model; give a new folder")
         if (self.path / "config.yaml").exists() and (changed := differences(self.config, config)):
             raise DhaaError(
                 f"{self.path} holds a run with a different config ({changed}); "
@@ -83,19 +103,23 @@ class RunFolder:
                     "give the same data to resume, or a new folder"
                 )
 
+    def describe(self, info: dict[str, Any], config: Config, vocabulary: Vocabulary) -> None:
+        """Write what a model needs beside its weights. run.json is first, to claim the folder."""
+        info = {"format_version": FORMAT_VERSION, **info}
+        write_whole(self.path / "run.json", json.dumps(info, indent=2) + "\n")
+        write_whole(self.path / "config.yaml", dump_config(config))
+        write_whole(self.path / "vocab.model", vocabulary.proto)
+
     def create(
         self, config: Config, corpus: Corpus, splits: Splits, vocabulary: Vocabulary
     ) -> None:
-        """Write the files that never change. run.json comes first, to claim the folder."""
+        """Write the files that never change."""
         info = {
-            "format_version": FORMAT_VERSION,
             "langs": corpus.langs,
             "corpus": digest(corpus.pairs),
             "splits": {name: digest(pairs) for name, pairs in splits.pairs.items()},
         }
-        write_whole(self.path / "run.json", json.dumps(info, indent=2) + "\n")
-        write_whole(self.path / "config.yaml", dump_config(config))
-        write_whole(self.path / "vocab.model", vocabulary.proto)
+        self.describe(info, config, vocabulary)
         for name in ("valid", "test"):
             records = ({"source": s, "target": t} for s, t in splits.pairs[name])
             lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
@@ -114,15 +138,24 @@ class RunFolder:
         for key, value in record["shape"].items():
             if getattr(self.config.model, key) != value:
                 raise DhaaError(f"{self.path}/config.yaml: model.{key} must be {value}, as trained")
-        calibration = Calibration(**arrays["calibration"])
+        early = self.config.train.elastic and not record.get("elastic", True)
         return Model(
-            self.config, Vocabulary(proto), arrays["params"], calibration, record["length_ratio"]
+            as_static(self.config) if early else self.config,
+            Vocabulary(proto),
+            jax.tree.map(lambda array: np.asarray(array, np.float32), arrays["params"]),
+            Calibration(**arrays["calibration"]),
+            record["length_ratio"],
+            source_language(self.info["langs"]),
         )
 
-    def load_model(self) -> Model:
-        """The best model or, before the first validation, the latest."""
+    def best_checkpoint(self) -> Path:
+        """The best or, before the first validation, the latest."""
         _ = self.info
         saved = checkpoint.on_shelf(self.best) or checkpoint.on_shelf(self.latest)
         if not saved:
             raise DhaaError(f"{self.path} holds no checkpoint yet; run its training command again")
-        return self.model_from(*checkpoint.load(saved[-1]))
+        return saved[-1]
+
+    def load_model(self) -> Model:
+        """The model in `best_checkpoint`."""
+        return self.model_from(*checkpoint.load(self.best_checkpoint()))

@@ -1,7 +1,7 @@
 """The training loop. Its result depends on the config and the data, not on interruptions."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import compress
 from typing import Any
 
@@ -10,14 +10,15 @@ import numpy as np
 import optax
 
 from dhaa_jax.config import Config
-from dhaa_jax.core.step import Learner, learning_rate, optimiser
+from dhaa_jax.core.optimiser import learning_rate, optimiser
+from dhaa_jax.core.step import Learner
 from dhaa_jax.data.batches import BatchPlan, plan_batches
 from dhaa_jax.data.prepare import Encoded
 from dhaa_jax.data.vocabulary import Vocabulary
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime import parallel
 from dhaa_jax.runtime.allocator import assign_heads, calibrate
-from dhaa_jax.runtime.model import Model, build_network
+from dhaa_jax.runtime.model import Model, as_static, build_network
 from dhaa_jax.runtime.run_folder import model_contents
 from dhaa_jax.runtime.standing import Standing
 
@@ -31,13 +32,17 @@ class Trainer:
     recalibrated on the current embeddings, and its pairs get their heads and their batches.
     """
 
-    def __init__(self, config: Config, vocabulary: Vocabulary, pairs: Encoded) -> None:
+    def __init__(
+        self, config: Config, vocabulary: Vocabulary, pairs: Encoded, start: Model | None = None
+    ) -> None:
         self.config = config
         self.vocabulary = vocabulary
         self.pairs = pairs
         self.network = build_network(config, len(vocabulary))
         self.standing = Standing()
         self.agreed: set[str] = set()
+        self._start = start
+        self._length_ratio = max(pairs.length_ratio(), start.length_ratio if start else 0)
         self._learner: Learner | None = None
         self._heads = np.zeros(1, np.int32)
         self._plans: list[BatchPlan] = []
@@ -47,9 +52,10 @@ class Trainer:
 
     @property
     def learner(self) -> Learner:
-        """Fresh weights are only made if none were restored."""
+        """Fresh weights are only made if none were restored or given to start from."""
         if self._learner is None:
-            params = self.network.initial_params(self.config.seed)
+            start = self._start
+            params = start.params if start else self.network.initial_params(self.config.seed)
             state = jax.jit(optimiser(self.config.train).init)(params)
             self._learner = parallel.replicate(jax.device_get(Learner(params, state)))
         return self._learner
@@ -65,12 +71,18 @@ class Trainer:
         steps = self.standing.step / (self.config.train.max_steps or math.inf)
         return max(steps, self.standing.tokens / self._all_tokens)
 
+    @property
+    def before_elastic(self) -> bool:
+        """Whether this is the start of an elastic run, in which only the full width trains."""
+        train = self.config.train
+        return train.elastic and train.elastic_from > 0 and self.done <= train.elastic_from
+
     def _plan_pool(self) -> None:
         config, at = self.config, self.standing
         order = np.random.RandomState([config.seed, at.epoch]).permutation(len(self.pairs))
         self._pool = self.pairs.take(np.array_split(order, self._pools)[at.pool])
         sources = self._pool.sources
-        if config.budget == 1:
+        if config.budget == 1 or config.train.elastic:
             self._heads = np.full(len(sources), config.model.heads, np.int32)
         elif at.batch == 0:  # otherwise they were restored
             table = jax.device_put(np.array(self.learner.params["embedding"]))
@@ -87,6 +99,12 @@ class Trainer:
             config.train.batch_pairs and -(-len(sources) // config.train.batch_pairs),
         )
 
+    def _at_drawn_budget(self, plan: BatchPlan) -> BatchPlan:
+        """The budget is one of the lower tiers' own, so the batch has one width and can slice."""
+        rng = np.random.RandomState([self.config.seed, self.standing.step, 2])
+        tier = int(rng.choice(self.config.tiers[:-1]))
+        return replace(plan, heads=np.full_like(plan.heads, tier), tier=plan.tier and tier)
+
     def step(self, stop: bool = False, save: bool = False) -> None:
         """Start the next step. Its totals are read a step later, so the device never waits.
 
@@ -97,10 +115,12 @@ class Trainer:
         if not self._plans:
             self._plan_pool()
         plan, sources, targets = self._plans[at.batch], self._pool.sources, self._pool.targets
+        elastic = config.train.elastic and not self.before_elastic
+        plan = self._at_drawn_budget(plan) if elastic else plan
         multiple = jax.device_count() * config.train.accumulate
         batch = plan.build(sources, targets, multiple, config.seed << 64 | at.step)
         self._learner, *outputs = parallel.parallel_train_step(
-            self.network, config.train, plan.tier
+            self.network, config.train.model_copy(update={"elastic": elastic}), plan.tier
         )(
             self.learner,
             np.float32(learning_rate(config.train, at.step, self.done)),
@@ -143,12 +163,14 @@ class Trainer:
         order = np.random.RandomState(self.config.seed).permutation(len(self.pairs))
         sample = self.pairs.sources.take(order[:CALIBRATION_SAMPLE])
         calibration, _ = calibrate(self.config, jax.device_put(params["embedding"]), sample)
-        return Model(self.config, self.vocabulary, params, calibration, self.pairs.length_ratio())
+        config = as_static(self.config) if self.before_elastic else self.config
+        return Model(config, self.vocabulary, params, calibration, self._length_ratio)
 
     def contents(self, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arrays and the record from which `restore` carries on."""
         arrays, record = model_contents(model)
-        state = {key: optax.tree.get(self.learner.optimiser, key) for key in ("count", "nu")}
+        keys = ("count", "nu", "trace") if self.config.train.momentum else ("count", "nu")
+        state = {key: optax.tree.get(self.learner.optimiser, key) for key in keys}
         arrays |= {"optimiser": jax.tree.map(np.array, state), "heads": self._heads}
         return arrays, record | {"standing": asdict(self.standing)}
 
@@ -157,7 +179,7 @@ class Trainer:
         empty = jax.eval_shape(optimiser(self.config.train).init, arrays["params"])
         state = optax.tree.set(empty, **arrays["optimiser"])
         self._learner = parallel.replicate(Learner(arrays["params"], state))
-        self._heads = arrays["heads"]
+        self._heads, self._length_ratio = arrays["heads"], record["length_ratio"]
         self.standing = Standing(**record["standing"])
 
 

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from dhaa_jax.config import Config
 from dhaa_jax.data.corpus import Corpus, Pair, digest
+from dhaa_jax.data.languages import source_language
 from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary, within_length
 from dhaa_jax.data.splits import Splits, read_data, split_corpus
 from dhaa_jax.errors import DhaaError
@@ -18,12 +20,13 @@ from dhaa_jax.runtime import checkpoint, parallel
 from dhaa_jax.runtime.disk import locked
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.evaluation import evaluate
+from dhaa_jax.runtime.fine_tuning import starting_model
 from dhaa_jax.runtime.history import History
 from dhaa_jax.runtime.model import Model
+from dhaa_jax.runtime.request import make_request
 from dhaa_jax.runtime.run_folder import RunFolder, model_contents
 from dhaa_jax.runtime.standing import Standing
 from dhaa_jax.runtime.trainer import Trainer, diverged
-from dhaa_jax.runtime.translator import make_request
 
 LOG_EVERY = 50
 _SCORES = ("loss", "accuracy", "bleu", "chrf", "head_share")
@@ -56,19 +59,26 @@ def _prepare(
     existed = run.path.is_dir()
     if existed and parallel.is_leader():
         stack.enter_context(locked(run.path))
+    saved = checkpoint.on_shelf(run.latest)
+    start = None if saved else starting_model(config)
     corpus = read_data(config.data, observer.preparing)
+    if config.init:
+        langs = (run if saved else RunFolder.named(config.init)).info["langs"]
+        corpus.face(None if config.data.langs else langs)
+        corpus.langs = corpus.langs if source_language(corpus.langs) else langs or corpus.langs
     splits = split_corpus(corpus, config.data)
     run.check_data(splits)
-    saved = checkpoint.on_shelf(run.latest)
     if saved:
         contents = checkpoint.load(saved[-1])
         vocabulary = run.model_from(*contents).vocabulary
+    elif start:
+        vocabulary = start.vocabulary
     else:
         observer.preparing("learning the vocabulary", 0, None)
         vocabulary = learn_vocabulary(splits.pairs["train"], config.data)
     encoded = encode_pairs(splits.pairs["train"], vocabulary, observer.preparing)
     limit = config.data.max_length
-    trainer = Trainer(config, vocabulary, within_length(encoded, limit))
+    trainer = Trainer(config, vocabulary, within_length(encoded, limit), start)
     if not len(encode_pairs(splits.pairs["valid"], vocabulary).fitting(limit)):
         raise DhaaError(f"every validation pair is longer than data.max_length ({limit} tokens)")
     if saved:
@@ -85,10 +95,15 @@ class _Loop:
     """The logging, validating and saving around a trainer's steps. Only the leader writes."""
 
     def __init__(
-        self, trainer: Trainer, run: RunFolder, valid: list[Pair], history: History | None
+        self,
+        trainer: Trainer,
+        run: RunFolder,
+        valid: list[Pair],
+        language: str | None,
+        history: History | None,
     ) -> None:
         self.trainer, self.run, self.valid, self.history = trainer, run, valid, history
-        self.saved_at = time.perf_counter()
+        self.language, self.saved_at = language, time.perf_counter()
 
     def save(self, model: Model) -> None:
         with parallel.all_or_none():
@@ -112,13 +127,16 @@ class _Loop:
     def validate(self, observer: Observer) -> None:
         at, config = self.trainer.standing, self.trainer.config
         model = self.trainer.model()
-        report = evaluate(Engine(model), self.valid, make_request(model, beam=1)).report
+        engine = Engine(replace(model, language=self.language))
+        report = evaluate(engine, self.valid, make_request(model, beam=1)).report
         agreed = parallel.from_leader(np.array([report[name] for name in _SCORES]))
         scores = dict(zip(_SCORES, agreed.tolist(), strict=True))
         if not np.isfinite(agreed).all():
             raise diverged(at.step)
         scores["heads"] = scores.pop("head_share") * config.model.heads
         best = at.judge(config.train, scores)
+        if self.trainer.before_elastic:
+            at.best = None  # a model with no dial yet must not outrank a later one
         at.finished = self.trainer.done >= 1 or at.stale == config.train.patience
         row = self.log({f"valid_{name}": value for name, value in scores.items()})
         with parallel.all_or_none():
@@ -161,15 +179,18 @@ def train(config: Config, out: Path, observer: Observer | None = None) -> Standi
             trainer, corpus, splits = _prepare(config, run, observer, stack)
         at = trainer.standing
         shared = config.model_dump(mode="json", exclude={"data": {"source", "valid", "test"}})
-        parallel.require_same("config", json.dumps(shared))
+        parallel.require_same("config", json.dumps(shared | {"init": bool(config.init)}))
         parallel.require_same("data", "".join(map(digest, splits.pairs.values())))
         parallel.require_same("checkpoint; --out must be a shared folder", str(at.step))
+        if config.init:
+            table = np.array(trainer.learner.params["embedding"])
+            parallel.require_same("the model to start from", table.tobytes().hex())
         observer.started(trainer, corpus, splits)
-        valid = splits.pairs["valid"]
+        valid, language = splits.pairs["valid"], source_language(corpus.langs)
         del corpus, splits
         if not at.finished:
             history = None
             if parallel.is_leader():
                 history = stack.enter_context(closing(History(run.path, at.history)))
-            _Loop(trainer, run, valid, history).run_steps(observer)
+            _Loop(trainer, run, valid, language, history).run_steps(observer)
         return at

@@ -21,6 +21,8 @@ Arm = Literal[
     "narrow-all",
     "length-all",
     "shuffled-all",
+    "elastic-blocks",
+    "narrow-blocks",
 ]
 # Names become file names, table cells and figure labels.
 Name = Annotated[str, Field(pattern=r"^[^\W_][\w-]{0,59}$")]
@@ -79,6 +81,8 @@ class Run(NamedTuple):
 
 def _arm_settings(arm: str, base: Config) -> dict[str, Any]:
     policy, _, scope = arm.partition("-")
+    if policy == "elastic":
+        return {"allocation.policy": "dhaa", "allocation.scope": scope, "train.elastic": True}
     if policy != "narrow":
         return {"allocation.policy": policy, "allocation.scope": scope or "encoder"}
     # One width for all: the budget of the lowest tier leaves the other heads untouched.
@@ -110,6 +114,7 @@ def runs_of(study: Study) -> Iterator[Run]:
                 "data.folds": experiment.folds,
                 "data.fold": fold or 0,
                 "train.batch_pairs": pairs,
+                "train.elastic": False,
                 **_arm_settings(arm, base),
             }
             config = validate(Config, override(base.model_dump(), settings), f"experiments.{name}")

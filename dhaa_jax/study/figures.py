@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dhaa_jax.study.design import Arm
-from dhaa_jax.study.results import Block
+from dhaa_jax.study.results import Block, Dial, mean_dial
 
 Panel: TypeAlias = Callable[[Axes, Block], None]
-_COLOURS = {arm: f"C{i}" for i, arm in enumerate(get_args(Arm))}
+_COLOURS = {arm: f"C{i}" if i < 10 else "black" for i, arm in enumerate(get_args(Arm))}
 
 
 def _curves(name: str) -> Panel:
@@ -58,6 +58,26 @@ def _heads(axes: Axes, block: Block) -> None:
     axes.set(xlabel="source length (tokens)", ylabel="mean heads", ylim=(0, None))
 
 
+def draw_dial(axes: Axes, dials: list[Dial]) -> None:
+    """BLEU against measured time, averaged over runs, with each budget's number beside it."""
+    for way, style, label in (
+        ("uniform", "s:", "one width for every sentence"),
+        ("allocated", "o-", "heads by complexity, at each budget"),
+    ):
+        time, bleu = (mean_dial(dials, way, name) for name in ("time_share", "bleu"))
+        axes.plot(time, bleu, style, markersize=5, label=label)
+    for point, *place in zip(dials[0], time, bleu, strict=True):
+        axes.annotate(
+            f"{point['budget']:g}", tuple(place), (5, -11), textcoords="offset points", fontsize=8
+        )
+    axes.margins(0.08)
+    axes.set(xlabel="time to translate, against budget 1", ylabel="test BLEU")
+
+
+def _dial(axes: Axes, block: Block) -> None:
+    draw_dial(axes, block.dials)
+
+
 def _grid(blocks: list[Block], *rows: Panel) -> bytes:
     figure = Figure(figsize=(5.2 * len(blocks), 4.2 * len(rows)), layout="constrained")
     for draw, panels in zip(
@@ -83,5 +103,6 @@ def draw_figures(blocks: list[Block]) -> dict[str, tuple[str, bytes]]:
         "folds.png": ("Figure 2: cross-validation", folded, [_folds]),
         "compute.png": ("BLEU against compute", either, [_compute]),
         "heads.png": ("Heads against sentence length", either, [_heads]),
+        "dial.png": ("The elastic model's dial", [b for b in blocks if b.dials], [_dial]),
     }
     return {name: (title, _grid(on, *rows)) for name, (title, on, rows) in plans.items() if on}

@@ -42,10 +42,11 @@ class Comparison(NamedTuple):
 
 
 def _pairs(arms: list[str]) -> Iterator[tuple[str, str]]:
-    """Each arm against the baseline, and DHAA against each control of its own scope."""
+    """Each arm against the baseline, and DHAA or elastic against each control of its scope."""
     for arm in arms:
         for other in arms:
-            control = arm.startswith("dhaa") and other.endswith(arm.removeprefix("dhaa"))
+            policy, _, scope = arm.partition("-")
+            control = policy in ("dhaa", "elastic") and other.endswith(f"-{scope}")
             if arm != other and (other == BASELINE or control):
                 yield arm, other
 

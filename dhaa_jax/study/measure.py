@@ -18,11 +18,13 @@ from dhaa_jax.data.readers import read_corpus
 from dhaa_jax.data.splits import read_data, sample, split_corpus
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.evaluation import evaluate
+from dhaa_jax.runtime.request import make_request
 from dhaa_jax.runtime.run_folder import RunFolder
 from dhaa_jax.runtime.scores import sentence_statistics
 from dhaa_jax.runtime.trainer import Trainer
 from dhaa_jax.runtime.training import Observer, train
-from dhaa_jax.runtime.translator import make_request, translate_lines
+from dhaa_jax.runtime.translator import translate_lines
+from dhaa_jax.study.dial import measure_dial
 
 _TIMED_STEPS = 60
 _TIMED_ROUNDS = 5
@@ -75,7 +77,7 @@ def measure_run(config: Config, folder: Path, observer: Observer) -> dict[str, A
         "cpu_seconds": standing.cpu_seconds,
         "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
     }
-    heads = np.array([result.heads for result in results])
+    heads = np.array([result.mean_heads for result in results])
     by_length = groups(engine.model.vocabulary.encode(sources).lengths)
     result = {
         "machine": _machine(),
@@ -84,6 +86,8 @@ def measure_run(config: Config, folder: Path, observer: Observer) -> dict[str, A
         "curve": _curve(standing.history),
         "heads_by_length": [[n, round(heads[members].mean(), 3)] for (n,), members in by_length],
     }
+    if config.train.elastic:
+        result["dial"] = measure_dial(engine, pairs)
     if not config.data.folds:
         counts = sentence_statistics(hypotheses, [target for _, target in pairs])
         result["sentences"] = ";".join(" ".join(map(str, row)) for row in counts)
@@ -99,7 +103,7 @@ def time_arms(configs: dict[str, Config], observer: Observer) -> dict[str, Any] 
     encoded = encode_pairs(sample(pairs, size, 0), vocabulary)
     # Without the rare wide rows, which would weigh far more in this sample than in a run.
     encoded = encoded.take(encoded.fitting(int(np.quantile(encoded.targets.lengths, 0.995))))
-    endless = {"epochs": 1000, "max_steps": None}
+    endless = {"epochs": 1000, "max_steps": None, "elastic_from": 0.0}
     trainers = {
         arm: Trainer(
             c.model_copy(update={"train": c.train.model_copy(update=endless)}), vocabulary, encoded

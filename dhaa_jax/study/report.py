@@ -14,7 +14,7 @@ from dhaa_jax.study.design import BASELINE, Study
 from dhaa_jax.study.figures import draw_figures
 from dhaa_jax.study.findings import ALPHA, PUBLISHED, bootstrap, compare, verdicts
 from dhaa_jax.study.markdown import escape, table
-from dhaa_jax.study.results import Block, load_blocks
+from dhaa_jax.study.results import Block, Dial, load_blocks, mean_dial
 from dhaa_jax.study.statistics import repeated_anova
 
 _QUALITY = {
@@ -86,6 +86,21 @@ def _cost(block: Block) -> str:
     )
 
 
+def dial_table(dials: list[Dial]) -> str:
+    """A row for each budget, averaged over runs."""
+    columns = {
+        "BLEU": ("allocated", "bleu", ".2f"),
+        "chrF": ("allocated", "chrf", ".2f"),
+        "FLOPs": ("allocated", "flop_share", ".0%"),
+        "time": ("allocated", "time_share", ".2f"),
+        "BLEU at one width": ("uniform", "bleu", ".2f"),
+        "time at one width": ("uniform", "time_share", ".2f"),
+    }
+    cells = [[format(v, f) for v in mean_dial(dials, *key)] for *key, f in columns.values()]
+    budgets = [f"{point['budget']:g}" for point in dials[0]]
+    return table(["budget", *columns], zip(budgets, *cells, strict=True))
+
+
 def _tests(block: Block) -> Iterator[str]:
     rows, lines = [], []
     for metric in ("bleu", "accuracy"):
@@ -145,8 +160,13 @@ def _section(block: Block) -> Iterator[str]:
         return
     machines = "; ".join(sorted({result["machine"] for result in results}))
     yield f"Run on {escape(machines)}. A figure is the mean over runs ± their standard deviation."
+    if len({result["format_version"] == 1 for result in results}) > 1:
+        yield "Some runs are of format 1, which scored a line of several sentences as one sentence."
     yield from _quality(block)
     yield _cost(block)
+    if block.dials:
+        yield "The elastic arm at each budget. FLOPs and times are shares of those at budget 1."
+        yield dial_table(block.dials)
     yield from _tests(block)
     if found := sorted(verdicts(block), key=lambda row: row[0]):
         yield table(["arm", "the paper's claim", "verdict", "evidence"], found)

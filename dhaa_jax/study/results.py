@@ -4,15 +4,18 @@ import json
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from dhaa_jax.config import Config, differences, validate
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime.disk import write_whole
 from dhaa_jax.study.design import Run, Study, runs_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TIMING = "timing"
+Dial: TypeAlias = list[dict[str, Any]]
 
 
 def store(out: Path, name: str, configs: list[Config], result: dict[str, Any]) -> None:
@@ -47,6 +50,11 @@ def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None
     return dict(result)
 
 
+def mean_dial(dials: list[Dial], way: str, name: str) -> np.ndarray:
+    """One score of the `allocated` or `uniform` way at each budget, averaged over runs."""
+    return np.mean([[point[way][name] for point in dial] for dial in dials], 0)
+
+
 @dataclass(frozen=True)
 class Block:
     """One experiment on one corpus: the runs that are compared with each other."""
@@ -60,6 +68,11 @@ class Block:
     def title(self) -> str:
         """The experiment and the corpus."""
         return f"{self.runs[0].experiment}, {self.runs[0].corpus}"
+
+    @property
+    def dials(self) -> list[Dial]:
+        """What `measure_dial` gave in each elastic run."""
+        return [r["dial"] for units in self.results.values() for r in units.values() if "dial" in r]
 
     def paired(self, metric: str, *arms: str) -> list[list[float]]:
         """Each arm's values over the units that all of these arms have finished."""

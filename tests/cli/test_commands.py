@@ -22,7 +22,7 @@ def test_the_grammar_is_learned_and_bleu_equals_the_sacrebleu_command(dhaa, trai
     assert 0.5 < report["head_share"] < report["flop_share"] < 1
 
     shouted = [(s, t.upper() if i % 3 == 0 else t) for i, (s, t) in enumerate(demo_pairs(30))]
-    shouted.append((" ".join(s for s, _ in shouted), " ".join(t for _, t in shouted)))
+    shouted.append((" ".join(s[:-1] for s, _ in shouted), " ".join(t for _, t in shouted)))
     data = write_pairs(tmp_path / "d.tsv", shouted)
     files = "--hypotheses", hypotheses, "--references", references
     _, out, err = dhaa("eval", trained, "--data", data, "--beam", 1, "--json", *files)
@@ -52,6 +52,17 @@ def test_translating_a_file_as_json(dhaa, trained, tmp_path):
     assert [row["text"] for row in rows] == [target, "", "", target]
     assert list(rows[0]) == ["text", "score", "complexity", "heads"]
     assert rows[0]["score"] < 0 < rows[0]["complexity"]
+
+
+def test_the_n_best_as_rows_and_as_json(dhaa, trained, tmp_path):
+    pairs = demo_pairs(9)
+    (tmp_path / "in.txt").write_text("\n".join(["", *(source for source, _ in pairs)]))
+    arguments = "translate", trained, tmp_path / "in.txt", "--n-best", 3
+    rows = [line.split("\t") for line in dhaa(*arguments)[1].splitlines()]
+    objects = map(json.loads, dhaa(*arguments, "--json")[1].splitlines())
+    listed = [(n, c) for n, found in enumerate(objects, 1) for c in found["n_best"]]
+    assert rows == [["1", "", ""], *([str(n), f"{c['score']:.4f}", c["text"]] for n, c in listed)]
+    assert (len(rows), rows[1][2]) == (1 + 3 * 9, pairs[0][1])
 
 
 def test_a_translation_arrives_while_the_pipe_is_open(trained):
@@ -89,6 +100,15 @@ def test_data_shows_what_was_read_and_keeps_text_as_text(dhaa, tmp_path):
         ("translate none bad.tsv", "none is not a model: there is no such folder"),
         ("translate MODEL none.txt", "none.txt: No such file"),
         ("translate MODEL bad.tsv --budget 7", "from 0.5 to 1"),
+        ("translate en-de bad.tsv", "or a bundled model (en-es)"),
+        ("translate MODEL bad.tsv --n-best 0", "from 1 to 64"),
+        ("eval en-es", "give pairs to score with --data"),
+        ("explain MODEL Go! --png bad.tsv", "would be overwritten"),
+        ("explain MODEL Go! --budget 0.1", "from 0.5 to 1"),
+        ("export MODEL --format dhaa --heads 2 --out new", "are for --format ctranslate2"),
+        ("train --out new --init MODEL", "--init needs --data"),
+        ("train --out new --init none --data bad.tsv", "none is not a model"),
+        ("train --out new --init MODEL --data bad.tsv --config tiny", "model.width is 48, not 128"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dhaa_jax import allocate_heads, calibrate_thresholds
+from dhaa_jax.core.allocation import thresholds_for, weighted_quantiles
 
 RNG = np.random.default_rng(0)
 LENGTHS = RNG.integers(2, 40, 5000)
@@ -27,6 +28,18 @@ def test_heads_rise_with_complexity_and_with_the_budget(one, other):
     low, high = heads_at(min(one, other)), heads_at(max(one, other))
     assert (high >= low).all()
     assert (np.diff(low[np.argsort(SCORES)]) >= 0).all()
+
+
+@given(budgets, budgets)
+def test_the_adjacent_spread_meets_the_budget_with_the_two_nearest_tiers(one, other):
+    quantiles, tiers = weighted_quantiles(SCORES, LENGTHS), (2, 4, 6, 8)
+    low, high = (
+        allocate_heads(SCORES, thresholds_for(quantiles, budget, tiers, True))
+        for budget in sorted((one, other))
+    )
+    assert np.average(low, weights=LENGTHS) / 8 == pytest.approx(min(one, other), abs=0.002)
+    assert (np.abs(low - 8 * min(one, other)) < 2).all()
+    assert (high >= low).all()
 
 
 def test_extreme_budgets_hold_outside_the_calibrated_range():

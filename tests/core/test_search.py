@@ -21,8 +21,8 @@ def code(prefix):
     return sum(token * 5**i for i, token in enumerate(prefix))
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5))
-def _search(tables, caps, count, beam, penalty, slots):
+@partial(jax.jit, static_argnums=(3, 4, 5, 6))
+def _search(tables, caps, count, beam, penalty, slots, keep=1):
     def scorer(cache, tick):
         # The prefix is rebuilt from the ring cache, so a wrong lineage gives wrong logits.
         weight = jnp.where(tick.position > 0, 5 ** jnp.maximum(tick.position - 1, 0), 0)
@@ -32,15 +32,15 @@ def _search(tables, caps, count, beam, penalty, slots):
 
     cache = jnp.zeros((slots, STEPS, beam), int)
     options = {"slots": slots, "beam": beam, "steps": STEPS, "length_penalty": penalty}
-    return search(scorer, cache, caps, count, RULES, **options)
+    return search(scorer, cache, caps, count, RULES, keep=keep, **options)
 
 
 def run(tables, beam, penalty=1.0, caps=None, slots=3, count=None):
     caps = np.full(len(tables), STEPS) if caps is None else caps
     count = count or len(tables)
     found = jax.device_get(_search(tables.astype(np.float32), caps, count, beam, penalty, slots))
-    texts = [tuple(row[:n]) for row, n in zip(found.tokens.tolist(), found.lengths, strict=True)]
-    return texts[:count], found.scores[:count]
+    tokens, lengths, scores = (array[:count, 0] for array in found)
+    return [tuple(row[:n]) for row, n in zip(tokens.tolist(), lengths, strict=True)], scores
 
 
 def score(table, tokens, penalty=1.0):
@@ -65,6 +65,19 @@ def test_a_beam_wider_than_the_language_equals_exhaustive_search(penalty):
         every = [t for n in range(cap) for t in product((SPACE, A, B), repeat=n) if allowed(t)]
         assert text == max(every, key=lambda t, table=table: score(table, (*t, EOS), penalty))
         assert value == pytest.approx(score(table, (*text, EOS), penalty), abs=1e-4)
+
+
+def test_the_n_best_of_a_wide_beam_are_those_of_exhaustive_search():
+    tables = TABLES.astype(np.float32)
+    tables[:, [code(p) for p in product((SPACE, A, B), repeat=3)], SPACE:] = -30
+    found = jax.device_get(_search(tables, CAPS, len(tables), 24, 1.0, 3, 5))
+    for table, cap, tokens, lengths, scores in zip(tables, CAPS, *found, strict=True):
+        every = [t for n in range(cap) for t in product((SPACE, A, B), repeat=n) if allowed(t)]
+        ranked = sorted(((score(table, (*t, EOS)), t) for t in every), reverse=True)[:5]
+        assert np.isfinite(scores).sum() == len(ranked)
+        for i, (value, text) in enumerate(ranked):
+            assert tuple(tokens[i, : lengths[i]]) == text
+            assert scores[i] == pytest.approx(value, abs=1e-4)
 
 
 def test_greedy_takes_the_best_allowed_token_at_each_step():

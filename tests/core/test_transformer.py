@@ -8,7 +8,7 @@ import pytest
 
 from dhaa_jax.core.cost import forward_flops
 from dhaa_jax.core.dropout import dropout
-from dhaa_jax.core.loss import cross_entropy
+from dhaa_jax.core.loss import cross_entropy, elastic_cross_entropy
 from dhaa_jax.core.products import tuned_matmul
 from dhaa_jax.core.step import batch_loss
 from dhaa_jax.core.transformer import Rows
@@ -58,13 +58,15 @@ def test_padding_changes_no_score():
 
 @pytest.mark.parametrize("scope_all", [True, False])
 def test_the_fast_path_equals_the_masked_form_with_dropout_on(scope_all):
-    batch, network = toy.batch([0, 0, 1, 2], [2] * 4), toy.network(scope_all)
+    batch, network = toy.batch([0, 0, 1, 2], [2] * 4), toy.network(scope_all, scope_all)
     fast = measure(batch, 2, network, noisy=True)
     assert_close(fast, measure(batch, None, network, noisy=True), 1e-4)
     gradient = fast[1]
     assert not gradient["encoder"]["self_0"]["query"]["kernel"][:, 2:].any()
     for block in ("self_1", "cross_0"):
         assert gradient["decoder"][block]["value"]["kernel"][:, 2:].any() != scope_all
+    assert gradient["decoder"]["feed_0"]["up"]["bias"][:10].any()
+    assert gradient["decoder"]["feed_0"]["up"]["bias"][10:].any() != scope_all
 
 
 def test_bfloat16_is_close_and_keeps_float32_gradients():
@@ -99,6 +101,26 @@ def test_the_hand_written_gradient_equals_optax(smoothing):
     assert_close(tuple(totals), (nll[real].sum(), hits[real].sum(), real.sum()))
 
 
+@pytest.mark.parametrize("share", [0.0, 0.7])
+def test_the_elastic_loss_equals_optax_with_a_teacher_that_learns_nothing_from_its_pupil(share):
+    rng = np.random.default_rng(0)
+    arrays = [2 * rng.standard_normal((n, 6), np.float32) for n in (40, 40, 11)]
+    targets, real = rng.integers(0, 11, 40), rng.random(40) < 0.7
+
+    def reference(wide, narrow, table):
+        labels = optax.smooth_labels(jax.nn.one_hot(targets, 11), 0.1)
+        teacher = jax.lax.stop_gradient(jax.nn.softmax(wide @ table.T))
+        loss = optax.softmax_cross_entropy(wide @ table.T, labels)
+        loss += optax.softmax_cross_entropy(narrow @ table.T, labels + share * (teacher - labels))
+        return 0.5 * (loss * real).sum()
+
+    def ours(*arrays):
+        return 0.5 * elastic_cross_entropy(*arrays, targets, real, 0.1, share)[0]
+
+    results = (jax.jit(jax.value_and_grad(f, (0, 1, 2)))(*arrays) for f in (ours, reference))
+    assert_close(*results, 1e-4)
+
+
 def test_dropout_has_the_right_rate_and_independent_masks():
     x, seeds = np.ones((3, 200, 100), np.float32), np.arange(3, dtype=np.uint32)
     first, second = (
@@ -110,11 +132,14 @@ def test_dropout_has_the_right_rate_and_independent_masks():
     assert np.abs(np.corrcoef([m.ravel() for m in masks]) - np.eye(5)).max() < 0.03
 
 
-@pytest.mark.parametrize(("scope_all", "heads"), [(True, 4), (True, 1), (False, 2)])
-def test_counted_flops_equal_the_products_in_the_traced_model(scope_all, heads):
+@pytest.mark.parametrize(
+    ("scope_all", "feed", "heads"),
+    [(True, False, 4), (True, False, 1), (False, False, 2), (True, True, 3)],
+)
+def test_counted_flops_equal_the_products_in_the_traced_model(scope_all, feed, heads):
     def logits(params):
         source, target = (Rows(*jnp.ones((3, 1, n), int)) for n in (7, 5))
-        out = toy.network(scope_all).apply({"params": params}, source, target, heads)
+        out = toy.network(scope_all, feed).apply({"params": params}, source, target, heads)
         return out @ params["embedding"].T
 
     def equations(jaxpr):
@@ -128,7 +153,8 @@ def test_counted_flops_equal_the_products_in_the_traced_model(scope_all, heads):
             ((axis,), _), _ = equation.params["dimension_numbers"]
             traced += 2 * equation.outvars[0].aval.size * equation.invars[0].aval.shape[axis]
     lengths, decoder_heads = (np.array([7]), np.array([5])), heads if scope_all else 4
-    assert forward_flops(toy.SHAPE, toy.VOCAB, *lengths, heads, decoder_heads) == traced
+    widths = heads, decoder_heads, heads if feed else None
+    assert forward_flops(toy.SHAPE, toy.VOCAB, *lengths, *widths) == traced
 
 
 @pytest.mark.parametrize("width", [3, 9])

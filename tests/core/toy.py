@@ -14,8 +14,8 @@ VOCAB = 37
 SHAPE = ModelConfig(width=12, ff_width=20, heads=4, head_width=5, decoder_layers=2, dropout=0.2)
 
 
-def network(scope_all=True, **changes):
-    return Transformer(SHAPE.model_copy(update=changes), VOCAB, scope_all)
+def network(scope_all=True, narrow_feed=False, **changes):
+    return Transformer(SHAPE.model_copy(update=changes), VOCAB, scope_all, narrow_feed)
 
 
 @cache

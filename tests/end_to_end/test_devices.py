@@ -68,7 +68,8 @@ def test_two_hosts_stop_together_resume_and_equal_one(single, tmp_path):
 FILLER_ROWS = """
 import jax, numpy as np, optax
 from dhaa_jax.config import TrainConfig
-from dhaa_jax.core.step import Learner, batch_loss, optimiser
+from dhaa_jax.core.optimiser import optimiser
+from dhaa_jax.core.step import Learner, batch_loss
 from dhaa_jax.runtime import parallel
 from tests.core import toy
 from tests.helpers import assert_close

@@ -9,8 +9,9 @@ import sentencepiece
 
 from dhaa_jax.data.demo import demo_pairs
 from dhaa_jax.runtime.engine import Engine
-from dhaa_jax.runtime.export import export_ctranslate2
-from dhaa_jax.runtime.translator import Request, translate_lines
+from dhaa_jax.runtime.export_ctranslate2 import export_ctranslate2
+from dhaa_jax.runtime.request import Request
+from dhaa_jax.runtime.translator import translate_lines
 from tests.helpers import contents, small_config
 
 SOURCES = [source for source, _ in demo_pairs(200)]
@@ -35,7 +36,7 @@ def ours(model, heads):
     return translate_lines(Engine(model), SOURCES, Request(greedy, 1.0, heads))
 
 
-@pytest.mark.parametrize(("scope", "heads"), [("encoder", 4), ("encoder", 2), ("all", 2)])
+@pytest.mark.parametrize(("scope", "heads"), [("encoder", 4), ("encoder", 2), ("blocks", 2)])
 def test_greedy_output_equals_ours(engine, tmp_path, scope, heads):
     model = replace(engine.model, config=small_config({"allocation.scope": scope}))
     export_ctranslate2(model, heads, tmp_path, "float32")

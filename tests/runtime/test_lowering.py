@@ -6,7 +6,8 @@ import pytest
 
 from dhaa_jax.config import SearchConfig, TrainConfig
 from dhaa_jax.core.decoding import Sources, decoder_weights, empty_keys_values
-from dhaa_jax.core.step import Learner, optimiser
+from dhaa_jax.core.optimiser import optimiser
+from dhaa_jax.core.step import Learner
 from dhaa_jax.runtime import parallel, programs
 from tests.core import toy
 
@@ -23,7 +24,8 @@ def lower(function, platform, dtype, *arguments):
 
 
 def test_the_train_step(platform, dtype):
-    config, devices = TrainConfig(accumulate=2), jax.local_device_count()
+    extras = {"elastic": True, "orthogonal": True, "momentum": 0.9} if dtype == "bfloat16" else {}
+    config, devices = TrainConfig(accumulate=2, **extras), jax.local_device_count()
     step = parallel.parallel_train_step(toy.network(dtype=dtype), config, 2)
     learner = Learner(toy.params(), jax.eval_shape(optimiser(config).init, toy.params()))
     batch = parallel.shard(toy.batch([0, 0, 1, 1], [2] * 4, height=2 * devices))
@@ -34,7 +36,7 @@ def test_the_train_step(platform, dtype):
 @pytest.mark.parametrize("beam", [1, 4])
 def test_encoding_and_search(platform, dtype, beam):
     network, shape = toy.network(dtype=dtype), programs.Shape(16, 4, 4, 2, 20)
-    weights = decoder_weights(toy.params(), network.config, 2)
+    weights = decoder_weights(toy.params(), network, 2)
     fixed = {"network": network, "tier": 2}
 
     def translate(params, rows, spans, blank):

@@ -16,19 +16,7 @@ from dhaa_jax.runtime import checkpoint, parallel
 from dhaa_jax.runtime.disk import locked
 from dhaa_jax.runtime.trainer import Trainer
 from dhaa_jax.runtime.training import Observer, train
-from tests.helpers import assert_close, contents, metrics, newest, small_config
-
-
-class At(Observer):
-    """Does something after one step; by default, asks the run to stop."""
-
-    def __init__(self, step, action=None):
-        super().__init__()
-        self.step, self.action = step, action or (lambda _: self.stop.set())
-
-    def stepped(self, trainer):
-        if trainer.standing.step == self.step:
-            self.action(trainer)
+from tests.helpers import At, assert_close, contents, metrics, newest, small_config
 
 
 @pytest.fixture(scope="module")

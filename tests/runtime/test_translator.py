@@ -14,7 +14,8 @@ from dhaa_jax.data.sentences import BOS, EOS, PAD, UNK
 from dhaa_jax.runtime.allocator import assign_heads, calibrate, variances
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.programs import encode_rows, search_sources
-from dhaa_jax.runtime.translator import make_request, translate_lines
+from dhaa_jax.runtime.request import make_request
+from dhaa_jax.runtime.translator import translate_lines
 from tests.helpers import small_config
 
 SOURCES = [source for source, _ in demo_pairs(2000)]
@@ -49,7 +50,7 @@ apply_network = jax.jit(lambda net, params, *x: net.apply({"params": params}, *x
         (1, {}),
         (4, {}),
         (1, {"allocation.scope": "all", "model.decoder_layers": 2}),
-        (1, {"allocation.scope": "all", "allocation.fast_path": False}),
+        (1, {"allocation.scope": "blocks", "allocation.fast_path": False}),
     ],
 )
 def test_cached_search_equals_the_uncached_masked_model(engine, beam, overrides):
@@ -60,7 +61,7 @@ def test_cached_search_equals_the_uncached_masked_model(engine, beam, overrides)
     model = replace(model, params=model.params | {"decoder": decoder})
     sources, heads = model.vocabulary.encode(SOURCES[:30]), np.tile([2, 4], 15)
     tokens, scores = Engine(model).run(sources, heads, SearchConfig(beam=beam), scored=True)
-    for i, (ids, score) in enumerate(zip(tokens, scores, strict=True)):
+    for i, ([ids], [score]) in enumerate(zip(tokens, scores, strict=True)):
         source = sources.take(np.array([i])).ids
         logp = uncached_logp(model, source, ids, heads[i])
         written = [*ids, EOS][: int(np.ceil(model.length_ratio * len(source))) + 10]
@@ -140,9 +141,31 @@ def test_a_model_that_writes_line_feeds_still_gives_one_line(engine):
 
 def test_an_over_long_line_is_named_and_translated_whole(engine):
     with pytest.warns(DhaaWarning, match=r"line 2 has .* translated in \d+ parts"):
-        results = run(engine, [SOURCES[0], " ".join(SOURCES[:20]), SOURCES[1]])
+        results = run(engine, [SOURCES[0], " ".join(s[:-1] for s in SOURCES[:20]), SOURCES[1]])
     assert [results[0].text, results[2].text] == [r.text for r in run(engine, SOURCES[:2])]
-    assert len(results[1].text.split()) > 60
+    assert len(results[1].text.split()) > 20
+
+
+def test_a_line_of_several_sentences_is_their_translations_on_one_line(engine):
+    apart, (whole,) = run(engine, SOURCES[:20]), run(engine, ["  ".join(SOURCES[:20])])
+    assert whole.text == " ".join(result.text for result in apart)
+    assert whole.score == pytest.approx(np.mean([result.score for result in apart]), abs=1e-4)
+    lengths = engine.model.vocabulary.encode(SOURCES[:20]).lengths
+    assert whole.mean_heads == pytest.approx(np.average([r.heads for r in apart], weights=lengths))
+    assert variant(engine.model, {"search.split_sentences": False}).sentences(" Go. Run. ") == [
+        "Go. Run."
+    ]
+
+
+def test_the_n_best_differ_and_start_with_the_translation(trained):
+    translator, lines = Translator.load(trained), [*SOURCES[:9], " ".join(SOURCES[:2]), " "]
+    *lists, blank = translator.n_best(lines, 3)
+    assert blank == []
+    assert [best[0].text for best in lists] == translator.translate(lines)[:-1]
+    for best in lists:
+        texts, scores = zip(*best, strict=True)
+        assert len(set(texts)) == 3
+        assert list(scores) == sorted(scores, reverse=True)
 
 
 def test_an_untrained_width_is_served_with_a_warning(engine):
@@ -162,6 +185,8 @@ def test_an_untrained_width_is_served_with_a_warning(engine):
         ({"heads": 5}, "from 1 to 4"),
         ({"heads": 2, "budget": 0.5}, "not both"),
         ({"beam": 0}, "beam"),
+        ({"n_best": 0}, "from 1 to 64"),
+        ({"n_best": 3, "beam": 2}, "a beam of at least 3"),
     ],
 )
 def test_impossible_requests_say_what_would_work(engine, options, message):

@@ -5,28 +5,40 @@ import shutil
 import signal
 import time
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from dhaa_jax import DhaaError
 from dhaa_jax.config import flatten
+from dhaa_jax.data.demo import demo_pairs
+from dhaa_jax.runtime.engine import Engine
+from dhaa_jax.runtime.evaluation import evaluate
+from dhaa_jax.runtime.request import make_request
 from dhaa_jax.study.design import Study, load_study, runs_of
+from dhaa_jax.study.dial import measure_dial
 from dhaa_jax.study.findings import verdicts
 from dhaa_jax.study.markdown import table
+from dhaa_jax.study.report import dial_table
 from dhaa_jax.study.results import Block
-from tests.helpers import SMALL, contents, finish, spawn
+from tests.helpers import SMALL, contents, finish, small_config, spawn
 
 
 def test_the_preset_holds_the_three_experiments_and_arms_differ_in_allocation_alone():
     runs = list(runs_of(load_study("study")))
-    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 18}
-    assert len({run.name for run in runs}) == 42
+    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 24}
+    assert len({run.name for run in runs}) == 48
     shared = {}
     for run in runs:
-        rest = {k: v for k, v in flatten(run.config).items() if not k.startswith("allocation")}
+        rest = {
+            k: v
+            for k, v in flatten(run.config).items()
+            if not k.startswith(("allocation", "train.elastic"))
+        }
         assert shared.setdefault((run.experiment, run.corpus, run.unit), rest) == rest
     budgets = {run.arm: run.config.budget for run in runs if run.experiment == "arms"}
     assert (budgets.pop("static"), set(budgets.values())) == (1, {0.5})
+    assert {run.arm for run in runs if run.config.train.elastic} == {"elastic-blocks"}
     narrow = next(run.config for run in runs if run.arm == "narrow-all")
     assert narrow.budget == narrow.lowest_budget
 
@@ -71,6 +83,20 @@ def test_verdicts_follow_the_results(gains, verdict, on_loss):
     assert (found["higher BLEU"], found["lower loss"]) == (verdict, on_loss)
     assert found["less processing time"] == "reproduced"
     assert found["lower resource use"] == "not testable as stated"
+
+
+def test_the_dial_is_scored_at_each_budget_beside_one_width(engine):
+    config = small_config({"train.elastic": True, "search.beam": 1})
+    elastic, pairs = Engine(replace(engine.model, config=config)), demo_pairs(40)
+    low, middle, high = dial = measure_dial(elastic, pairs, rounds=1)
+    assert [(p["budget"], p["uniform"]["head_share"]) for p in dial] == [
+        (b, b) for b in (0.5, 0.75, 1)
+    ]
+    assert (low["allocated"], high["allocated"]["time_share"]) == (low["uniform"], 1)
+    expected = evaluate(elastic, pairs, make_request(elastic.model, budget=0.75)).report
+    assert middle["allocated"]["bleu"] == expected["bleu"]
+    assert middle["allocated"]["head_share"] == expected["head_share"] != 0.75
+    assert f"| 0.75 | {expected['bleu']:.2f} |" in dial_table([dial, dial])
 
 
 def test_text_in_a_table_stays_text():

@@ -1,7 +1,6 @@
 """Writing a model at one fixed width for CTranslate2."""
 
 import math
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from dhaa_jax.core.embedding import position_code
 from dhaa_jax.core.transformer import NORM_EPSILON, Params
 from dhaa_jax.data.prepare import LENGTH_SLACK
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime.disk import new_folder
 from dhaa_jax.runtime.model import Model
 
 
@@ -22,10 +22,11 @@ def _fill_block(norm: Any, linears: list[Any], block: Params) -> None:
         linear.weight, linear.bias = np.ascontiguousarray(kernel.T), np.array(bias)
 
 
-def _fill_stack(spec: Any, params: Params, heads: int, positions: np.ndarray) -> None:
+def _fill_stack(spec: Any, model: Model, stack: str, heads: int, positions: np.ndarray) -> None:
+    params = model.params[stack]
     spec.position_encodings.encodings = positions
     spec.layer_norm.gamma = params["norm"]["scale"]
-    for name, block in fused_blocks(params, heads).items():
+    for name, block in fused_blocks(params, model.network, heads).items():
         kind, number = name.split("_")
         layer = spec.layer[int(number)]
         if kind == "feed":
@@ -43,8 +44,6 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
         raise DhaaError(
             "export needs CTranslate2: run pip install '.[ctranslate2]' in a clone of dhaa-jax"
         ) from None
-    if out.is_file() or any(out.glob("*")):
-        raise DhaaError(f"{out} already holds other files; give a new or empty folder")
     shape, params = model.config.model, model.params
     decoder_heads = heads if model.network.scope_all else shape.heads
     common = {"rms_norm": True, "head_dim": shape.head_width}
@@ -53,8 +52,8 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
     # At least the 1,024 tokens to which CTranslate2 cuts its input by default.
     longest = max(1024, math.ceil(model.length_ratio * model.config.data.max_length) + LENGTH_SLACK)
     positions = np.array(position_code(np.arange(longest), longest, shape.width))
-    _fill_stack(encoder, params["encoder"], heads, positions)
-    _fill_stack(decoder, params["decoder"], decoder_heads, positions)
+    _fill_stack(encoder, model, "encoder", heads, positions)
+    _fill_stack(decoder, model, "decoder", decoder_heads, positions)
     for user in (encoder.embeddings[0], decoder.embeddings, decoder.projection):
         user.weight = params["embedding"]
 
@@ -65,10 +64,6 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
     spec.register_target_vocabulary(model.vocabulary.pieces())
     spec.validate()
     spec.optimize(quantization=quantization)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}-") as scratch:
-        staging = Path(scratch) / "model"
-        staging.mkdir()
+    with new_folder(out) as staging:
         spec.save(str(staging))
         (staging / "sentencepiece.model").write_bytes(model.vocabulary.proto)
-        staging.replace(out)

@@ -1,0 +1,94 @@
+"""`dhaa explain`."""
+
+import json
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dhaa_jax.cli import options, process
+from dhaa_jax.cli.terminal import say, show_table
+from dhaa_jax.errors import DhaaError
+
+if TYPE_CHECKING:
+    from dhaa_jax.runtime.explanation import Explanation
+
+_RANKED_BY = {"length": "its length", "shuffled": "a hash of its text"}
+
+
+def _free_name() -> Path:
+    names = (Path("attention.png" if n == 1 else f"attention-{n}.png") for n in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _show(e: "Explanation", policy: str, total: int, why: str) -> None:
+    show_table(
+        [
+            ("pieces", " ".join(e.pieces)),
+            ("variance V", f"{e.variance:.3f}"),
+            ("length L", f"{e.length} pieces"),
+            (
+                "complexity C",
+                f"{e.complexity:.3f}, the harmonic mean of V / {e.scale[0]:.3f} and "
+                f"L / {e.scale[1]:.3f}",
+            ),
+            (
+                "rank",
+                f"by {_RANKED_BY.get(policy, 'C')}, above {e.rank:.0%} of the training sentences, "
+                "weighted by length",
+            ),
+            ("heads", f"{e.heads} of {total}, {why}"),
+        ]
+    )
+    print()
+    rows = [
+        (
+            f"{'*' if t.heads == e.heads else ' '} {t.heads}",
+            f"{t.mflops:6.1f}  {t.flop_share:5.0%}  {t.score:6.2f}  {t.text}",
+        )
+        for t in e.tiers
+    ]
+    show_table([("heads", "MFLOPs  share   score  translation"), *rows])
+
+
+def command(
+    model: options.ModelPath,
+    sentence: Annotated[str, typer.Argument(metavar="SENTENCE", help="One sentence, in quotes.")],
+    beam: options.Beam = None,
+    budget: options.Budget = None,
+    heads: options.Heads = None,
+    png: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A new file for the picture; by default attention.png."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show how a sentence gets its heads, and what each tier makes of it."""
+    if png and png.exists():
+        raise DhaaError(f"{png} would be overwritten; give a new file")
+    if any("\ud800" <= character <= "\udfff" for character in sentence):
+        raise DhaaError("the sentence is not valid text; set the terminal to UTF-8")
+    process.tune()
+    from dhaa_jax.cli.attention_figure import draw_attention
+    from dhaa_jax.runtime.engine import Engine
+    from dhaa_jax.runtime.explanation import explain
+    from dhaa_jax.runtime.request import make_request
+    from dhaa_jax.runtime.run_folder import RunFolder
+
+    loaded = RunFolder.named(model).load_model()
+    config, request = loaded.config, make_request(loaded, beam, budget, heads)
+    explanation, maps = explain(Engine(loaded), sentence, request)
+    if as_json:
+        fields = asdict(explanation) | {"tiers": [tier._asdict() for tier in explanation.tiers]}
+        print(json.dumps(fields, ensure_ascii=False))
+    else:
+        why = "as asked" if heads else f"at budget {request.budget:g}"
+        _show(explanation, config.allocation.policy, config.model.heads, why)
+    if not config.train.elastic:
+        say("This model is not elastic, so expect poor text at a tier that it was not trained for.")
+    image, png = draw_attention(maps, config.model.heads), png or _free_name()
+    png.parent.mkdir(parents=True, exist_ok=True)
+    png.write_bytes(image)
+    say(f"The picture of its attention is in {png}.")
