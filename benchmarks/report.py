@@ -110,10 +110,8 @@ def _plot(results: dict[str, Any], file: Path) -> None:
     figure.savefig(file, dpi=90)
 
 
-def write_report(folder: Path, docs: Path) -> None:
-    """Replace what stands between each `<!-- name -->` and `<!-- end -->`, and draw the plot."""
-    results = {file.stem: json.loads(file.read_text())["results"] for file in folder.glob("*.json")}
-    tables, page = _tables(results), docs / "performance.md"
+def fill_in(page: Path, tables: dict[str, str]) -> None:
+    """Replace what stands between each `<!-- name -->` and `<!-- end -->`."""
     text = re.sub(
         r"<!-- ([\w-]+) -->.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{tables[found[1]]}\n<!-- end -->",
@@ -121,4 +119,10 @@ def write_report(folder: Path, docs: Path) -> None:
         flags=re.DOTALL,
     )
     page.write_text(text, "utf-8")
+
+
+def write_report(folder: Path, docs: Path) -> None:
+    """Rewrite the tables and the plot."""
+    results = {file.stem: json.loads(file.read_text())["results"] for file in folder.glob("*.json")}
+    fill_in(docs / "performance.md", _tables(results))
     _plot(results, docs / "performance.png")
