@@ -1,0 +1,60 @@
+seed: 0
+init: null
+data:
+  source: spa-eng.zip
+  valid: null
+  test: null
+  langs: null
+  encoding: utf-8
+  sample: null
+  held_out: 2000
+  held_out_share: 0.1
+  split_seed: 0
+  folds: null
+  fold: 0
+  vocab_size: 4000
+  max_length: 128
+model:
+  width: 160
+  ff_width: 576
+  heads: 8
+  head_width: 24
+  encoder_layers: 3
+  decoder_layers: 2
+  dropout: 0.1
+  dtype: float32
+allocation:
+  policy: dhaa
+  scope: blocks
+  tiers: null
+  budget: 1.0
+  normalise: true
+  fast_path: true
+train:
+  epochs: 14
+  max_steps: null
+  batch_tokens: 3200
+  batch_pairs: null
+  accumulate: 1
+  learning_rate: 0.016
+  warmup_steps: 100
+  schedule: linear
+  rms_decay: 0.98
+  epsilon: 1.0e-08
+  momentum: 0.9
+  orthogonal: true
+  weight_decay: 0.05
+  clip_norm: 1.0
+  label_smoothing: 0.1
+  elastic: true
+  elastic_from: 0.6
+  distillation: 0.5
+  pool_size: 200000
+  validate_every: 800
+  metric: bleu
+  patience: null
+  save_seconds: 300.0
+search:
+  beam: 4
+  length_penalty: 1.0
+  split_sentences: true
