@@ -54,7 +54,7 @@ def save(shelf: Path, step: int, arrays: dict[str, Any], record: dict[str, Any],
         signed = {"record": record, "sha256": _checksum(arrays, record)}
         _checkpointer().save(staging / "arrays", ocp.args.PyTreeSave(arrays))
         # Orbax writes the folder's absolute path there, which a shared model should not tell.
-        write_whole(staging / "arrays" / "commit_success.txt", "")
+        (staging / "arrays" / "commit_success.txt").write_bytes(b"")
         write_whole(staging / "record.json", json.dumps(signed))
         if final.exists():
             _discard(final)
