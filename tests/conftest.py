@@ -16,6 +16,10 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Compile faster, and leave the other core to the other worker.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 os.environ.setdefault("PJRT_NPROC", "1")
+# On a GPU, processes share its memory, and the tests that compare bits need sums in a fixed order.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if os.environ["JAX_PLATFORMS"] != "cpu":
+    os.environ["XLA_FLAGS"] += " --xla_gpu_deterministic_ops=true"
 if "DHAA_TEST_SCRATCH" not in os.environ:
     _scratch = tempfile.TemporaryDirectory(prefix="dhaa-tests-")
     os.environ["DHAA_TEST_SCRATCH"] = _scratch.name

@@ -19,6 +19,9 @@ def command(
     report_only: Annotated[
         bool, typer.Option("--report-only", help="Rebuild the report, and train nothing.")
     ] = False,
+    jobs: Annotated[
+        int, typer.Option("--jobs", min=1, metavar="N", help="Train this many runs at a time.")
+    ] = 1,
 ) -> None:
     """Run a grid of corpora, arms, seeds and folds, and report on it. Run it again to resume."""
     from dhaa_jax.study.design import load_study
@@ -39,7 +42,7 @@ def command(
         bar.show(name, done, total, f"(job {min(total, int(done) + 1)} of {total}{estimate})")
 
     with Bar() as bar, process.handling_signals(on_signal):
-        finished = report_only or run_study(study, out, stop, show, process.tune)
+        finished = report_only or run_study(study, out, stop, show, process.tune, jobs)
     write_report(study, out)
     say(f"The report is in {out / 'report.md'}.")
     if not finished:

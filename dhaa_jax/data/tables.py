@@ -105,8 +105,11 @@ def _tsv_rows(lines: Iterable[str], name: str) -> Iterator[Row]:
         cells = line.split("\t")
         if '"' in line and not warned:
             quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
-            # A corpus can quote a whole sentence, but rarely its first, and never doubles quotes.
-            if warned := any('""' in cell for cell in quoted) or (number == 1 and quoted == cells):
+            # A corpus can quote a whole sentence, but rarely its first. A spreadsheet doubles
+            # quotes, and wraps every cell that has one.
+            doubled = any('""' in cell for cell in quoted)
+            doubled = doubled and quoted == [cell for cell in cells if '"' in cell]
+            if warned := doubled or (number == 1 and quoted == cells):
                 warnings.warn(
                     f"{name}, line {number}: quotes are kept as text, but these look like a "
                     "spreadsheet's; if so, give the file a name that ends in .csv",

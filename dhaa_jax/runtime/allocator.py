@@ -14,6 +14,7 @@ from dhaa_jax.data.batches import groups, lay_out, width_for
 from dhaa_jax.data.sentences import Sentences
 
 _TOKENS_PER_CALL = 1024
+_ON_ACCELERATOR = 32_768
 
 
 class Calibration(NamedTuple):
@@ -36,8 +37,9 @@ def _variance(table: Array, rows: Array) -> Array:
 def variances(table: Array, sources: Sentences) -> np.ndarray:
     """Each sentence's V. Its length alone sets the compiled shape, so its batch cannot matter."""
     result = np.zeros(len(sources))
+    tokens = _TOKENS_PER_CALL if jax.default_backend() == "cpu" else _ON_ACCELERATOR
     for (width,), members in groups(width_for(sources.lengths, 16, 2)):
-        height = max(1, _TOKENS_PER_CALL // width)
+        height = max(1, tokens // width)
         calls = -(-len(members) // height)
         rows, _ = lay_out(sources.take(members), np.arange(len(members)), calls * height, width)
         parts = [_variance(table, part) for part in np.split(rows, calls, axis=1)]

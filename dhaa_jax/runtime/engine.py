@@ -1,7 +1,5 @@
 """Cutting many sentences into jobs of one tier and length, and keeping the devices busy."""
 
-import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -18,6 +16,7 @@ from dhaa_jax.data.batches import groups, lay_out, pack, width_for
 from dhaa_jax.data.prepare import LENGTH_SLACK
 from dhaa_jax.data.sentences import Sentences
 from dhaa_jax.runtime import programs
+from dhaa_jax.runtime.cores import cores
 from dhaa_jax.runtime.model import Model
 from dhaa_jax.runtime.programs import Shape, shape_for
 
@@ -85,12 +84,6 @@ class _Replica:
         return Found(*(array[: len(job.members)] for array in jax.device_get(found)))
 
 
-def _cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class Engine:
     """Runs jobs side by side: one on each accelerator, or one on each core of a CPU."""
 
@@ -99,7 +92,7 @@ class Engine:
         blank = model.vocabulary.blank()
         replicas = [_Replica(model, blank, device) for device in jax.local_devices()]
         self.embedding: Array = replicas[0].params["embedding"]
-        self._workers = max(len(replicas), _cores() if jax.default_backend() == "cpu" else 1)
+        self._workers = max(len(replicas), cores() if jax.default_backend() == "cpu" else 1)
         self._idle: SimpleQueue[_Replica] = SimpleQueue()
         for worker in range(self._workers):
             self._idle.put(replicas[worker % len(replicas)])

@@ -23,6 +23,7 @@ Arm = Literal[
     "shuffled-all",
     "elastic-blocks",
     "narrow-blocks",
+    "elastic-all",
 ]
 # Names become file names, table cells and figure labels.
 Name = Annotated[str, Field(pattern=r"^[^\W_][\w-]{0,59}$")]

@@ -13,7 +13,7 @@ from dhaa_jax.study.design import Arm
 from dhaa_jax.study.results import Block, Dial, mean_dial
 
 Panel: TypeAlias = Callable[[Axes, Block], None]
-_COLOURS = {arm: f"C{i}" if i < 10 else "black" for i, arm in enumerate(get_args(Arm))}
+_COLOURS = dict(zip(get_args(Arm), [*(f"C{i}" for i in range(10)), "black", "navy"], strict=True))
 
 
 def _curves(name: str) -> Panel:
@@ -58,14 +58,14 @@ def _heads(axes: Axes, block: Block) -> None:
     axes.set(xlabel="source length (tokens)", ylabel="mean heads", ylim=(0, None))
 
 
-def draw_dial(axes: Axes, dials: list[Dial]) -> None:
+def draw_dial(axes: Axes, dials: list[Dial], prefix: str = "") -> None:
     """BLEU against measured time, averaged over runs, with each budget's number beside it."""
     for way, style, label in (
         ("uniform", "s:", "one width for every sentence"),
         ("allocated", "o-", "heads by complexity, at each budget"),
     ):
         time, bleu = (mean_dial(dials, way, name) for name in ("time_share", "bleu"))
-        axes.plot(time, bleu, style, markersize=5, label=label)
+        axes.plot(time, bleu, style, markersize=5, label=prefix + label)
     for point, *place in zip(dials[0], time, bleu, strict=True):
         axes.annotate(
             f"{point['budget']:g}", tuple(place), (5, -11), textcoords="offset points", fontsize=8
@@ -75,7 +75,8 @@ def draw_dial(axes: Axes, dials: list[Dial]) -> None:
 
 
 def _dial(axes: Axes, block: Block) -> None:
-    draw_dial(axes, block.dials)
+    for arm, dials in block.dials.items():
+        draw_dial(axes, dials, f"{arm}: ")
 
 
 def _grid(blocks: list[Block], *rows: Panel) -> bytes:

@@ -27,6 +27,12 @@ _CLAIMS = {
     "higher accuracy": ("accuracy", 1),
     "lower loss": ("loss", -1),
     "less processing time": ("log_seconds", -1),
+    "less time to translate": ("log_translate_seconds", -1),
+}
+# The metrics that come from the timing job: the measure whose logarithm each is, and its name.
+_TIMED = {
+    "log_seconds": ("seconds", "training time"),
+    "log_translate_seconds": ("translate_seconds", "translating time"),
 }
 
 
@@ -57,12 +63,12 @@ def _corrected(found: list[Comparison]) -> list[Comparison]:
 
 
 def compare(block: Block, metric: str) -> list[Comparison]:
-    """Paired t-tests over seeds or folds; for `log_seconds`, over rounds of the timing."""
-    times = block.timing["times"] if block.timing else {}
+    """Paired t-tests over seeds or folds; for a time, over the rounds of the timing job."""
+    times = block.times(_TIMED[metric][0]) if metric in _TIMED else {}
     found = []
-    for arm, other in _pairs(list(times if metric == "log_seconds" else block.results)):
-        if metric == "log_seconds":
-            ours, theirs = (np.log(times[name]["seconds"]).tolist() for name in (arm, other))
+    for arm, other in _pairs(list(times if metric in _TIMED else block.results)):
+        if metric in _TIMED:
+            ours, theirs = (np.log(times[name]).tolist() for name in (arm, other))
         else:
             ours, theirs = block.paired(metric, arm, other)
         if ours:
@@ -98,8 +104,8 @@ def verdicts(block: Block) -> Iterator[tuple[str, str, str, str]]:
             if not (c.arm.startswith("dhaa") and c.other == BASELINE):
                 continue
             evidence = f"{c.difference:+.2f}"
-            if metric == "log_seconds":
-                evidence = f"{np.exp(c.difference):.2f} of the training time"
+            if metric in _TIMED:
+                evidence = f"{np.exp(c.difference):.2f} of the {_TIMED[metric][1]}"
             if c.p is None:
                 why = "too few runs for a test" if c.size < 2 else "no variation to test"
                 yield c.arm, claim, why, evidence

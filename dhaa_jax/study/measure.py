@@ -1,4 +1,4 @@
-"""The study's two kinds of job: one run, and timing all the arms side by side."""
+"""One run of a study, and the figures that are kept of it."""
 
 import os
 import platform
@@ -13,25 +13,21 @@ import numpy as np
 
 from dhaa_jax.config import Config
 from dhaa_jax.data.batches import groups
-from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary
 from dhaa_jax.data.readers import read_corpus
-from dhaa_jax.data.splits import read_data, sample, split_corpus
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.evaluation import evaluate
 from dhaa_jax.runtime.request import make_request
 from dhaa_jax.runtime.run_folder import RunFolder
 from dhaa_jax.runtime.scores import sentence_statistics
-from dhaa_jax.runtime.trainer import Trainer
 from dhaa_jax.runtime.training import Observer, train
 from dhaa_jax.runtime.translator import translate_lines
 from dhaa_jax.study.dial import measure_dial
 
-_TIMED_STEPS = 60
-_TIMED_ROUNDS = 5
 _CURVES = ("loss", "accuracy")
 
 
-def _machine() -> str:
+def machine() -> str:
+    """The hardware and the version of JAX."""
     device = jax.devices()[0].device_kind
     return f"{platform.machine()}, {os.cpu_count()} cores, {device}, JAX {jax.__version__}"
 
@@ -80,7 +76,7 @@ def measure_run(config: Config, folder: Path, observer: Observer) -> dict[str, A
     heads = np.array([result.mean_heads for result in results])
     by_length = groups(engine.model.vocabulary.encode(sources).lengths)
     result = {
-        "machine": _machine(),
+        "machine": machine(),
         "data": run.info["splits"],
         "scores": report,
         "curve": _curve(standing.history),
@@ -92,34 +88,3 @@ def measure_run(config: Config, folder: Path, observer: Observer) -> dict[str, A
         counts = sentence_statistics(hypotheses, [target for _, target in pairs])
         result["sentences"] = ";".join(" ".join(map(str, row)) for row in counts)
     return result
-
-
-def time_arms(configs: dict[str, Config], observer: Observer) -> dict[str, Any] | None:
-    """Each arm's seconds and CPU seconds for the same pairs, in turn, after a round to compile."""
-    shared = next(iter(configs.values()))
-    pairs = split_corpus(read_data(shared.data), shared.data).pairs["train"]
-    vocabulary = learn_vocabulary(pairs, shared.data)
-    size = _TIMED_STEPS * (shared.train.batch_pairs or 1)
-    encoded = encode_pairs(sample(pairs, size, 0), vocabulary)
-    # Without the rare wide rows, which would weigh far more in this sample than in a run.
-    encoded = encoded.take(encoded.fitting(int(np.quantile(encoded.targets.lengths, 0.995))))
-    endless = {"epochs": 1000, "max_steps": None, "elastic_from": 0.0}
-    trainers = {
-        arm: Trainer(
-            c.model_copy(update={"train": c.train.model_copy(update=endless)}), vocabulary, encoded
-        )
-        for arm, c in configs.items()
-    }
-    times: dict[str, dict[str, list[float]]] = {
-        a: {"seconds": [], "cpu_seconds": []} for a in configs
-    }
-    for number in range(1 + _TIMED_ROUNDS):
-        for arm in list(trainers)[:: -1 if number % 2 else 1]:
-            if observer.stop.is_set():
-                return None
-            wall, cpu = time.perf_counter(), time.process_time()
-            trainers[arm].run_epoch()
-            if number:
-                times[arm]["seconds"].append(time.perf_counter() - wall)
-                times[arm]["cpu_seconds"].append(time.process_time() - cpu)
-    return {"machine": _machine(), "times": times}

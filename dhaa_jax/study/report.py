@@ -34,6 +34,7 @@ _COST = {
     "translate_seconds": ("translating (s)", ".2f"),
     "peak_mb": ("peak MB", ",.0f"),
 }
+_TIMED = {"seconds": "training", "cpu_seconds": "training, CPU", "translate_seconds": "translating"}
 _METHOD = f"""\
 Scores are on the test split, from the checkpoint that did best on the validation split. A claim
 is *reproduced* if DHAA differs from the baseline in the paper's direction with p < {ALPHA}, after
@@ -44,8 +45,8 @@ The published figures come from another protocol, so compare differences and not
 text is cut into subwords, no source sentence is in two splits, and no score counts padding.
 Folds share most of their training data, which makes their p-values somewhat too small.
 
-Seconds in the cost tables were taken as each run happened, and training's include compiling.
-Compare arms by the side-by-side column, which times them in turn on one machine."""
+Seconds in the cost tables were taken as each run happened, perhaps beside other runs, and
+training's include compiling. Compare arms by the side-by-side tables, which time them in turn."""
 
 
 def _quality(block: Block) -> Iterator[str]:
@@ -66,24 +67,34 @@ def _quality(block: Block) -> Iterator[str]:
 
 
 def _cost(block: Block) -> str:
-    def side_by_side(arm: str) -> str:
-        times = block.timing["times"] if block.timing else {}
-        if BASELINE not in times:
-            return "not measured"
-        ratios = np.divide(times[arm]["seconds"], times[BASELINE]["seconds"])
-        return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-
     rows = [
-        [
-            arm,
-            *(format(np.mean(block.paired(m, arm)), f) for m, (_, f) in _COST.items()),
-            side_by_side(arm),
-        ]
+        [arm, *(format(np.mean(block.paired(m, arm)), f) for m, (_, f) in _COST.items())]
         for arm in block.results
     ]
-    return table(
-        ["arm", *(title for title, _ in _COST.values()), "training time, side by side"], rows
+    return table(["arm", *(title for title, _ in _COST.values())], rows)
+
+
+def _side_by_side(block: Block) -> Iterator[str]:
+    if not block.timing:
+        yield "The arms have not been timed side by side."
+        return
+    arms = list(block.timing["times"])
+    first = BASELINE if BASELINE in arms else arms[0]
+
+    def against_first(arm: str, name: str) -> str:
+        if not (times := block.times(name)):
+            return "not measured"
+        if arm == first:
+            return f"{np.median(times[arm]):.2f} s"
+        ratios = np.divide(times[arm], times[first])
+        return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+
+    yield (
+        f"Timed side by side on {escape(block.timing['machine'])}, as shares of {first}: the "
+        "median and the range over the rounds."
     )
+    rows = ([arm, *(against_first(arm, name) for name in _TIMED)] for arm in arms)
+    yield table(["arm", *_TIMED.values()], rows)
 
 
 def dial_table(dials: list[Dial]) -> str:
@@ -164,9 +175,14 @@ def _section(block: Block) -> Iterator[str]:
         yield "Some runs are of format 1, which scored a line of several sentences as one sentence."
     yield from _quality(block)
     yield _cost(block)
-    if block.dials:
-        yield "The elastic arm at each budget. FLOPs and times are shares of those at budget 1."
-        yield dial_table(block.dials)
+    yield from _side_by_side(block)
+    for arm, dials in block.dials.items():
+        quiet = arm in (block.timing or {}).get("dials", ())
+        yield (
+            f"{arm} at each budget. FLOPs and times are shares of those at budget 1. The times "
+            + ("are from the side-by-side timing." if quiet else "were taken as the runs happened.")
+        )
+        yield dial_table(dials)
     yield from _tests(block)
     if found := sorted(verdicts(block), key=lambda row: row[0]):
         yield table(["arm", "the paper's claim", "verdict", "evidence"], found)

@@ -50,6 +50,16 @@ def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None
     return dict(result)
 
 
+def with_times(dial: Dial, times: Dial | None) -> Dial:
+    """A dial's scores with the times that `time_dial` gave, if it was run."""
+    if times is None:
+        return dial
+    return [
+        point | {way: point[way] | own for way, own in timed.items()}
+        for point, timed in zip(dial, times, strict=True)
+    ]
+
+
 def mean_dial(dials: list[Dial], way: str, name: str) -> np.ndarray:
     """One score of the `allocated` or `uniform` way at each budget, averaged over runs."""
     return np.mean([[point[way][name] for point in dial] for dial in dials], 0)
@@ -70,9 +80,19 @@ class Block:
         return f"{self.runs[0].experiment}, {self.runs[0].corpus}"
 
     @property
-    def dials(self) -> list[Dial]:
-        """What `measure_dial` gave in each elastic run."""
-        return [r["dial"] for units in self.results.values() for r in units.values() if "dial" in r]
+    def dials(self) -> dict[str, list[Dial]]:
+        """What `measure_dial` gave in each elastic arm's runs, with the timing job's times."""
+        timed = (self.timing or {}).get("dials", {})
+        return {
+            arm: [with_times(result["dial"], timed.get(arm)) for result in units.values()]
+            for arm, units in self.results.items()
+            if all("dial" in result for result in units.values())
+        }
+
+    def times(self, name: str) -> dict[str, list[float]]:
+        """One of the timing job's measures, by arm and round; empty if it was not taken."""
+        times = self.timing["times"] if self.timing else {}
+        return {arm: own[name] for arm, own in times.items() if name in own}
 
     def paired(self, metric: str, *arms: str) -> list[list[float]]:
         """Each arm's values over the units that all of these arms have finished."""
@@ -85,11 +105,11 @@ def blocks_of(study: Study) -> list[list[Run]]:
     return [list(runs) for _, runs in groupby(runs_of(study), lambda r: (r.experiment, r.corpus))]
 
 
-def timing_job(runs: list[Run]) -> tuple[str, dict[str, Config]]:
-    """The name of a block's timing job, and each arm's config in it."""
+def timing_job(runs: list[Run]) -> tuple[str, list[Run]]:
+    """The name of a block's timing job, and the runs whose arms it times."""
     first = runs[0]
-    configs = {run.arm: run.config for run in runs if run.unit == first.unit}
-    return f"{first.experiment}/{first.corpus}/{TIMING}", configs
+    name = f"{first.experiment}/{first.corpus}/{TIMING}"
+    return name, [run for run in runs if run.unit == first.unit]
 
 
 def load_blocks(study: Study, out: Path) -> list[Block]:
@@ -103,6 +123,6 @@ def load_blocks(study: Study, out: Path) -> list[Block]:
                 if data.setdefault(run.fold, result["data"]) != result["data"]:
                     raise DhaaError(f"{out}: {run.name} ran on other data than the runs before it")
                 results.setdefault(run.arm, {})[run.unit] = result
-        name, configs = timing_job(runs)
-        blocks.append(Block(runs, results, stored(out, name, list(configs.values()))))
+        name, timed = timing_job(runs)
+        blocks.append(Block(runs, results, stored(out, name, [run.config for run in timed])))
     return blocks

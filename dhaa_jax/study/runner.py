@@ -1,50 +1,68 @@
 """Working through a study's jobs, each in a new process so that its memory is its own."""
 
 import multiprocessing
+import os
 import signal
 import threading
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dhaa_jax.config import Config, dump_config
 from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.runtime.cores import cores
 from dhaa_jax.runtime.disk import locked, require_unused, write_whole
 from dhaa_jax.study.design import Study
 from dhaa_jax.study.results import blocks_of, store, stored, timing_job
 
+Show: TypeAlias = Callable[[str, float, int, float | None], None]
+
 
 class Job(NamedTuple):
-    """A run, whose one config has no arm's name, or the timing of several arms."""
+    """A run, whose one config has no arm's name, or the timing of the runs named in `timed`."""
 
     name: str
     experiment: str
     configs: dict[str, Config]
+    timed: dict[str, str]
 
 
 def jobs_of(study: Study) -> list[Job]:
-    """Each block's runs, and then its timing."""
-    jobs = []
-    for runs in blocks_of(study):
-        jobs += [Job(run.name, run.experiment, {"": run.config}) for run in runs]
-        name, configs = timing_job(runs)
-        jobs.append(Job(name, "", configs))
-    return jobs
+    """The runs, and then each block's timing."""
+    runs, timings = [], []
+    for block in blocks_of(study):
+        runs += [Job(run.name, run.experiment, {"": run.config}, {}) for run in block]
+        name, first = timing_job(block)
+        configs = {run.arm: run.config for run in first}
+        timings.append(Job(name, "", configs, {run.arm: run.name for run in first}))
+    return runs + timings
 
 
-def _work(job: Job, out: Path, parent: Connection, set_up: Callable[[], None]) -> None:
+def _share_machine(sharing: int) -> None:
+    """JAX would otherwise take a thread for every core, and most of a GPU's memory."""
+    if sharing > 1:
+        os.environ.setdefault("PJRT_NPROC", str(max(1, cores() // sharing)))
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def _work(
+    job: Job, out: Path, sharing: int, parent: Connection, set_up: Callable[[], None]
+) -> None:
     """In the child: send shares done and then a result or an error. Stop once the pipe stirs."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    _share_machine(sharing)
     set_up()
     from dhaa_jax.runtime.trainer import Trainer
     from dhaa_jax.runtime.training import Observer
-    from dhaa_jax.study.measure import measure_run, time_arms
+    from dhaa_jax.study.measure import measure_run
+    from dhaa_jax.study.timing import time_arms
 
     def send(message: Any) -> None:
         with suppress(OSError):  # the parent was killed
@@ -62,10 +80,11 @@ def _work(job: Job, out: Path, parent: Connection, set_up: Callable[[], None]) -
     threading.Thread(target=listen, daemon=True).start()
     warnings.showwarning = lambda message, *_, **__: send(DhaaWarning(str(message)))
     try:
-        if "" in job.configs:
-            send(measure_run(job.configs[""], out / "runs" / job.name, reporter))
+        if job.timed:
+            folders = {arm: out / "runs" / name for arm, name in job.timed.items()}
+            send(time_arms(job.configs, folders, reporter))
         else:
-            send(time_arms(job.configs, reporter))
+            send(measure_run(job.configs[""], out / "runs" / job.name, reporter))
     except (DhaaError, OSError) as error:
         send(DhaaError(f"{job.name}: {error}"))
 
@@ -73,13 +92,14 @@ def _work(job: Job, out: Path, parent: Connection, set_up: Callable[[], None]) -
 def _run_job(
     job: Job,
     out: Path,
+    sharing: int,
     set_up: Callable[[], None],
     stop: threading.Event,
     tell: Callable[[float], None],
 ) -> dict[str, Any] | None:
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    child = context.Process(target=_work, args=(job, out, theirs, set_up))
+    child = context.Process(target=_work, args=(job, out, sharing, theirs, set_up))
     child.start()
     theirs.close()
     asked = False
@@ -106,17 +126,45 @@ def _run_job(
         child.join()
 
 
+class _Progress:
+    """Adds up the jobs' shares, and guesses the time left from the pace of each experiment."""
+
+    def __init__(self, waiting: list[Job], total: int, at_once: int, show: Show) -> None:
+        self._waiting, self._total, self._at_once, self._show = waiting, total, at_once, show
+        self._shares = {job.name: 0.0 for job in waiting}
+        self._paces: dict[str, float] = {}
+        self._lock = threading.Lock()
+
+    def tell(self, job: Job, started: float, share: float) -> None:
+        """Jobs of a kind not yet seen are guessed to take as long as this one."""
+        with self._lock:
+            self._shares[job.name] = share
+            if share > 0.02:
+                self._paces[job.experiment] = (time.monotonic() - started) / share
+            left = None
+            if pace := self._paces.get(job.experiment):
+                rests = [
+                    self._paces.get(other.experiment, pace) * (1 - self._shares[other.name])
+                    for other in self._waiting
+                ]
+                left = max(sum(rests) / self._at_once, *rests)
+            done = self._total - len(self._waiting) + sum(self._shares.values())
+            oldest = next((name for name, own in self._shares.items() if own < 1), job.name)
+            self._show(oldest, done, self._total, left)
+
+
 def run_study(
     study: Study,
     out: Path,
     stop: threading.Event,
-    show: Callable[[str, float, int, float | None], None],
+    show: Show,
     set_up: Callable[[], None],
+    at_once: int = 1,
 ) -> bool:
-    """Run what has no result yet; false if stopped first.
+    """Run what has no result yet, `at_once` runs at a time; false if stopped first.
 
-    `show` gets the job's name, how many jobs are done of how many, and the seconds left.
-    `set_up` is called first in each new process.
+    `show` gets a job's name, how many jobs are done of how many, and the seconds left.
+    `set_up` is called first in each new process. A job that fails stops the others.
     """
     jobs = jobs_of(study)
     if not (out / "study.yaml").exists():
@@ -125,27 +173,26 @@ def run_study(
         waiting = [job for job in jobs if not stored(out, job.name, list(job.configs.values()))]
         write_whole(out / "study.yaml", dump_config(study))
         write_whole(out / ".gitignore", "runs/\n.lock\n")
-        took: dict[str, float] = {}
+        progress = _Progress(waiting, len(jobs), at_once, show)
 
-        def tell(index: int, started: float, share: float) -> None:
-            """Jobs of a kind not yet seen are guessed to take as long as this one."""
-            job, elapsed = waiting[index], time.monotonic() - started
-            pace = took.get(job.experiment) or (elapsed / share if share > 0.02 else None)
-            left = None
-            if pace:
-                later = sum(took.get(other.experiment, pace) for other in waiting[index + 1 :])
-                left = pace * (1 - share) + later
-            show(job.name, len(jobs) - len(waiting) + index + share, len(jobs), left)
-
-        for index, job in enumerate(waiting):
-            started = time.monotonic()
-            result = (
-                None
-                if stop.is_set()
-                else _run_job(job, out, set_up, stop, partial(tell, index, started))
-            )
-            if result is None:
+        def attempt(sharing: int, job: Job) -> bool:
+            if stop.is_set():
                 return False
-            store(out, job.name, list(job.configs.values()), result)
-            took[job.experiment] = time.monotonic() - started
-    return True
+            tell = partial(progress.tell, job, time.monotonic())
+            try:
+                result = _run_job(job, out, sharing, set_up, stop, tell)
+                if result is not None:
+                    store(out, job.name, list(job.configs.values()), result)
+                    tell(1.0)
+            except BaseException:
+                stop.set()
+                raise
+            return result is not None
+
+        finished = []
+        for timed, sharing in ((False, at_once), (True, 1)):
+            part = [job for job in waiting if bool(job.timed) == timed]
+            sharing = max(1, min(sharing, len(part)))
+            with ThreadPoolExecutor(sharing) as pool:
+                finished += pool.map(partial(attempt, sharing), part)
+    return all(finished)

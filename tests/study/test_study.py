@@ -26,8 +26,8 @@ from tests.helpers import SMALL, contents, finish, small_config, spawn
 
 def test_the_preset_holds_the_three_experiments_and_arms_differ_in_allocation_alone():
     runs = list(runs_of(load_study("study")))
-    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 24}
-    assert len({run.name for run in runs}) == 48
+    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 27}
+    assert len({run.name for run in runs}) == 51
     shared = {}
     for run in runs:
         rest = {
@@ -38,7 +38,10 @@ def test_the_preset_holds_the_three_experiments_and_arms_differ_in_allocation_al
         assert shared.setdefault((run.experiment, run.corpus, run.unit), rest) == rest
     budgets = {run.arm: run.config.budget for run in runs if run.experiment == "arms"}
     assert (budgets.pop("static"), set(budgets.values())) == (1, {0.5})
-    assert {run.arm for run in runs if run.config.train.elastic} == {"elastic-blocks"}
+    assert {run.arm for run in runs if run.config.train.elastic} == {
+        "elastic-all",
+        "elastic-blocks",
+    }
     narrow = next(run.config for run in runs if run.arm == "narrow-all")
     assert narrow.budget == narrow.lowest_budget
 
@@ -127,7 +130,7 @@ def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
 
     first = contents(out / "results")
     shutil.rmtree(out / "runs")
-    assert dhaa(*command)[0] == 0
+    assert dhaa(*command, "--jobs", 3)[0] == 0
     assert first.items() < contents(out / "results").items()
     rows = json.loads((out / "results.json").read_text())
     assert [(r["arm"], r["fold"], r["head_share"]) for r in rows] == [
@@ -138,7 +141,14 @@ def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
     with (out / "results.csv").open() as file:
         assert [float(row["loss"]) for row in csv.DictReader(file)] == [r["loss"] for r in rows]
     report = (out / "report.md").read_text("utf-8")
-    for part in ("4 of 4 runs", "28.3", "F(1, 1)", "of the training time", "folds.png"):
+    for part in (
+        "4 of 4 runs",
+        "28.3",
+        "F(1, 1)",
+        "of the training time",
+        "not measured",
+        "folds.png",
+    ):
         assert part in report
     assert len(list(out.glob("*.png"))) == 4
 

@@ -1,0 +1,73 @@
+"""Timing the arms of a block side by side, in one process."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dhaa_jax.config import Config
+from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary
+from dhaa_jax.data.splits import read_data, sample, split_corpus
+from dhaa_jax.runtime.engine import Engine
+from dhaa_jax.runtime.request import make_request
+from dhaa_jax.runtime.run_folder import RunFolder
+from dhaa_jax.runtime.trainer import Trainer
+from dhaa_jax.runtime.training import Observer
+from dhaa_jax.runtime.translator import translate_lines
+from dhaa_jax.study.dial import time_dial
+from dhaa_jax.study.measure import machine
+from dhaa_jax.study.turns import Stopped, take_turns
+
+_STEPS = 60
+_SENTENCES = 2000
+_ROUNDS = 5
+
+
+def _training(configs: dict[str, Config], pairs: list[Pair]) -> dict[str, Callable[[], Any]]:
+    """For each arm, a pass of a fresh model over the same sample."""
+    shared = next(iter(configs.values()))
+    vocabulary = learn_vocabulary(pairs, shared.data)
+    encoded = encode_pairs(sample(pairs, _STEPS * (shared.train.batch_pairs or 1), 0), vocabulary)
+    # Without the rare wide rows, which would weigh far more in this sample than in a run.
+    encoded = encoded.take(encoded.fitting(int(np.quantile(encoded.targets.lengths, 0.995))))
+    endless = {"epochs": 1000, "max_steps": None, "elastic_from": 0.0}
+    return {
+        arm: Trainer(
+            c.model_copy(update={"train": c.train.model_copy(update=endless)}), vocabulary, encoded
+        ).run_epoch
+        for arm, c in configs.items()
+    }
+
+
+def time_arms(
+    configs: dict[str, Config], folders: dict[str, Path], observer: Observer
+) -> dict[str, Any] | None:
+    """Each arm's seconds to train and, if all their models are at hand, to translate.
+
+    None if stopped on the way.
+    """
+    data = next(iter(configs.values())).data
+    splits = split_corpus(read_data(data), data).pairs
+    sources = [source for source, _ in sample(splits["test"], _SENTENCES, 0)]
+    runs = {arm: RunFolder(folder) for arm, folder in folders.items()}
+    at_hand = runs if all(run.best.is_dir() for run in runs.values()) else {}
+    engines = {arm: Engine(run.load_model()) for arm, run in at_hand.items()}
+    translating = {
+        arm: partial(translate_lines, engine, sources, make_request(engine.model))
+        for arm, engine in engines.items()
+    }
+    try:
+        times = take_turns(_training(configs, splits["train"]), _ROUNDS, observer.stop)
+        for arm, own in take_turns(translating, _ROUNDS, observer.stop).items():
+            times[arm]["translate_seconds"] = own["seconds"]
+        dials = {
+            arm: time_dial(engine, sources, _ROUNDS, observer.stop)
+            for arm, engine in engines.items()
+            if engine.model.config.train.elastic
+        }
+    except Stopped:
+        return None
+    return {"machine": machine(), "times": times, "dials": dials}
