@@ -16,7 +16,7 @@ from benchmarks.harness import ROOT
 from benchmarks.report import fill_in
 from dhaa_jax.config import SearchConfig
 from dhaa_jax.core.allocation import allocate_heads, thresholds_for, weighted_quantiles
-from dhaa_jax.core.transformer import Params, Rows, Transformer
+from dhaa_jax.core.transformer import Params, Transformer, sides_of
 from dhaa_jax.data.batches import Batch, plan_batches
 from dhaa_jax.data.prepare import Encoded, encode_pairs
 from dhaa_jax.runtime.allocator import complexities, variances
@@ -34,7 +34,7 @@ _RIDGE = 1000.0
 
 @partial(jax.jit, static_argnums=0)
 def _token_losses(network: Transformer, params: Params, batch: Batch) -> Any:
-    source, target = (Rows(*rows.swapaxes(0, 1)) for rows in (batch.source, batch.target))
+    source, target = sides_of(batch)
     logits = network.apply({"params": params}, source, target, batch.heads) @ params["embedding"].T
     return optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
 

@@ -11,7 +11,7 @@ from dhaa_jax.config import TrainConfig
 from dhaa_jax.core.attention import Heads
 from dhaa_jax.core.loss import Totals, cross_entropy, elastic_cross_entropy
 from dhaa_jax.core.optimiser import optimiser
-from dhaa_jax.core.transformer import Params, Rows, Transformer
+from dhaa_jax.core.transformer import Params, Transformer, sides_of
 
 AXIS = "devices"
 
@@ -36,7 +36,7 @@ def batch_loss(
 
     Given `distillation`, the full width runs too, under the same dropout, and teaches that pass.
     """
-    source, target = (Rows(*rows.swapaxes(0, 1)) for rows in (batch.source, batch.target))
+    source, target = sides_of(batch)
 
     def states(heads: Heads) -> Array:
         out: Any = model.apply(

@@ -31,6 +31,11 @@ class Rows(NamedTuple):
     positions: Int[Array, "B T"]
 
 
+def sides_of(batch: Any) -> tuple[Rows, Rows]:
+    """The source and target rows of a `data.batches.Batch`."""
+    return Rows(*batch.source.swapaxes(0, 1)), Rows(*batch.target.swapaxes(0, 1))
+
+
 def visible(queries: Int[Array, "B T"], keys: Int[Array, "B S"]) -> Bool[Array, "B 1 T S"]:
     """Which pairs of positions belong to one sentence."""
     return queries[:, None, :, None] == keys[:, None, None, :]
@@ -186,11 +191,16 @@ class Transformer(nn.Module):
         return self.decoder(
             self._embed(target),
             visible(target.segments, target.segments) & causal,
-            heads if self.scope_all else self.config.heads,
+            self.decoder_heads(heads),
             seeds,
             memory,
             visible(target.segments, source.segments),
         )
+
+    @nn.nowrap
+    def decoder_heads(self, heads: Any) -> Any:
+        """The decoder's head count, or counts, for sentences that are given `heads`."""
+        return heads if self.scope_all else self.config.heads
 
     @nn.nowrap
     def initial_params(self, seed: int) -> Params:

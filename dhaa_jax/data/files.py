@@ -114,3 +114,5 @@ def read_lines(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
             yield line
     except UnicodeError:
         raise DhaaError(f"{name}, at or after line {number + 1}: {undecodable}") from None
+    finally:
+        text.close()

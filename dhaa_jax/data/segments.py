@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sentencex
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
-_WIDE_STOPS = ("\u3002", "\uff01", "\uff1f")
+WIDE_STOPS = ("\u3002", "\uff01", "\uff1f")
 
 
 class Candidate(NamedTuple):
@@ -40,7 +40,7 @@ def join_best(parts: list[list[Candidate]], count: int) -> list[Candidate]:
     joined = (
         (
             share * a.score + (1 - share) * b.score,
-            a.text + ("" if a.text.endswith(_WIDE_STOPS) else " ") + b.text,
+            a.text + ("" if a.text.endswith(WIDE_STOPS) else " ") + b.text,
         )
         for a, b in product(join_best(parts[:half], count), join_best(parts[half:], count))
     )

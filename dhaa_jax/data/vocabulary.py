@@ -8,6 +8,7 @@ import numpy as np
 import sentencepiece as spm
 
 from dhaa_jax.data.corpus import Progress, silent
+from dhaa_jax.data.segments import WIDE_STOPS
 from dhaa_jax.data.sentences import BOS, EOS, PAD, UNK, Sentences
 from dhaa_jax.errors import DhaaError
 
@@ -100,7 +101,7 @@ class Vocabulary:
         def merit(before: int, after: int) -> int:
             stop = pieces[before].endswith((".", "!", "?"))
             between_words = pieces[after].startswith("\u2581")
-            return 2 if pieces[before][-1] in "\u3002\uff01\uff1f" else between_words * (1 + stop)
+            return 2 if pieces[before].endswith(WIDE_STOPS) else between_words * (1 + stop)
 
         parts = []
         for i, array in enumerate(np.split(sentences.ids, sentences.starts[1:])):

@@ -53,7 +53,7 @@ def compute_used(model: Model, pairs: Encoded, heads: np.ndarray) -> dict[str, A
     """The shares of heads and of FLOPs against using all heads, from each pair's mean heads."""
     shape, full = model.config.model, model.config.model.heads
     lengths = pairs.sources.lengths, pairs.targets.lengths
-    decoder_heads = heads if model.network.scope_all else full
+    decoder_heads = model.network.decoder_heads(heads)
     feed_heads = heads if model.network.narrow_feed else full
     flops = forward_flops(shape, len(model.vocabulary), *lengths, heads, decoder_heads, feed_heads)
     return {

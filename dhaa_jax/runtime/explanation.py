@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dhaa_jax.core.transformer import Params, Rows, Transformer
+from dhaa_jax.core.transformer import Params, Rows, Transformer, sides_of
 from dhaa_jax.data.batches import BatchPlan, width_for
 from dhaa_jax.data.prepare import Encoded
+from dhaa_jax.data.segments import distinct
 from dhaa_jax.data.sentences import EOS, Sentences
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime.allocator import policy_scores, variances
@@ -65,15 +66,13 @@ def _attention(model: Model, pair: Encoded, heads: int) -> list[AttentionMap]:
     batch = BatchPlan(first, first, first + heads, None, 1, width).build(
         pair.sources, pair.targets, 1, 0
     )
-    rows = (Rows(*side.swapaxes(0, 1)) for side in (batch.source, batch.target))
-    seen = _watched(model.network, model.params, *rows, batch.heads)["intermediates"]
+    seen = _watched(model.network, model.params, *sides_of(batch), batch.heads)["intermediates"]
     pieces, shape = model.vocabulary.pieces(), model.config.model
     source, target = ([pieces[i] for i in side.ids] for side in (pair.sources, pair.targets))
-    decoder_heads = heads if model.network.scope_all else shape.heads
     maps = []
     for stack, block, layers, queries, used in (
         ("encoder", "self", shape.encoder_layers, source, heads),
-        ("decoder", "cross", shape.decoder_layers, target, decoder_heads),
+        ("decoder", "cross", shape.decoder_layers, target, model.network.decoder_heads(heads)),
     ):
         for i in range(layers):
             weights = np.asarray(seen[stack][f"{block}_{i}"]["weights"][0][0], np.float32)
@@ -102,10 +101,8 @@ def explain(engine: Engine, text: str, request: Request) -> tuple[Explanation, l
         [[ids]], scores = engine.run(source, np.array([heads]), request.search, True)
         pair = Encoded(source, Sentences.of([[*ids, EOS]]))
         cost = compute_used(model, pair, np.array([heads]))
-        [written] = model.vocabulary.decode([ids])
-        tiers.append(
-            Outcome(heads, written, scores.item(), cost["mflops_per_sentence"], cost["flop_share"])
-        )
+        [best] = distinct(model.vocabulary.decode([ids]), [scores.item()], 1)
+        tiers.append(Outcome(heads, *best, cost["mflops_per_sentence"], cost["flop_share"]))
         if heads == given:
             maps = _attention(model, pair, heads)
     score = policy_scores(model.config, complexity, source)[0]

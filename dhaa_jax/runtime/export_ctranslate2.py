@@ -45,7 +45,7 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
             "export needs CTranslate2: run pip install '.[ctranslate2]' in a clone of dhaa-jax"
         ) from None
     shape, params = model.config.model, model.params
-    decoder_heads = heads if model.network.scope_all else shape.heads
+    decoder_heads = model.network.decoder_heads(heads)
     common = {"rms_norm": True, "head_dim": shape.head_width}
     encoder = specs.TransformerEncoderSpec(shape.encoder_layers, heads, **common)
     decoder = specs.TransformerDecoderSpec(shape.decoder_layers, decoder_heads, **common)

@@ -22,8 +22,7 @@ _INHERITED_SECTIONS = "model.", "allocation.", "search."
 _INHERITED = "data.vocab_size", "data.max_length", "train.elastic", "train.distillation"
 
 
-def _require_same_shape(name: str, settings: Mapping[str, Any]) -> None:
-    theirs = flatten(RunFolder.named(name).config)
+def _require_same_shape(name: str, theirs: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
     if wrong := [key for key in _FIXED if settings[key] != theirs[key]]:
         listed = " and ".join(f"{key} is {theirs[key]}, not {settings[key]}" for key in wrong)
         raise DhaaError(
@@ -40,13 +39,11 @@ def fine_tuning_config(model: str, name: str, overrides: Mapping[str, Any]) -> C
     settings = (
         inherited | dotted(override(read_settings(name), overrides)) | {"init": str(Path(model))}
     )
-    _require_same_shape(model, settings)
+    _require_same_shape(model, theirs, settings)
     return validate(Config, override({}, settings), f"config {name}")
 
 
-def starting_model(config: Config) -> Model | None:
-    """The model that `config.init` names, if it names one."""
-    if config.init is None:
-        return None
-    _require_same_shape(config.init, flatten(config))
-    return RunFolder.named(config.init).load_model()
+def starting_model(origin: RunFolder, config: Config) -> Model:
+    """The model in `origin`, which `config.init` names."""
+    _require_same_shape(str(config.init), flatten(origin.config), flatten(config))
+    return origin.load_model()

@@ -33,7 +33,12 @@ class Trainer:
     """
 
     def __init__(
-        self, config: Config, vocabulary: Vocabulary, pairs: Encoded, start: Model | None = None
+        self,
+        config: Config,
+        vocabulary: Vocabulary,
+        pairs: Encoded,
+        start: Model | None = None,
+        language: str | None = None,
     ) -> None:
         self.config = config
         self.vocabulary = vocabulary
@@ -41,7 +46,7 @@ class Trainer:
         self.network = build_network(config, len(vocabulary))
         self.standing = Standing()
         self.agreed: set[str] = set()
-        self._start = start
+        self._start, self._language = start, language
         self._length_ratio = max(pairs.length_ratio(), start.length_ratio if start else 0)
         self._learner: Learner | None = None
         self._heads = np.zeros(1, np.int32)
@@ -164,7 +169,9 @@ class Trainer:
         sample = self.pairs.sources.take(order[:CALIBRATION_SAMPLE])
         calibration, _ = calibrate(self.config, jax.device_put(params["embedding"]), sample)
         config = as_static(self.config) if self.before_elastic else self.config
-        return Model(config, self.vocabulary, params, calibration, self._length_ratio)
+        return Model(
+            config, self.vocabulary, params, calibration, self._length_ratio, self._language
+        )
 
     def contents(self, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arrays and the record from which `restore` carries on."""

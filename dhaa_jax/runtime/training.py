@@ -3,8 +3,8 @@
 import json
 import threading
 import time
+import zlib
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +60,11 @@ def _prepare(
     if existed and parallel.is_leader():
         stack.enter_context(locked(run.path))
     saved = checkpoint.on_shelf(run.latest)
-    start = None if saved else starting_model(config)
+    origin = RunFolder.named(config.init) if config.init and not saved else run
+    start = None if origin is run else starting_model(origin, config)
     corpus = read_data(config.data, observer.preparing)
     if config.init:
-        langs = (run if saved else RunFolder.named(config.init)).info["langs"]
+        langs = origin.info["langs"]
         corpus.face(None if config.data.langs else langs)
         corpus.langs = corpus.langs if source_language(corpus.langs) else langs or corpus.langs
     splits = split_corpus(corpus, config.data)
@@ -78,7 +79,9 @@ def _prepare(
         vocabulary = learn_vocabulary(splits.pairs["train"], config.data)
     encoded = encode_pairs(splits.pairs["train"], vocabulary, observer.preparing)
     limit = config.data.max_length
-    trainer = Trainer(config, vocabulary, within_length(encoded, limit), start)
+    trainer = Trainer(
+        config, vocabulary, within_length(encoded, limit), start, source_language(corpus.langs)
+    )
     if not len(encode_pairs(splits.pairs["valid"], vocabulary).fitting(limit)):
         raise DhaaError(f"every validation pair is longer than data.max_length ({limit} tokens)")
     if saved:
@@ -95,15 +98,10 @@ class _Loop:
     """The logging, validating and saving around a trainer's steps. Only the leader writes."""
 
     def __init__(
-        self,
-        trainer: Trainer,
-        run: RunFolder,
-        valid: list[Pair],
-        language: str | None,
-        history: History | None,
+        self, trainer: Trainer, run: RunFolder, valid: list[Pair], history: History | None
     ) -> None:
         self.trainer, self.run, self.valid, self.history = trainer, run, valid, history
-        self.language, self.saved_at = language, time.perf_counter()
+        self.saved_at = time.perf_counter()
 
     def save(self, model: Model) -> None:
         with parallel.all_or_none():
@@ -127,8 +125,7 @@ class _Loop:
     def validate(self, observer: Observer) -> None:
         at, config = self.trainer.standing, self.trainer.config
         model = self.trainer.model()
-        engine = Engine(replace(model, language=self.language))
-        report = evaluate(engine, self.valid, make_request(model, beam=1)).report
+        report = evaluate(Engine(model), self.valid, make_request(model, beam=1)).report
         agreed = parallel.from_leader(np.array([report[name] for name in _SCORES]))
         scores = dict(zip(_SCORES, agreed.tolist(), strict=True))
         if not np.isfinite(agreed).all():
@@ -184,13 +181,13 @@ def train(config: Config, out: Path, observer: Observer | None = None) -> Standi
         parallel.require_same("checkpoint; --out must be a shared folder", str(at.step))
         if config.init:
             table = np.array(trainer.learner.params["embedding"])
-            parallel.require_same("the model to start from", table.tobytes().hex())
+            parallel.require_same("the model to start from", str(zlib.crc32(table.tobytes())))
         observer.started(trainer, corpus, splits)
-        valid, language = splits.pairs["valid"], source_language(corpus.langs)
+        valid = splits.pairs["valid"]
         del corpus, splits
         if not at.finished:
             history = None
             if parallel.is_leader():
                 history = stack.enter_context(closing(History(run.path, at.history)))
-            _Loop(trainer, run, valid, language, history).run_steps(observer)
+            _Loop(trainer, run, valid, history).run_steps(observer)
         return at

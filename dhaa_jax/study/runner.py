@@ -189,7 +189,7 @@ def run_study(
                 raise
             return result is not None
 
-        finished = []
+        finished: list[bool] = []
         for timed, sharing in ((False, at_once), (True, 1)):
             part = [job for job in waiting if bool(job.timed) == timed]
             sharing = max(1, min(sharing, len(part)))

@@ -251,6 +251,12 @@ def test_a_missing_file_and_an_unknown_encoding(read, tmp_path):
         read("a.tsv", tsv(), encoding="klingon")
 
 
+def test_adjacent_quotations_are_not_taken_for_a_spreadsheets(read, recwarn):
+    pair = '"Why?" "To eat."', '"Pourquoi ?""Pour manger."'
+    assert read("a.tsv", tsv([("Go", "Va"), pair])).pairs[1] == pair
+    assert not [w.message for w in recwarn]
+
+
 @pytest.mark.parametrize(
     "text", ['Go\tVe\n"A ""no""."\tUn no.\n', '"Go"\t"Ve"\n"A no."\t"Un no."\n']
 )

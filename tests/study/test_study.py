@@ -3,9 +3,11 @@ import json
 import re
 import shutil
 import signal
+import threading
 import time
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -15,12 +17,15 @@ from dhaa_jax.data.demo import demo_pairs
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.evaluation import evaluate
 from dhaa_jax.runtime.request import make_request
+from dhaa_jax.runtime.training import Observer
 from dhaa_jax.study.design import Study, load_study, runs_of
 from dhaa_jax.study.dial import measure_dial
 from dhaa_jax.study.findings import verdicts
 from dhaa_jax.study.markdown import table
 from dhaa_jax.study.report import dial_table
 from dhaa_jax.study.results import Block
+from dhaa_jax.study.timing import time_arms
+from dhaa_jax.study.turns import Stopped, take_turns
 from tests.helpers import SMALL, contents, finish, small_config, spawn
 
 
@@ -100,6 +105,32 @@ def test_the_dial_is_scored_at_each_budget_beside_one_width(engine):
     assert middle["allocated"]["bleu"] == expected["bleu"]
     assert middle["allocated"]["head_share"] == expected["head_share"] != 0.75
     assert f"| 0.75 | {expected['bleu']:.2f} |" in dial_table([dial, dial])
+
+
+def test_the_timing_jobs_times_replace_those_of_the_runs():
+    def point(seconds, **scores):
+        return {way: {"seconds": seconds, **scores} for way in ("allocated", "uniform")}
+
+    units = {f"seed{i}": {"dial": [{"budget": 1} | point(9, bleu=i)]} for i in range(2)}
+    results = {"static": {"seed0": {}}, "elastic-all": units}
+    assert Block([], results, None).dials == {"elastic-all": [u["dial"] for u in units.values()]}
+    timed = Block([], results, {"dials": {"elastic-all": [point(2)]}})
+    assert timed.dials == {"elastic-all": [[{"budget": 1} | point(2, bleu=i)] for i in range(2)]}
+
+
+def test_tasks_take_turns_in_alternating_order_and_can_be_stopped():
+    calls, stop = [], threading.Event()
+    times = take_turns({name: partial(calls.append, name) for name in "ab"}, 2)
+    assert ("".join(calls), len(times["a"]["seconds"])) == ("abbaab", 2)
+    with pytest.raises(Stopped):
+        take_turns({"a": stop.set, "b": partial(calls.append, "late")}, 1, stop)
+    assert "late" not in calls
+
+
+def test_translating_is_timed_too_if_the_trained_model_is_at_hand(trained):
+    configs = {"dhaa-encoder": small_config({"train.batch_pairs": 2, "data.sample": 200})}
+    times = time_arms(configs, {"dhaa-encoder": trained}, Observer())["times"]["dhaa-encoder"]
+    assert len(times["seconds"]) == len(times["translate_seconds"]) == 5
 
 
 def test_text_in_a_table_stays_text():
