@@ -137,6 +137,15 @@ def test_text_in_a_table_stays_text():
     assert table(["a"], [["x|y\n<b>*"]]).splitlines()[-1] == r"| x\|y \<b\>\* |"
 
 
+def test_a_job_that_fails_ends_the_study_with_its_cause(dhaa, tmp_path):
+    missing = f"corpora.synthetic={tmp_path / 'missing.tsv'}"
+    status, _, err = dhaa(
+        "study", "--config", "study-demo", "--out", tmp_path / "out", "--set", missing, "--jobs", 2
+    )
+    assert (status, "missing.tsv: No such file" in err) == (1, True)
+    assert not (tmp_path / "out" / "results").exists()
+
+
 def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
     settings = SMALL | {
         "allocation.budget": 0.5,
