@@ -1,4 +1,4 @@
-# The paper's experiment, with the controls that it lacks: 51 runs, and many hours on a CPU.
+# The paper's experiment, with the controls that it lacks: 48 runs, and many hours on a CPU.
 #   dhaa study --config study --out study
 corpora:
   English-Spanish: tatoeba:spa
@@ -16,6 +16,6 @@ experiments:
     config: tiny
     corpora: [English-Spanish]
     arms: [static, dhaa-encoder, dhaa-all, narrow-all, length-all, shuffled-all,
-           elastic-all, elastic-blocks, narrow-blocks]
+           elastic-blocks, narrow-blocks]
     seeds: [0, 1, 2]
     set: {allocation.budget: 0.5, train.batch_pairs: 112}

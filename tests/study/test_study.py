@@ -31,8 +31,8 @@ from tests.helpers import SMALL, contents, finish, small_config, spawn
 
 def test_the_preset_holds_the_three_experiments_and_arms_differ_in_allocation_alone():
     runs = list(runs_of(load_study("study")))
-    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 27}
-    assert len({run.name for run in runs}) == 51
+    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 24}
+    assert len({run.name for run in runs}) == 48
     shared = {}
     for run in runs:
         rest = {
