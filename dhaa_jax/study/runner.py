@@ -22,6 +22,8 @@ from dhaa_jax.study.design import Study
 from dhaa_jax.study.results import blocks_of, store, stored, timing_job
 
 Show: TypeAlias = Callable[[str, float, int, float | None], None]
+# About how much of a run is its steps; scoring follows them.
+_TRAINING_SHARE = 0.95
 
 
 class Job(NamedTuple):
@@ -70,7 +72,7 @@ def _work(
 
     class Reporter(Observer):
         def stepped(self, trainer: Trainer) -> None:
-            send(trainer.done)
+            send(_TRAINING_SHARE * trainer.done)
 
     def listen() -> None:
         parent.poll(None)
