@@ -97,10 +97,11 @@ def bootstrap(block: Block) -> list[Comparison]:
 def verdicts(block: Block) -> Iterator[tuple[str, str, str, str]]:
     """For each DHAA arm and claim: the arm, the claim, the verdict and its evidence."""
     for claim, (metric, sign) in _CLAIMS.items():
-        found, how = compare(block, metric), "t-test"
-        if metric == "bleu" and all(c.size == 1 for c in found):
-            found, how = bootstrap(block) or found, "bootstrap of one run"
-        for c in found:
+        found = [(c, "t-test") for c in compare(block, metric)]
+        if metric == "bleu" and any(c.size == 1 for c, _ in found):
+            sampled = {c[:2]: (c, "bootstrap of one run") for c in bootstrap(block)}
+            found = [sampled.get(c[:2], (c, how)) if c.size == 1 else (c, how) for c, how in found]
+        for c, how in found:
             if not (c.arm.startswith("dhaa") and c.other == BASELINE):
                 continue
             evidence = f"{c.difference:+.2f}"

@@ -17,6 +17,7 @@ from dhaa_jax.data.demo import demo_pairs
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.evaluation import evaluate
 from dhaa_jax.runtime.request import make_request
+from dhaa_jax.runtime.scores import sentence_statistics
 from dhaa_jax.runtime.training import Observer
 from dhaa_jax.study.design import Study, load_study, runs_of
 from dhaa_jax.study.dial import measure_dial
@@ -91,6 +92,28 @@ def test_verdicts_follow_the_results(gains, verdict, on_loss):
     assert (found["higher BLEU"], found["lower loss"]) == (verdict, on_loss)
     assert found["less processing time"] == "reproduced"
     assert found["lower resource use"] == "not testable as stated"
+
+
+def test_an_arm_with_one_run_is_judged_by_the_bootstrap_while_others_have_more():
+    metrics = "bleu", "f1", "precision", "recall", "accuracy", "loss", "flop_share"
+    references = [target for _, target in demo_pairs(30)]
+
+    def run(texts, score):
+        rows = sentence_statistics(texts, references)
+        counts = ";".join(" ".join(map(str, row)) for row in rows)
+        return {"scores": dict.fromkeys(metrics, score), "sentences": counts}
+
+    bad = references[::-1]
+    results = {
+        "static": {"seed0": run(bad, 1), "seed1": run(bad, 2)},
+        "dhaa-encoder": {"seed0": run(references, 100)},
+        "dhaa-all": {"seed0": run(bad, 1), "seed1": run(bad, 3)},
+    }
+    block = Block(list(runs_of(load_study("study-demo"))), results, None)
+    found = {arm: rest for arm, claim, *rest in verdicts(block) if claim == "higher BLEU"}
+    assert found["dhaa-encoder"][0] == "reproduced"
+    assert "bootstrap" in found["dhaa-encoder"][1]
+    assert "t-test" in found["dhaa-all"][1]
 
 
 def test_the_dial_is_scored_at_each_budget_beside_one_width(engine):
