@@ -44,10 +44,7 @@ def test_the_preset_holds_the_three_experiments_and_arms_differ_in_allocation_al
         assert shared.setdefault((run.experiment, run.corpus, run.unit), rest) == rest
     budgets = {run.arm: run.config.budget for run in runs if run.experiment == "arms"}
     assert (budgets.pop("static"), set(budgets.values())) == (1, {0.5})
-    assert {run.arm for run in runs if run.config.train.elastic} == {
-        "elastic-all",
-        "elastic-blocks",
-    }
+    assert {run.arm for run in runs if run.config.train.elastic} == {"elastic-blocks"}
     narrow = next(run.config for run in runs if run.arm == "narrow-all")
     assert narrow.budget == narrow.lowest_budget
 
