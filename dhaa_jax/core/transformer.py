@@ -16,6 +16,7 @@ from dhaa_jax.config import ModelConfig
 from dhaa_jax.core.attention import Heads, apply_attention, computed_heads
 from dhaa_jax.core.dropout import dropout
 from dhaa_jax.core.embedding import embed
+from dhaa_jax.core.folded import folded_attention
 from dhaa_jax.core.products import affine, tuned_matmul
 from dhaa_jax.core.projections import IntoHeads, OutOfHeads
 
@@ -87,6 +88,7 @@ class Attention(nn.Module):
     """Attention of x to `memory`, or to itself."""
 
     config: ModelConfig
+    training: bool
 
     def _watch(self, weights: Array) -> Array:
         """Keeps the weights only for a caller who makes `intermediates` mutable."""
@@ -99,6 +101,8 @@ class Attention(nn.Module):
         used = computed_heads(heads, c.heads)
         x = Norm(name="norm")(x)
         memory = x if memory is None else memory
+        if self.training and c.head_width >= c.width:
+            return folded_attention(self.variables["params"], x, memory, mask, heads)
         query = IntoHeads(c.heads, c.head_width, tuned_matmul, name="query")(x, used)
         key = IntoHeads(c.heads, c.head_width, tuned_matmul, name="key")(memory, used)
         value = IntoHeads(c.heads, c.head_width, tuned_matmul, name="value")(memory, used)
@@ -136,7 +140,7 @@ class Stack(nn.Module):
         memory: Float[Array, "B S D"] | None = None,
         memory_mask: Bool[Array, "B 1 T S"] | None = None,
     ) -> Float[Array, "B T D"]:
-        c = self.config
+        c, training = self.config, seeds is not None
 
         def drop(y: Array, site: str) -> Array:
             return dropout(y, c.dropout, seeds, f"{self.name}/{site}")
@@ -146,9 +150,9 @@ class Stack(nn.Module):
 
         x = drop(x.astype(c.dtype), "input")
         for i in range(self.layers):
-            x = add(x, Attention(c, name=f"self_{i}"), None, mask, heads)
+            x = add(x, Attention(c, training, name=f"self_{i}"), None, mask, heads)
             if memory is not None:
-                x = add(x, Attention(c, name=f"cross_{i}"), memory, memory_mask, heads)
+                x = add(x, Attention(c, training, name=f"cross_{i}"), memory, memory_mask, heads)
             x = add(x, FeedForward(c, name=f"feed_{i}"), heads if self.narrow_feed else c.heads)
         return Norm(name="norm")(x)
 

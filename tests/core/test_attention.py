@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DynamicHeadAttention, apply_attention
+from dhaa_jax.core.folded import folded_attention
 from tests.helpers import assert_close
 
 RNG = np.random.default_rng(0)
@@ -53,6 +54,25 @@ def test_the_fast_path_equals_the_masked_form():
         for heads in (3, np.full(3, 3))
     )
     assert_close(fast, masked)
+
+
+@pytest.mark.parametrize("heads", [3, np.array([1, 4, 2])])
+def test_folded_projections_equal_flax_in_value_and_gradient(heads):
+    x, memory, mask = Q[:, :, 0], K[:, :, 0], MASK[:, :1]
+    rng = np.random.default_rng(1)
+
+    def attend(*qkv, mask, **_):
+        active = np.arange(4) < np.reshape(heads, (-1, 1))
+        return nn.dot_product_attention(*qkv, mask=mask) * active[:, None, :, None]
+
+    layer = nn.MultiHeadDotProductAttention(4, qkv_features=4 * 8, attention_fn=attend)
+    shapes = jax.eval_shape(layer.init, KEY, x, memory)["params"]
+    inputs = jax.tree.map(lambda s: 0.3 * rng.standard_normal(s.shape, "f"), shapes), x, memory
+    assert_close(
+        with_gradients(lambda *a: folded_attention(*a, mask, heads), *inputs),
+        with_gradients(lambda p, *a: layer.apply({"params": p}, *a, mask=mask), *inputs),
+        1e-4,
+    )
 
 
 def test_a_query_that_sees_nothing_gives_zero():

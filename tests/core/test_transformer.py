@@ -69,6 +69,18 @@ def test_the_fast_path_equals_the_masked_form_with_dropout_on(scope_all):
     assert gradient["decoder"]["feed_0"]["up"]["bias"][10:].any() != scope_all
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 0.02)])
+def test_wide_heads_train_folded_to_the_loss_that_they_are_scored_with(dtype, tolerance):
+    network = toy.network(head_width=12, decoder_layers=1, dropout=0.0, dtype=dtype)
+    rng, batch = np.random.default_rng(0), toy.batch([0, 0, 1, 2], [2, 2, 4, 3])
+    shapes = jax.eval_shape(lambda: network.initial_params(0))
+    params = jax.tree.map(lambda s: 0.3 * rng.standard_normal(s.shape, "f"), shapes)
+    loss = jax.jit(
+        lambda p, noisy: batch_loss(p, network, batch, None, 0.1, noisy)[0], static_argnums=1
+    )
+    assert loss(params, True) == pytest.approx(float(loss(params, False)), rel=tolerance)
+
+
 def test_bfloat16_is_close_and_keeps_float32_gradients():
     batch = toy.batch([0, 0, 1, 1], [2, 2, 4, 4])
     (loss, _), gradient = measure(batch, network=toy.network(dtype="bfloat16"))
