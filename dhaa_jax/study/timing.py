@@ -14,6 +14,7 @@ from dhaa_jax.data.splits import read_data, sample, split_corpus
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.request import make_request
 from dhaa_jax.runtime.run_folder import RunFolder
+from dhaa_jax.runtime.standing import Standing
 from dhaa_jax.runtime.trainer import Trainer
 from dhaa_jax.runtime.training import Observer
 from dhaa_jax.runtime.translator import translate_lines
@@ -26,20 +27,28 @@ _SENTENCES = 2000
 _ROUNDS = 5
 
 
+def _repeat_first_epoch(trainer: Trainer) -> None:
+    trainer.standing = Standing()
+    trainer.run_epoch()
+
+
 def _training(configs: dict[str, Config], pairs: list[Pair]) -> dict[str, Callable[[], Any]]:
-    """For each arm, a pass of a fresh model over the same sample."""
+    """For each arm, a pass of a fresh model over the same sample.
+
+    A rate of 0 costs the same arithmetic, and keeps each pair's heads from drifting. Every pass
+    then has the batches of the first, and none has a new shape to compile.
+    """
     shared = next(iter(configs.values()))
     vocabulary = learn_vocabulary(pairs, shared.data)
     encoded = encode_pairs(sample(pairs, _STEPS * (shared.train.batch_pairs or 1), 0), vocabulary)
     # Without the rare wide rows, which would weigh far more in this sample than in a run.
     encoded = encoded.take(encoded.fitting(int(np.quantile(encoded.targets.lengths, 0.995))))
-    endless = {"epochs": 1000, "max_steps": None, "elastic_from": 0.0}
-    return {
-        arm: Trainer(
-            c.model_copy(update={"train": c.train.model_copy(update=endless)}), vocabulary, encoded
-        ).run_epoch
-        for arm, c in configs.items()
-    }
+    still = {"learning_rate": 0.0, "max_steps": None, "elastic_from": 0.0}
+    tasks: dict[str, Callable[[], Any]] = {}
+    for arm, c in configs.items():
+        config = c.model_copy(update={"train": c.train.model_copy(update=still)})
+        tasks[arm] = partial(_repeat_first_epoch, Trainer(config, vocabulary, encoded))
+    return tasks
 
 
 def time_arms(

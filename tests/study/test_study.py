@@ -13,6 +13,7 @@ import pytest
 
 from dhaa_jax import DhaaError
 from dhaa_jax.config import flatten
+from dhaa_jax.data.batches import BatchPlan
 from dhaa_jax.data.demo import demo_pairs
 from dhaa_jax.runtime.engine import Engine
 from dhaa_jax.runtime.evaluation import evaluate
@@ -147,10 +148,18 @@ def test_tasks_take_turns_in_alternating_order_and_can_be_stopped():
     assert "late" not in calls
 
 
-def test_translating_is_timed_too_if_the_trained_model_is_at_hand(trained):
+def test_timed_rounds_repeat_the_warm_up_and_include_translating(trained, monkeypatch):
+    build, built = BatchPlan.build, []
+
+    def watched(plan, *arguments):
+        built.append((plan.tier, plan.height, plan.members.tolist()))
+        return build(plan, *arguments)
+
+    monkeypatch.setattr(BatchPlan, "build", watched)
     configs = {"dhaa-encoder": small_config({"train.batch_pairs": 2, "data.sample": 200})}
     times = time_arms(configs, {"dhaa-encoder": trained}, Observer())["times"]["dhaa-encoder"]
     assert len(times["seconds"]) == len(times["translate_seconds"]) == 5
+    assert built == 6 * built[: len(built) // 6] != []
 
 
 def test_text_in_a_table_stays_text():
