@@ -14,6 +14,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from dhaa_jax.study.turns import turns
+
 ROOT = Path(__file__).parent.parent
 # What `dhaa` sets for itself, as variables, so that the peers have it too.
 ALLOCATOR = {
@@ -71,16 +73,15 @@ def spread(values: Sequence[float]) -> dict[str, float]:
 def alternate(
     contenders: Mapping[str, Callable[[], dict[str, Any]]], rounds: int
 ) -> dict[str, dict[str, Any]]:
-    """Warm each contender up once, then run them in turn, in reverse order every other round.
+    """Run the contenders in turn, after a round to warm up.
 
     A result holds `seconds` and the `amount` of work done. `speed_of_first` compares the first
     contender with this one round by round, which cancels a drifting machine.
     """
-    warm = {name: run() for name, run in contenders.items()}
     results: dict[str, list[dict[str, Any]]] = {name: [] for name in contenders}
-    for number in range(rounds):
-        for name in list(contenders)[:: -1 if number % 2 else 1]:
-            results[name].append(contenders[name]())
+    for _, name in turns(contenders, rounds):
+        results[name].append(contenders[name]())
+    warm = {name: runs.pop(0) for name, runs in results.items()}
     rates = {name: [r["amount"] / r["seconds"] for r in runs] for name, runs in results.items()}
     first = next(iter(rates.values()))
     return {
