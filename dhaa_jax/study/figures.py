@@ -98,7 +98,8 @@ def draw_figures(blocks: list[Block]) -> dict[str, tuple[str, bytes]]:
     """By file name: a caption and a PNG."""
     plain = [block for block in blocks if block.results and block.runs[0].fold is None]
     folded = [block for block in blocks if block.results and block.runs[0].fold is not None]
-    either = plain or folded
+    covered = {block.runs[0].corpus for block in plain}
+    either = plain + [block for block in folded if block.runs[0].corpus not in covered]
     plans: dict[str, tuple[str, list[Block], list[Panel]]] = {
         "curves.png": ("Figure 1: learning curves", either, [_curves("accuracy"), _curves("loss")]),
         "folds.png": ("Figure 2: cross-validation", folded, [_folds]),
