@@ -7,7 +7,7 @@ import numpy as np
 
 from dhaa_jax.study.design import BASELINE
 from dhaa_jax.study.results import Block
-from dhaa_jax.study.statistics import Paired, holm, paired_bootstrap, paired_t
+from dhaa_jax.study.statistics import Paired, holm, p_text, paired_bootstrap, paired_t
 
 ALPHA = 0.05
 PAPER_ARM = "dhaa-encoder"
@@ -113,7 +113,7 @@ def verdicts(block: Block) -> Iterator[tuple[str, str, str, str]]:
             else:
                 held = sign * c.difference > 0 and c.p < ALPHA
                 verdict = "reproduced" if held else "not reproduced"
-                yield c.arm, claim, verdict, f"{evidence}, p = {c.p:.3f} ({how})"
+                yield c.arm, claim, verdict, f"{evidence}, {p_text(c.p)} ({how})"
     for arm in block.results:
         if arm.startswith("dhaa"):
             share = np.mean(block.paired("flop_share", arm))

@@ -12,10 +12,10 @@ import numpy as np
 from dhaa_jax.runtime.disk import write_whole
 from dhaa_jax.study.design import BASELINE, Study
 from dhaa_jax.study.figures import draw_figures
-from dhaa_jax.study.findings import ALPHA, PUBLISHED, bootstrap, compare, verdicts
+from dhaa_jax.study.findings import ALPHA, PUBLISHED, Comparison, bootstrap, compare, verdicts
 from dhaa_jax.study.markdown import escape, table
 from dhaa_jax.study.results import Block, Dial, load_blocks, mean_dial
-from dhaa_jax.study.statistics import repeated_anova
+from dhaa_jax.study.statistics import p_text, repeated_anova
 
 _QUALITY = {
     "bleu": "BLEU",
@@ -112,6 +112,10 @@ def dial_table(dials: list[Dial]) -> str:
     return table(["budget", *columns], zip(budgets, *cells, strict=True))
 
 
+def _p_cell(comparison: Comparison) -> str:
+    return "" if comparison.p is None else p_text(comparison.p)
+
+
 def _tests(block: Block) -> Iterator[str]:
     rows, lines = [], []
     for metric in ("bleu", "accuracy"):
@@ -122,7 +126,7 @@ def _tests(block: Block) -> Iterator[str]:
                     f"{t.low:+.2f} to {t.high:+.2f}",
                     f"{t.effect:.2f}",
                     f"{t.t:.2f}",
-                    f"{c.p:.3f}",
+                    _p_cell(c),
                 ]
             rows.append(
                 [
@@ -136,7 +140,7 @@ def _tests(block: Block) -> Iterator[str]:
         outcome = "too few runs, or no variation"
         if a := repeated_anova(block.paired(metric, *block.results)):
             outcome = (
-                f"F({a.between}, {a.error}) = {a.f:.2f}, p = {a.p:.3f}, partial η² = {a.effect:.2f}"
+                f"F({a.between}, {a.error}) = {a.f:.2f}, {p_text(a.p)}, partial η² = {a.effect:.2f}"
             )
         lines.append(f"- Repeated-measures ANOVA of {_QUALITY[metric]} over the arms: {outcome}.")
     if rows:
@@ -157,7 +161,7 @@ def _tests(block: Block) -> Iterator[str]:
         yield table(
             header,
             (
-                [f"{c.arm} less {c.other}", c.size, f"{c.difference:+.2f}", f"{c.p:.3f}"]
+                [f"{c.arm} less {c.other}", c.size, f"{c.difference:+.2f}", _p_cell(c)]
                 for c in found
             ),
         )

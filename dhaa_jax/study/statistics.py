@@ -82,3 +82,8 @@ def paired_bootstrap(ours: Sequence[str], theirs: Sequence[str]) -> tuple[float,
     difference = float(system.score - baseline.score)
     # With no difference at all, sacreBLEU's count of larger ones is 0, and so its p is tiny.
     return difference, float(system.p_value) if difference else 1.0
+
+
+def p_text(p: float) -> str:
+    """A p-value as it is reported: to three places, and never as zero."""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

@@ -5,7 +5,7 @@ from sacrebleu.significance import PairedTest
 
 from dhaa_jax.data.demo import demo_pairs
 from dhaa_jax.runtime.scores import sentence_statistics
-from dhaa_jax.study.statistics import holm, paired_bootstrap, paired_t, repeated_anova
+from dhaa_jax.study.statistics import holm, p_text, paired_bootstrap, paired_t, repeated_anova
 
 # Cushny and Peebles's hours of extra sleep, on which Student first used his test.
 FIRST = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
@@ -57,3 +57,13 @@ def test_the_bootstrap_on_counts_equals_sacrebleu_on_text():
         (system.score - baseline.score, system.p_value)
     )
     assert paired_bootstrap(ours, ours) == (0, 1)
+
+
+def test_a_small_p_value_is_never_shown_as_zero():
+    assert [p_text(p) for p in (1e-9, 0.0009, 0.001, 0.0564, 1)] == [
+        "p < 0.001",
+        "p < 0.001",
+        "p = 0.001",
+        "p = 0.056",
+        "p = 1.000",
+    ]
