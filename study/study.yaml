@@ -11,7 +11,8 @@ experiments:
     seeds:
     - 0
     folds: null
-    set: {}
+    set:
+      train.epsilon: 0.0003
   folds:
     config: tiny
     arms:
