@@ -12,16 +12,16 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from dhaa_jax.config import Config, dump_config
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.runtime.cores import cores
 from dhaa_jax.runtime.disk import locked, require_unused, write_whole
 from dhaa_jax.study.design import Study
+from dhaa_jax.study.progress import Progress, Show
 from dhaa_jax.study.results import blocks_of, store, stored, timing_job
 
-Show: TypeAlias = Callable[[str, float, int, float | None], None]
 # About how much of a run is its steps; scoring follows them.
 _TRAINING_SHARE = 0.95
 
@@ -30,7 +30,7 @@ class Job(NamedTuple):
     """A run, whose one config has no arm's name, or the timing of the runs named in `timed`."""
 
     name: str
-    experiment: str
+    experiment: str | None
     configs: dict[str, Config]
     timed: dict[str, str]
 
@@ -42,7 +42,7 @@ def jobs_of(study: Study) -> list[Job]:
         runs += [Job(run.name, run.experiment, {"": run.config}, {}) for run in block]
         name, first = timing_job(block)
         configs = {run.arm: run.config for run in first}
-        timings.append(Job(name, "", configs, {run.arm: run.name for run in first}))
+        timings.append(Job(name, None, configs, {run.arm: run.name for run in first}))
     return runs + timings
 
 
@@ -128,33 +128,6 @@ def _run_job(
         child.join()
 
 
-class _Progress:
-    """Adds up the jobs' shares, and guesses the time left from the pace of each experiment."""
-
-    def __init__(self, waiting: list[Job], total: int, at_once: int, show: Show) -> None:
-        self._waiting, self._total, self._at_once, self._show = waiting, total, at_once, show
-        self._shares = {job.name: 0.0 for job in waiting}
-        self._paces: dict[str, float] = {}
-        self._lock = threading.Lock()
-
-    def tell(self, job: Job, started: float, share: float) -> None:
-        """Jobs of a kind not yet seen are guessed to take as long as this one."""
-        with self._lock:
-            self._shares[job.name] = share
-            if share > 0.02:
-                self._paces[job.experiment] = (time.monotonic() - started) / share
-            left = None
-            if pace := self._paces.get(job.experiment):
-                rests = [
-                    self._paces.get(other.experiment, pace) * (1 - self._shares[other.name])
-                    for other in self._waiting
-                ]
-                left = max(sum(rests) / self._at_once, *rests)
-            done = self._total - len(self._waiting) + sum(self._shares.values())
-            oldest = next((name for name, own in self._shares.items() if own < 1), job.name)
-            self._show(oldest, done, self._total, left)
-
-
 def run_study(
     study: Study,
     out: Path,
@@ -175,12 +148,16 @@ def run_study(
         waiting = [job for job in jobs if not stored(out, job.name, list(job.configs.values()))]
         write_whole(out / "study.yaml", dump_config(study))
         write_whole(out / ".gitignore", "runs/\n.lock\n")
-        progress = _Progress(waiting, len(jobs), at_once, show)
+        progress = Progress({job.name: job.experiment for job in waiting}, len(jobs), at_once, show)
 
         def attempt(sharing: int, job: Job) -> bool:
             if stop.is_set():
                 return False
-            tell = partial(progress.tell, job, time.monotonic())
+            started = time.monotonic()
+
+            def tell(share: float) -> None:
+                progress.tell(job.name, share, time.monotonic() - started)
+
             try:
                 result = _run_job(job, out, sharing, set_up, stop, tell)
                 if result is not None:
