@@ -70,7 +70,7 @@ def draw_dial(axes: Axes, dials: list[Dial], prefix: str = "") -> None:
         axes.annotate(
             f"{point['budget']:g}", tuple(place), (5, -11), textcoords="offset points", fontsize=8
         )
-    axes.margins(0.08)
+    axes.margins(0.12, 0.08)
     axes.set(xlabel="time to translate, against budget 1", ylabel="test BLEU")
 
 
