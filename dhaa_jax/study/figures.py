@@ -24,6 +24,7 @@ def _curves(name: str) -> Panel:
                     [(p["epoch"], p[f"{split}_{name}"]) for p in u["curve"]] for u in units.values()
                 ]
                 axes.plot(*np.mean(points, 0).T, style, color=_COLOURS[arm], label=label)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.set(xlabel="epoch", ylabel=f"{name} (dotted: training; solid: validation)")
 
     return draw
