@@ -1,4 +1,4 @@
-# Every part of a study, on the built-in synthetic corpus, in about ten minutes. Training is cut
+# Every part of a study, on the built-in synthetic corpus, in five to ten minutes. Training is cut
 # short so that the arms can differ; the results say nothing of real translation.
 #   dhaa study --config study-demo --out runs/study-demo
 corpora:
