@@ -31,10 +31,13 @@ from dhaa_jax.study.turns import Stopped, take_turns
 from tests.helpers import SMALL, contents, finish, small_config, spawn
 
 
-def test_the_preset_holds_the_three_experiments_and_arms_differ_in_allocation_alone():
+def test_the_preset_holds_its_experiments_and_arms_differ_in_allocation_alone():
     runs = list(runs_of(load_study("study")))
-    assert Counter(run.experiment for run in runs) == {"paper": 4, "folds": 20, "arms": 24}
-    assert len({run.name for run in runs}) == 48
+    sizes = {"paper": 4, "folds": 20, "arms": 24, "raw-score": 12}
+    assert Counter(run.experiment for run in runs) == sizes
+    assert len({run.name for run in runs}) == 60
+    raw = {run.experiment for run in runs if not run.config.allocation.normalise}
+    assert raw == {"paper", "raw-score"}
     shared = {}
     for run in runs:
         rest = {
