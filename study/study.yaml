@@ -46,3 +46,21 @@ experiments:
     set:
       allocation.budget: 0.5
       train.batch_pairs: 112
+  raw-score:
+    config: tiny
+    arms:
+    - static
+    - dhaa-all
+    - length-all
+    - shuffled-all
+    corpora:
+    - English-Spanish
+    seeds:
+    - 0
+    - 1
+    - 2
+    folds: null
+    set:
+      allocation.budget: 0.5
+      allocation.normalise: false
+      train.batch_pairs: 112
