@@ -10,7 +10,7 @@ from dhaa_jax.cli.terminal import Bar, show_table
 
 
 def command(
-    spec: Annotated[str, typer.Argument(metavar="SPEC", help=options.DATA_HELP)],
+    spec: Annotated[list[str], typer.Argument(metavar="SPEC...", help=options.CORPORA_HELP)],
     langs: options.Langs = None,
     encoding: options.Encoding = None,
     valid: options.Valid = None,
@@ -21,9 +21,10 @@ def command(
         bool, typer.Option("--print", help="Write only the pairs: source, tab, target.")
     ] = False,
 ) -> None:
-    """Show what is read from a corpus, and how training would split it."""
+    """Show what is read from corpora, and how training would split and clean them."""
     from dhaa_jax.cli.settings import requested_settings
     from dhaa_jax.config.loading import load_config
+    from dhaa_jax.data.mixture import read_others
     from dhaa_jax.data.splits import read_data
     from dhaa_jax.data.summary import summarise
 
@@ -34,7 +35,9 @@ def command(
     with Bar() as bar:
         corpus = read_data(data, bar.show)
         summary = [] if print_pairs else summarise(corpus, data)
+        others = [other for other, _ in read_others(corpus, data)] if print_pairs else []
     if print_pairs:
-        sys.stdout.writelines(f"{source}\t{target}\n" for source, target in corpus.pairs)
+        for each in corpus, *others:
+            sys.stdout.writelines(f"{source}\t{target}\n" for source, target in each.pairs)
     else:
         show_table(summary)

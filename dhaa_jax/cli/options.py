@@ -5,11 +5,13 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 DATA_HELP = "A TSV, CSV, JSON Lines or TMX file; SRC,TGT; tfds:NAME; tatoeba:spa or tatoeba:fra."
+CORPORA_HELP = f"{DATA_HELP} Several may be given, each with a weight as SPEC@0.5."
 
 ModelPath = Annotated[
     str, Argument(metavar="MODEL", help="A model's or run's folder, or the bundled en-es.")
 ]
 Data = Annotated[str | None, Option("--data", metavar="SPEC", help=DATA_HELP)]
+Corpora = Annotated[list[str] | None, Option("--data", metavar="SPEC", help=CORPORA_HELP)]
 Valid = Annotated[str | None, Option("--valid", metavar="SPEC", help="Your own validation set.")]
 Test = Annotated[str | None, Option("--test", metavar="SPEC", help="Your own test set.")]
 Langs = Annotated[

@@ -9,7 +9,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from platformdirs import user_cache_path
@@ -26,6 +26,13 @@ def keep_freed_memory() -> None:
         settings = {_TRIM_THRESHOLD: 2**30, _TOP_PAD: 2**24, _MMAP_MAX: 0, _ARENA_MAX: 1}
         for option, value in settings.items():
             libc.mallopt(option, value)
+
+
+def share_cores_with_gloo() -> None:
+    """Stop new threads from pre-empting others, since Gloo's then spins on their locks."""
+    if hasattr(os, "SCHED_BATCH"):
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _report_unraisable(fault: Any) -> None:

@@ -7,12 +7,14 @@ from dhaa_jax.config.loading import parse_overrides
 
 
 def requested_settings(
-    name: str | None, assignments: list[str] | None, init: str | None = None, **data: str | None
+    name: str | None, assignments: list[str] | None, init: str | None = None, **data: Any
 ) -> tuple[str, dict[str, Any]]:
     """The config's name and its overrides.
 
     Without a name it is `fine-tune` with `init`, `tiny` for the user's data, or else `demo`.
     """
+    if isinstance(source := data.get("source"), list):
+        data["source"] = source if len(source) > 1 else next(iter(source), None)
     overrides = parse_overrides(assignments or ())
     overrides |= {f"data.{key}": value for key, value in given(**data).items()}
     default = "fine-tune" if init is not None else "tiny" if "data.source" in overrides else "demo"

@@ -13,7 +13,7 @@ from dhaa_jax.errors import DhaaError
 def command(
     out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The run's folder.")],
     config: options.ConfigName = None,
-    data: options.Data = None,
+    data: options.Corpora = None,
     valid: options.Valid = None,
     test: options.Test = None,
     langs: options.Langs = None,
@@ -53,6 +53,7 @@ def command(
     from dhaa_jax.training.run import train
 
     if coordinator is not None and hosts is not None and host_id is not None:
+        process.share_cores_with_gloo()
         join_hosts(coordinator, hosts, host_id)
     with Bar() as bar:
         display = TrainDisplay(bar)

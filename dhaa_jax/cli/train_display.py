@@ -47,6 +47,10 @@ class TrainDisplay(Callbacks):
         direction = " ({} to {})".format(*corpus.langs) if corpus.langs else ""
         valid, test = (len(splits.pairs[split]) for split in ("valid", "test"))
         say(f"Data: {name}{direction}")
+        for part in splits.parts if splits.is_mixture else ():
+            say(f"  {part}")
+        if splits.cleaning:
+            say(f"Cleaning: {splits.cleaning}")
         say(f"Pairs: {len(trainer.pairs):,} training, {valid:,} validation, {test:,} test")
         say(
             f"Model: {trainer.size:,} parameters, {len(trainer.vocabulary):,} pieces, policy "

@@ -21,6 +21,7 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Whole = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
 Positive = Annotated[float, Field(gt=0)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Section(BaseModel):
@@ -43,11 +44,12 @@ class Section(BaseModel):
 class DataConfig(Section):
     """Where the pairs come from, and how they are split and cut into pieces."""
 
-    source: str | None = None
+    source: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     valid: str | None = None
     test: str | None = None
     langs: tuple[str, str] | None = None
     encoding: str = "utf-8"
+    clean: bool = False
     sample: Count | None = None
     held_out: Count = 2000
     held_out_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
@@ -75,6 +77,24 @@ class DataConfig(Section):
         if self.folds and self.test:
             raise ValueError("with folds, the fold is the test set; leave out data.test")
         return self
+
+
+class AugmentConfig(Section):
+    """For each way to alter a training pair, the share that it alters of those that it fits."""
+
+    protected: Share = 0.0
+    names: Share = 0.0
+    terms: Share = 0.0
+    phrases: Share = 0.0
+    words: Share = 0.0
+    stops: Share = 0.0
+    case: Share = 0.0
+    subwords: Share = 0.0
+
+    @property
+    def needs_slots(self) -> bool:
+        """Whether a new vocabulary must have pieces that stand for protected spans."""
+        return bool(self.protected or self.terms)
 
 
 class ModelConfig(Section):
@@ -108,7 +128,9 @@ class TrainConfig(Section):
     max_steps: Count | None = None
     batch_tokens: Count = 1280
     batch_pairs: Count | None = None
+    row_length: Annotated[int, Field(ge=2, le=MAX_LENGTH, strict=True)] = 40
     accumulate: Count = 1
+    products: Literal["float32", "bfloat16"] = "float32"
     learning_rate: Positive = 3e-3
     warmup_steps: Whole = 200
     schedule: Literal["linear", "constant"] = "linear"
@@ -121,7 +143,8 @@ class TrainConfig(Section):
     label_smoothing: Rate = 0.1
     elastic: bool = False
     elastic_from: Rate = 0.0
-    distillation: Annotated[float, Field(ge=0, le=1)] = 0.5
+    distillation: Share = 0.5
+    average: Share = 0.0
     pool_size: Count = 200_000
     validate_every: Count | None = None
     metric: Literal["bleu", "chrf", "loss", "accuracy"] = "bleu"
@@ -144,6 +167,7 @@ class Config(Section):
     seed: Whole = 0
     init: str | None = None
     data: DataConfig = DataConfig()
+    augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
     allocation: AllocationConfig = AllocationConfig()
     train: TrainConfig = TrainConfig()

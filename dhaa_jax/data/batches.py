@@ -54,7 +54,7 @@ class BatchPlan:
 
 
 def _batch_counts(
-    rows: np.ndarray, row_lengths: np.ndarray, batch_tokens: int, steps: int | None
+    rows: np.ndarray, row_lengths: np.ndarray, batch_tokens: int, steps: int | None, shortest: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each kind of row: the rows in each of its batches, and the number of batches.
 
@@ -67,7 +67,7 @@ def _batch_counts(
 
     if steps is None:
         return at(batch_tokens)
-    sizes = range(ROW_LENGTH, int((rows * row_lengths).max()) + 1, ROW_LENGTH)
+    sizes = range(shortest, int((rows * row_lengths).max()) + 1, shortest)
     smallest = bisect_left(sizes[:-1], True, key=lambda tokens: bool(at(tokens)[1].sum() <= steps))
     row_counts, counts = at(sizes[smallest])
     for _ in range(min(steps, rows.sum()) - counts.sum()):
@@ -83,14 +83,15 @@ def plan_batches(
     by_tier: bool,
     rng: np.random.RandomState,
     steps: int | None = None,
+    shortest: int = ROW_LENGTH,
 ) -> list[BatchPlan]:
     """Put every pair in exactly one batch, in an order drawn from `rng`.
 
     A row holds one tier, and so does a batch if `by_tier`. The rows of a kind are dealt evenly
     over its batches, so that no small remainder gets a whole step to itself. `steps`, if
-    given, sets the number of batches in place of `batch_tokens`.
+    given, sets the number of batches in place of `batch_tokens`. No row is below `shortest`.
     """
-    row_lengths = bucket_length(np.maximum(source_lengths, target_lengths), ROW_LENGTH, 4)
+    row_lengths = bucket_length(np.maximum(source_lengths, target_lengths), shortest, 4)
     rows = np.zeros(len(heads), np.int64)
     for (row_length, _), members in group_by(row_lengths, heads):
         members = rng.permutation(members)
@@ -100,7 +101,7 @@ def plan_batches(
     totals = np.array(
         [(len(np.unique(rows[members])), row_length) for (row_length, _), members in kinds]
     )
-    row_counts, counts = _batch_counts(totals[:, 0], totals[:, 1], batch_tokens, steps)
+    row_counts, counts = _batch_counts(totals[:, 0], totals[:, 1], batch_tokens, steps, shortest)
     plans = []
     for ((row_length, tier), members), row_count, count in zip(
         kinds, row_counts.tolist(), counts, strict=True

@@ -7,6 +7,7 @@ import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
 from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.mixture import epoch_members, times_seen
 from dhaa_jax.data.splits import sample
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import LENGTH_SLACK
@@ -19,17 +20,29 @@ VOCABULARY_SAMPLE = 300_000
 
 @dataclass(frozen=True)
 class EncodedPairs:
-    """Pairs as token ids."""
+    """Pairs as token ids. `weights` are the times that an epoch sees each, unless all are 1."""
 
     sources: TokenIds
     targets: TokenIds
+    weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.sources)
 
     def take(self, index: np.ndarray) -> "EncodedPairs":
         """The pairs at `index`."""
-        return EncodedPairs(self.sources.take(index), self.targets.take(index))
+        weights = None if self.weights is None else self.weights[index]
+        return EncodedPairs(self.sources.take(index), self.targets.take(index), weights)
+
+    def epoch(self, number: int) -> np.ndarray:
+        """The indices of that epoch's pairs."""
+        return np.arange(len(self)) if self.weights is None else epoch_members(self.weights, number)
+
+    def tokens_in(self, epochs: int) -> int:
+        """The target tokens of the first `epochs`."""
+        if self.weights is None:
+            return epochs * len(self.targets.ids)
+        return int(times_seen(self.weights, epochs) @ self.targets.lengths)
 
     def no_longer_than(self, max_length: int) -> np.ndarray:
         """The indices of the pairs with at most `max_length` tokens on each side."""
@@ -41,17 +54,21 @@ class EncodedPairs:
         return max(1.5, float(np.ceil(2 * np.quantile(needed, 0.9995)) / 2))
 
 
-def learn_vocabulary(train: list[Pair], config: DataConfig) -> Vocabulary:
-    """A joint vocabulary from the training pairs, or from a seeded sample of very many."""
-    pairs = sample(train, VOCABULARY_SAMPLE, config.split_seed)
-    return Vocabulary.train([text for pair in pairs for text in pair], config.vocab_size)
+def learn_vocabulary(
+    train: list[Pair], config: DataConfig, slots: bool = False, weights: np.ndarray | None = None
+) -> Vocabulary:
+    """A joint vocabulary from an epoch's pairs, or from a seeded sample of very many."""
+    epoch = train if weights is None else [train[i] for i in epoch_members(weights, 0)]
+    pairs = sample(epoch or train, VOCABULARY_SAMPLE, config.split_seed)
+    return Vocabulary.train([text for pair in pairs for text in pair], config.vocab_size, slots)
 
 
 def encode_pairs(
     pairs: list[Pair], vocabulary: Vocabulary, progress: Progress = silent
 ) -> EncodedPairs:
     """Encode both sides."""
-    return EncodedPairs(*(vocabulary.encode([p[side] for p in pairs], progress) for side in (0, 1)))
+    sources, targets = (vocabulary.encode([p[side] for p in pairs], progress) for side in (0, 1))
+    return EncodedPairs(sources, targets)
 
 
 def within_length(pairs: EncodedPairs, max_length: int) -> EncodedPairs:

@@ -3,13 +3,17 @@
 import hashlib
 import unicodedata
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.data.corpus import Corpus, Pair
-from dhaa_jax.data.readers import DEMO, read_corpus
+from dhaa_jax.data.cleaning import Cleaning
+from dhaa_jax.data.corpus import Corpus, Pair, digest
+from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.data.sources import weighted_sources
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.progress import Progress, silent
 
@@ -30,12 +34,46 @@ def source_keys(pairs: list[Pair], seed: int = 0) -> np.ndarray:
     return np.fromiter((key(source) for source, _ in pairs), np.uint64, len(pairs))
 
 
+class Part(NamedTuple):
+    """One corpus's stretch of the training pairs."""
+
+    name: str
+    size: int
+    weight: float
+
+    def __str__(self) -> str:
+        return f"{self.size:,} pairs at weight {self.weight:g} from {self.name}"
+
+
 @dataclass(frozen=True)
 class Splits:
     """The pairs of each split, and how many sources each two splits share."""
 
     pairs: dict[str, list[Pair]]
     overlap: dict[str, int]
+    parts: tuple[Part, ...] = ()
+    cleaning: Cleaning = field(default_factory=Cleaning)
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Each training pair's, unless all are 1."""
+        if all(part.weight == 1 for part in self.parts):
+            return None
+        return np.repeat([part.weight for part in self.parts], [part.size for part in self.parts])
+
+    @property
+    def is_mixture(self) -> bool:
+        """Whether there are several corpora, or a weight."""
+        return [part.weight for part in self.parts] not in ([], [1])
+
+    def fingerprints(self) -> dict[str, str]:
+        """One for each split. The training split's covers its weights."""
+        weighted = self.weights is not None
+        weights = [(str(part.size), str(part.weight)) for part in self.parts if weighted]
+        return {
+            name: digest(chain(pairs, weights if name == "train" else ()))
+            for name, pairs in self.pairs.items()
+        }
 
 
 def sample(pairs: list[Pair], count: int | None, seed: int) -> list[Pair]:
@@ -46,16 +84,16 @@ def sample(pairs: list[Pair], count: int | None, seed: int) -> list[Pair]:
 
 
 def read_data(config: DataConfig, progress: Progress = silent) -> Corpus:
-    """The corpus that a config names."""
-    return read_corpus(config.source or DEMO, config.langs, config.encoding, progress)
+    """The first corpus that a config names, which is the one that held-out pairs come from."""
+    return read_corpus(weighted_sources(config)[0][0], config.langs, config.encoding, progress)
 
 
-def split_corpus(corpus: Corpus, config: DataConfig) -> Splits:
+def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Splits:
     """Take supplied sets as they are, and hold the others out of the training pairs.
 
     Sources are held out in the order of their hashes, so the choice does not depend on the
     file's order. A held-out source keeps its first translation only. With folds, the
-    fold is the test set.
+    fold is the test set. `warn` is false where the caller will remove training's overlap.
     """
     corpus.progress("splitting", 0, None)
     pairs = {name: corpus.pairs[part] for name, part in corpus.parts.items()}
@@ -93,7 +131,8 @@ def split_corpus(corpus: Corpus, config: DataConfig) -> Splits:
         "train and test": len(np.intersect1d(keys[kept], test)),
         "valid and test": len(np.intersect1d(valid, test)),
     }
-    if shared := [f"{names} share {count:,}" for names, count in overlap.items() if count]:
+    left = {names: count for names, count in overlap.items() if warn or "train" not in names}
+    if shared := [f"{names} share {count:,}" for names, count in left.items() if count]:
         message = f"sources in two splits will flatter the scores: {'; '.join(shared)}"
         warnings.warn(message, DhaaWarning, stacklevel=2)
     return Splits({name: pairs[name] for name in SPLITS}, overlap)

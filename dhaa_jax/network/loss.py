@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from dhaa_jax.network.products import contract_rows
+from dhaa_jax.network.products import contract_columns, contract_rows
 
 
 class Totals(NamedTuple):
@@ -22,8 +22,7 @@ class Totals(NamedTuple):
 def _forward(
     states: Array, table: Array, targets: Array, real: Array, smoothing: float
 ) -> tuple[tuple[Array, Totals], tuple[Array, ...]]:
-    cast = table.astype(states.dtype)
-    logits = jnp.einsum("nd,vd->nv", states, cast, preferred_element_type=jnp.float32)
+    logits = contract_columns(states, table.astype(states.dtype))
     top = logits.max(-1)
     unnormalised = jnp.exp(logits - top[:, None])
     mass = unnormalised.sum(-1)

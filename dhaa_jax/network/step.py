@@ -42,7 +42,7 @@ def batch_loss(
         out: Any = network.apply(
             {"params": params}, source, target, heads, batch.seeds if training else None
         )
-        return out.reshape(-1, out.shape[-1])
+        return out.reshape(-1, out.shape[-1]).astype(jnp.bfloat16 if network.rounded else out.dtype)
 
     allocated = states(batch.heads if tier is None else tier)
     labels = params["embedding"], batch.labels.ravel(), target.segments.ravel() > 0, smoothing

@@ -15,15 +15,12 @@ from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
 from dhaa_jax.algorithm.attention import Heads, computed_heads
-from dhaa_jax.algorithm.multi_head import (
-    affine,
-    multi_head_attention,
-)
+from dhaa_jax.algorithm.multi_head import Matmul, affine, multi_head_attention
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.network.dropout import dropout
 from dhaa_jax.network.embedding import embed
 from dhaa_jax.network.folded import folded_attention
-from dhaa_jax.network.products import tuned_matmul
+from dhaa_jax.network.products import rounded_matmul, tuned_matmul
 
 Params: TypeAlias = dict[str, Any]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -76,13 +73,14 @@ class Dense(nn.Module):
 
     inputs: int
     outputs: int
+    matmul: Matmul
 
     @nn.compact
     def __call__(self, x: Float[Array, "B T I"], used: int) -> Float[Array, "B T used"]:
         init = nn.initializers.lecun_normal()
         kernel = self.param("kernel", init, (self.inputs, self.outputs), jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.outputs,), jnp.float32)
-        return affine(x, kernel[: x.shape[-1], :used], bias[:used], tuned_matmul)
+        return affine(x, kernel[: x.shape[-1], :used], bias[:used], self.matmul)
 
 
 def mask_units(x: Float[Array, "B T F"], spec: ModelSpec, heads: Heads) -> Array:
@@ -97,6 +95,7 @@ class AttentionBlock(nn.Module):
     """Attention of x to `memory`, or to itself."""
 
     spec: ModelSpec
+    matmul: Matmul
     training: bool
 
     def _sow_weights(self, weights: Array) -> Array:
@@ -118,7 +117,7 @@ class AttentionBlock(nn.Module):
             num_heads=spec.heads,
             head_width=spec.head_width,
             out_features=spec.width,
-            matmul=tuned_matmul,
+            matmul=self.matmul,
             on_weights=self._sow_weights,
         )
 
@@ -127,14 +126,16 @@ class FeedForwardBlock(nn.Module):
     """The position-wise network."""
 
     spec: ModelSpec
+    matmul: Matmul
 
     @nn.compact
     def __call__(self, x: Float[Array, "B T D"], heads: Heads) -> Float[Array, "B T D"]:
         spec = self.spec
         units = spec.ff_units(computed_heads(heads, spec.heads))
-        x = Dense(spec.width, spec.ff_width, name="up")(RMSNorm(spec, name="norm")(x), units)
+        x = RMSNorm(spec, name="norm")(x)
+        x = Dense(spec.width, spec.ff_width, self.matmul, name="up")(x, units)
         x = mask_units(ACTIVATIONS[spec.activation](x), spec, heads)
-        return Dense(spec.ff_width, spec.width, name="down")(x, spec.width)
+        return Dense(spec.ff_width, spec.width, self.matmul, name="down")(x, spec.width)
 
 
 class LayerStack(nn.Module):
@@ -143,6 +144,7 @@ class LayerStack(nn.Module):
     spec: ModelSpec
     layers: int
     dropout_rate: float
+    matmul: Matmul
 
     @nn.compact
     def __call__(
@@ -154,7 +156,7 @@ class LayerStack(nn.Module):
         memory: Float[Array, "B S D"] | None = None,
         memory_mask: Bool[Array, "B 1 T S"] | None = None,
     ) -> Float[Array, "B T D"]:
-        attention = partial(AttentionBlock, self.spec, seeds is not None)
+        attention = partial(AttentionBlock, self.spec, self.matmul, seeds is not None)
 
         def drop(y: Array, site: str) -> Array:
             return dropout(y, self.dropout_rate, seeds, f"{self.name}/{site}")
@@ -167,22 +169,27 @@ class LayerStack(nn.Module):
             x = residual(x, attention(name=f"self_{i}"), None, mask, heads)
             if memory is not None:
                 x = residual(x, attention(name=f"cross_{i}"), memory, memory_mask, heads)
-            x = residual(x, FeedForwardBlock(self.spec, name=f"feed_{i}"), heads)
+            x = residual(x, FeedForwardBlock(self.spec, self.matmul, name=f"feed_{i}"), heads)
         return RMSNorm(self.spec, name="norm")(x)
 
 
 class Transformer(nn.Module):
-    """Maps packed sources and target prefixes to states; logits are `states @ embedding.T`."""
+    """Maps packed sources and target prefixes to states; logits are `states @ embedding.T`.
+
+    If `rounded`, a float32 network multiplies by its weights in bfloat16, and so does its loss.
+    """
 
     spec: ModelSpec
     dropout_rate: float = 0.0
+    rounded: bool = False
 
     def setup(self) -> None:
         spec = self.spec
         init, shape = nn.initializers.normal(spec.width**-0.5), (spec.vocab_size, spec.width)
         self.embedding = self.param("embedding", init, shape, jnp.float32)
-        self.encoder = LayerStack(spec, spec.encoder_layers, self.dropout_rate)
-        self.decoder = LayerStack(spec, spec.decoder_layers, self.dropout_rate)
+        matmul = rounded_matmul if self.rounded else tuned_matmul
+        self.encoder = LayerStack(spec, spec.encoder_layers, self.dropout_rate, matmul)
+        self.decoder = LayerStack(spec, spec.decoder_layers, self.dropout_rate, matmul)
 
     def _embed(self, rows: PackedRows) -> Float[Array, "B T D"]:
         return embed(self.spec, self.embedding, rows.tokens, rows.positions, rows.tokens.shape[1])

@@ -94,8 +94,8 @@ class RunFolder:
 
     def check_data(self, splits: Splits) -> None:
         """Refuse to go on with other pairs than the run began with."""
-        for name, pairs in splits.pairs.items() if self.started else ():
-            if digest(pairs) != self.info.splits.get(name):
+        for name, fingerprint in splits.fingerprints().items() if self.started else ():
+            if fingerprint != self.info.splits.get(name):
                 raise DhaaError(
                     f"{self.path} holds a run on different data (the {name} split has changed); "
                     "give the same data to resume, or a new folder"
@@ -113,7 +113,7 @@ class RunFolder:
         vocabulary: Vocabulary,
     ) -> None:
         """Write the files that never change. run.json is first, to claim the folder."""
-        digests = {name: digest(pairs) for name, pairs in splits.pairs.items()}
+        digests = splits.fingerprints()
         self._write_info(
             RunInfo(FORMAT_VERSION, corpus.langs, digest(corpus.pairs), digests, presets)
         )

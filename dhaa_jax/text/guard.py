@@ -11,11 +11,11 @@ from dhaa_jax.text.layout import Sentence
 from dhaa_jax.text.marks import Mark, mark_at, with_marks, word_starts
 from dhaa_jax.text.protected import Kind, Protected
 from dhaa_jax.text.repair import repaired
-from dhaa_jax.text.stand_ins import SLOTS, slot
-from dhaa_jax.text.style import FIRST_SLOT, PLAIN, Normaliser, restyled, with_first_letter
+from dhaa_jax.text.slots import FIRST_SLOT, SLOT, SLOTS, slot
+from dhaa_jax.text.style import PLAIN, Normaliser, restyled, with_first_letter
 
 _PUNCTUATION = re.compile(r"[^\w\s]*")
-_MAY_BE_SYNTAX = re.compile("[<{%]")
+_MAY_BE_SYNTAX = re.compile(f"[<{{%{SLOT}]")
 
 
 def _merged(first: Protected, between: str, second: Protected) -> Protected:
@@ -50,12 +50,15 @@ class Guard:
         self.template, self._style = normaliser.plain("".join(self._stretches))
         self._normaliser, self.has_stand_ins = normaliser, bool(self._words)
 
+    def _stand_ins(self, attempt: int) -> list[str]:
+        trained = self._normaliser.vocabulary.has_slots
+        return stand_ins.choose(self.template, self._words, attempt, trained)
+
     def source(self, attempt: int) -> str:
         """What the model is given. Each attempt has other stand-ins."""
         if not self._words:
             return self.template
-        chosen = stand_ins.choose(self.template, self._words, attempt)
-        return stand_ins.put_in(self.template, chosen)
+        return stand_ins.put_in(self.template, self._words, self._stand_ins(attempt))
 
     def stretches(self) -> list[str]:
         """The parts between the marks, to be translated apart; none if there is no mark."""
@@ -87,7 +90,7 @@ class Guard:
         if self._words and not any(map(str.isalpha, self.template)):
             text = self.template  # glossary terms alone
         elif self._strict or _MAY_BE_SYNTAX.search(output):
-            chosen = stand_ins.choose(self.template, self._words, attempt)
+            chosen = self._stand_ins(attempt)
             text, repairs = repaired(output, self.template, self._words, chosen, self._strict)
         if self._style != PLAIN:
             text = restyled(text, self._style)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from dhaa_jax.text.protected import Protected
 from dhaa_jax.text.sentences import Span, sentence_spans, trimmed
+from dhaa_jax.text.slots import MAX_PROTECTED
 
-MAX_PROTECTED = 12
 _LINE = re.compile(r"[^\n\r\t\v\f\x85\u2028\u2029]+")
 _MARKER = re.compile(r"\s*(?:(?:[-+*•◦▪–—>]+|#{1,6}|\(?(?:\d{1,3}|[a-z])[.)]|\[[ xX]\])\s+)*")
 _DECORATION = " \xa0\u3000\ufeff\u200b=~|#•·–—-"

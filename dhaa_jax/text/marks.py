@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dhaa_jax.text.protected import Protected
-from dhaa_jax.text.style import SLOT
+from dhaa_jax.text.slots import SLOT
 
 _WORD = re.compile(rf"[{SLOT}]|\w+(?:['’]\w+)*")
 _STEM = 4

@@ -4,7 +4,8 @@ import re
 
 from dhaa_jax.text.marks import word_starts
 from dhaa_jax.text.protected import Protected, find_protected
-from dhaa_jax.text.stand_ins import SLOTS, slot, take_out
+from dhaa_jax.text.slots import SLOTS, slot
+from dhaa_jax.text.stand_ins import take_out
 
 _SYNTAX = "<>{}[]`\\*_&@#%$"
 _UNNUMBERED = re.compile(r"%[^$(%\d]|%\d+[^$\d]|\{[:!}]")

@@ -7,11 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
+from dhaa_jax.text.slots import SLOT
 from dhaa_jax.text.vocabulary import Vocabulary
-
-# A private-use character holds the place of each protected span. It has no case.
-FIRST_SLOT = 0xF0000
-SLOT = "\U000f0000-\U000f00ff"
 
 _INVISIBLE = re.compile("[\xad\u200b\u2060\ufeff]|(?<=[A-Za-zÀ-ɏ])[\u200c\u200d](?=[A-Za-zÀ-ɏ])")
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
@@ -58,13 +55,13 @@ class Normaliser:
         self, vocabulary: Vocabulary, language: str | None, common: Iterable[str] = ()
     ) -> None:
         self._common = {word.lower(): word for word in common}
-        self._vocabulary, self._language = vocabulary, language
+        self.vocabulary, self._language = vocabulary, language
         self._true_case = lru_cache(20_000)(self._likelier_case)
 
     @cached_property
     def _ranks(self) -> dict[str, int]:
         """Among pieces of one length, the more frequent has the lower rank."""
-        return {piece: rank for rank, piece in enumerate(self._vocabulary.pieces())}
+        return {piece: rank for rank, piece in enumerate(self.vocabulary.pieces())}
 
     @cached_property
     def _cased(self) -> bool:
@@ -81,7 +78,7 @@ class Normaliser:
             return self._common[stem] + lower[len(stem) :]
         if lower[1:2] in ("", "'"):
             return lower if self._rarer(f"▁{capital[0]}", f"▁{lower[0]}") else capital
-        pieces = self._vocabulary.encode([lower, capital]).lengths
+        pieces = self.vocabulary.encode([lower, capital]).lengths
         return capital if pieces[1] < pieces[0] else lower
 
     def _typography(self, text: str) -> tuple[str, str, bool]:

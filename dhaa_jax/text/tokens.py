@@ -32,6 +32,11 @@ class TokenIds:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def lists(self) -> list[list[int]]:
+        """One list of ids per sentence."""
+        ids, ends = self.ids.tolist(), (self.starts + self.lengths).tolist()
+        return [ids[start:end] for start, end in zip(self.starts.tolist(), ends, strict=True)]
+
     def positions(self) -> np.ndarray:
         """Each token's place in its sentence."""
         return np.arange(len(self.ids)) - np.repeat(self.starts, self.lengths)

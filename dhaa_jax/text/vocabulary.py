@@ -11,6 +11,7 @@ import sentencepiece as spm
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.progress import Progress, silent
 from dhaa_jax.text.sentences import WIDE_STOPS, Span
+from dhaa_jax.text.slots import HINT, SLOT_PIECES
 from dhaa_jax.text.tokens import BOS, EOS, PAD, UNK, TokenIds
 
 _RESERVED = 4 + 256
@@ -29,9 +30,13 @@ class Vocabulary:
         self._model.load_from_serialized_proto(proto)
 
     @classmethod
-    def train(cls, texts: Sequence[str], size: int) -> Self:
-        """Learn at most `size` pieces; the result depends on `texts` and `size` alone."""
+    def train(cls, texts: Sequence[str], size: int, slots: bool = False) -> Self:
+        """Learn at most `size` pieces; the result depends on the arguments alone.
+
+        With `slots` it is for a model that learns to copy: each slot and digit is a piece.
+        """
         proto = io.BytesIO()
+        copying = {"user_defined_symbols": list(SLOT_PIECES), "split_digits": True} if slots else {}
         try:
             spm.SentencePieceTrainer.train(
                 # Its BPE trainer aborts the process on a word of over 65,535 characters.
@@ -51,9 +56,10 @@ class Vocabulary:
                 eos_id=EOS,
                 num_threads=1,
                 minloglevel=2,
+                **copying,
             )
         except RuntimeError as error:
-            enough = _RESERVED + len(set().union(*texts)) + 1
+            enough = _RESERVED + slots * len(SLOT_PIECES) + len(set().union(*texts)) + 1
             if enough <= size:
                 raise DhaaError(f"no vocabulary could be learned from this text: {error}") from None
             raise DhaaError(
@@ -68,6 +74,11 @@ class Vocabulary:
     def pieces(self) -> list[str]:
         """Every piece, in the order of its id."""
         return list(self._model.id_to_piece(list(range(len(self)))))
+
+    @cached_property
+    def has_slots(self) -> bool:
+        """Whether its model was trained with slots for protected spans."""
+        return bool(self._model.piece_to_id(HINT) != self._model.unk_id())
 
     @cached_property
     def characters(self) -> frozenset[str]:

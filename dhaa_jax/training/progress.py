@@ -11,7 +11,7 @@ class TrainProgress:
     """Stored as JSON in each `latest` checkpoint.
 
     The next batch is number `batch` of pool `pool` of epoch `epoch`. `window` sums the steps
-    since the last row of `history`.
+    since the last row of `history`, and `averaged` counts those in the mean of the weights.
     """
 
     step: int = 0
@@ -26,6 +26,7 @@ class TrainProgress:
     best: list[float] | None = None
     best_step: int | None = None
     stale: int = 0
+    averaged: int = 0
     finished: bool = False
 
     def add(self, **sums: float) -> None:

@@ -13,10 +13,11 @@ import numpy as np
 
 from dhaa_jax.config.loading import Presets
 from dhaa_jax.config.schema import Config
-from dhaa_jax.data.corpus import Corpus, Pair, digest
+from dhaa_jax.data.corpus import Corpus, Pair
 from dhaa_jax.data.languages import source_language
+from dhaa_jax.data.mixture import training_data
 from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary, within_length
-from dhaa_jax.data.splits import Splits, read_data, split_corpus
+from dhaa_jax.data.splits import Splits, read_data
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.evaluation.confidence import calibrate_confidence
 from dhaa_jax.evaluation.report import evaluate
@@ -71,7 +72,7 @@ def _prepare(
         langs = start.languages.names if start else run.info.langs
         corpus.orient(None if config.data.langs else langs)
         corpus.langs = corpus.langs if source_language(corpus.langs) else langs or corpus.langs
-    splits = split_corpus(corpus, config.data)
+    splits = training_data(corpus, config.data)
     run.check_data(splits)
     if saved:
         contents = checkpoint.load(saved[-1])
@@ -80,8 +81,11 @@ def _prepare(
         vocabulary = start.vocabulary
     else:
         callbacks.preparing("learning the vocabulary", 0, None)
-        vocabulary = learn_vocabulary(splits.pairs["train"], config.data)
+        vocabulary = learn_vocabulary(
+            splits.pairs["train"], config.data, config.augment.needs_slots, splits.weights
+        )
     encoded = encode_pairs(splits.pairs["train"], vocabulary, callbacks.preparing)
+    encoded = replace(encoded, weights=splits.weights)
     limit = config.data.max_length
     languages = Languages(corpus.langs, source_language(corpus.langs))
     trainer = Trainer(config, vocabulary, within_length(encoded, limit), start, languages)
@@ -116,11 +120,10 @@ class _Loop:
 
     def log(self, scores: dict[str, float]) -> dict[str, Any]:
         progress = self.trainer.progress
-        epoch = progress.tokens / len(self.trainer.pairs.targets.ids)
         progress.seconds += progress.window["seconds"]
         row = {
             "step": progress.step,
-            "epoch": epoch,
+            "epoch": self.trainer.epochs_done,
             "seconds": progress.seconds,
             **progress.averages(),
             **scores,
@@ -199,7 +202,7 @@ def train(
         progress = trainer.progress
         shared = config.model_dump(mode="json", exclude={"data": {"source", "valid", "test"}})
         hosts.require_same("config", json.dumps(shared | {"init": bool(config.init)}))
-        hosts.require_same("data", "".join(map(digest, splits.pairs.values())))
+        hosts.require_same("data", "".join(splits.fingerprints().values()))
         hosts.require_same("checkpoint; --out must be a shared folder", str(progress.step))
         if config.init:
             table = np.array(trainer.state.params["embedding"])

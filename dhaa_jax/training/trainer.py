@@ -11,6 +11,7 @@ import optax
 
 from dhaa_jax.config.model_settings import as_static, model_of, spec_of
 from dhaa_jax.config.schema import Config
+from dhaa_jax.data.augmentation import augmented
 from dhaa_jax.data.batches import BatchPlan, plan_batches
 from dhaa_jax.data.prepare import EncodedPairs
 from dhaa_jax.errors import DhaaError
@@ -20,10 +21,11 @@ from dhaa_jax.network import parallel
 from dhaa_jax.network.optimiser import learning_rate, optimiser
 from dhaa_jax.network.params import to_params, to_weights
 from dhaa_jax.network.step import TrainState
-from dhaa_jax.network.transformer import Transformer
+from dhaa_jax.network.transformer import Params, Transformer
 from dhaa_jax.storage.checkpoint import model_contents
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
+from dhaa_jax.training.averaging import running_mean
 from dhaa_jax.training.calibration import calibrate
 from dhaa_jax.training.progress import TrainProgress
 
@@ -33,8 +35,8 @@ CALIBRATION_SAMPLE = 20_000
 class Trainer:
     """Weights, optimiser and place in the data, and the steps that advance them.
 
-    An epoch is a seeded shuffle cut into pools. At the start of each pool the thresholds are
-    recalibrated on the current embeddings, and its pairs get their heads and their batches.
+    An epoch is a seeded shuffle cut into pools. At the start of each pool its pairs are augmented,
+    the thresholds are recalibrated on the current embeddings, and the pairs get heads and batches.
     """
 
     def __init__(
@@ -48,16 +50,18 @@ class Trainer:
         self.config = config
         self.vocabulary = vocabulary
         self.pairs = pairs
-        self.network = Transformer(spec_of(config, len(vocabulary)), config.model.dropout)
+        rounded = (config.train.products, config.model.dtype) == ("bfloat16", "float32")
+        self.network = Transformer(spec_of(config, len(vocabulary)), config.model.dropout, rounded)
         self.progress = TrainProgress()
         self.requests: set[str] = set()
         self._start, self._languages = start, languages or Languages()
         self._length_ratio = max(pairs.length_ratio(), start.limits.length_ratio if start else 0)
         self._state: TrainState | None = None
+        self._mean: Params | None = None
         self._heads = np.zeros(1, np.int32)
         self._plans: list[BatchPlan] = []
-        self._pools = -(-len(pairs) // config.train.pool_size)
-        self._all_tokens = config.train.epochs * len(pairs.targets.ids)
+        self._pools = -(-len(pairs.epoch(0)) // config.train.pool_size)
+        self._all_tokens = pairs.tokens_in(config.train.epochs)
         self._pending: list[tuple[int, Any]] = []
 
     @property
@@ -85,6 +89,11 @@ class Trainer:
         return max(steps, self.progress.tokens / self._all_tokens)
 
     @property
+    def epochs_done(self) -> float:
+        """How many epochs' worth of tokens lie behind."""
+        return self.progress.tokens / (self._all_tokens / self.config.train.epochs)
+
+    @property
     def before_elastic(self) -> bool:
         """Whether this is the start of an elastic run, in which every sentence has all heads."""
         train = self.config.train
@@ -92,8 +101,13 @@ class Trainer:
 
     def _plan_pool(self) -> None:
         config, progress = self.config, self.progress
-        order = np.random.RandomState([config.seed, progress.epoch]).permutation(len(self.pairs))
-        self._pool = self.pairs.take(np.array_split(order, self._pools)[progress.pool])
+        members = self.pairs.epoch(progress.epoch)
+        order = np.random.RandomState([config.seed, progress.epoch]).permutation(members)
+        pool = self.pairs.take(np.array_split(order, self._pools)[progress.pool])
+        # Progress counts the tokens as they were, whose total is known from the start.
+        self._counted = pool.targets.lengths
+        rng = np.random.RandomState([config.seed, progress.epoch, progress.pool, 3])
+        self._pool = augmented(pool, self.vocabulary, config.augment, config.data.max_length, rng)
         sources = self._pool.sources
         if config.budget == 1 or config.train.elastic:
             self._heads = np.full(len(sources), config.model.heads, np.int32)
@@ -108,6 +122,7 @@ class Trainer:
             config.allocation.fast_path,
             np.random.RandomState([config.seed, progress.epoch, progress.pool, 1]),
             config.train.batch_pairs and -(-len(sources) // config.train.batch_pairs),
+            config.train.row_length,
         )
 
     def _at_drawn_budget(self, plan: BatchPlan) -> BatchPlan:
@@ -142,8 +157,12 @@ class Trainer:
         self.wait()
         lengths = sources.lengths[plan.members]
         progress.step += 1
-        progress.tokens += int(targets.lengths[plan.members].sum())
+        progress.tokens += int(self._counted[plan.members].sum())
         self._pending = [(progress.step, (*outputs, lengths @ plan.heads, lengths.sum()))]
+        if config.train.average and self.done > 1 - config.train.average:
+            progress.averaged += 1
+            params = self.state.params
+            self._mean = running_mean(self._mean or params, params, np.float32(progress.averaged))
         progress.batch += 1
         if progress.batch == len(self._plans):
             self._plans, progress.batch = [], 0
@@ -171,7 +190,7 @@ class Trainer:
     def model(self) -> Model:
         """A copy of the model as it stands, freshly calibrated."""
         self.wait()
-        weights = to_weights(self.network.spec, self.state.params)
+        weights = to_weights(self.network.spec, self._mean or self.state.params)
         if not all(np.isfinite(array).all() for _, array in named_arrays(weights)):
             raise diverged(self.progress.step)
         order = np.random.RandomState(self.config.seed).permutation(len(self.pairs))
@@ -187,13 +206,17 @@ class Trainer:
         keys = ("count", "nu", "trace") if self.config.train.momentum else ("count", "nu")
         state = {key: optax.tree.get(self.state.opt_state, key) for key in keys}
         arrays |= {"optimiser": jax.tree.map(np.array, state), "heads": self._heads}
+        if self._mean:
+            arrays["unaveraged"] = jax.tree.map(np.array, self.state.params)
         return arrays, record | {"standing": asdict(self.progress)}
 
     def restore(self, arrays: dict[str, Any], record: dict[str, Any]) -> None:
         """Carry on from `contents`, on however many devices there are now."""
         empty = jax.eval_shape(optimiser(self.config.train).init, arrays["params"])
         state = optax.tree.set(empty, **arrays["optimiser"])
-        self._state = parallel.replicate(TrainState(arrays["params"], state))
+        params = arrays.get("unaveraged", arrays["params"])
+        self._state = parallel.replicate(TrainState(params, state))
+        self._mean = parallel.replicate(arrays["params"]) if "unaveraged" in arrays else None
         self._heads, self._length_ratio = arrays["heads"], record["length_ratio"]
         self.progress = TrainProgress(**record["standing"])
 

@@ -4,7 +4,7 @@ import optax
 import pytest
 
 from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network.optimiser import optimiser, orthogonalise
+from dhaa_jax.network.optimiser import optimiser, orthogonalise, orthogonalise_rounded
 from tests.helpers import assert_close
 from tests.network import toy
 
@@ -51,6 +51,7 @@ def test_orthogonalising_equals_optax_s_muon(shape):
     matrix = np.random.default_rng(0).standard_normal(shape, "f")
     muon = optax.contrib.scale_by_muon(beta=0.0, nesterov=False, eps=1e-12)
     assert_close(orthogonalise(matrix), muon.update(matrix, muon.init(matrix))[0])
+    assert_close(jax.jit(orthogonalise_rounded)(matrix), orthogonalise(matrix), 0.05)
 
 
 @pytest.mark.parametrize("clip_norm", [1.0, 20.0, None])

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from dhaa_jax.model.cost import forward_flops
 from dhaa_jax.model.weights import assemble, named_arrays
@@ -189,3 +190,13 @@ def test_typed_weights_and_flax_parameters_hold_the_same_arrays():
     arrays = dict(named_arrays(weights))
     assert_close(assemble(spec, lambda name, shape: arrays.pop(name).reshape(shape)), weights, 0)
     assert not arrays
+
+
+def test_products_in_bfloat16_give_nearly_the_float32_gradient():
+    batch = toy.batch([0, 1, 2, 3], [4, 4, 4, 4])
+    exact, rounded = (
+        ravel_pytree(measure(batch, 4, toy.network().clone(rounded=flag))[1])[0]
+        for flag in (False, True)
+    )
+    assert rounded.dtype == np.float32
+    assert 0 < np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
