@@ -13,6 +13,7 @@ from dhaa_jax.training.run import train
 
 BENCHMARKS = {
     "layer": layer.layer,
+    "allocating": layer.allocating,
     "training": training.tiny,
     "training-paper": training.paper,
     "throughput": engine.throughput,

@@ -82,3 +82,28 @@ def layer(options: Namespace) -> dict[str, Any]:
                 timing["compilations"] = traces.get(name) or traces[name.split()[0]]
             results[f"{'forward and backward' if backward else 'forward'}, {length}"] = timings
     return results
+
+
+def allocating(options: Namespace) -> dict[str, Any]:
+    """The layer left to allocate for itself, forward and backward, on 64 sequences of 64 by 512."""
+    x = jax.random.normal(jax.random.key(0), (64, 64, 512), options.dtype)
+    variables = jax.jit(DynamicHeadAttention(_HEADS).init)(jax.random.key(1), x)
+
+    def timed(step: Callable[..., Any]) -> dict[str, Any]:
+        started = time.perf_counter()
+        jax.block_until_ready(step(variables["params"], x))
+        return {"amount": x.size // 512, "seconds": time.perf_counter() - started}
+
+    def contender(layer: Any) -> Callable[[], dict[str, Any]]:
+        def total(params: Any, x: Any) -> Any:
+            return (layer.apply({**variables, "params": params}, x) ** 2).sum()
+
+        return partial(timed, jax.jit(jax.grad(total, (0, 1))))
+
+    layers = {"Flax": nn.MultiHeadDotProductAttention(_HEADS, options.dtype)}
+    ours = {
+        f"budget {budget:g}": DynamicHeadAttention(_HEADS, budget=budget) for budget in _BUDGETS
+    }
+    return speeds(
+        {name: contender(one) for name, one in {**layers, **ours}.items()}, options.rounds
+    )

@@ -28,11 +28,12 @@ def computed_heads(heads: Heads, total: int) -> int:
 
 
 def mask_heads(x: Float[Array, "B T H E"], heads: Heads) -> Float[Array, "B T H E"]:
-    """x_h for h below each example's count, and 0 beyond. The fast path has none to zero."""
+    """x_h for h below each example's or query's count, and 0 beyond. An int has none to zero."""
     if isinstance(heads, int):
         return x
-    active = jnp.arange(x.shape[2])[None, :] < jnp.reshape(heads, (-1, 1))
-    return jnp.where(active[:, None, :, None], x, 0)
+    counts = jnp.reshape(heads, (-1, 1)) if jnp.ndim(heads) < 2 else jnp.asarray(heads)
+    active = jnp.arange(x.shape[2])[None, None] < counts[:, :, None]
+    return jnp.where(active[..., None], x, 0)
 
 
 @jax.custom_jvp
@@ -64,7 +65,7 @@ def apply_attention(
         query: [batch, queries, heads, head width], as in `flax.linen.dot_product_attention`.
         key: [batch, keys, heads, head width].
         value: the same shape as `key`.
-        heads: an integer array of [batch], or one Python int for the fast path.
+        heads: an integer array of [batch] or [batch, queries], or one Python int for the fast path.
         mask: true where a query may see a key; four axes that broadcast to
             [batch, heads, queries, keys]. A query that sees no key gives 0.
         dropout: a function applied to the attention weights.

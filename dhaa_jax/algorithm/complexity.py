@@ -31,6 +31,22 @@ def variance_and_length(
     return jnp.square(centred).sum(1).mean(-1) / count, length
 
 
+def query_complexity(
+    x: Float[Array, "B S D"], visible: Bool[Array, "B T S"]
+) -> Float[Array, "B T"]:
+    """C for each query, over the keys that it may see. Hidden keys have no effect on it."""
+    real = visible.any(1)[:, :, None]
+    x = jnp.where(real, x.astype(jnp.promote_types(x.dtype, jnp.float32)), 0)
+    # The first real token is subtracted to keep digits. Under a causal mask, all may see that one.
+    x = x - jnp.take_along_axis(x, real.argmax(1, keepdims=True), axis=1)
+    length = visible.sum(2).astype(x.dtype)
+    shares = visible / jnp.maximum(length, 1)[:, :, None]
+    means = jnp.matmul(shares, x, precision="highest")
+    squares = (shares * jnp.square(x).mean(-1)[:, None]).sum(-1)
+    variance = jnp.maximum(squares - jnp.square(means).mean(-1), 0)
+    return harmonic_mean(jnp.where(length > 1, variance, 0), length)
+
+
 def harmonic_mean(a: Values, b: Values) -> Values:
     """2 / (1/a + 1/b) for non-negative NumPy or JAX arrays, with 0 where both are 0."""
     total = a + b

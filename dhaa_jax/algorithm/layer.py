@@ -1,31 +1,48 @@
 """The paper's CustomizedAttentionLayer, for use in any Flax model."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import field
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Bool, Float, Int
+from jax import Array
+from jaxtyping import Bool, Float
 
-from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.budget import default_tiers, thresholds_for
-from dhaa_jax.algorithm.complexity import assess_complexity
-from dhaa_jax.algorithm.multi_head import multi_head_attention
+from dhaa_jax.algorithm.dynamic import Cache, Call
+from dhaa_jax.algorithm.projected import LayerParams
 
-_QUANTILES = 129
+
+class _Parameters(nn.Module):
+    """Holds those of one of Flax's submodules: for each name, its initialiser and two shapes.
+
+    As in Flax, an initialiser is given the first shape, and its result takes the second.
+    """
+
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, wanted: dict[str, tuple[Any, ...]]) -> dict[str, Array]:
+        def made(key: Array, init: Callable[..., Array], flat: Any, shape: Any) -> Array:
+            return jax.tree.map(lambda x: x.reshape(shape), init(key, flat, self.dtype))
+
+        return {name: self.param(name, made, *how) for name, how in wanted.items()}
 
 
 class DynamicHeadAttention(nn.Module):
     """Multi-head attention that gives each example as many heads as its complexity calls for.
 
-    The parameters are those of `flax.linen.MultiHeadDotProductAttention`. The layer also keeps
-    running quantiles of complexity in the collection `calibration`, much as BatchNorm keeps
-    `batch_stats`: they start from the batch given to `init`, and follow the data in each call
-    that makes the collection mutable. A call allocates by the quantiles from before it, so an
-    example's head count never depends on its batch. The counts are sown as `heads` in
-    `intermediates`.
+    It takes the place of `flax.linen.MultiHeadDotProductAttention`, and has its parameters. A
+    query's complexity is that of the keys that it may see, so a causal mask is safe.
+
+    The layer keeps running quantiles of complexity in the collection `calibration`, much as
+    BatchNorm keeps `batch_stats`: they start from the batch given to `init`, and follow the data in
+    each call that makes the collection mutable. A call allocates by the quantiles from before it,
+    so an example's head count never depends on its batch. In `intermediates` it sows `query_heads`,
+    and each example's highest as `heads`.
 
     Attributes:
         num_heads: the most heads that an example can get.
@@ -37,6 +54,11 @@ class DynamicHeadAttention(nn.Module):
         dtype: the precision of the computation; by default the input's.
         momentum: how much of the old quantiles an update keeps.
         axis_name: a mapped axis over which to pool the calibration.
+        fast_path: sort the batch by tier, and skip unused heads. Turn it off under `vmap`, or
+            if `jit` shards the batch; the result is the same.
+        broadcast_dropout: one dropout mask for all examples and heads, which is Flax's default.
+        deterministic, param_dtype, use_bias, normalize_qk, decode: as in Flax.
+        kernel_init, out_kernel_init, bias_init, out_bias_init: as in Flax.
 
     >>> import jax
     >>> layer = DynamicHeadAttention(num_heads=8, budget=0.5)
@@ -56,85 +78,111 @@ class DynamicHeadAttention(nn.Module):
     dtype: Any = None
     momentum: float = 0.99
     axis_name: str | None = None
+    fast_path: bool = field(default=True, kw_only=True)
+    broadcast_dropout: bool = field(default=False, kw_only=True)
+    deterministic: bool | None = field(default=None, kw_only=True)
+    param_dtype: Any = field(default=jnp.float32, kw_only=True)
+    use_bias: bool = field(default=True, kw_only=True)
+    normalize_qk: bool = field(default=False, kw_only=True)
+    decode: bool = field(default=False, kw_only=True)
+    kernel_init: Any = field(default=nn.linear.default_kernel_init, kw_only=True)
+    out_kernel_init: Any = field(default=None, kw_only=True)
+    bias_init: Any = field(default=nn.initializers.zeros, kw_only=True)
+    out_bias_init: Any = field(default=None, kw_only=True)
 
-    def _allocate(self, x: Array, real: Array) -> Int[Array, "B"]:
-        tiers = tuple(self.tiers or default_tiers(self.num_heads))
-        if tiers[-1] != self.num_heads:
-            raise ValueError(f"tiers must end at num_heads ({self.num_heads}), got {tiers}")
+    def _parameters(self, inputs: tuple[Array, ...]) -> LayerParams:
+        width = self.qkv_features or inputs[0].shape[-1]
+        if width % self.num_heads:
+            raise ValueError(f"{width} features do not divide into {self.num_heads} heads")
+        split = self.num_heads, width // self.num_heads
+
+        def dense(reads: Any, writes: Any, kernel_init: Any, bias_init: Any) -> dict[str, Any]:
+            flat = math.prod(reads), math.prod(writes)
+            bias = {"bias": (bias_init, flat[1:], writes)} if self.use_bias else {}
+            return {"kernel": (kernel_init, flat, reads + writes), **bias}
+
+        wanted = {
+            name: dense(x.shape[-1:], split, self.kernel_init, self.bias_init)
+            for name, x in zip(("query", "key", "value"), inputs, strict=True)
+        }
+        inits = self.out_kernel_init or self.kernel_init, self.out_bias_init or self.bias_init
+        wanted["out"] = dense(split, (self.out_features or inputs[0].shape[-1],), *inits)
+        for name in ("query_ln", "key_ln") * self.normalize_qk:
+            wanted[name] = {"scale": (nn.initializers.ones, split[1:], split[1:])}
+        return {name: _Parameters(self.param_dtype, name=name)(own) for name, own in wanted.items()}
+
+    def _cache(self, keys: Array, params: LayerParams) -> Cache | None:
+        """As in Flax, the first call only makes it, for as many positions as that call has."""
+        if self.has_variable("cache", "cached_key"):
+            return Cache(*(self.get_variable("cache", name) for name in Cache._fields))
+        shape = keys.shape[:-1] + params["key"]["kernel"].shape[1:]
+        empty = jnp.zeros(shape, self.dtype or jnp.result_type(keys, float))
+        self._keep(Cache(empty, empty.copy(), jnp.zeros((), jnp.int32), jnp.zeros_like(keys)))
+        return None
+
+    def _keep(self, cache: Cache) -> None:
+        for name, value in cache._asdict().items():
+            self.put_variable("cache", name, value)
+
+    def _allocate(self, call: Call) -> Array:
         if not (self.is_initializing() or self.has_variable("calibration", "quantiles")):
             raise ValueError("pass the 'calibration' collection from `init` too, or give `heads`")
-        complexity = assess_complexity(lax.stop_gradient(x), real)
-
-        def measure() -> Array:
-            pooled = complexity, real.sum(1)
-            if self.axis_name and not self.is_initializing():
-                pooled = lax.all_gather(pooled, self.axis_name, tiled=True)
-            return weighted_quantiles(*pooled, _QUANTILES)
-
-        quantiles = self.variable("calibration", "quantiles", measure)
+        quantiles = self.variable("calibration", "quantiles", call.measured)
         updates = self.variable("calibration", "updates", jnp.zeros, ())
-        thresholds = thresholds_for(quantiles.value, self.budget, tiers)
+        heads = call.allocated(quantiles.value)
         if self.is_mutable_collection("calibration") and not self.is_initializing():
-            # Early updates take a plain mean, so that a dummy batch in `init` leaves no trace.
-            share = jnp.maximum(1 - self.momentum, 1 / (updates.value + 1))
-            quantiles.value = (1 - share) * quantiles.value + share * measure()
+            quantiles.value = call.calibrated(quantiles.value, updates.value)
             updates.value += 1
-        return allocate_heads(complexity, thresholds, tiers)
+        return heads
 
     @nn.compact
     def __call__(
         self,
-        inputs_q: Float[Array, "B T D"],
-        inputs_k: Float[Array, "B S _"] | None = None,
-        inputs_v: Float[Array, "B S _"] | None = None,
+        inputs_q: Float[Array, "*B T D"],
+        inputs_k: Float[Array, "*B S _"] | None = None,
+        inputs_v: Float[Array, "*B S _"] | None = None,
         *,
-        mask: Bool[Array, "#B #H #T S"] | None = None,
-        token_mask: Bool[Array, "B S"] | None = None,
+        mask: Bool[Array, "*#B #H #T S"] | None = None,
+        token_mask: Bool[Array, "*B S"] | None = None,
         heads: Heads | None = None,
         deterministic: bool | None = None,
-    ) -> Float[Array, "B T O"]:
+        dropout_rng: Array | None = None,
+        sow_weights: bool = False,
+    ) -> Float[Array, "*B T O"]:
         """Attend from `inputs_q` to `inputs_k` and `inputs_v`, each by default the one before.
 
         Args:
-            inputs_q: queries, [batch, length, features].
+            inputs_q: queries, [batch..., length, features].
             inputs_k: keys. Complexity is measured on these.
             inputs_v: values.
             mask: which keys each query may see, as in Flax.
-            token_mask: true at real keys, [batch, length]. By default, the keys that `mask`
-                shows to any query, or all of them.
-            heads: counts to use in place of the layer's own: an array of [batch], or a Python
-                int, for which only that many heads are computed. Give it in a causal decoder,
-                where the input's complexity would tell each position about later ones.
+            token_mask: true at real keys, [batch..., length]; it narrows `mask`.
+            heads: counts to use in place of the layer's own: an array with one for each example
+                or query, or a Python int, for which only that many heads are computed.
             deterministic: whether dropout is off. Needed if `dropout_rate` is above 0.
+            dropout_rng: a key to use in place of the `dropout` stream's.
+            sow_weights: sow `attention_weights` in `intermediates`; unused heads have 0.
         """
         inputs_k = inputs_q if inputs_k is None else inputs_k
-        inputs_v = inputs_k if inputs_v is None else inputs_v
-        width = self.qkv_features or inputs_q.shape[-1]
-        if width % self.num_heads:
-            raise ValueError(f"{width} features do not divide into {self.num_heads} heads")
-        if mask is not None:
-            mask = jnp.asarray(mask, bool).reshape((1,) * (4 - mask.ndim) + mask.shape)
-        if token_mask is not None:
-            real = jnp.asarray(token_mask, bool)
-            mask = real[:, None, None] if mask is None else mask & real[:, None, None]
-        else:
-            seen = jnp.ones((), bool) if mask is None else mask.any((1, 2))
-            real = jnp.broadcast_to(seen, inputs_k.shape[:2])
+        inputs = inputs_q, inputs_k, inputs_k if inputs_v is None else inputs_v
+        params = self._parameters(inputs)
+        cache = self._cache(inputs_k, params) if self.decode else None
+        call = Call(self, params, inputs, mask, token_mask, cache)
         if heads is None:
-            heads = self._allocate(inputs_k, real)
-        self.sow("intermediates", "heads", heads)
-
-        q, k, v = (
-            x.astype(self.dtype or jnp.result_type(x, float))
-            for x in (inputs_q, inputs_k, inputs_v)
-        )
-        drop = nn.Dropout(self.dropout_rate, deterministic=deterministic)
-        return multi_head_attention(
-            (q, k, v),
-            heads,
-            mask,
-            num_heads=self.num_heads,
-            head_width=width // self.num_heads,
-            out_features=self.out_features or inputs_q.shape[-1],
-            on_weights=drop if self.dropout_rate else None,
-        )
+            counts: Heads = (allocated := self._allocate(call))
+            self.sow("intermediates", "heads", call.unflat(allocated.max(1)))
+            self.sow("intermediates", "query_heads", call.unflat(allocated))
+        else:
+            counts = call.given(heads)
+            self.sow("intermediates", "heads", heads)
+        key = None
+        if self.dropout_rate and not nn.merge_param(
+            "deterministic", self.deterministic, deterministic
+        ):
+            key = self.make_rng("dropout") if dropout_rng is None else dropout_rng
+        y, weights, cache = call.run(counts, heads is None, key, sow_weights)
+        if sow_weights:
+            self.sow("intermediates", "attention_weights", weights)
+        if cache:
+            self._keep(cache)
+        return y
