@@ -81,7 +81,7 @@ def pipe(options: Namespace) -> dict[str, Any]:
 
 def preparation(options: Namespace) -> dict[str, Any]:
     """From a file to the first step, on 1, 5 and 10 numbered copies of the corpus."""
-    pairs, results = read_corpus(options.data).pairs, {}
+    pairs, results = list(read_corpus(options.data).pairs), {}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "pairs.tsv"
         for copies in _COPIES:

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchmarks.harness import Side, compare, running
 from benchmarks.peer import exported, fastest, held_out, scored
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.data.readers import read_corpus
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.translation.segments import find_sentences, segment

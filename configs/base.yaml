@@ -1,8 +1,8 @@
 # A Transformer-base for millions of pairs on accelerators; see docs/scale.md.
-#   dhaa train --config base --out runs/wmt
+#   dhaa train --config base --data train.en,train.de --valid dev.en,dev.de --out runs/wmt
 # These are customary settings. We have not trained this preset, and claim no score for it.
 data:
-  source: tfds:wmt17_translate/de-en
+  source: tfds:wmt17_translate/de-en    # without --data; it must be prepared first
   langs: [en, de]
   vocab_size: 32000
   max_length: 128
@@ -23,8 +23,11 @@ train:
   epochs: 20
   batch_tokens: 40960
   accumulate: 2
-  learning_rate: 0.0007
-  warmup_steps: 4000
+  learning_rate: 0.003
+  warmup_steps: 1000
+  momentum: 0.9
+  orthogonal: true
+  weight_decay: 0.05
   pool_size: 500000
   validate_every: 2000
   patience: 10

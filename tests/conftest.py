@@ -11,7 +11,6 @@ from hypothesis import settings
 # Child processes inherit these. One compilation cache serves a whole run of the suite.
 os.environ["JAX_PLATFORMS"] = os.environ.get("DHAA_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
-os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 # Compile faster, and leave the other core to the other worker.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
@@ -45,6 +44,18 @@ def loopback_only(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield
     assert not asked
+
+
+@pytest.fixture(autouse=True)
+def exact_oracles(request):
+    """These tests call the network's parts bare. All others get the precision that users do."""
+    if request.path.parent.name in ("algorithm", "network"):
+        from dhaa_jax.network.products import full_precision
+
+        with full_precision():
+            yield
+    else:
+        yield
 
 
 @pytest.fixture(scope="session")

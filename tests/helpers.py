@@ -16,7 +16,7 @@ from dhaa_jax.model.model import SearchDefaults
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.training.run import Callbacks
+from dhaa_jax.training.callbacks import Callbacks
 
 ROOT = Path(__file__).parent.parent
 SMALL = {
@@ -33,6 +33,9 @@ SMALL = {
     "train.batch_tokens": 480,
     "train.learning_rate": 0.006,
     "train.warmup_steps": 20,
+    "train.momentum": 0.0,
+    "train.orthogonal": False,
+    "train.weight_decay": 0.0,
 }
 
 
@@ -61,7 +64,7 @@ def variant(model, overrides):
     config = small_config(overrides)
     return replace(
         model,
-        spec=spec_of(config, model.spec.vocab_size),
+        spec=spec_of(config, model.vocabulary),
         allocation=allocation_of(config),
         search=SearchDefaults(**dict(config.search)),
     )

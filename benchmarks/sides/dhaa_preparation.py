@@ -12,7 +12,8 @@ def prepare() -> Work:
     """Each round runs `tiny` up to its first step, and then stops."""
     tune()
     from dhaa_jax.config.loading import load_config
-    from dhaa_jax.training.run import Callbacks, train
+    from dhaa_jax.training.callbacks import Callbacks
+    from dhaa_jax.training.run import train
 
     class Ready(BaseException):
         pass

@@ -18,7 +18,8 @@ def prepare(folder: str, config: dict[str, Any]) -> Work:
     from dhaa_jax.training.trainer import Trainer
 
     pairs = [p for batch in json.loads((Path(folder) / "batches.json").read_text()) for p in batch]
-    encoded = EncodedPairs(*(TokenIds.of(side) for side in zip(*pairs, strict=True)))
+    sources, targets = (TokenIds.of(side) for side in zip(*pairs, strict=True))
+    encoded = EncodedPairs(sources, targets)
     vocabulary = Vocabulary((Path(folder) / "vocab.model").read_bytes())
     trainer = Trainer(Config.model_validate(config), vocabulary, encoded)
 

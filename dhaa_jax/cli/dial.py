@@ -51,7 +51,11 @@ def command(
         raise DhaaError(f"{model} is bundled or in an older form, and is left as it is; give --out")
     # A run is locked, so that training cannot replace the model that is being measured.
     in_place = locked(folder) if is_run(folder) else nullcontext()
-    with new_folder(out) if out else in_place as copy, Bar() as bar:
+    with (
+        nullcontext() if out else in_place,
+        new_folder(out) if out else nullcontext() as copy,
+        Bar() as bar,
+    ):
         translator = Translator.load(folder, engine=engine, threads=threads)
         reading = options.data_settings(data, langs, encoding)
         _, pairs = pairs_to_score(folder, translator._model, reading, None, default="valid")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from dhaa_jax.cli import options, process
-from dhaa_jax.cli.terminal import say, show_table
+from dhaa_jax.cli.terminal import printable, say, show_table
 from dhaa_jax.errors import DhaaError
 
 
@@ -40,8 +40,30 @@ def _show(report: dict[str, Any]) -> None:
         say(f"{report['note']}.")
 
 
+def _compare(reports: list[dict[str, Any]]) -> None:
+    def cell(report: dict[str, Any], name: str) -> str:
+        p = report.get(f"{name}_p")
+        return f"{report[name]:6.2f}  {'' if p is None else f'{p:.3f}':5}"
+
+    rows = [("model", f"{'BLEU':>6}  {'p':5}  {'chrF':>6}  {'p':5}  {'heads':>6}  seconds")]
+    for r in reports:
+        cost = f"{r['head_share']:6.1%}  {r['seconds']:7.1f}"
+        rows.append((printable(r["model"]), f"{cell(r, 'bleu')}  {cell(r, 'chrf')}  {cost}"))
+    show_table(rows)
+    first = reports[0]
+    say(
+        f"{first['split']}, {first['sentences']:,} sentences; {first['bleu_signature']}. Each p is "
+        "against the first model, by a paired bootstrap over the sentences."
+    )
+
+
 def command(
-    model: options.ModelPath,
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL...", help="Others are compared with the first, on its pairs."
+        ),
+    ],
     data: options.Data = None,
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, valid, test, or all of the data.")
@@ -66,32 +88,42 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Write the references to a new file.")
     ] = None,
 ) -> None:
-    """Score a model, by default on its run's test split."""
+    """Score a model, by default on its run's test split, or compare several."""
     outputs = [path for path in (hypotheses, references) if path]
     for path in outputs:
         if path.is_file() or outputs.count(path) > 1:
             raise DhaaError(f"{path} would be overwritten; give a new file")
+    if hypotheses and models[1:]:
+        raise DhaaError("--hypotheses holds one model's translations; give one model")
     process.tune(threads)
     from dhaa_jax.evaluation.confidence import confidence_report
     from dhaa_jax.evaluation.pairs import pairs_to_score
     from dhaa_jax.evaluation.report import evaluate
+    from dhaa_jax.evaluation.scores import paired_p_values
     from dhaa_jax.storage.lookup import find_model
     from dhaa_jax.translation.request import make_request
     from dhaa_jax.translation.translator import Translator
 
-    translator = Translator.load(model, engine=engine, threads=threads)
-    request = make_request(
-        translator._model, beam, budget, heads, margin, length_penalty, speed, plain, detailed=True
-    )
+    translators = [Translator.load(model, engine=engine, threads=threads) for model in models]
+    search = beam, budget, heads, margin, length_penalty, speed, plain
+    requests = [make_request(t._model, *search, detailed=True) for t in translators]
     reading = options.data_settings(data, langs, encoding)
-    split, pairs = pairs_to_score(find_model(model), translator._model, reading, split)
-    report, hypothesis_lines, *_, translations = evaluate(translator, pairs, request, glossary)
-    report = {"split": split, **report, **confidence_report(translations, pairs)}
+    split, pairs = pairs_to_score(find_model(models[0]), translators[0]._model, reading, split)
+    reports, systems = [], []
+    for translator, request in zip(translators, requests, strict=True):
+        report, lines, *_, translations = evaluate(translator, pairs, request, glossary)
+        reports.append({"split": split, **report, **confidence_report(translations, pairs)})
+        systems.append(lines)
+    if models[1:]:
+        tests = [{}, *paired_p_values(systems, [target for _, target in pairs])]
+        reports = [{"model": m} | r | p for m, r, p in zip(models, reports, tests, strict=True)]
     if as_json:
-        print(json.dumps(report))
+        print("\n".join(map(json.dumps, reports)))
+    elif models[1:]:
+        _compare(reports)
     else:
-        _show(report)
-    for file, lines in ((hypotheses, hypothesis_lines), (references, [t for _, t in pairs])):
+        _show(reports[0])
+    for file, lines in ((hypotheses, systems[0]), (references, [t for _, t in pairs])):
         if file:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes("".join(f"{line}\n" for line in lines).encode())

@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train",
     "eval": "evaluate",
     "translate": "translate",
+    "score": "score",
     "explain": "explain",
     "dial": "dial",
     "data": "data",
@@ -55,7 +56,8 @@ def _app(arguments: list[str]) -> typer.Typer:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit; bad input ends in one line on standard error and status 1."""
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    for library in ("absl", "sacrebleu"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     with warnings.catch_warnings():

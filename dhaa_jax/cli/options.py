@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-DATA_HELP = "A TSV, CSV, JSON Lines or TMX file; SRC,TGT; tfds:NAME; tatoeba:spa or tatoeba:fra."
+DATA_HELP = "A file of pairs, such as TSV, CSV, TMX or PO; SRC,TGT; tfds:NAME; or tatoeba:spa."
 CORPORA_HELP = f"{DATA_HELP} Several may be given, each with a weight as SPEC@0.5."
 
 ModelPath = Annotated[

@@ -5,11 +5,14 @@ import ctypes
 import gc
 import os
 import platform
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
@@ -18,6 +21,7 @@ from dhaa_jax.cores import cores
 
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
+_BAD_ENTRY = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
 def keep_freed_memory() -> None:
@@ -41,6 +45,17 @@ def _report_unraisable(fault: Any) -> None:
         sys.__unraisablehook__(fault)
 
 
+def _repairing_the_cache(show: Callable[..., None], message: Any, *rest: Any, **more: Any) -> None:
+    """JAX never replaces an entry that a kill cut short, so its warning removes that program's."""
+    if not (found := re.match(_BAD_ENTRY, str(message))):
+        show(message, *rest, **more)
+        return
+    with suppress(OSError):
+        for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).iterdir():
+            if entry.name.startswith(f"{found[1]}-"):
+                entry.unlink()
+
+
 def tune(threads: int | None = None) -> None:
     """Set the allocator, the collector, and JAX's cache and threads. Call it before JAX loads."""
     if threads is not None and threads >= 1:
@@ -53,8 +68,11 @@ def tune(threads: int | None = None) -> None:
     cache = user_cache_path("dhaa-jax") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # An entry cut short by a kill, or a folder that cannot be written, only costs a compilation.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # By default JAX takes three quarters of a GPU's memory at its start.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
+    warnings.filterwarnings("always", _BAD_ENTRY)
+    warnings.showwarning = partial(_repairing_the_cache, warnings.showwarning)
 
 
 @contextmanager

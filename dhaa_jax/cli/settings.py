@@ -5,17 +5,26 @@ from typing import Any
 from dhaa_jax.cli.options import given
 from dhaa_jax.config.loading import parse_overrides
 
+MOST_EPOCHS = 1000
+
 
 def requested_settings(
-    name: str | None, assignments: list[str] | None, init: str | None = None, **data: Any
+    name: str | None,
+    assignments: list[str] | None,
+    init: str | None = None,
+    minutes: float | None = None,
+    **data: Any,
 ) -> tuple[str, dict[str, Any]]:
     """The config's name and its overrides.
 
-    Without a name it is `fine-tune` with `init`, `tiny` for the user's data, or else `demo`.
+    Without a name it is `fine-tune` with `init`, `minutes` with those, `tiny` for the user's data,
+    or else `demo`.
     """
     if isinstance(source := data.get("source"), list):
         data["source"] = source if len(source) > 1 else next(iter(source), None)
     overrides = parse_overrides(assignments or ())
     overrides |= {f"data.{key}": value for key, value in given(**data).items()}
-    default = "fine-tune" if init is not None else "tiny" if "data.source" in overrides else "demo"
-    return name or default, overrides
+    if minutes is not None:
+        overrides = {"train.minutes": minutes, "train.epochs": MOST_EPOCHS} | overrides
+    default = "minutes" if minutes else "tiny" if "data.source" in overrides else "demo"
+    return name or (default if init is None else "fine-tune"), overrides

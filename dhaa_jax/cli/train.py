@@ -22,6 +22,18 @@ def command(
     init: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Fine-tune a copy of this model.")
     ] = None,
+    continue_from: Annotated[
+        str | None,
+        typer.Option(
+            metavar="RUN", help="Train this run further, with its settings and optimiser."
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="Choose the model and schedule to take this long.")
+    ] = None,
+    vocabulary: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your own SentencePiece model.")
+    ] = None,
     coordinator: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="For several hosts: host 0's address.")
     ] = None,
@@ -31,17 +43,34 @@ def command(
     """Train a model. Run the same command again to resume."""
     process.tune()
     from dhaa_jax.cli.settings import requested_settings
-    from dhaa_jax.config.loading import load_config, presets_used
+    from dhaa_jax.config.loading import load_config, presets_used, read_settings
+    from dhaa_jax.config.schema import dotted
     from dhaa_jax.storage.run_folder import RunFolder
-    from dhaa_jax.training.fine_tuning import fine_tuning_config
+    from dhaa_jax.training.fine_tuning import continued_config, fine_tuning_config
 
     name, overrides = requested_settings(
-        config, settings, init, source=data, valid=valid, test=test, langs=langs, encoding=encoding
+        config,
+        settings,
+        init,
+        minutes,
+        source=data,
+        valid=valid,
+        test=test,
+        langs=langs,
+        encoding=encoding,
+        vocabulary=vocabulary,
     )
     run = RunFolder(out)
     presets = presets_used([name], run.pinned_presets())
-    if init is None:
+    fixed = None
+    if continue_from is not None:
+        if init or config:
+            raise DhaaError("--continue-from brings its own settings; change them with --set")
+        resolved, presets = continued_config(continue_from, overrides, run), {}
+    elif init is None:
         resolved = load_config(name, overrides, presets)
+        if resolved.train.minutes:
+            fixed = {*overrides, *dotted(read_settings(name, presets))}
     else:
         resolved = fine_tuning_config(init, name, overrides, run)
         if resolved.data.source is None:
@@ -58,7 +87,7 @@ def command(
     with Bar() as bar:
         display = TrainDisplay(bar)
         with process.handling_signals(display.on_signal):
-            progress = train(resolved, out, display, presets)
+            progress = train(resolved, out, display, presets, fixed)
     if not progress.finished:
         say(f"Stopped and saved at step {progress.step:,}. Run the same command again to resume.")
         raise typer.Exit(display.exit_status)

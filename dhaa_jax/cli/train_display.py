@@ -13,7 +13,7 @@ from dhaa_jax.data.corpus import Corpus
 from dhaa_jax.data.readers import DEMO
 from dhaa_jax.data.splits import Splits
 from dhaa_jax.training import hosts
-from dhaa_jax.training.run import Callbacks
+from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.trainer import Trainer
 
 
@@ -38,6 +38,16 @@ class TrainDisplay(Callbacks):
 
     def preparing(self, task: str, done: int, total: int | None) -> None:
         self._bar.show(task, done, total)
+
+    def chose(self, settings: dict[str, Any]) -> None:
+        if hosts.is_leader():
+            say(f"Chosen: {' '.join(f'{key}={value}' for key, value in settings.items())}")
+
+    def planned(self, steps: int) -> None:
+        self._recent.clear()
+        self._last = None
+        if hosts.is_leader():
+            say(f"At this speed, {steps:,} steps fit in the time")
 
     def started(self, trainer: Trainer, corpus: Corpus, splits: Splits) -> None:
         self.first_step = trainer.progress.step
@@ -73,10 +83,12 @@ class TrainDisplay(Callbacks):
         if self._averages and self._recent and hosts.is_leader():
             # The median leaves out the steps that compiled or validated.
             seconds, done, tokens = np.median(self._recent, axis=0)
+            timing = trainer.config.train.minutes and not at.planned_steps
+            left = "timing" if timing else f"{clock((1 - trainer.done) * seconds / done)} left"
             detail = (
                 f"{trainer.done:.0%}  loss {self._averages['train_loss']:.2f}  "
                 f"{tokens / seconds:,.0f} tokens/s  {self._averages['train_heads']:.1f} heads  "
-                f"{clock((1 - trainer.done) * seconds / done)} left"
+                f"{left}"
             )
             self._bar.show("training", trainer.done, 1, detail)
 

@@ -13,6 +13,7 @@ import typer
 from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import say
 from dhaa_jax.cores import cores
+from dhaa_jax.errors import DhaaError
 from dhaa_jax.text.files import open_file, read_lines
 from dhaa_jax.translation.streaming import LineFeed
 
@@ -53,10 +54,15 @@ def command(
         int | None,
         typer.Option(metavar="N", help="Print each line's N best, as line number, score and text."),
     ] = None,
+    align: Annotated[
+        bool, typer.Option("--align", help="With --json, add word alignments.")
+    ] = False,
     encoding: options.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
     """Translate text: one line out for each line in."""
+    if align and not as_json:
+        raise DhaaError("--align adds to the records of --json; give both")
     feed = LineFeed(_lines(file, encoding or "utf-8"), _LINES_PER_CORE * max(2, cores()))
     process.tune(threads)
     from dhaa_jax.translation.translator import Translator
@@ -78,6 +84,7 @@ def command(
         plain=plain,
         glossary=glossary,
         n_best=n_best,
+        align=align,
     )
     first, flagged, reasons = 1, 0, Counter[str]()
     # The empty chunk has bad options refused before any input is waited for.

@@ -12,18 +12,24 @@ from dhaa_jax.model.model import (
     SearchDefaults,
     TextLimits,
 )
-from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.model.spec import ModelSpec, SpecialIds
 from dhaa_jax.model.weights import Weights
 from dhaa_jax.text.vocabulary import Vocabulary
 
 SIZES = "width", "ff_width", "heads", "head_width", "encoder_layers", "decoder_layers"
-_PATHS = "init", "data.source", "data.valid", "data.test"
+_PATHS = "init", "data.source", "data.valid", "data.test", "data.vocabulary"
 
 
-def spec_of(config: Config, vocab_size: int) -> ModelSpec:
-    """The architecture that a config describes."""
+def spec_of(config: Config, vocabulary: Vocabulary | int) -> ModelSpec:
+    """The architecture that a config describes, for a vocabulary or for one of that size."""
+    size, ids = (
+        (vocabulary, ())
+        if isinstance(vocabulary, int)
+        else (len(vocabulary), vocabulary.special_ids)
+    )
     return ModelSpec(
-        vocab_size=vocab_size,
+        vocab_size=size,
+        special_ids=SpecialIds(*ids),
         **config.model.model_dump(include={*SIZES, "dtype"}),
         tiers=config.tiers,
         scope=config.allocation.scope,
@@ -59,7 +65,7 @@ def model_of(
     """The model that a run with this config has reached."""
     settings = {key: value for key, value in flatten(config).items() if key not in _PATHS}
     return Model(
-        spec_of(config, len(vocabulary)),
+        spec_of(config, vocabulary),
         allocation_of(config),
         TextLimits(config.data.max_length, length_ratio),
         languages,
@@ -74,4 +80,5 @@ def model_of(
 def config_of(model: Model) -> Config:
     """The settings that a model was trained with, less their paths, and with today's search."""
     search = {"search": msgspec.structs.asdict(model.search)}
-    return validate(Config, override({}, model.provenance.settings | search), "model.json")
+    settings = model.provenance.settings | search | {"train.keep_optimiser": False}
+    return validate(Config, override({}, settings), "model.json")

@@ -57,6 +57,7 @@ class DataConfig(Section):
     folds: Annotated[int, Field(ge=2, strict=True)] | None = None
     fold: Whole = 0
     vocab_size: Annotated[int, Field(ge=270, strict=True)] = 4000
+    vocabulary: str | None = None
     max_length: Annotated[int, Field(ge=2, le=MAX_LENGTH, strict=True)] = 128
 
     @field_validator("langs", mode="before")
@@ -126,6 +127,7 @@ class TrainConfig(Section):
 
     epochs: Count = 6
     max_steps: Count | None = None
+    minutes: Annotated[float, Field(ge=0.5, le=100_000)] | None = None
     batch_tokens: Count = 1280
     batch_pairs: Count | None = None
     row_length: Annotated[int, Field(ge=2, le=MAX_LENGTH, strict=True)] = 40
@@ -139,6 +141,7 @@ class TrainConfig(Section):
     momentum: Rate = 0.0
     orthogonal: bool = False
     weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    keep_optimiser: bool = False
     clip_norm: Positive | None = 1.0
     label_smoothing: Rate = 0.1
     elastic: bool = False
@@ -197,6 +200,10 @@ class Config(Section):
             raise ValueError(
                 f"allocation.budget must be from {self.lowest_budget:g} to 1 with tiers {tiers}"
             )
+        if self.train.keep_optimiser and not self.init:
+            raise ValueError("train.keep_optimiser needs a run to start from; use --continue-from")
+        if self.init and self.data.vocabulary:
+            raise ValueError("a run keeps the vocabulary of the model that it starts from")
         if self.train.elastic and (len(tiers) == 1 or self.allocation.policy == "static"):
             raise ValueError(
                 "train.elastic needs two or more tiers, and a policy that is not static"
@@ -256,7 +263,7 @@ def differences(stored: Config, given: Config) -> str:
 
     Where the data is and how it is read are left out, since its fingerprint stands for them.
     """
-    free = {f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding")}
+    free = {f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding", "vocabulary")}
     free |= {"train.accumulate", "train.save_seconds"}
     old, new = flatten(stored), flatten(given)
     changed = [key for key in new if key not in free and old[key] != new[key]]

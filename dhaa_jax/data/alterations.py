@@ -5,8 +5,8 @@ from collections import Counter
 from functools import cached_property
 from random import Random
 
-from dhaa_jax.data.corpus import Pair
 from dhaa_jax.data.lexicon import WORD, learn_lexicon
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.text.protected import Protected, find_protected
 from dhaa_jax.text.sentences import Span
 from dhaa_jax.text.slots import MAX_PROTECTED, SLOTS, hinted, slot

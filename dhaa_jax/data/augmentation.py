@@ -6,7 +6,7 @@ import numpy as np
 
 from dhaa_jax.config.schema import AugmentConfig
 from dhaa_jax.data.alterations import Alterations
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.data.prepare import EncodedPairs, encode_pairs
 from dhaa_jax.data.subwords import sampled
 from dhaa_jax.text.tokens import TokenIds

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from dhaa_jax.data.corpus import Pair
 from dhaa_jax.data.languages import Langs, source_language
+from dhaa_jax.data.pair_file import Pair, PairFile
 from dhaa_jax.text.sentences import sentence_spans
 
 SPLIT = "paragraphs split"
@@ -71,11 +72,11 @@ def _sentences(pair: Pair, languages: list[str], usual: float) -> list[Pair]:
     return parts if len(sources) == len(targets) and matching else [pair]
 
 
-def cleaned(pairs: list[Pair], langs: Langs | None, account: Cleaning) -> list[Pair]:
+def cleaned(pairs: Sequence[Pair], langs: Langs | None, account: Cleaning) -> PairFile:
     """The pairs' sentences, less the faulty ones. An unnamed language is split as English is."""
-    languages = [source_language(langs and langs[::step]) or "en" for step in (1, -1)]
-    usual = float(np.median([len(target) / len(source) for source, target in pairs] or [1]))
-    kept = []
+    languages = [source_language(langs and (langs[side], "")) or "en" for side in (0, 1)]
+    ratios = np.fromiter((len(target) / len(source) for source, target in pairs), float)
+    usual, kept = float(np.median(ratios)) if pairs else 1, PairFile()
     for pair in pairs:
         parts = _sentences(pair, languages, usual)
         if len(parts) > 1:

@@ -5,12 +5,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from dhaa_jax.data.languages import Langs, language
+from dhaa_jax.data.pair_file import Pair, PairFile
 from dhaa_jax.progress import Progress, silent
-
-Pair: TypeAlias = tuple[str, str]
 
 _BREAK = re.compile(r"(?:\r*\n|\t)+")
 
@@ -21,7 +19,7 @@ class Corpus:
 
     name: str
     progress: Progress = silent
-    pairs: list[Pair] = field(default_factory=list)
+    pairs: PairFile = field(default_factory=PairFile)
     dropped: Counter[str] = field(default_factory=Counter)
     langs: Langs | None = None
     parts: dict[str, slice] = field(default_factory=dict)
@@ -36,12 +34,17 @@ class Corpus:
         else:
             self.dropped["one side blank" if source or target else "blank row"] += 1
 
+    def turn_round(self) -> None:
+        """Make the sources the targets."""
+        self.pairs = PairFile((target, source) for source, target in self.pairs)
+        self.langs = self.langs and (self.langs[1], self.langs[0])
+
     def orient(self, langs: Langs | None) -> None:
         """Turn the pairs round if their languages are known to be the reverse of `langs`."""
         if langs and self.langs:
             ours, theirs = ([language(n) or n for n in names] for names in (self.langs, langs))
             if ours != theirs and ours == theirs[::-1]:
-                self.pairs = [(target, source) for source, target in self.pairs]
+                self.turn_round()
                 self.langs = langs
 
 

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from typing import TypeAlias
 
 from dhaa_jax.errors import DhaaError
@@ -32,6 +33,8 @@ _ALIASES = {
     "tl": "tagalog",
     "zh": "chi cmn mandarin",
 }
+_FILLER = re.compile("(?:text|sentence|word|phrase|translation|term|segment)s?")
+_SPEAKERS = 100_000
 _QUALIFIED = re.compile(
     r"(\w+?)(?:[-_](?:[a-z]{2,4}|\d{3}))*(?:[ _](?:text|sentence))?(?: \(.*\))?"
 )
@@ -55,24 +58,67 @@ def _fold(name: str) -> str:
     return name.strip().casefold()
 
 
+@lru_cache(1024)
+def _by_english_name(word: str) -> str | None:
+    """Any language with many speakers. Smaller ones have names such as Even and Male."""
+    from langcodes import find
+
+    with suppress(LookupError):
+        found = find(word, language="en")
+        if _fold(found.display_name()) == word and found.speaking_population() >= _SPEAKERS:
+            return found.language
+    return None
+
+
 def language(name: str) -> str | None:
-    """`es` for `es`, `es-MX`, `spa` or `Spanish`; `source` or `target` for words like them."""
+    """`es` for `es`, `es-MX`, `spa`, `Spanish` or `spanish_text`; or `source` or `target`."""
     folded = _fold(name)
-    match = _QUALIFIED.fullmatch(folded) if len(folded) < 40 else None
-    return _codes().get(folded) or (_codes().get(match[1]) if match else None)
+    if len(folded) >= 40:
+        return None
+    match = _QUALIFIED.fullmatch(folded)
+    if code := _codes().get(folded) or (_codes().get(match[1]) if match else None):
+        return code
+    words = [word for word in re.split(r"[ _/-]+", folded) if not _FILLER.fullmatch(word)]
+    if len(words) != 1:
+        return None
+    word = words[0]
+    code = _codes().get(word) or (_by_english_name(word) if len(word) > 3 else None)
+    # In a phrase such as "no words", a short word is no language's code.
+    return None if " " in folded and len(word) <= 3 else code
+
+
+def _variant(name: str) -> dict[str, str]:
+    """The script and the region that a language tag spells out, and the script that it implies."""
+    from langcodes import Language, tag_is_valid
+
+    tag = name.strip().replace("_", "-")
+    if "-" not in tag or not tag_is_valid(tag):
+        return {}
+    parsed = Language.get(tag)
+    subtags = {"script": parsed.maximize().script, "region": parsed.territory}
+    return {kind: subtag for kind, subtag in subtags.items() if subtag}
+
+
+def _matches(name: str, wanted: str) -> bool:
+    if not (code := language(wanted)) or language(name) != code:
+        return False
+    ours, theirs = _variant(name), _variant(wanted)
+    return all(ours[kind] == theirs[kind] for kind in ours.keys() & theirs.keys())
 
 
 def source_language(langs: Langs | None) -> str | None:
-    """The source's two-letter code, if its name is that of a language."""
+    """The source's ISO 639 code, if its name is that of a language."""
     code = language(langs[0]) if langs else None
     return None if code in ("source", "target") else code
 
 
 def find(names: Sequence[str], wanted: str) -> list[int]:
-    """Where `wanted` stands in `names`: as written or, failing that, as a language."""
+    """Where `wanted` stands in `names`: as written or, failing that, as a language.
+
+    Two tags with different scripts or regions, such as zh-CN and zh-TW, do not match.
+    """
     exact = [i for i, name in enumerate(names) if _fold(name) == _fold(wanted)]
-    code = language(wanted)
-    return exact or [i for i, name in enumerate(names) if code and language(name) == code]
+    return exact or [i for i, name in enumerate(names) if _matches(name, wanted)]
 
 
 def column_numbers(langs: Langs | None) -> tuple[int, int] | None:

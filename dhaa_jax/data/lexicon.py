@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 from scipy.sparse import csr_array
 
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 
 WORD = re.compile(r"(?<![\w'’-])[^\W\d_]{3,}(?![\w'’-])")
 _MOST_PAIRS, _LEAST_SHARED, _LEAST_DICE = 100_000, 3, 0.3

@@ -10,10 +10,12 @@ import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
 from dhaa_jax.data.cleaning import Cleaning, cleaned
-from dhaa_jax.data.corpus import Corpus, Pair
+from dhaa_jax.data.corpus import Corpus
+from dhaa_jax.data.pair_file import PairFile
 from dhaa_jax.data.readers import read_corpus
 from dhaa_jax.data.sources import weighted_sources
 from dhaa_jax.data.splits import Part, Splits, TooFewSourcesError, split_corpus
+from dhaa_jax.errors import DhaaError
 
 HELD_OUT = "with a held-out source"
 _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡¿«»\u2010-\u205e\u3001-\u3020]+")
@@ -42,8 +44,7 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
         return split_corpus(first, config)
     splits = split_corpus(first, config, warn=False)
     held_out = {_words(source) for name in ("valid", "test") for source, _ in splits.pairs[name]}
-    train: list[Pair] = []
-    parts, cleaning = [], Cleaning()
+    train, parts, cleaning = PairFile(), [], Cleaning()
     for corpus, weight in chain([(first, sources[0][1])], read_others(first, config)):
         pairs = splits.pairs["train"]
         if corpus is not first:
@@ -63,6 +64,8 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
                 "out; --set data.clean=false keeps the faulty ones"
             )
         parts.append(Part(corpus.name, len(train) - before, weight))
+    if all(part.weight < 1 and part.size * part.weight < 10 for part in parts):
+        raise DhaaError("at these weights an epoch would see almost no pair; raise them")
     pairs_of = splits.pairs | {"train": train}
     overlap = splits.overlap | {"train and valid": 0, "train and test": 0}
     return replace(splits, pairs=pairs_of, overlap=overlap, parts=tuple(parts), cleaning=cleaning)

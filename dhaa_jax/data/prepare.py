@@ -1,14 +1,16 @@
 """From a data config to what training needs: a vocabulary, token ids and held-out text."""
 
 import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.mapped import IdWriter
 from dhaa_jax.data.mixture import epoch_members, times_seen
-from dhaa_jax.data.splits import sample
+from dhaa_jax.data.pair_file import Pair, pairs_at
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import LENGTH_SLACK
 from dhaa_jax.progress import Progress, silent
@@ -16,6 +18,7 @@ from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.text.vocabulary import Vocabulary
 
 VOCABULARY_SAMPLE = 300_000
+_CHUNK = 20_000
 
 
 @dataclass(frozen=True)
@@ -55,32 +58,51 @@ class EncodedPairs:
 
 
 def learn_vocabulary(
-    train: list[Pair], config: DataConfig, slots: bool = False, weights: np.ndarray | None = None
+    train: Sequence[Pair],
+    config: DataConfig,
+    slots: bool = False,
+    weights: np.ndarray | None = None,
 ) -> Vocabulary:
     """A joint vocabulary from an epoch's pairs, or from a seeded sample of very many."""
-    epoch = train if weights is None else [train[i] for i in epoch_members(weights, 0)]
-    pairs = sample(epoch or train, VOCABULARY_SAMPLE, config.split_seed)
-    return Vocabulary.train([text for pair in pairs for text in pair], config.vocab_size, slots)
+    epoch = np.arange(len(train)) if weights is None else epoch_members(weights, 0)
+    chosen = np.random.RandomState(config.split_seed).permutation(epoch)[:VOCABULARY_SAMPLE]
+    texts = [text for pair in pairs_at(train, chosen) for text in pair]
+    return Vocabulary.train(texts, config.vocab_size, slots)
 
 
-def encode_pairs(
-    pairs: list[Pair], vocabulary: Vocabulary, progress: Progress = silent
-) -> EncodedPairs:
-    """Encode both sides."""
-    sources, targets = (vocabulary.encode([p[side] for p in pairs], progress) for side in (0, 1))
+def encode_pairs(pairs: Iterable[Pair], vocabulary: Vocabulary) -> EncodedPairs:
+    """Encode both sides, in memory."""
+    pairs = list(pairs)
+    sources, targets = (vocabulary.encode([pair[side] for pair in pairs]) for side in (0, 1))
     return EncodedPairs(sources, targets)
 
 
-def within_length(pairs: EncodedPairs, max_length: int) -> EncodedPairs:
-    """Leave out the training pairs that are too long, and say so."""
-    kept = pairs.no_longer_than(max_length)
-    if len(kept) == len(pairs):
-        return pairs
+def encode_for_training(
+    pairs: Sequence[Pair],
+    vocabulary: Vocabulary,
+    max_length: int,
+    weights: np.ndarray | None = None,
+    progress: Progress = silent,
+) -> EncodedPairs:
+    """Encode them onto disk. Those that are too long are left out, with a warning."""
+    sources, targets, rest = IdWriter(), IdWriter(), iter(pairs)
+    fits = np.zeros(len(pairs), bool)
+    for start in range(0, len(pairs), _CHUNK):
+        progress("encoding", start, len(pairs))
+        chunk = encode_pairs(islice(rest, _CHUNK), vocabulary)
+        kept = chunk.no_longer_than(max_length)
+        fits[start + kept] = True
+        sources.add(chunk.sources.take(kept))
+        targets.add(chunk.targets.take(kept))
+    encoded = EncodedPairs(
+        sources.finish(), targets.finish(), None if weights is None else weights[fits]
+    )
     fault = (
-        f"{len(pairs) - len(kept):,} of {len(pairs):,} training pairs are longer than "
+        f"{len(pairs) - len(encoded):,} of {len(pairs):,} training pairs are longer than "
         f"data.max_length ({max_length} tokens)"
     )
-    if not len(kept):
+    if not len(encoded):
         raise DhaaError(f"{fault}; raise it with --set data.max_length=N")
-    warnings.warn(f"{fault} and are left out", DhaaWarning, stacklevel=2)
-    return pairs.take(kept)
+    if len(encoded) < len(pairs):
+        warnings.warn(f"{fault} and are left out", DhaaWarning, stacklevel=2)
+    return encoded

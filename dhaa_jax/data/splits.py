@@ -3,6 +3,7 @@
 import hashlib
 import unicodedata
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -11,7 +12,8 @@ import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
 from dhaa_jax.data.cleaning import Cleaning
-from dhaa_jax.data.corpus import Corpus, Pair, digest
+from dhaa_jax.data.corpus import Corpus, digest
+from dhaa_jax.data.pair_file import Pair, PairFile, pairs_at
 from dhaa_jax.data.readers import read_corpus
 from dhaa_jax.data.sources import weighted_sources
 from dhaa_jax.errors import DhaaError, DhaaWarning
@@ -24,7 +26,7 @@ class TooFewSourcesError(DhaaError):
     """The corpus was read well, but is too small to split."""
 
 
-def source_keys(pairs: list[Pair], seed: int = 0) -> np.ndarray:
+def source_keys(pairs: Sequence[Pair], seed: int = 0) -> np.ndarray:
     """A seeded 64-bit hash of each source, which ignores case, spacing and Unicode form."""
 
     def key(source: str) -> int:
@@ -49,7 +51,7 @@ class Part(NamedTuple):
 class Splits:
     """The pairs of each split, and how many sources each two splits share."""
 
-    pairs: dict[str, list[Pair]]
+    pairs: dict[str, Sequence[Pair]]
     overlap: dict[str, int]
     parts: tuple[Part, ...] = ()
     cleaning: Cleaning = field(default_factory=Cleaning)
@@ -76,11 +78,11 @@ class Splits:
         }
 
 
-def sample(pairs: list[Pair], count: int | None, seed: int) -> list[Pair]:
+def sample(pairs: Sequence[Pair], count: int | None, seed: int) -> Sequence[Pair]:
     """At most `count` pairs, in their order."""
     if count is None or count >= len(pairs):
         return pairs
-    return [pairs[i] for i in np.sort(np.random.RandomState(seed).permutation(len(pairs))[:count])]
+    return PairFile(pairs_at(pairs, np.random.RandomState(seed).permutation(len(pairs))[:count]))
 
 
 def read_data(config: DataConfig, progress: Progress = silent) -> Corpus:
@@ -96,7 +98,7 @@ def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Split
     fold is the test set. `warn` is false where the caller will remove training's overlap.
     """
     corpus.progress("splitting", 0, None)
-    pairs = {name: corpus.pairs[part] for name, part in corpus.parts.items()}
+    pairs: dict[str, Sequence[Pair]] = {n: corpus.pairs[part] for n, part in corpus.parts.items()}
     for name, spec in (("valid", config.valid), ("test", config.test)):
         if spec:
             supplied = read_corpus(spec, config.langs, config.encoding)
@@ -104,8 +106,9 @@ def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Split
             pairs[name] = supplied.pairs
     pool = pairs.get("train", []) if corpus.parts else corpus.pairs
     pool = sample(pool, config.sample, config.split_seed)
-    keys = source_keys(pool, config.split_seed)
-    _, first, rank = np.unique(keys, return_index=True, return_inverse=True)
+    distinct, first, rank = np.unique(
+        source_keys(pool, config.split_seed), return_index=True, return_inverse=True
+    )
     size = min(config.held_out, max(1, round(config.held_out_share * len(first))))
     free = np.arange(len(first))
     for name in ("test", "valid"):
@@ -115,10 +118,10 @@ def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Split
             held = free[:size]
         else:
             continue
-        pairs[name] = [pool[i] for i in np.sort(first[held])]
+        pairs[name] = list(pairs_at(pool, first[held]))
         free = np.setdiff1d(free, held, assume_unique=True)
     kept = np.flatnonzero(np.isin(rank, free))
-    pairs["train"] = [pool[i] for i in kept]
+    pairs["train"] = PairFile(pairs_at(pool, kept))
     if not all(pairs.values()):
         raise TooFewSourcesError(
             f"{corpus.name}: {len(first)} distinct training sources are too few to train on "
@@ -127,12 +130,13 @@ def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Split
 
     valid, test = (source_keys(pairs[name], config.split_seed) for name in ("valid", "test"))
     overlap = {
-        "train and valid": len(np.intersect1d(keys[kept], valid)),
-        "train and test": len(np.intersect1d(keys[kept], test)),
+        "train and valid": len(np.intersect1d(distinct[free], valid)),
+        "train and test": len(np.intersect1d(distinct[free], test)),
         "valid and test": len(np.intersect1d(valid, test)),
     }
     left = {names: count for names, count in overlap.items() if warn or "train" not in names}
     if shared := [f"{names} share {count:,}" for names, count in left.items() if count]:
         message = f"sources in two splits will flatter the scores: {'; '.join(shared)}"
         warnings.warn(message, DhaaWarning, stacklevel=2)
-    return Splits({name: pairs[name] for name in SPLITS}, overlap)
+    held_out = {name: list(pairs[name]) for name in ("valid", "test")}
+    return Splits({"train": pairs["train"], **held_out}, overlap)

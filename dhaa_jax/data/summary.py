@@ -4,8 +4,9 @@ import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
 from dhaa_jax.data.cleaning import Cleaning, cleaned
-from dhaa_jax.data.corpus import Corpus, Pair
+from dhaa_jax.data.corpus import Corpus
 from dhaa_jax.data.mixture import training_data
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.data.splits import TooFewSourcesError, source_keys
 
 _SAMPLES = 4
@@ -22,18 +23,18 @@ def summarise(corpus: Corpus, config: DataConfig) -> list[tuple[str, str]]:
     pairs = corpus.pairs
     dropped = ", ".join(f"{count:,} {reason}" for reason, count in corpus.dropped.items())
     repeated_sources = len(pairs) - len(np.unique(source_keys(pairs)))
+    repeated = len(pairs) - len(np.unique(np.fromiter(map(hash, pairs), np.int64)))
     lines = [
         ("read", corpus.name),
         ("direction", " to ".join(corpus.langs or ("unnamed source", "unnamed target"))),
         ("pairs kept", f"{len(pairs):,}"),
         ("dropped", dropped or "0"),
-        (
-            "duplicates",
-            f"{len(pairs) - len(set(pairs)):,} repeat a pair, {repeated_sources:,} repeat a source",
-        ),
+        ("duplicates", f"{repeated:,} repeat a pair, {repeated_sources:,} repeat a source"),
     ]
     for side, name in enumerate(("source", "target")):
-        lengths = np.percentile([len(pair[side]) for pair in pairs], (0, 50, 99, 100))
+        lengths = np.percentile(
+            np.fromiter((len(pair[side]) for pair in pairs), int), (0, 50, 99, 100)
+        )
         spread = "least {:,.0f}, median {:,.0f}, 99th percentile {:,.0f}, most {:,.0f}"
         lines.append((f"{name} length", f"{spread.format(*lengths)} characters"))
     cleaning = Cleaning()

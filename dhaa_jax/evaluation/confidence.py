@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize, stats
 
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.evaluation.scores import sentence_chrf
 from dhaa_jax.model.model import Confidence
 from dhaa_jax.translation.confidence import WORD, expected_quality, features

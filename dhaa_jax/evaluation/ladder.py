@@ -7,7 +7,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.data.splits import sample
 from dhaa_jax.engines.protocol import finite_or_none
 from dhaa_jax.evaluation.scores import bleu_of_each
@@ -47,7 +47,7 @@ def measure_settings(
 
     A speed is the median, over rounds in which all take turns, of the default's time over its own.
     """
-    pairs, requests = sample(pairs, MAX_PAIRS, 0), _requests(translator._model)
+    pairs, requests = list(sample(pairs, MAX_PAIRS, 0)), _requests(translator._model)
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
     texts: dict[Request, list[str]] = {}
     done = itertools.count()

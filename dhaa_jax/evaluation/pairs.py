@@ -5,8 +5,8 @@ from typing import Any
 
 from dhaa_jax.config.model_settings import config_of
 from dhaa_jax.config.schema import DataConfig, validate
-from dhaa_jax.data.corpus import Pair, digest
-from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.data.corpus import digest
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.data.splits import SPLITS, read_data, split_corpus
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
@@ -31,13 +31,13 @@ def pairs_to_score(
     if "source" not in given and (not is_run(folder) or run.info.model_only):
         raise DhaaError("this model comes without its corpus; give pairs to score with --data")
     if not given and split in (None, "valid", "test"):
-        return split or default, read_corpus(str(run.held_out(split or default))).pairs
+        return split or default, run.held_out_pairs(split or default)
     corpus = read_data(data)
     corpus.orient(model.languages.names)
     own = digest(corpus.pairs) == model.provenance.corpus
     split = split or (default if own or default in corpus.parts else "all")
     if split == "all":
-        return split, corpus.pairs
+        return split, list(corpus.pairs)
     if not own:
         data = data.model_copy(update={"valid": None, "test": None})
     pairs = split_corpus(corpus, data).pairs[split]
@@ -46,4 +46,4 @@ def pairs_to_score(
             f"this model's {split} split cannot be rebuilt from its corpus alone, since it was "
             "trained with --valid or --test; give that file as --data, or use --split all"
         )
-    return split, pairs
+    return split, list(pairs)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.data.prepare import EncodedPairs
 from dhaa_jax.engines.protocol import finite_or_none
 from dhaa_jax.evaluation.scores import score_text

@@ -10,6 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dhaa_jax.config.schema import TrainConfig
 from dhaa_jax.data.batches import Batch
+from dhaa_jax.network.products import full_precision
 from dhaa_jax.network.step import AXIS, eval_step, train_step
 from dhaa_jax.network.transformer import Transformer
 
@@ -28,17 +29,22 @@ def shard(batch: Batch, hosts: int = 1, host: int = 0) -> Batch:
     return Batch(*(x.reshape(*shape, *x.shape[1:])[host] for x in batch))
 
 
+def _precisely(step: Callable[..., T], *arguments: Any) -> T:
+    with full_precision():
+        return step(*arguments)
+
+
 @cache
 def parallel_train_step(
     network: Transformer, config: TrainConfig, tier: int | None
 ) -> Callable[..., Any]:
     """`train_step` over all devices of all hosts. It consumes the state that it is given."""
-    step = partial(train_step, network, config, tier)
+    step = partial(_precisely, train_step, network, config, tier)
     return jax.pmap(step, AXIS, in_axes=(None, None, 0, 0), out_axes=None, donate_argnums=0)
 
 
 @cache
 def parallel_eval_step(network: Transformer) -> Callable[..., Any]:
     """`eval_step` on each device of this host, with one result per device."""
-    step = partial(eval_step, network)
+    step = partial(_precisely, eval_step, network)
     return jax.pmap(step, AXIS, in_axes=(None, 0), devices=jax.local_devices())

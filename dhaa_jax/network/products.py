@@ -5,6 +5,9 @@ Writing out the transpose of the narrower array first costs less than it saves. 
 which is twice as fast where the processor has it, takes no transposed array and sums to float32.
 """
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -70,3 +73,9 @@ def rounded_matmul(x: Float[Array, "N I"], kernel: Float[Array, "I O"]) -> Float
 
 
 rounded_matmul.defvjp(_rounded_forward, _rounded_backward)
+
+
+def full_precision() -> AbstractContextManager[Any]:
+    """Trace under this for float32 products to be that: accelerators would round their factors."""
+    on_cpu = jax.default_backend() == "cpu"
+    return nullcontext() if on_cpu else jax.default_matmul_precision("highest")

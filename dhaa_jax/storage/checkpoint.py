@@ -5,6 +5,8 @@ They hold what resuming needs and, in formats 1 and 2, the best model too.
 
 import hashlib
 import json
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,16 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from dhaa_jax.config.model_settings import SIZES, as_static, model_of, spec_of
-from dhaa_jax.config.schema import Config
+from dhaa_jax.config.schema import Config, flatten
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.forking import require_unforked
 from dhaa_jax.model.model import Calibration, Languages, Model
 from dhaa_jax.network.params import to_params, to_weights
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
 from dhaa_jax.storage.disk import atomic_write
 from dhaa_jax.text.vocabulary import Vocabulary
+
+_AS_TRAINED = "allocation.scope", "allocation.tiers", "allocation.normalise", "model.dtype"
 
 
 def _checkpointer() -> ocp.Checkpointer:
@@ -28,6 +33,12 @@ def _checkpointer() -> ocp.Checkpointer:
     alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _in_own_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Orbax runs an event loop, and would leave the caller's thread without the one that it had."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _checksum(arrays: dict[str, Any], record: dict[str, Any]) -> str:
@@ -52,9 +63,12 @@ def save(
 
 def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """The NumPy arrays and the record, checked against the checksum."""
+    require_unforked()
     try:
         signed = json.loads((path / "record.json").read_bytes())
-        arrays = _checkpointer().restore(path.resolve() / "arrays", ocp.args.PyTreeRestore())
+        arrays = _in_own_thread(
+            _checkpointer().restore, path.resolve() / "arrays", ocp.args.PyTreeRestore()
+        )
         if _checksum(arrays, signed["record"]) == signed["sha256"]:
             return arrays, signed["record"]
         cause = "its checksum does not match"
@@ -73,6 +87,7 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         "vocabulary": hashlib.sha256(model.vocabulary.proto).hexdigest(),
         "shape": {size: getattr(model.spec, size) for size in SIZES},
         "elastic": model.allocation.elastic,
+        "settings": {key: model.provenance.settings[key] for key in _AS_TRAINED},
     }
     return {"params": params, "calibration": model.calibration._asdict()}, record
 
@@ -83,9 +98,10 @@ def vocabulary_of(run: Path, config: Config, record: dict[str, Any]) -> Vocabula
     proto = file.read_bytes() if file.is_file() else b""
     if hashlib.sha256(proto).hexdigest() != record["vocabulary"]:
         raise DhaaError(f"{file} is missing, damaged, or from another run")
-    for key, value in record["shape"].items():
-        if getattr(config.model, key) != value:
-            raise DhaaError(f"{run}/config.yaml: model.{key} must be {value}, as trained")
+    trained = {f"model.{key}": value for key, value in record["shape"].items()}
+    for key, value in (trained | record.get("settings", {})).items():
+        if flatten(config)[key] != value:
+            raise DhaaError(f"{run}/config.yaml: {key} must be {value}, as trained")
     return Vocabulary(proto)
 
 
@@ -95,6 +111,6 @@ def read_model(run: Path, config: Config, path: Path) -> Model:
     vocabulary = vocabulary_of(run, config, record)
     if config.train.elastic and not record.get("elastic", True):
         config = as_static(config)
-    weights = to_weights(spec_of(config, len(vocabulary)), arrays["params"])
+    weights = to_weights(spec_of(config, vocabulary), arrays["params"])
     calibration, ratio = Calibration(**arrays["calibration"]), record["length_ratio"]
     return model_of(config, vocabulary, weights, calibration, ratio, Languages(), int(path.name))

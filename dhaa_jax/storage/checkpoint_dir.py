@@ -1,5 +1,7 @@
 """A folder of checkpoints, each named after its step and written whole or not at all."""
 
+import errno
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,14 @@ from dhaa_jax.errors import DhaaError
 def _discard(path: Path) -> None:
     """Rename first, so that a half-deleted checkpoint is never taken for a whole one."""
     shutil.rmtree(path.rename(path.with_name(f"{path.name}.discarded")))
+
+
+def _cause(error: Exception) -> str:
+    """The system's own words, which TensorStore buries at the end of a long message."""
+    said = [words for words in map(os.strerror, errno.errorcode) if words in str(error)]
+    if str(error).startswith("RESOURCE_EXHAUSTED") and not said:
+        return os.strerror(errno.ENOSPC)
+    return max(said, key=len, default=str(error).partition(" [")[0][:300])
 
 
 def saved_steps(checkpoint_dir: Path) -> list[Path]:
@@ -32,12 +42,9 @@ def new_step(checkpoint_dir: Path, step: int, keep: int) -> Iterator[Path]:
             _discard(final)
         staging.rename(final)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-        cause = getattr(error, "strerror", None) or str(error).partition(" [")[0][:300]
-        if cause.startswith("RESOURCE_EXHAUSTED"):
-            cause = "No space left on device"
         raise DhaaError(
-            f"{checkpoint_dir}: could not save step {step}: {cause}. Earlier checkpoints are "
-            "whole; make room and run the same command again"
+            f"{checkpoint_dir}: could not save step {step}: {_cause(error)}. Earlier checkpoints "
+            "are whole; make room and run the same command again"
         ) from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)

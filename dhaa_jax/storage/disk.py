@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dhaa_jax.errors import DhaaError
+from dhaa_jax.errors import DhaaError, DhaaWarning
 
 _LOCK = ".lock"
 _PARTIAL = ".partial"
@@ -28,17 +29,30 @@ def atomic_write(path: Path, content: str | bytes) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Create a folder and hold it against other processes, until exit or death."""
+def locked(folder: Path) -> Iterator[Callable[[], None]]:
+    """Create a folder and hold it against other processes, until exit or death.
+
+    It gives a check to make before each write, which fails once another folder has its place.
+    """
     import portalocker  # not needed for translating, which should start quickly
 
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / _LOCK).open("a") as file:
+
+        def require_ours() -> None:
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(file.fileno()), (folder / _LOCK).stat()):
+                    return
+            raise DhaaError(f"{folder} was removed or replaced during the run, which stops here")
+
         try:
             portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
         except portalocker.AlreadyLocked:
             raise DhaaError(f"{folder} is in use by another run") from None
-        yield
+        except portalocker.LockException:
+            message = f"{folder} cannot be locked on its file system; start no second run in it"
+            warnings.warn(message, DhaaWarning, stacklevel=3)
+        yield require_ours
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from dhaa_jax.config.loading import Presets, dump_config, format_2_presets, load
 from dhaa_jax.config.schema import Config, differences
 from dhaa_jax.data.corpus import Corpus, digest
 from dhaa_jax.data.languages import source_language
+from dhaa_jax.data.pair_file import Pair
+from dhaa_jax.data.readers import read_corpus
 from dhaa_jax.data.splits import Splits
-from dhaa_jax.errors import DhaaError
+from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import Languages, Model, SearchDefaults
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
 from dhaa_jax.storage.disk import atomic_write, require_unused
@@ -45,6 +48,8 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.best = self.path / "checkpoints" / "best"
         self.latest = self.path / "checkpoints" / "latest"
+        # It exists from the first best model until the first of the latest is saved.
+        self.first_save = self.path / "checkpoints" / "first-save"
 
     @property
     def info(self) -> RunInfo:
@@ -101,6 +106,26 @@ class RunFolder:
                     "give the same data to resume, or a new folder"
                 )
 
+    def require_latest(self) -> None:
+        """Refuse to start from step 0 over a best model, unless the first save was cut off."""
+        if saved_steps(self.best) and not saved_steps(self.latest) and not self.first_save.exists():
+            raise DhaaError(
+                f"{self.latest} is missing or empty, so the run cannot resume; restore it, or go "
+                f"on from its best model in a new folder with --init {self.path}"
+            )
+
+    def require_best(self, step: int | None, finished: bool) -> bool:
+        """Whether the best model, of that step, is there. A damaged one is refused."""
+        if saved_steps(self.best):
+            self.load_model()
+        elif step is not None:
+            missing = f"{self.best} is missing its model of step {step:,}"
+            if finished:
+                raise DhaaError(f"{missing}; restore it. Until then the last step's is used")
+            warnings.warn(f"{missing}; the next one takes its place", DhaaWarning, stacklevel=2)
+            return False
+        return True
+
     def _write_info(self, info: RunInfo) -> None:
         atomic_write(self.path / "run.json", msgspec.json.format(msgspec.json.encode(info)) + b"\n")
 
@@ -128,6 +153,15 @@ class RunFolder:
         """The file that keeps the validation or test pairs."""
         return self.path / f"{name}.jsonl"
 
+    def held_out_pairs(self, name: str) -> list[Pair]:
+        """Those pairs, once they are known to be the ones that the run held out."""
+        pairs = list(read_corpus(str(self.held_out(name))).pairs)
+        if digest(pairs) != self.info.splits.get(name):
+            raise DhaaError(
+                f"{self.held_out(name)} is damaged or was edited; to score other pairs, give --data"
+            )
+        return pairs
+
     def _with_corpus(self, model: Model) -> Model:
         info = self.info
         provenance = msgspec.structs.replace(
@@ -140,6 +174,9 @@ class RunFolder:
         """Replace the best model. A run of an older format thereby becomes one of this format."""
         if (info := self.info).format_version < FORMAT_VERSION:
             self._write_info(msgspec.structs.replace(info, format_version=FORMAT_VERSION))
+        if not saved_steps(self.latest):
+            self.best.mkdir(parents=True, exist_ok=True)
+            self.first_save.touch()
         with new_step(self.best, model.provenance.step, keep=1) as staging:
             save_model(self._with_corpus(model), staging)
 

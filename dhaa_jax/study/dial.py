@@ -6,7 +6,7 @@ from threading import Event
 
 import numpy as np
 
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.evaluation.report import evaluate
 from dhaa_jax.model.model import Model
 from dhaa_jax.study.results import Dial, with_times

@@ -3,7 +3,6 @@
 import math
 import os
 import platform
-import resource
 import sys
 import time
 from pathlib import Path
@@ -11,15 +10,16 @@ from typing import Any
 
 import jax
 import numpy as np
+import psutil
 
 from dhaa_jax.config.schema import Config
-from dhaa_jax.data.readers import read_corpus
 from dhaa_jax.evaluation.report import evaluate
 from dhaa_jax.evaluation.scores import sentence_statistics
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.study.dial import measure_dial
 from dhaa_jax.text.packing import group_by
-from dhaa_jax.training.run import Callbacks, train
+from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.run import train
 from dhaa_jax.translation.request import make_request
 from dhaa_jax.translation.translator import Translator
 
@@ -30,6 +30,16 @@ def machine() -> str:
     """The hardware and the version of JAX."""
     device = jax.devices()[0].device_kind
     return f"{platform.machine()}, {os.cpu_count()} cores, {device}, JAX {jax.__version__}"
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
 
 
 def _curve(history: list[dict[str, Any]]) -> list[dict[str, float]]:
@@ -59,22 +69,18 @@ def measure_run(config: Config, folder: Path, callbacks: Callbacks) -> dict[str,
     if not progress.finished:
         return None
     run = RunFolder(folder)
-    translator, pairs = (
-        Translator.load(folder, engine="jax"),
-        read_corpus(str(run.held_out("test"))).pairs,
-    )
+    translator, pairs = Translator.load(folder, engine="jax"), run.held_out_pairs("test")
     request = make_request(translator._model, margin=math.inf, plain=True)
     report, hypotheses, lengths, heads, _ = evaluate(translator, pairs, request)
     started = time.perf_counter()  # once more, now that nothing needs compiling
     translator.translate([source for source, _ in pairs], margin=math.inf, plain=True)
     report["translate_seconds"] = time.perf_counter() - started
     del report["seconds"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     report |= {
         "steps": progress.step,
         "train_seconds": progress.seconds,
         "cpu_seconds": progress.cpu_seconds,
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_mb": _peak_bytes() / 2**20,
     }
     by_length = group_by(lengths)
     result = {

@@ -67,7 +67,7 @@ def _work(
     set_up()
     from dhaa_jax.study.measure import measure_run
     from dhaa_jax.study.timing import time_arms
-    from dhaa_jax.training.run import Callbacks
+    from dhaa_jax.training.callbacks import Callbacks
     from dhaa_jax.training.trainer import Trainer
 
     def send(message: Any) -> None:

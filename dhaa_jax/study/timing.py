@@ -1,7 +1,7 @@
 """Timing the arms of a block side by side, in one process."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from dhaa_jax.config.schema import Config
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary
 from dhaa_jax.data.splits import read_data, sample, split_corpus
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.study.dial import time_dial
 from dhaa_jax.study.measure import machine
 from dhaa_jax.timer import Stopped, time_alternately
+from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.progress import TrainProgress
-from dhaa_jax.training.run import Callbacks
 from dhaa_jax.training.trainer import Trainer
 from dhaa_jax.translation.translator import Translator
 
@@ -31,7 +31,7 @@ def _repeat_first_epoch(trainer: Trainer) -> None:
     trainer.run_epoch()
 
 
-def _training(configs: dict[str, Config], pairs: list[Pair]) -> dict[str, Callable[[], Any]]:
+def _training(configs: dict[str, Config], pairs: Sequence[Pair]) -> dict[str, Callable[[], Any]]:
     """For each arm, a pass of a fresh model over the same sample.
 
     A rate of 0 costs the same arithmetic, and keeps each pair's heads from drifting. Every pass

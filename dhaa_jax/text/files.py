@@ -1,5 +1,6 @@
 """From a path to lines of text: archives, encodings, and the limits on both."""
 
+import codecs
 import gzip
 import io
 import re
@@ -7,18 +8,21 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
 from dhaa_jax.errors import DhaaError
 
 MAX_LINE = 1_000_000
+MAX_WHOLE = 2**28
 MAX_NESTING = 100
 MAX_UNPACKED = 16 * 2**30
 MAX_RATIO = 200
 RATIO_APPLIES_FROM = 32 * 2**20
 ONLY_CR = "its lines end in CR alone; save it with LF or CRLF line ends"
 
+_USUAL = "utf-8", "cp1252", "utf-16"
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
 _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation)\b|(thumbs\.db|desktop\.ini)$", re.I)
 
@@ -31,7 +35,8 @@ class Opened(NamedTuple):
     suffix: str
 
 
-def _check_size(path: Path, unpacked: int, packed: int) -> None:
+def check_unpacked_size(path: Path, unpacked: int, packed: int) -> None:
+    """Refuse an archive that is past a limit."""
     if unpacked > MAX_UNPACKED:
         limit = f"{MAX_UNPACKED // 2**30} GiB"
     elif unpacked > max(RATIO_APPLIES_FROM, MAX_RATIO * packed):
@@ -69,14 +74,14 @@ def open_file(path: Path) -> Iterator[Opened]:
             if path.suffix.lower() == ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 member = _corpus_member(archive, path)
-                _check_size(path, member.file_size, path.stat().st_size)
+                check_unpacked_size(path, member.file_size, path.stat().st_size)
                 stream = stack.enter_context(archive.open(member))
                 name, inner = f"{path} ({member.filename})", member.filename
             elif path.suffix.lower() == ".gz":
                 stream = io.BufferedReader(stack.enter_context(gzip.GzipFile(fileobj=stream)))
                 # A gzip header does not give the true size, so measure before keeping anything.
                 while stream.read(2**22):
-                    _check_size(path, stream.tell(), path.stat().st_size)
+                    check_unpacked_size(path, stream.tell(), path.stat().st_size)
                 stream.seek(0)
                 inner = path.stem
             yield Opened(stream, name, PurePosixPath(inner).suffix.lower())
@@ -94,23 +99,33 @@ def decode(stream: IO[bytes], encoding: str) -> io.TextIOWrapper:
         raise DhaaError(f"--encoding {encoding}: no such text encoding") from None
 
 
-def read_lines(stream: IO[bytes], name: str, encoding: str) -> Iterator[str]:
+def read_whole(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_WHOLE) -> str:
+    """The text of a format that is parsed in one piece, with LF for each line end."""
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise DhaaError(f"{name}: over the limit of {limit // 2**20} MiB for its format")
+    return "\n".join(read_lines(io.BytesIO(data), name, encoding, limit))
+
+
+def read_lines(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_LINE) -> Iterator[str]:
     """Each line without its LF or CRLF. Any other control character is text."""
     text = decode(stream, encoding)
     undecodable = f"not {encoding} text; name the file's encoding, as in --encoding "
-    undecodable += "cp1252 or --encoding utf-16"
+    others = (other for other in _USUAL if other != codecs.lookup(encoding).name)
+    undecodable += " or --encoding ".join(islice(others, 2))
     number = 0
     try:
-        while raw := text.readline(MAX_LINE + 2):
+        while raw := text.readline(limit + 2):
             number += 1
             line = raw.rstrip("\r\n").removeprefix("\ufeff")
             if found := _UNDECODED.search(line):
                 nul = "holds a NUL, so it is damaged or " * (found[0] == "\0")
-                raise DhaaError(f"{name}, line {number}: {nul}{undecodable}")
+                place = f"byte {ord(found[0]) & 0xFF:#04x}, which is character {found.start() + 1}"
+                raise DhaaError(f"{name}, line {number}: {nul}{undecodable}; or mend {place}")
             if number == 1 and "\r" in line and not raw.endswith("\n"):
                 raise DhaaError(f"{name}: {ONLY_CR}")
-            if len(line) > MAX_LINE or (len(raw) > MAX_LINE + 1 and not raw.endswith("\n")):
-                raise DhaaError(f"{name}, line {number}: over the limit of {MAX_LINE:,} characters")
+            if len(line) > limit or (len(raw) > limit + 1 and not raw.endswith("\n")):
+                raise DhaaError(f"{name}, line {number}: over the limit of {limit:,} characters")
             yield line
     except UnicodeError:
         raise DhaaError(f"{name}, at or after line {number + 1}: {undecodable}") from None

@@ -3,18 +3,19 @@
 import io
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import sentencepiece as spm
 
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.progress import Progress, silent
 from dhaa_jax.text.sentences import WIDE_STOPS, Span
 from dhaa_jax.text.slots import HINT, SLOT_PIECES
 from dhaa_jax.text.tokens import BOS, EOS, PAD, UNK, TokenIds
 
 _RESERVED = 4 + 256
+_MOST_BYTES = 2**26
 _CHUNK = 20_000
 
 
@@ -36,7 +37,7 @@ class Vocabulary:
         With `slots` it is for a model that learns to copy: each slot and digit is a piece.
         """
         proto = io.BytesIO()
-        copying = {"user_defined_symbols": list(SLOT_PIECES), "split_digits": True} if slots else {}
+        copying: Any = {"user_defined_symbols": list(SLOT_PIECES), "split_digits": True}
         try:
             spm.SentencePieceTrainer.train(
                 # Its BPE trainer aborts the process on a word of over 65,535 characters.
@@ -56,7 +57,7 @@ class Vocabulary:
                 eos_id=EOS,
                 num_threads=1,
                 minloglevel=2,
-                **copying,
+                **(copying if slots else {}),
             )
         except RuntimeError as error:
             enough = _RESERVED + slots * len(SLOT_PIECES) + len(set().union(*texts)) + 1
@@ -67,6 +68,28 @@ class Vocabulary:
                 "enough, and more leaves room for longer pieces"
             ) from None
         return cls(proto.getvalue())
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        """A user's own SentencePiece model."""
+        with file.open("rb") as stream:
+            proto = stream.read(_MOST_BYTES + 1)
+        try:
+            vocabulary = cls(proto) if 0 < len(proto) <= _MOST_BYTES else None
+        except RuntimeError:
+            vocabulary = None
+        if vocabulary is None:
+            raise DhaaError(f"{file} is not a SentencePiece model; give its .model file")
+        if vocabulary.special_ids[-1] < 0:
+            raise DhaaError(f"{file} has no end-of-sentence piece; train it with an eos_id")
+        return vocabulary
+
+    @property
+    def special_ids(self) -> tuple[int, int, int, int]:
+        """Padding, unknown, start and end. Unknown serves for a missing padding or start."""
+        model = self._model
+        pad, bos = (i if i >= 0 else model.unk_id() for i in (model.pad_id(), model.bos_id()))
+        return pad, model.unk_id(), bos, model.eos_id()
 
     def __len__(self) -> int:
         return int(self._model.get_piece_size())
@@ -90,13 +113,12 @@ class Vocabulary:
         texts = self._model.decode([[i] for i in range(len(self))], num_threads=1)
         return np.array([not any(map(str.isprintable, "".join(t.split()))) for t in texts])
 
-    def encode(self, texts: Sequence[str], progress: Progress = silent) -> TokenIds:
+    def encode(self, texts: Sequence[str]) -> TokenIds:
         """Token ids, with the end marker after each text."""
         if len(texts) == 1:  # given a list, SentencePiece starts a thread
             return TokenIds.of([self._model.encode(texts[0], add_eos=True)])
         chunks = [TokenIds.of([])]
         for start in range(0, len(texts), _CHUNK):
-            progress("encoding", start, len(texts))
             part = list(texts[start : start + _CHUNK])
             ids = self._model.encode(part, add_eos=True, num_threads=1 + len(part) // 5000)
             chunks.append(TokenIds.of(ids))

@@ -9,6 +9,8 @@ from dhaa_jax.config.model_settings import SIZES, config_of
 from dhaa_jax.config.schema import Config, dotted, flatten, override, validate
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
+from dhaa_jax.storage import checkpoint
+from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.run_folder import RunFolder
 
@@ -40,6 +42,33 @@ def fine_tuning_config(
     settings = {key: theirs[key] for key in kept} | dotted(own) | {"init": str(Path(model))}
     _require_same_shape(model, theirs, settings)
     return validate(Config, override({}, settings), f"config {name}")
+
+
+def continued_config(source: str, overrides: Mapping[str, Any], run: RunFolder) -> Config:
+    """All the settings of the run at `source`, under dotted overrides. The seed is the next one."""
+    if run.started:
+        theirs, seed = flatten(run.config), run.config.seed
+    else:
+        theirs = flatten(_latest(source)[0].config)
+        seed = theirs["seed"] + 1
+    own = {"seed": seed, "init": str(Path(source)), "train.keep_optimiser": True}
+    if not run.started:
+        own |= {"data.vocabulary": None, "train.elastic_from": 0.0}
+    settings = theirs | own | dict(overrides)
+    _require_same_shape(source, theirs, settings)
+    return validate(Config, override({}, settings), f"the config of {source}")
+
+
+def _latest(source: str) -> tuple[RunFolder, Path]:
+    run = RunFolder(source)
+    if not (saved := saved_steps(run.latest)):
+        raise DhaaError(f"{source} is no run with a saved optimiser; start from it with --init")
+    return run, saved[-1]
+
+
+def optimiser_arrays(config: Config) -> dict[str, Any]:
+    """Those of the last checkpoint of the run that `config.init` names."""
+    return checkpoint.load(_latest(str(config.init))[1])[0]
 
 
 def starting_model(config: Config) -> Model:

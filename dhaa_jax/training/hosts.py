@@ -1,15 +1,27 @@
 """Keeping the hosts of a run in agreement. With one host, each function is trivial."""
 
 import hashlib
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.extend.backend import register_backend_factory
 
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError
+
+_LOOPBACK = "127.0.0.1", "localhost"
+
+
+def _loopback_client() -> Any:
+    """Left alone, Gloo listens on the address of the machine's name. JAX has no option for that."""
+    from jax._src import distributed, xla_bridge
+    from jaxlib._jax import make_gloo_tcp_collectives
+
+    client: Any = distributed.global_state.client
+    return xla_bridge.make_cpu_client(make_gloo_tcp_collectives(client, hostname="127.0.0.1"))
 
 
 def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
@@ -26,11 +38,13 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
         hosts,
         host_id,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator if host in ("127.0.0.1", "localhost") else None,
+        coordinator_bind_address=coordinator if host in _LOOPBACK else None,
     )
-    if jax.default_backend() == "cpu" and jax.__version_info__ >= (0, 12):
-        message = "CPU hosts have hung on JAX 0.12; if they do, use Python 3.11 with JAX 0.10"
-        warnings.warn(message, DhaaWarning, stacklevel=2)
+    if host in _LOOPBACK:
+        register_backend_factory("cpu", _loopback_client, fail_quietly=False)
+    if jax.default_backend() != "cpu":
+        # GPU hosts compile together, and wait for ever for one that found the program in its cache.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 def is_leader() -> bool:

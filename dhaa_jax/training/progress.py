@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from dhaa_jax.config.schema import TrainConfig
-
 
 @dataclass
 class TrainProgress:
@@ -12,6 +10,7 @@ class TrainProgress:
 
     The next batch is number `batch` of pool `pool` of epoch `epoch`. `window` sums the steps
     since the last row of `history`, and `averaged` counts those in the mean of the weights.
+    `planned_steps` is how many steps were found to fit in `train.minutes`.
     """
 
     step: int = 0
@@ -27,6 +26,7 @@ class TrainProgress:
     best_step: int | None = None
     stale: int = 0
     averaged: int = 0
+    planned_steps: int | None = None
     finished: bool = False
 
     def add(self, **sums: float) -> None:
@@ -44,10 +44,10 @@ class TrainProgress:
             "train_tokens_per_second": w["tokens"] / w["seconds"],
         }
 
-    def record_validation(self, config: TrainConfig, scores: dict[str, float]) -> bool:
+    def record_validation(self, metric: str, scores: dict[str, float]) -> bool:
         """Whether this validation is the best yet. The loss settles a tie, such as BLEU 0."""
         higher_is_better = {**scores, "loss": -scores["loss"]}
-        rank = [higher_is_better[config.metric], higher_is_better["loss"]]
+        rank = [higher_is_better[metric], higher_is_better["loss"]]
         improved = self.best is None or rank > self.best
         if improved:
             self.best, self.best_step = rank, self.step

@@ -1,7 +1,6 @@
-"""A whole run: prepare the data, start or resume, train, validate and save."""
+"""A whole run: the logging, validating and saving around a trainer's steps."""
 
 import json
-import threading
 import time
 import zlib
 from contextlib import ExitStack, closing
@@ -13,24 +12,19 @@ import numpy as np
 
 from dhaa_jax.config.loading import Presets
 from dhaa_jax.config.schema import Config
-from dhaa_jax.data.corpus import Corpus, Pair
-from dhaa_jax.data.languages import source_language
-from dhaa_jax.data.mixture import training_data
-from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary, within_length
-from dhaa_jax.data.splits import Splits, read_data
-from dhaa_jax.errors import DhaaError
 from dhaa_jax.evaluation.confidence import calibrate_confidence
 from dhaa_jax.evaluation.report import evaluate
-from dhaa_jax.model.model import Languages, Model
+from dhaa_jax.evaluation.scores import too_short_for_bleu
+from dhaa_jax.model.model import Model
 from dhaa_jax.storage import checkpoint
-from dhaa_jax.storage.checkpoint_dir import saved_steps
-from dhaa_jax.storage.disk import locked
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import hosts
-from dhaa_jax.training.fine_tuning import starting_model
+from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.deadline import Deadline
 from dhaa_jax.training.history import History
 from dhaa_jax.training.progress import TrainProgress
-from dhaa_jax.training.trainer import Trainer, diverged
+from dhaa_jax.training.start import Started, start_run
+from dhaa_jax.training.trainer import diverged
 from dhaa_jax.translation.request import make_request
 from dhaa_jax.translation.translator import Translator
 
@@ -38,83 +32,27 @@ LOG_EVERY = 50
 _SCORES = ("loss", "accuracy", "bleu", "chrf", "head_share")
 
 
-class Callbacks:
-    """Called as a run goes on; setting `stop` ends it. This base class does nothing."""
-
-    def __init__(self) -> None:
-        self.stop = threading.Event()
-
-    def preparing(self, task: str, done: int, total: int | None) -> None:
-        """Some of the data is ready."""
-
-    def started(self, trainer: Trainer, corpus: Corpus, splits: Splits) -> None:
-        """Steps begin, from 0 or from a checkpoint."""
-
-    def stepped(self, trainer: Trainer) -> None:
-        """A step was taken."""
-
-    def validated(self, row: dict[str, Any], best: bool, note: str | None) -> None:
-        """`row` was added to the metrics."""
-
-
-def _prepare(
-    config: Config, presets: Presets, run: RunFolder, callbacks: Callbacks, stack: ExitStack
-) -> tuple[Trainer, Corpus, Splits]:
-    """Everything that can be refused is refused before the folder is touched."""
-    run.check_config(config)
-    existed = run.path.is_dir()
-    if existed and hosts.is_leader():
-        stack.enter_context(locked(run.path))
-    saved = saved_steps(run.latest)
-    start = starting_model(config) if config.init and not saved else None
-    corpus = read_data(config.data, callbacks.preparing)
-    if config.init:
-        langs = start.languages.names if start else run.info.langs
-        corpus.orient(None if config.data.langs else langs)
-        corpus.langs = corpus.langs if source_language(corpus.langs) else langs or corpus.langs
-    splits = training_data(corpus, config.data)
-    run.check_data(splits)
-    if saved:
-        contents = checkpoint.load(saved[-1])
-        vocabulary = checkpoint.vocabulary_of(run.path, run.config, contents[1])
-    elif start:
-        vocabulary = start.vocabulary
-    else:
-        callbacks.preparing("learning the vocabulary", 0, None)
-        vocabulary = learn_vocabulary(
-            splits.pairs["train"], config.data, config.augment.needs_slots, splits.weights
-        )
-    encoded = encode_pairs(splits.pairs["train"], vocabulary, callbacks.preparing)
-    encoded = replace(encoded, weights=splits.weights)
-    limit = config.data.max_length
-    languages = Languages(corpus.langs, source_language(corpus.langs))
-    trainer = Trainer(config, vocabulary, within_length(encoded, limit), start, languages)
-    if not len(encode_pairs(splits.pairs["valid"], vocabulary).no_longer_than(limit)):
-        raise DhaaError(f"every validation pair is longer than data.max_length ({limit} tokens)")
-    if saved:
-        trainer.restore(*contents)
-    elif hosts.is_leader():
-        if not existed:
-            stack.enter_context(locked(run.path))
-            run.check_config(config)
-        run.create(config, presets, corpus, splits, vocabulary)
-    return trainer, corpus, splits
-
-
 class _Loop:
-    """The logging, validating and saving around a trainer's steps. Only the leader writes."""
+    """Only the leader, which has the `history`, writes."""
 
     def __init__(
-        self, trainer: Trainer, run: RunFolder, valid: list[Pair], history: History | None
+        self, started: Started, run: RunFolder, history: History | None, deadline: Deadline
     ) -> None:
-        self.trainer, self.run, self.valid, self.history = trainer, run, valid, history
+        self.trainer, self.require_ours = started.trainer, started.require_ours
+        self.run, self.history, self.deadline = run, history, deadline
+        self.valid = list(started.splits.pairs["valid"])
+        self.metric = self.trainer.config.train.metric
+        if self.metric == "bleu" and too_short_for_bleu([target for _, target in self.valid]):
+            self.metric = "chrf"
         self.saved_at = time.perf_counter()
 
     def save(self, model: Model) -> None:
         with hosts.fail_together():
             if self.history:
+                self.require_ours()
                 step = self.trainer.progress.step
                 checkpoint.save(self.run.latest, step, *self.trainer.contents(model), keep=2)
+                self.run.first_save.unlink(missing_ok=True)
         self.saved_at = time.perf_counter()
         self.trainer.requests.discard("save")
 
@@ -131,6 +69,7 @@ class _Loop:
         progress.window = {}
         progress.history.append(row)
         if self.history:
+            self.require_ours()
             self.history.append(row)
         return row
 
@@ -138,15 +77,15 @@ class _Loop:
         progress, config = self.trainer.progress, self.trainer.config
         model = self.trainer.model()
         request = make_request(model, beam=1, plain=True, detailed=True)
-        report, *_, translations = evaluate(
-            Translator._from_model(model, "jax"), self.valid, request
-        )
+        # Compiling the search would take much of a few minutes.
+        translator = Translator._from_model(model, "auto" if config.train.minutes else "jax")
+        report, *_, translations = evaluate(translator, self.valid, request)
         agreed = hosts.broadcast(np.array([report[name] for name in _SCORES]))
         scores = dict(zip(_SCORES, agreed.tolist(), strict=True))
         if not np.isfinite(agreed).all():
             raise diverged(progress.step)
         scores["heads"] = scores.pop("head_share") * config.model.heads
-        best = progress.record_validation(config.train, scores)
+        best = progress.record_validation(self.metric, scores)
         if self.trainer.before_elastic:
             progress.best = None  # a model with no dial yet must not outrank a later one
         progress.finished = self.trainer.done >= 1 or progress.stale == config.train.patience
@@ -178,6 +117,9 @@ class _Loop:
                 trainer.wait()
             progress.add(seconds=time.perf_counter() - started)
             progress.cpu_seconds += time.process_time() - cpu
+            if self.deadline.stepped(trainer, time.perf_counter() - started):
+                trainer.requests.add("save")
+                callbacks.planned(progress.planned_steps or 0)
             if due:
                 self.validate(callbacks)
             elif progress.step % LOG_EVERY == 0:
@@ -188,19 +130,26 @@ class _Loop:
 
 
 def train(
-    config: Config, out: Path, callbacks: Callbacks | None = None, presets: Presets | None = None
+    config: Config,
+    out: Path,
+    callbacks: Callbacks | None = None,
+    presets: Presets | None = None,
+    fixed: set[str] | None = None,
 ) -> TrainProgress:
     """Train in `out`, from its latest checkpoint if it has one, until finished or stopped.
 
-    A new run records the `presets` that its config came from.
+    A new run records the `presets` that its config came from. For `fixed`, see `start_run`.
     """
-    callbacks = callbacks or Callbacks()
+    callbacks, deadline = callbacks or Callbacks(), Deadline(time.monotonic())
     run = RunFolder(out)
     with ExitStack() as stack:
         with hosts.fail_together():
-            trainer, corpus, splits = _prepare(config, presets or {}, run, callbacks, stack)
-        progress = trainer.progress
-        shared = config.model_dump(mode="json", exclude={"data": {"source", "valid", "test"}})
+            started = start_run(config, presets or {}, fixed, run, callbacks, stack)
+        trainer, corpus, splits, _ = started
+        config, progress = trainer.config, trainer.progress
+        shared = config.model_dump(
+            mode="json", exclude={"data": {"source", "valid", "test", "vocabulary"}}
+        )
         hosts.require_same("config", json.dumps(shared | {"init": bool(config.init)}))
         hosts.require_same("data", "".join(splits.fingerprints().values()))
         hosts.require_same("checkpoint; --out must be a shared folder", str(progress.step))
@@ -208,11 +157,9 @@ def train(
             table = np.array(trainer.state.params["embedding"])
             hosts.require_same("the model to start from", str(zlib.crc32(table.tobytes())))
         callbacks.started(trainer, corpus, splits)
-        valid = splits.pairs["valid"]
-        del corpus, splits
         if not progress.finished:
             history = None
             if hosts.is_leader():
                 history = stack.enter_context(closing(History(run.path, progress.history)))
-            _Loop(trainer, run, valid, history).run_steps(callbacks)
+            _Loop(started, run, history, deadline).run_steps(callbacks)
         return progress

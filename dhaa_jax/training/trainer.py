@@ -1,6 +1,7 @@
 """The training loop. Its result depends on the config and the data, not on interruptions."""
 
 import math
+import time
 from dataclasses import asdict, replace
 from itertools import compress
 from typing import Any
@@ -51,9 +52,10 @@ class Trainer:
         self.vocabulary = vocabulary
         self.pairs = pairs
         rounded = (config.train.products, config.model.dtype) == ("bfloat16", "float32")
-        self.network = Transformer(spec_of(config, len(vocabulary)), config.model.dropout, rounded)
+        self.network = Transformer(spec_of(config, vocabulary), config.model.dropout, rounded)
         self.progress = TrainProgress()
         self.requests: set[str] = set()
+        self.pool_seconds, self.pool_steps = 0.0, 1
         self._start, self._languages = start, languages or Languages()
         self._length_ratio = max(pairs.length_ratio(), start.limits.length_ratio if start else 0)
         self._state: TrainState | None = None
@@ -85,7 +87,8 @@ class Trainer:
     @property
     def done(self) -> float:
         """The share of the run that lies behind."""
-        steps = self.progress.step / (self.config.train.max_steps or math.inf)
+        limits = self.config.train.max_steps, self.progress.planned_steps
+        steps = self.progress.step / min(limit or math.inf for limit in limits)
         return max(steps, self.progress.tokens / self._all_tokens)
 
     @property
@@ -139,7 +142,9 @@ class Trainer:
         """
         config, progress = self.config, self.progress
         if not self._plans:
+            started = time.perf_counter()
             self._plan_pool()
+            self.pool_seconds, self.pool_steps = time.perf_counter() - started, len(self._plans)
         plan, sources, targets = self._plans[progress.batch], self._pool.sources, self._pool.targets
         elastic = config.train.elastic and not self.before_elastic
         plan = self._at_drawn_budget(plan) if elastic else plan
@@ -209,6 +214,19 @@ class Trainer:
         if self._mean:
             arrays["unaveraged"] = jax.tree.map(np.array, self.state.params)
         return arrays, record | {"standing": asdict(self.progress)}
+
+    def adopt_optimiser(self, arrays: dict[str, Any]) -> None:
+        """Start from another run's `contents`, with its optimiser's state but not its place."""
+        params = arrays.get("unaveraged", arrays["params"])
+        fresh = jax.jit(optimiser(self.config.train).init)(params)
+        kept = {
+            k: v
+            for k, v in arrays["optimiser"].items()
+            if k != "trace" or self.config.train.momentum
+        }
+        self._state = parallel.replicate(
+            TrainState(params, jax.device_get(optax.tree.set(fresh, **kept)))
+        )
 
     def restore(self, arrays: dict[str, Any], record: dict[str, Any]) -> None:
         """Carry on from `contents`, on however many devices there are now."""

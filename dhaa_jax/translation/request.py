@@ -121,6 +121,8 @@ def make_request(
     search = _search(model.search, beam, margin, length_penalty, n_best, detailed)
     if budget is not None and heads is not None:
         raise DhaaError("give a budget or a number of heads, not both")
+    if isinstance(budget, str | bytes | list | tuple | dict):
+        raise TypeError(f"budget must be a number, not a {type(budget).__name__}")
     if budget is not None and not spec.lowest_budget <= budget <= 1:
         raise DhaaError(f"budget must be from {spec.lowest_budget:g} to 1 for this model")
     if heads is not None and heads not in range(1, spec.heads + 1):

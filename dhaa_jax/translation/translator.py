@@ -1,6 +1,7 @@
 """Text in, text out."""
 
 import os
+import re
 import threading
 from collections.abc import Iterable
 from functools import partial
@@ -24,11 +25,19 @@ from dhaa_jax.translation.segments import find_sentences
 from dhaa_jax.translation.shutdown import holding_exit
 from dhaa_jax.translation.terms import GlossaryCache, Terms
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 def _lines(texts: Iterable[str]) -> list[str]:
-    lines = None if isinstance(texts, str) else list(texts)
-    if lines is None or not all(isinstance(line, str) for line in lines):
+    if isinstance(texts, str | bytes):
         raise TypeError("texts must be a list of strings; for one sentence, pass [text]")
+    lines = list(texts)
+    for index, line in enumerate(lines):
+        if not isinstance(line, str):
+            raise TypeError(f"texts[{index}] is a {type(line).__name__}, and must be a string")
+        if not line.isascii() and (half := _SURROGATE.search(line)):
+            cause = f"texts[{index}] holds half of a surrogate pair"
+            raise UnicodeEncodeError("utf-8", line, *half.span(), cause)
     return lines
 
 
@@ -170,16 +179,24 @@ class Translator:
         plain: bool | None = None,
         glossary: Terms | None = None,
         n_best: int | None = None,
+        align: bool = False,
     ) -> list[dict[str, Any]]:
         """For each text, the record that `dhaa translate --json` prints, as a plain dictionary.
 
         It holds `text`, `score`, `complexity`, `heads`, `confidence`, `flags`, the `sentences` with
         their offsets in the source, and `notices`, which take the place of `translate`'s warnings.
-        Given `n_best`, it also lists that many translations. The other options are `translate`'s.
+        Given `n_best`, it also lists that many translations. With `align`, each sentence has its
+        word `alignment`, which JAX computes. The other options are `translate`'s.
         """
         options, count = (
             (beam, budget, heads, margin, length_penalty, speed, plain),
             1 if n_best is None else n_best,
         )
         request = make_request(self._model, *options, n_best=count, detailed=True)
-        return self._run(_lines(texts), request, glossary).records(listed=n_best is not None)
+        lines = _lines(texts)
+        records = self._run(lines, request, glossary).records(listed=n_best is not None)
+        if align:
+            from dhaa_jax.translation.alignment import add_alignments  # it needs JAX
+
+            add_alignments(self._model, lines, records)
+        return records

@@ -2,12 +2,15 @@ import csv
 import gzip
 import io
 import json
+import sys
 import tempfile
 import tracemalloc
 import zipfile
 from pathlib import Path
 from xml.sax.saxutils import escape
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +42,20 @@ def tmx(units, head='<?xml version="1.0"?>', source="en"):
 
     body = "".join(f"<tu>{unit(texts)}</tu>\n" for texts in units)
     return f'{head}<tmx version="1.4"><header srclang="{source}"/><body>{body}</body></tmx>'
+
+
+def workbook(rows):
+    book, data = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(data)
+    return data.getvalue()
+
+
+def parquet(records):
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(records), data)
+    return data.getvalue()
 
 
 def zipped(members):
@@ -123,13 +140,52 @@ SAME = {
     "notes.zip": zipped(
         {"c/_about.txt": "x", "c/README.md": "x", "__MACOSX/c/._spa.txt": "x", "c/spa.txt": tsv()}
     ),
+    "glossary.tsv": "# Glossary, by hand\n" + tsv(),
+    "columns.csv": spreadsheet(
+        [("sentence_id", "english_sentences", "translation_spanish", "sentence_type")]
+        + [(7, *pair, "plain") for pair in PAIRS]
+    ),
+    "keyed.csv": spreadsheet([("key", "english", "quechua")] + [("k", *pair) for pair in PAIRS]),
+    "kaggle.csv": spreadsheet([("English words/sentences", "Spanish words/sentences"), *PAIRS]),
+    "quechua.csv": spreadsheet([("quechua", "english"), *PAIRS]),
+    "spreadsheet.tsv": spreadsheet([("en", "es"), *PAIRS], "\t").replace(
+        "Good morning, Ana.", '"Good\nmorning, Ana."'
+    ),
+    "array.json": json.dumps([{"en": s, "es": t} for s, t in PAIRS], indent=2),
+    "rows.json": json.dumps(PAIRS),
+    "own-direction.tmx": tmx(({"es": t, "en": s} for s, t in PAIRS), source="es").replace(
+        "<tu>", '<tu srclang="en">'
+    ),
+    "codes.tmx": tmx({"en": s, "es": t} for s, t in PAIRS)
+    .replace("Good morning", "Good<ph>&lt;br/&gt;</ph>&lt;f0&gt;morning&lt;/f0&gt;")
+    .replace("Buenos días", "Buenos&lt;x1/&gt;días<ph/>"),
+    "messages.po": 'msgid ""\nmsgstr "Language: es\\n"\n\n'
+    'msgid "Good "\n"morning, Ana.\\n"\nmsgstr "Buenos días, Ana.\\n"\n\n'
+    '#, fuzzy\nmsgid "Doubtful"\nmsgstr "Dudoso"\n\nmsgid "Left"\nmsgstr ""\n\n'
+    'msgid "\\"Wait"\nmsgid_plural "None"\nmsgstr[0] "Espera"\nmsgstr[1] "007"\n',
+    "one.xlf": '<xliff><file source-language="en" target-language="es"><body>'
+    + "".join(
+        f"<trans-unit><source><g>{s}</g></source><target>{t}</target><note>n</note>"
+        "<alt-trans><target>other</target></alt-trans></trans-unit>"
+        for s, t in PAIRS
+    )
+    + "</body></file></xliff>",
+    "two.xliff": '<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="en" trgLang="es">'
+    + "".join(
+        f"<unit><segment><source>{s}</source><target><pc>{t}</pc></target></segment></unit>"
+        for s, t in PAIRS
+    )
+    + "</xliff>",
+    "book.xlsx": workbook([("My phrases",), (), ("English", "Spanish"), *PAIRS]),
+    "hub.parquet": parquet([{"id": 1, "translation": {"en": s, "es": t}} for s, t in PAIRS]),
     "a,b.TSV.GZ": gzip.compress(tsv().encode()),
 }
 
 
 @pytest.mark.parametrize("name", SAME)
-def test_a_file_as_people_save_it_gives_the_clean_pairs(read, name):
+def test_a_file_as_people_save_it_gives_the_clean_pairs(read, name, recwarn):
     assert read(name, SAME[name]).pairs == PAIRS
+    assert not [w.message for w in recwarn if w.category is DhaaWarning]
 
 
 THREE = [{"en": "Hi", "es": "Hola", "fr": "Salut"}]
@@ -138,7 +194,14 @@ REFUSED = {
         tsv() + "Hello there\n",
         "line 4: expected 2 columns separated by tabs, found 1",
     ),
-    "stray-tab.tsv": ("a\tb\tc\n" + tsv(), "line 1: expected 2 columns .* found 3"),
+    "keys.csv": (
+        "key,one,two\n" + "greeting,Good day,Buen día\n" * 3,
+        "column 1 holds no sentences.*--langs 2,3. They begin 1: 'key', 2: 'one', 3: 'two'",
+    ),
+    "counted.tsv": (tsv(enumerate("abcdef")), "column 1 holds no sentences"),
+    "bad.po": ('msgid "a"\nmsgstr "b"\nhello\n', "line 3: bad PO"),
+    "page.xlf": ("<html></html>", "not XLIFF"),
+    "cut.parquet": ("PAR1", "damaged, or not Parquet"),
     "mac.tsv": (tsv().replace("\n", "\r"), "CR alone"),
     "mac-then-lf.tsv": (tsv().replace("\n", "\r") + "\n", "CR alone"),
     "latin.tsv": (("a\tb\n" + tsv()).encode("latin-1"), "line 2: not utf-8 .*--encoding"),
@@ -154,7 +217,7 @@ REFUSED = {
     "bare-comma.csv": ("en,es\nYes, sir,Sí\n", "line 2: expected 2 columns .* found 3"),
     "unclear.csv": ("a,b;c\n", "either ',' or ';'"),
     "cut.jsonl": ('{"en":"a","es":"b"}\n{"en":', "line 2: expected one JSON object"),
-    "array.json": (json.dumps(THREE), "line 1: expected one JSON object"),
+    "array.json": ('[\n{"en": "a",}]', "line 2: bad JSON"),
     "list.jsonl": ('{"en":"a","es":["b"]}', "line 1: 'es' holds a list"),
     "twice.jsonl": ('{"en":"a","en":"b","es":"c"}', "given twice"),
     "surrogate.jsonl": ('{"en":"\\ud800","es":"b"}', "surrogate"),
@@ -165,7 +228,7 @@ REFUSED = {
     "two.zip": (zipped({"a.tsv": tsv(), "b.tsv": tsv()}), "a.tsv, b.tsv"),
     "page.zip": ("<html>", "damaged"),
     "cut.tsv.gz": (gzip.compress(tsv().encode())[:-9], "damaged"),
-    "book.xlsx": ("PK", ".xlsx is not read"),
+    "book.xlsx": ("PK", "not a spreadsheet"),
     "deep.jsonl": ('{"a":' + "[" * 200 + "]" * 200 + "}", "limit of 100 levels"),
     "deeper.jsonl": ("[" * 500_000, "limit of 100 levels"),
     "deep.tmx": ("<tmx>" + "<a>" * 200, "limit of 100 levels"),
@@ -260,7 +323,47 @@ def test_adjacent_quotations_are_not_taken_for_a_spreadsheets(read, recwarn):
 @pytest.mark.parametrize(
     "text", ['Go\tVe\n"A ""no""."\tUn no.\n', '"Go"\t"Ve"\n"A no."\t"Un no."\n']
 )
-def test_spreadsheet_quoting_in_a_tsv_is_pointed_out_and_the_advice_works(read, text):
-    with pytest.warns(DhaaWarning, match=r"look like a spreadsheet's.*\.csv"):
-        assert read("a.tsv", text).pairs[1][0].startswith('"A')
-    assert [target for _, target in read("a.csv", text).pairs] == ["Ve", "Un no."]
+def test_spreadsheet_quoting_in_a_tsv_is_undone(read, text):
+    assert [target for _, target in read("a.tsv", text).pairs] == ["Ve", "Un no."]
+    assert not read("a.tsv", text).pairs[1][0].startswith('"')
+
+
+def test_quotes_stay_unless_every_cell_is_validly_quoted(read):
+    assert read("a.tsv", 'Go\tVe\n"No."\t"No."\n').pairs[1] == ('"No."', '"No."')
+    with pytest.warns(DhaaWarning, match="kept as text, since line 2 is not quoted"):
+        assert read("a.tsv", '"A ""no""."\tUn no.\nA "b"\tc\n').pairs[0][0] == '"A ""no""."'
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (tsv(PAIRS[:2]) + tsv(PAIRS[2:], after="\ta note"), "a note and ignored, on line 3"),
+        (tsv(after="\ta note"), "columns 1 and 2 are taken; .* 3: 'a note'"),
+    ],
+)
+def test_further_text_is_left_out_aloud(read, text, said):
+    with pytest.warns(DhaaWarning, match=said):
+        assert read("a.tsv", text).pairs == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("wanted", "other"), [("zh-CN", "zh-TW"), ("pt-BR", "pt_PT"), ("sr-Latn", "sr-Cyrl")]
+)
+def test_two_variants_of_a_language_never_match(read, wanted, other):
+    units = [{"en": "a", wanted: "b"}, {"en-GB": "c", other: "d"}, {"en": "e", wanted[:2]: "f"}]
+    with pytest.warns(DhaaWarning, match="dropped 1 .* a language missing"):
+        assert read("a.tmx", tmx(units), langs=("en", wanted)).pairs == [("a", "b"), ("e", "f")]
+
+
+def test_a_stray_byte_gets_its_place_and_advice_that_can_work(read):
+    with pytest.raises(DhaaError, match=r"line 2: .*byte 0x81, which is character 4") as error:
+        read("a.tsv", b"a\tb\nc\td\x81\n", encoding="windows-1252")
+    assert "--encoding cp1252" not in str(error.value)
+
+
+def test_a_catalogue_turns_round_and_a_missing_extra_is_named(read, monkeypatch):
+    for langs in (("Spanish", "en"), ("2", "1")):
+        assert read("a.po", SAME["messages.po"], langs=langs).pairs == TURNED
+    monkeypatch.setitem(sys.modules, "python_calamine", None)
+    with pytest.raises(DhaaError, match=r"dhaa-jax\[sheets\]"):
+        read("a.xlsx", SAME["book.xlsx"])

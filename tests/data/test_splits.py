@@ -3,13 +3,14 @@ import pytest
 from dhaa_jax import DhaaError, DhaaWarning
 from dhaa_jax.config.schema import DataConfig
 from dhaa_jax.data.corpus import Corpus
+from dhaa_jax.data.pair_file import PairFile
 from dhaa_jax.data.splits import split_corpus
 
 PAIRS = [(f"Run {i}!", f"{word} {i}") for word in ("Corre", "Corra", "Corred") for i in range(200)]
 
 
 def split(pairs=PAIRS, langs=None, **settings):
-    return split_corpus(Corpus("c", pairs=pairs, langs=langs), DataConfig(**settings))
+    return split_corpus(Corpus("c", pairs=PairFile(pairs), langs=langs), DataConfig(**settings))
 
 
 def sources(pairs):
@@ -21,7 +22,7 @@ def test_a_source_is_in_one_split_and_is_scored_against_its_first_translation():
         PAIRS + [(s.upper(), t) for s, t in PAIRS], held_out=15
     ).pairs.values()
     assert (len(train), len(valid), len(test)) == (170 * 6, 15, 15)
-    assert len(sources(train + valid + test)) == 200
+    assert len(sources([*train, *valid, *test])) == 200
     assert len(sources(train)) == 170
     assert set(valid + test) <= set(PAIRS[:200])
 
@@ -58,4 +59,4 @@ def test_folds_test_every_source_once_and_never_train_on_it():
     folds = [split(folds=3, fold=fold).pairs for fold in range(3)]
     assert sorted(pair for fold in folds for pair in fold["test"]) == sorted(PAIRS[:200])
     for fold in folds:
-        assert not sources(fold["test"]) & sources(fold["train"] + fold["valid"])
+        assert not sources(fold["test"]) & sources([*fold["train"], *fold["valid"]])

@@ -125,3 +125,18 @@ def test_a_dead_download_names_the_local_route_and_leaves_no_cache(server, reply
     assert not list(data_dir.glob("dhaa_tatoeba/spa/*"))
     server.reply = 200, archive()
     assert read_corpus("tatoeba:spa").pairs == PAIRS
+
+
+def test_a_catalogued_set_is_refused_before_its_download_with_the_steps():
+    with pytest.raises(DhaaError, match=r"pip install tensorflow .*apache-beam.*tfds build wmt17"):
+        read_corpus("tfds:wmt17_translate/de-en")
+
+
+def test_tatoeba_needs_no_array_record(server):
+    script = """
+import sys
+sys.modules["array_record"] = None
+from dhaa_jax.data.readers import read_corpus
+print(list(read_corpus("tatoeba:spa").pairs))
+"""
+    assert finish(spawn(["-X", "utf8", "-c", script]))[0] == f"{PAIRS}\n"

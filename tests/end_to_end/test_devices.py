@@ -5,7 +5,6 @@ import shutil
 import signal
 import socket
 
-import jax
 import pytest
 
 from dhaa_jax.data.readers.demo import demo_pairs
@@ -49,7 +48,6 @@ def test_a_run_saved_on_four_devices_moves_and_ends_on_one(single, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="can hang; see docs/scale.md")
 def test_two_hosts_stop_together_resume_and_equal_one(single, tmp_path):
     def hosts(*commands):
         with socket.create_server(("127.0.0.1", 0)) as free:

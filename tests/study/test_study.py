@@ -25,7 +25,7 @@ from dhaa_jax.study.report import dial_table
 from dhaa_jax.study.results import Block
 from dhaa_jax.study.timing import time_arms
 from dhaa_jax.timer import Stopped, time_alternately
-from dhaa_jax.training.run import Callbacks
+from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.translation.translator import Translator
 from tests.helpers import SMALL, contents, finish, small_config, spawn, variant
 

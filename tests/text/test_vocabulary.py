@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, DhaaWarning
 from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.data.prepare import EncodedPairs, learn_vocabulary, within_length
+from dhaa_jax.data.prepare import encode_for_training, learn_vocabulary
 from dhaa_jax.data.readers.demo import demo_pairs
-from dhaa_jax.text.tokens import EOS, UNK, TokenIds
+from dhaa_jax.text.tokens import EOS, UNK
 from dhaa_jax.text.vocabulary import Vocabulary
 
 ASCII = Vocabulary.train([source for source, _ in demo_pairs(300)], 400)
@@ -72,8 +72,8 @@ def test_cuts_fall_between_sentences():
 
 
 def test_the_length_filter_warns_and_then_refuses():
-    side = TokenIds.of([[5] * n for n in [4] * 10 + [9] * 90])
+    pairs = [("a", "a")] * 10 + [("a", "a " * 9)] * 90
     with pytest.warns(DhaaWarning, match=r"90 of 100 .*data\.max_length"):
-        assert len(within_length(EncodedPairs(side, side), 8)) == 10
+        assert len(encode_for_training(pairs, ASCII, 8)) == 10
     with pytest.raises(DhaaError, match=r"100 of 100 .*data\.max_length"):
-        within_length(EncodedPairs(side, side), 3)
+        encode_for_training(pairs, ASCII, 1)

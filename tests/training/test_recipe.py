@@ -9,7 +9,8 @@ from dhaa_jax.config.schema import AugmentConfig
 from dhaa_jax.data.readers.demo import demo_pairs
 from dhaa_jax.network.params import to_params
 from dhaa_jax.storage.lookup import open_model
-from dhaa_jax.training.run import Callbacks, train
+from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.run import train
 from tests.helpers import At, assert_close, metrics, newest, small_config, write_pairs
 
 

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 import optax
 import orbax.checkpoint as ocp
+import portalocker
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from dhaa_jax import DhaaError, Translator
+from dhaa_jax import DhaaError, DhaaWarning, Translator
 from dhaa_jax.config.loading import dump_config, load_config
 from dhaa_jax.data.prepare import encode_pairs
 from dhaa_jax.data.readers.demo import demo_pairs
@@ -21,9 +22,10 @@ from dhaa_jax.network.params import to_params
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.disk import locked
 from dhaa_jax.storage.lookup import open_model
-from dhaa_jax.training.run import Callbacks, train
+from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.run import train
 from dhaa_jax.training.trainer import Trainer
-from tests.helpers import At, assert_close, contents, metrics, newest, small_config
+from tests.helpers import At, assert_close, contents, metrics, newest, small_config, write_pairs
 
 
 @pytest.fixture(scope="module")
@@ -252,3 +254,71 @@ def test_the_steps_get_the_schedule_s_rates(model, monkeypatch, schedule):
     warm_up = optax.linear_schedule(0, 0.5, 4)(np.arange(1, 11))
     decay = optax.linear_schedule(1, 0, 10)(np.arange(10)) if schedule == "linear" else 1
     assert_close(np.array(rates), warm_up * decay)
+
+
+@pytest.mark.parametrize(
+    "key", ["train.batch_tokens", "model.ff_width", "data.vocab_size", "model.width"]
+)
+def test_an_impossible_size_is_refused_before_the_data_is_read(key, tmp_path):
+    refuses(tmp_path, r"needs over [\d,]+ GB", {key: 10**9, "data.source": "missing.tsv"})
+
+
+def test_a_run_whose_folder_was_replaced_stops_and_leaves_the_new_one_alone(stopped):
+    after = {}
+
+    def replace(_):
+        shutil.move(stopped, stopped.with_name("old"))
+        shutil.copytree(stopped.with_name("old"), stopped)
+        after.update(contents(stopped))
+
+    with pytest.raises(DhaaError, match="was removed or replaced"):
+        train(small_config(), stopped, At(30, replace))
+    assert contents(stopped) == after
+
+
+def test_a_missing_checkpoint_is_named_and_nothing_is_overwritten(stopped):
+    shutil.move(stopped / "checkpoints" / "latest", stopped.with_name("latest"))
+    refuses(stopped, "latest is missing or empty.*--init")
+    shutil.move(stopped.with_name("latest"), stopped / "checkpoints" / "latest")
+    [best] = saved_steps(stopped / "checkpoints" / "best")
+    (best / "model.safetensors").write_bytes(b"")
+    refuses(stopped, "model.safetensors")
+    shutil.rmtree(best)
+    with pytest.warns(DhaaWarning, match="missing its model of step"):
+        assert train(small_config(), stopped).finished
+    shutil.rmtree(stopped / "checkpoints" / "best")
+    refuses(stopped, "best is missing its model")
+
+
+def test_an_edited_scope_is_refused_and_a_cut_test_set_is_named(stopped, dhaa):
+    lines = (stopped / "test.jsonl").read_bytes().splitlines(keepends=True)
+    (stopped / "test.jsonl").write_bytes(b"".join(lines[:10]))
+    assert "test.jsonl is damaged" in dhaa("eval", stopped)[2]
+    (stopped / "config.yaml").write_text(dump_config(small_config({"allocation.scope": "all"})))
+    refuses(stopped, "allocation.scope must be encoder", {"allocation.scope": "all"})
+
+
+def test_a_failed_save_gives_the_systems_cause(stopped, monkeypatch):
+    def fail(*_):
+        raise ValueError(f"OUT_OF_RANGE: Error writing [{'x' * 400}] [OS error 27: File too large]")
+
+    monkeypatch.setattr(ocp.Checkpointer, "save", fail)
+    with pytest.raises(DhaaError, match=r"could not save step \d+: File too large\. Earlier"):
+        train(small_config(), stopped)
+
+
+def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch):
+    def fail(*_):
+        raise portalocker.LockException
+
+    monkeypatch.setattr(portalocker, "lock", fail)
+    with pytest.warns(DhaaWarning, match="cannot be locked"), locked(tmp_path) as require_ours:
+        require_ours()
+
+
+def test_with_short_references_chrf_picks_the_best_model(tmp_path, monkeypatch):
+    scores = iter([{"bleu": 9.0, "chrf": 70.0}, {"bleu": 0.0, "chrf": 100.0}])
+    monkeypatch.setattr("dhaa_jax.evaluation.report.score_text", lambda *_: next(scores))
+    valid = write_pairs(tmp_path / "v.tsv", [("red cat", "gato rojo")] * 3)
+    settings = {"data.valid": str(valid), "train.validate_every": 1, "train.max_steps": 2}
+    assert train(small_config(settings), tmp_path / "run").best_step == 2

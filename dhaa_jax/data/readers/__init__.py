@@ -4,35 +4,54 @@ import re
 import warnings
 from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 from dhaa_jax.data.corpus import Corpus
 from dhaa_jax.data.languages import Langs, column_numbers, find, language, pick
+from dhaa_jax.data.readers.columnar import parquet_records, sheet_rows
+from dhaa_jax.data.readers.delimited import read_csv, read_tsv
 from dhaa_jax.data.readers.demo import demo_pairs
-from dhaa_jax.data.readers.records import json_records, read_records
-from dhaa_jax.data.readers.tables import read_csv, read_tsv
-from dhaa_jax.data.readers.tmx import tmx_records
+from dhaa_jax.data.readers.po import read_po
+from dhaa_jax.data.readers.records import array_records, json_records, read_records
+from dhaa_jax.data.readers.tables import read_table
+from dhaa_jax.data.readers.tmx import TmxUnits
+from dhaa_jax.data.readers.units import read_units
+from dhaa_jax.data.readers.xliff import XliffUnits
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.progress import Progress, silent
-from dhaa_jax.text.files import open_file, read_lines
+from dhaa_jax.text.files import open_file, read_lines, read_whole
 
 DEMO = "demo:"
-_UNREAD = {".xlsx", ".xls", ".ods", ".parquet", ".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst"}
+_UNREAD = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst", ".docx", ".pdf", ".mo"}
+_XLIFF = {".xlf", ".xliff", ".sdlxliff", ".mxliff", ".mqxliff"}
+
+
+def _is_array(stream: Any) -> bool:
+    return bool(stream.peek(200).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"["))
 
 
 def read_file(path: Path, corpus: Corpus, langs: Langs | None, encoding: str) -> None:
     """Read one file by its suffix; anything unknown is tab-separated."""
     with open_file(path) as (stream, corpus.name, suffix):
-        lines = read_lines(stream, corpus.name, encoding)
+        name = corpus.name
         if suffix in _UNREAD:
-            raise DhaaError(f"{path}: {suffix} is not read; give TSV, CSV, JSON Lines or TMX")
-        if suffix in (".tmx", ".xml"):
-            read_records(tmx_records(stream, corpus.name, encoding), corpus, langs)
+            raise DhaaError(f"{path}: {suffix} is not read; docs/data.md lists what is")
+        if suffix in (".tmx", ".xml", *_XLIFF):
+            units = XliffUnits(name) if suffix in _XLIFF else TmxUnits(name)
+            read_records(read_units(units, stream, encoding), corpus, langs)
+        elif suffix == ".json" and _is_array(stream):
+            read_records(array_records(read_whole(stream, name, encoding), name), corpus, langs)
         elif suffix in (".jsonl", ".ndjson", ".json"):
-            read_records(json_records(lines, corpus.name), corpus, langs)
-        elif suffix == ".csv":
-            read_csv(lines, corpus, langs)
+            read_records(json_records(read_lines(stream, name, encoding), name), corpus, langs)
+        elif suffix in (".po", ".pot"):
+            read_po(read_whole(stream, name, encoding), corpus, langs)
+        elif suffix in (".xlsx", ".xls", ".ods"):
+            read_table(sheet_rows(stream, name), corpus, langs, "cells")
+        elif suffix == ".parquet":
+            read_records(parquet_records(stream, name), corpus, langs)
         else:
-            read_tsv(lines, corpus, langs)
+            read = read_csv if suffix == ".csv" else read_tsv
+            read(read_lines(stream, name, encoding), corpus, langs)
 
 
 def _file_language(path: Path) -> str:

@@ -6,7 +6,7 @@ gender and number, adjectives move behind their noun, and English do-support dis
 
 import random
 
-from dhaa_jax.data.corpus import Pair
+from dhaa_jax.data.pair_file import Pair
 
 # English, Spanish, and whether the Spanish noun is feminine. Both plurals add -s.
 _ANIMALS = [

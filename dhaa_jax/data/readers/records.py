@@ -67,22 +67,37 @@ def _unique(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
+def _decoded(text: str, place: str, expected: str) -> Any:
+    """Numbers stay text, as they were written."""
+    try:
+        value = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_unique)
+        if text.count("{") + text.count("[") > MAX_NESTING and _too_deep(value):
+            raise RecursionError
+    except RecursionError:
+        raise DhaaError(f"{place}: nested past the limit of {MAX_NESTING} levels") from None
+    except ValueError as error:
+        line = f", line {error.lineno}" if "\n" in text and hasattr(error, "lineno") else ""
+        raise DhaaError(f"{place}{line}: {expected}: {getattr(error, 'msg', error)}") from None
+    return value
+
+
 def json_records(lines: Iterator[str], name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """One object from each line that is not blank. Numbers stay text, as they were written."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_unique)
+    """One object from each line that is not blank."""
+    expected = "expected one JSON object on each line, or one array"
     for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        place = f"{name}, line {number}"
-        try:
-            record = decoder.decode(line)
-            if line.count("{") + line.count("[") > MAX_NESTING and _too_deep(record):
-                raise RecursionError
-        except RecursionError:
-            raise DhaaError(f"{place}: nested past the limit of {MAX_NESTING} levels") from None
-        except ValueError as error:
-            cause = getattr(error, "msg", error)
-            raise DhaaError(f"{place}: expected one JSON object on each line: {cause}") from None
-        if not isinstance(record, dict):
-            raise DhaaError(f"{place}: expected one JSON object on each line")
-        yield place, record
+        if line.strip():
+            place = f"{name}, line {number}"
+            if not isinstance(record := _decoded(line, place, expected), dict):
+                raise DhaaError(f"{place}: {expected}")
+            yield place, record
+
+
+def array_records(text: str, name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """The objects of an array; or its arrays of a source and a target."""
+    for number, item in enumerate(_decoded(text, name, "bad JSON"), 1):
+        place = f"{name}, item {number}"
+        if isinstance(item, list) and len(item) == 2:
+            item = {"source": item[0], "target": item[1]}
+        if not isinstance(item, dict):
+            raise DhaaError(f"{place}: expected an object, or an array of two texts")
+        yield place, item

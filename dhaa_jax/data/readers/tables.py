@@ -1,11 +1,9 @@
-"""Tab-separated and CSV files."""
+"""Rows of cells: finding the header, and the source's and the target's column."""
 
-import csv
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TypeAlias
 
@@ -17,13 +15,21 @@ from dhaa_jax.text.files import ONLY_CR
 Row: TypeAlias = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
 
-_LOOK_AHEAD = 50
-_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
+LOOK_AHEAD = 50
+_ENOUGH_ROWS = 5
 _ATTRIBUTION = re.compile(r"CC[- 0]")
 
 
 def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, DhaaWarning, stacklevel=2)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return "".join(cells[:1]).startswith("# ")
 
 
 def _is_header(cells: list[str], langs: Langs | None) -> bool:
@@ -32,51 +38,73 @@ def _is_header(cells: list[str], langs: Langs | None) -> bool:
     return bool(language_columns(cells))
 
 
-def _header(head: list[Row], langs: Langs | None) -> int | None:
-    """The header's index. Only titles, of at most one cell, may stand above it."""
+def find_header(head: list[Row], langs: Langs | None) -> int | None:
+    """The header's index. Only comments, and titles of one cell, may stand above it."""
     for index, (_, cells) in enumerate(head):
         if _is_header(cells, langs):
             return index
-        if _filled(cells) > 1:
+        if _filled(cells) > 1 and not _is_comment(cells):
             break
     return None
 
 
-def _usual_width(head: list[Row]) -> tuple[int, int]:
+def usual_width(head: list[Row]) -> tuple[int, int]:
     """The commonest width of two cells or more, and how many rows have it."""
     widths = Counter(len(cells) for _, cells in head if len(cells) > 1 and _filled(cells))
     return min(widths.items(), key=lambda item: (-item[1], item[0]), default=(2, 0))
 
 
+def _text_columns(rows: list[list[str]]) -> list[int]:
+    """Those with letters, but for attributions. Where two hold phrases, the others are keys."""
+    columns = [[cell for cell in cells if cell.strip()] for cells in zip(*rows, strict=True)]
+    lettered = [
+        i
+        for i, cells in enumerate(columns)
+        if any(any(map(str.isalpha, c)) and not _ATTRIBUTION.match(c) for c in cells)
+    ]
+    spaced = [i for i in lettered if any(" " in cell.strip() for cell in columns[i])]
+    keys = [i for i in lettered if i not in spaced and all(map(str.isascii, columns[i]))]
+    return [i for i in lettered if i not in keys] if len(spaced) >= 2 else lettered
+
+
 def _unnamed_columns(head: list[Row], langs: Langs | None, name: str) -> tuple[int, int]:
-    width, _ = _usual_width(head)
+    width, _ = usual_width(head)
     if column_numbers(langs):
         return pick([""] * width, langs, name)
     full = [cells for _, cells in head if len(cells) == width and _filled(cells) > 1]
-    for column in (0, 1) if width > 2 and full else ():
-        if not any(any(map(str.isalpha, cells[column])) for cells in full[1:] or full):
+    if full and (width > 2 or len(full) >= _ENOUGH_ROWS):
+        text = _text_columns(full[1:] or full)
+        listed = ", ".join(f"{i}: {cell[:20]!r}" for i, cell in enumerate(full[0][:12], 1))
+        # Of two columns, one may be all numbers, unless they only count the rows.
+        counted = [cells[0] for cells in full[1:5]] in (list("0123"), list("1234"), list("2345"))
+        if text[:2] != [0, 1] and (width > 2 or counted):
+            likely = ",".join(str(i + 1) for i in text[:2]) if len(text) > 1 else "2,3"
             raise DhaaError(
-                f"{name}: column {column + 1} holds no sentences; "
-                "pick the source and target columns by number, as in --langs 2,3"
+                f"{name}: column {1 + (0 in text)} holds no sentences; pick the source and target "
+                f"columns by number, as in --langs {likely}. They begin {listed}"
             )
+        if len(text) > 2:
+            _warn(f"{name}: columns 1 and 2 are taken; --langs picks others of {listed}")
     if langs:
-        warnings.warn(
+        _warn(
             f"{name} has no header that names {langs[0]} and {langs[1]}, so column 1 is taken as "
-            f"{langs[0]} and column 2 as {langs[1]}; --langs 2,1 reads it the other way",
-            DhaaWarning,
-            stacklevel=1,
+            f"{langs[0]} and column 2 as {langs[1]}; --langs 2,1 reads it the other way"
         )
     return 0, 1
 
 
-def _read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, between: str) -> None:
-    head = list(islice(rows, _LOOK_AHEAD))
+def read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, between: str) -> None:
+    """`between` names what parts the cells. Only after tabs may a row have more than the others."""
+    head = list(islice(rows, LOOK_AHEAD))
     if len(head) == 1 and len(head[0][1]) > 2 and "\r" in "".join(head[0][1]):
         raise DhaaError(f"{corpus.name}: {ONLY_CR}")
-    header = _header(head, langs)
+    header = find_header(head, langs)
     names = None
     if header is None:
-        width, _ = _usual_width(head)
+        while head and _is_comment(head[0][1]) and _filled(head[0][1]) == 1:
+            corpus.dropped["title or header"] += 1
+            del head[0]
+        width, _ = usual_width(head)
         source, target = _unnamed_columns(head, langs, corpus.name)
         corpus.langs = None if column_numbers(langs) else langs
     else:
@@ -85,86 +113,23 @@ def _read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, betwee
         source, target = pick(names, langs, f"{corpus.name}, line {line}")
         corpus.langs = names[source].strip(), names[target].strip()
         corpus.dropped["title or header"] += header + 1
+    longer = []
     for line, cells in chain(head, rows):
         if cells == names:
             corpus.dropped["title or header"] += 1
             continue
         short = len(cells) <= max(source, target)
         extra = [c for c in cells[width:] if c.strip() and not _ATTRIBUTION.match(c)]
-        if extra or (short and _filled(cells)):
+        if (extra and between != "tabs") or (short and _filled(cells)):
             raise DhaaError(
                 f"{corpus.name}, line {line}: expected {width} columns separated by {between}, "
                 f"found {len(cells)}"
             )
+        if extra:
+            longer.append(line)
         corpus.add(*(("", "") if short else (cells[source], cells[target])))
-
-
-def _tsv_rows(lines: Iterable[str], name: str) -> Iterator[Row]:
-    warned = False
-    for number, line in enumerate(lines, 1):
-        cells = line.split("\t")
-        if '"' in line and not warned:
-            quoted = [cell for cell in cells if _QUOTED.fullmatch(cell)]
-            # A corpus can quote a whole sentence, but rarely its first. A spreadsheet doubles
-            # quotes, and wraps every cell that has one.
-            doubled = any('""' in cell for cell in quoted)
-            doubled = doubled and quoted == [cell for cell in cells if '"' in cell]
-            if warned := doubled or (number == 1 and quoted == cells):
-                warnings.warn(
-                    f"{name}, line {number}: quotes are kept as text, but these look like a "
-                    "spreadsheet's; if so, give the file a name that ends in .csv",
-                    DhaaWarning,
-                    stacklevel=1,
-                )
-        yield number, cells
-
-
-def read_tsv(lines: Iterator[str], corpus: Corpus, langs: Langs | None) -> None:
-    """Cells end at tabs and nowhere else: a quote is text."""
-    _read_table(_tsv_rows(lines, corpus.name), corpus, langs, "tabs")
-
-
-def _csv_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
-    # The csv module would end a row at a lone CR; here that is text, as in every other format.
-    # NUL can stand in for it, because `read_lines` lets none through.
-    ended = (line.replace("\r", "\0") + "\n" for line in lines)
-    reader = csv.reader(ended, delimiter=delimiter, strict=True, skipinitialspace=True)
-    start = 1
-    try:
-        for cells in reader:
-            yield start, [cell.replace("\0", "\r") for cell in cells]
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise DhaaError(
-            f"{name}, line {start}: bad CSV ({error}); look for a quote that is not closed, "
-            "or not doubled inside a quoted cell"
-        ) from None
-
-
-def _delimiter(lines: list[str], langs: Langs | None, name: str) -> str:
-    """The one that reveals a header or else splits most rows alike, best into two cells."""
-    merit = {}
-    for delimiter in ",;\t|":
-        head: list[Row] = []
-        with suppress(DhaaError):
-            head.extend(_csv_rows(lines, delimiter, name))
-        width, rows = _usual_width(head)
-        merit[delimiter] = (_header(head, langs) is not None, rows, width == 2)
-    first, second = sorted(merit, key=merit.__getitem__, reverse=True)[:2]
-    if merit[first] == merit[second] and merit[first][1]:
-        raise DhaaError(
-            f"{name}: either {first!r} or {second!r} could separate the columns; "
-            "add a header row that names the languages"
+    if longer:
+        _warn(
+            f"{corpus.name}: what follows column {width} is taken for a note and ignored, on "
+            f"line {longer[0]} and {len(longer) - 1:,} more; a stray tab would look the same"
         )
-    return first
-
-
-def read_csv(lines: Iterator[str], corpus: Corpus, langs: Langs | None) -> None:
-    """CSV as spreadsheets write it, with commas, semicolons, tabs or bars."""
-    head = list(islice(lines, _LOOK_AHEAD))
-    if head and (declared := re.fullmatch(r'sep=([^"\s]|\t)', head[0])):
-        delimiter, head[0] = declared[1], ""
-    else:
-        delimiter = _delimiter(head, langs, corpus.name)
-    rows = _csv_rows(chain(head, lines), delimiter, corpus.name)
-    _read_table(rows, corpus, langs, repr(delimiter))

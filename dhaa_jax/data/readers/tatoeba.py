@@ -6,7 +6,7 @@ the licence CC BY 2.0 (France). TFDS's own `tatoeba` set is a different corpus.
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,8 +14,9 @@ from urllib.request import urlopen
 
 import tensorflow_datasets as tfds
 
-from dhaa_jax.data.corpus import Corpus, Pair
-from dhaa_jax.data.readers.tables import read_tsv
+from dhaa_jax.data.corpus import Corpus
+from dhaa_jax.data.pair_file import Pair
+from dhaa_jax.data.readers.delimited import read_tsv
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.progress import Progress, silent
 from dhaa_jax.text.files import open_file, read_lines
@@ -26,7 +27,7 @@ CORPORA = {"spa": ("es", 118_964), "fra": ("fr", 167_130)}
 _MAX_DOWNLOAD = 2**28
 
 
-def download_pairs(name: str, progress: Progress) -> list[Pair]:
+def download_pairs(name: str, progress: Progress) -> Iterable[Pair]:
     """Fetch and read an archive. TFDS's own downloader would cache a bad one."""
     url = f"{os.environ.get('DHAA_TATOEBA_URL', PUBLISHER).rstrip('/')}/{name}-eng.zip"
     with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +80,7 @@ class DhaaTatoeba(tfds.core.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        pairs = download_pairs(self.builder_config.name, self._progress)
+        pairs = list(download_pairs(self.builder_config.name, self._progress))
         return {"train": self._generate_examples(pairs)}
 
     def _generate_examples(self, pairs: list[Pair]) -> Iterator[tuple[int, dict[str, str]]]:

@@ -4,6 +4,8 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout, suppress
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import tensorflow_datasets as tfds
@@ -15,7 +17,10 @@ from dhaa_jax.data.readers.records import read_records
 from dhaa_jax.data.readers.tatoeba import CORPORA, DhaaTatoeba
 from dhaa_jax.errors import DhaaError, DhaaWarning
 
-_FORMAT = "array_record"
+# Both are read without TensorFlow. TFDS installs array_record on Linux alone.
+_FORMATS = ("array_record", "parquet") if find_spec("array_record") else ("parquet",)
+_FORMAT = _FORMATS[0]
+_TO_BUILD = "tensorflow tensorflow-datasets apache-beam mlcroissant importlib-resources"
 _SPLITS = {"train": "train", "validation": "valid", "dev": "valid", "test": "test"}
 _READ_AT_ONCE = 10_000
 
@@ -27,6 +32,7 @@ def _find_builder(name: str) -> Any:
         raise DhaaError("a name with a namespace needs a remote index; prepare the set first")
     with suppress(registered.DatasetNotFoundError):
         return read_only_builder.builder_from_files(parsed.name, **options)
+    import_module("tensorflow_datasets.translate")  # WMT's builders register themselves there
     try:
         code: Any = registered.imported_builder_cls(parsed.name)
     except registered.DatasetNotFoundError:
@@ -60,7 +66,8 @@ def read_tfds(scheme: str, name: str, corpus: Corpus, langs: Langs | None) -> No
     if scheme == "tatoeba" and name not in CORPORA:
         raise DhaaError(f"{corpus.name}: expected tatoeba:{' or tatoeba:'.join(CORPORA)}")
     how = (
-        f"prepare it once where TensorFlow is installed: tfds build {name} --file_format={_FORMAT}"
+        "prepare it once, in another environment with the same TFDS_DATA_DIR: pip install "
+        f"{_TO_BUILD}, then tfds build {name} --file_format={_FORMAT}. Or give its aligned files"
     )
     try:
         if scheme == "tatoeba":
@@ -68,12 +75,15 @@ def read_tfds(scheme: str, name: str, corpus: Corpus, langs: Langs | None) -> No
         else:
             builder = _find_builder(name)
         if not builder.is_prepared():
+            catalogued = type(builder).__module__.startswith("tensorflow_datasets.")
+            if catalogued and not find_spec("tensorflow"):
+                raise DhaaError(f"its builder needs tensorflow; {how}")
             # TFDS prints to standard output, which `dhaa data --print` needs for the pairs.
             with redirect_stdout(sys.stderr):
                 builder.download_and_prepare(
                     download_config=tfds.download.DownloadConfig(try_download_gcs=False)
                 )
-        if tfds.core.FileFormat(_FORMAT) not in builder.info.available_file_formats():
+        if not any(f.value in _FORMATS for f in builder.info.available_file_formats()):
             raise DhaaError(f"it is stored in a format that needs TensorFlow; remove it and {how}")
         for split, part in _SPLITS.items():
             if split in builder.info.splits and part not in corpus.parts:

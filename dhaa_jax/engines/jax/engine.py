@@ -13,8 +13,10 @@ from dhaa_jax.engines.jax.decoding import DecoderWeights, Sources, decoder_weigh
 from dhaa_jax.engines.jax.programs import Shape, shape_for
 from dhaa_jax.engines.jax.search import Finished
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
+from dhaa_jax.forking import require_unforked
 from dhaa_jax.model.model import Model
 from dhaa_jax.network.params import to_params
+from dhaa_jax.network.products import full_precision
 from dhaa_jax.text.packing import bucket_length, fill_rows, group_by, pack
 from dhaa_jax.text.tokens import TokenIds
 
@@ -96,6 +98,7 @@ class JaxEngine:
     concurrency = 2  # one call's text is handled during the other's arithmetic
 
     def __init__(self, model: Model, threads: int) -> None:
+        require_unforked()
         self._model = model
         blank = model.vocabulary.blank()
         replicas = [_Replica(model, blank, device) for device in jax.local_devices()]
@@ -121,13 +124,15 @@ class JaxEngine:
 
     def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
         """See `Engine.search`."""
+        require_unforked()
         tokens: list[list[list[int]]] = [[] for _ in range(len(sources))]
         scores = np.zeros((len(sources), options.keep))
 
         def work(job: _Job) -> None:
             replica = self._idle.get()
             try:
-                found = replica.search(sources, heads, job, options)
+                with full_precision():
+                    found = replica.search(sources, heads, job, options)
             finally:
                 self._idle.put(replica)
             scores[job.members] = found.scores

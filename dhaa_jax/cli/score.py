@@ -1,0 +1,54 @@
+"""`dhaa score`."""
+
+import json
+import math
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from dhaa_jax.cli import options, process
+from dhaa_jax.cli.terminal import Bar
+
+_CHUNK = 10_000
+
+
+def command(
+    model: options.ModelPath,
+    data: Annotated[str, typer.Option("--data", metavar="SPEC", help=options.DATA_HELP)],
+    langs: options.Langs = None,
+    encoding: options.Encoding = None,
+    budget: options.Budget = None,
+    heads: options.Heads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print each pair's log-probability, the same per token, its source and its target."""
+    process.tune()
+    from dhaa_jax.config.schema import DataConfig, validate
+    from dhaa_jax.data.splits import read_data
+    from dhaa_jax.evaluation.likelihood import score_pairs
+    from dhaa_jax.storage.lookup import open_model
+    from dhaa_jax.translation.request import make_request
+
+    opened = open_model(model)
+    request = make_request(opened, budget=budget, heads=heads)
+    with Bar() as bar:
+        reading = validate(DataConfig, options.data_settings(data, langs, encoding), "options")
+        corpus = read_data(reading, bar.show)
+        corpus.orient(None if langs else opened.languages.names)
+        rest = iter(corpus.pairs)
+        for done in range(0, len(corpus.pairs), _CHUNK):
+            bar.show("scoring", done, len(corpus.pairs))
+            pairs = list(islice(rest, _CHUNK))
+            totals, lengths = (array.tolist() for array in score_pairs(opened, pairs, request))
+            for (source, target), total, tokens in zip(pairs, totals, lengths, strict=True):
+                if as_json:
+                    known = None if math.isnan(total) else total
+                    record = {"log_probability": known, "tokens": tokens}
+                    print(
+                        json.dumps(
+                            record | {"source": source, "target": target}, ensure_ascii=False
+                        )
+                    )
+                else:
+                    print(f"{total:.4f}\t{total / tokens:.4f}\t{source}\t{target}")

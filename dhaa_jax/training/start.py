@@ -1,0 +1,110 @@
+"""From a config and a folder to a trainer: a new one, or one that resumes."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from dhaa_jax.config.loading import Presets
+from dhaa_jax.config.schema import Config, flatten, override, validate
+from dhaa_jax.data.corpus import Corpus
+from dhaa_jax.data.languages import source_language
+from dhaa_jax.data.mixture import training_data
+from dhaa_jax.data.prepare import encode_for_training, encode_pairs, learn_vocabulary
+from dhaa_jax.data.splits import Splits, read_data
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.model import Languages, Model
+from dhaa_jax.storage import checkpoint
+from dhaa_jax.storage.checkpoint_dir import saved_steps
+from dhaa_jax.storage.disk import locked
+from dhaa_jax.storage.run_folder import RunFolder
+from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.training import hosts
+from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.fine_tuning import optimiser_arrays, starting_model
+from dhaa_jax.training.memory import require_memory
+from dhaa_jax.training.sizing import CHOSEN, chosen_config, measure_machine
+from dhaa_jax.training.trainer import Trainer
+
+
+class Started(NamedTuple):
+    """`require_ours` fails if the folder is no longer the one that was locked."""
+
+    trainer: Trainer
+    corpus: Corpus
+    splits: Splits
+    require_ours: Callable[[], None]
+
+
+def _with_stored_choices(config: Config, fixed: set[str], run: RunFolder) -> Config:
+    stored = flatten(run.config)
+    choices = {key: stored[key] for key in CHOSEN if key not in fixed}
+    return validate(Config, override(config.model_dump(), choices), "config")
+
+
+def _corpus(config: Config, run: RunFolder, start: Model | None, callbacks: Callbacks) -> Corpus:
+    corpus = read_data(config.data, callbacks.preparing)
+    if config.init:
+        langs = start.languages.names if start else run.info.langs
+        corpus.orient(None if config.data.langs else langs)
+        corpus.langs = corpus.langs if source_language(corpus.langs) else langs or corpus.langs
+    return corpus
+
+
+def start_run(
+    config: Config,
+    presets: Presets,
+    fixed: set[str] | None,
+    run: RunFolder,
+    callbacks: Callbacks,
+    stack: ExitStack,
+) -> Started:
+    """Everything that can be refused is refused before the folder is touched.
+
+    Given `fixed` keys, the others that `sizing` knows are chosen to suit `train.minutes`.
+    """
+    if fixed is not None and run.started:
+        config, fixed = _with_stored_choices(config, fixed, run), None
+    run.check_config(config)
+    require_memory(config)
+    locking = hosts.is_leader() and run.path.is_dir()
+    require_ours = stack.enter_context(locked(run.path)) if locking else lambda: None
+    run.require_latest()
+    saved = saved_steps(run.latest)
+    start = starting_model(config) if config.init and not saved else None
+    own = config.data.vocabulary
+    vocabulary = Vocabulary.read(Path(own).expanduser()) if own and not saved else None
+    corpus = _corpus(config, run, start, callbacks)
+    splits = training_data(corpus, config.data)
+    run.check_data(splits)
+    train, limit = splits.pairs["train"], config.data.max_length
+    if fixed is not None:
+        config, choices = chosen_config(config, fixed, train, measure_machine())
+        callbacks.chose(choices)
+    if saved:
+        contents = checkpoint.load(saved[-1])
+        vocabulary = checkpoint.vocabulary_of(run.path, run.config, contents[1])
+    elif start:
+        vocabulary = start.vocabulary
+    elif vocabulary is None:
+        callbacks.preparing("learning the vocabulary", 0, None)
+        slots = config.augment.needs_slots
+        vocabulary = learn_vocabulary(train, config.data, slots, splits.weights)
+    encoded = encode_for_training(train, vocabulary, limit, splits.weights, callbacks.preparing)
+    languages = Languages(corpus.langs, source_language(corpus.langs))
+    trainer = Trainer(config, vocabulary, encoded, start, languages)
+    if not len(encode_pairs(splits.pairs["valid"], vocabulary).no_longer_than(limit)):
+        raise DhaaError(f"every validation pair is longer than data.max_length ({limit} tokens)")
+    if saved:
+        trainer.restore(*contents)
+        if not run.require_best(trainer.progress.best_step, trainer.progress.finished):
+            trainer.progress.best = None
+        return Started(trainer, corpus, splits, require_ours)
+    if config.train.keep_optimiser:
+        trainer.adopt_optimiser(optimiser_arrays(config))
+    if hosts.is_leader():
+        if not locking:
+            require_ours = stack.enter_context(locked(run.path))
+            run.check_config(config)
+        run.create(config, presets, corpus, splits, vocabulary)
+    return Started(trainer, corpus, splits, require_ours)
