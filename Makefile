@@ -7,7 +7,7 @@ SANITIZED = build/sanitized
 CXXFLAGS = -std=c++17 -ffp-contract=off -Wall -Wextra -Wshadow -Wpedantic -Werror \
 	$(subst -I,-isystem ,$(shell $(BIN)/python -m pybind11 --includes))
 
-.PHONY: install demo test test-slow lint sanitize
+.PHONY: install demo test test-slow test-pretrained lint sanitize
 
 install: $(VENV)/installed
 
@@ -22,10 +22,15 @@ demo: install
 	echo "The white cats do not see this red apple." | $(BIN)/dhaa translate runs/demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not pretrained"
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+# Imported models against transformers, which with PyTorch is installed for this alone.
+test-pretrained: install
+	$(BIN)/pip install --quiet torch==2.13.0 'transformers>=5'
+	$(BIN)/pytest -q -n 2 --dist worksteal -m pretrained tests/pretrained
 
 lint: install
 	$(BIN)/ruff check .

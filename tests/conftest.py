@@ -30,12 +30,12 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
+def loopback_only(monkeypatch, request):
     """Fail a test that looks up any other host, even if the code swallows the error."""
     resolve, asked = socket.getaddrinfo, []
 
     def guarded(host, *args, **kwargs):
-        if host != "127.0.0.1":
+        if host != "127.0.0.1" and not request.node.get_closest_marker("hub"):
             asked.append(host)
             raise OSError("tests stay on loopback")
         return resolve(host, *args, **kwargs)

@@ -58,6 +58,7 @@ def apply_attention(
     mask: Bool[Array, "#B #H #T S"] | None = None,
     *,
     dropout: Callable[[Array], Array] | None = None,
+    bias: Float[Array, "#B #H T S"] | None = None,
 ) -> Float[Array, "B T H E"]:
     """head_h = softmax(Q_h K_h' / sqrt(E)) V_h for h below an example's `heads`, and 0 beyond.
 
@@ -69,6 +70,7 @@ def apply_attention(
         mask: true where a query may see a key; four axes that broadcast to
             [batch, heads, queries, keys]. A query that sees no key gives 0.
         dropout: a function applied to the attention weights.
+        bias: added to the scores; four axes, as `mask` has.
 
     >>> x = jnp.ones((2, 5, 4, 8))
     >>> apply_attention(x, x, x, jnp.array([1, 3]))[:, 0, :, 0].round().tolist()
@@ -82,6 +84,8 @@ def apply_attention(
     precise = jnp.promote_types(query.dtype, jnp.float32)
     query = query * (1 / math.sqrt(query.shape[-1]))
     scores = jnp.einsum("bthe,bshe->bhts", query, key, preferred_element_type=precise)
+    if bias is not None:
+        scores = scores + bias[:, :used]
     if mask is not None:
         scores = jnp.where(mask[:, :used], scores, MASKED)
     weights = _softmax(scores).astype(value.dtype)

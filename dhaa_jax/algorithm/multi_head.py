@@ -1,4 +1,4 @@
-"""Multi-head attention with its projections, which the public layer and the Transformer share.
+"""Multi-head attention with its projections, as the Transformer has it.
 
 The parameters have the names and shapes of Flax's own attention, so weights move freely. The
 projections skip the heads that are not in use.
@@ -70,6 +70,7 @@ def multi_head_attention(
     out_features: int,
     matmul: Matmul = jnp.matmul,
     on_weights: Callable[[Array], Array] | None = None,
+    bias: Array | None = None,
 ) -> Float[Array, "B T O"]:
     """concat(head_1, ..., head_H) W_out, where head_h = attention(q W_h^Q, k W_h^K, v W_h^V).
 
@@ -81,5 +82,5 @@ def multi_head_attention(
         HeadProjection(num_heads, head_width, matmul, name=name)(x, used)
         for name, x in zip(("query", "key", "value"), inputs, strict=True)
     )
-    attended = apply_attention(query, key, value, heads, mask, dropout=on_weights)
+    attended = apply_attention(query, key, value, heads, mask, dropout=on_weights, bias=bias)
     return OutputProjection(num_heads, out_features, matmul, name="out")(attended)

@@ -32,16 +32,22 @@ def command(
     engine: options.EngineName = "auto",
     threads: options.Threads = None,
 ) -> None:
-    """Measure a model's ladder for --speed, and calibrate its confidence, on validation data."""
+    """Measure a model's ladder for --speed, and calibrate its confidence.
+
+    With --out, a model that was trained with all its heads first has them ranked, for --budget.
+    --data may be pairs, or plain text in the source language.
+    """
     process.tune(threads)
     from dhaa_jax.cli.ladder_figure import ladder_png
     from dhaa_jax.convert.to_dhaa import write_compactly
+    from dhaa_jax.data.readers.monolingual import source_lines
     from dhaa_jax.evaluation.confidence import calibrate_confidence
-    from dhaa_jax.evaluation.ladder import measure_settings, unbeaten
+    from dhaa_jax.evaluation.ladder import MAX_PAIRS, measure_settings, unbeaten
     from dhaa_jax.evaluation.pairs import pairs_to_score
     from dhaa_jax.storage.disk import atomic_write, locked, new_folder
     from dhaa_jax.storage.lookup import BUNDLED, find_model, format_3_folder, is_run
-    from dhaa_jax.storage.model_folder import save_measurements
+    from dhaa_jax.storage.model_folder import save_measurements, save_model
+    from dhaa_jax.training.ranking import MOST_SENTENCES, can_be_ranked, ranked
     from dhaa_jax.translation.request import make_request
     from dhaa_jax.translation.translator import Translator
 
@@ -50,24 +56,33 @@ def command(
     if not (out or stored):
         raise DhaaError(f"{model} is bundled or in an older form, and is left as it is; give --out")
     # A run is locked, so that training cannot replace the model that is being measured.
-    in_place = locked(folder) if is_run(folder) else nullcontext()
-    with (
-        nullcontext() if out else in_place,
-        new_folder(out) if out else nullcontext() as copy,
-        Bar() as bar,
-    ):
+    in_place = locked(folder) if is_run(folder) and not out else nullcontext()
+    with in_place, new_folder(out) if out else nullcontext() as copy, Bar() as bar:
         translator = Translator.load(folder, engine=engine, threads=threads)
-        reading = options.data_settings(data, langs, encoding)
-        _, pairs = pairs_to_score(folder, translator._model, reading, None, default="valid")
+        lines = source_lines(data, encoding or "utf-8", MAX_PAIRS) if data else None
+        if lines:
+            bar.show("translating", 0, None)
+            full = translator._run(lines, make_request(translator._model)).texts()
+            pairs = list(zip(lines, full, strict=True))
+        else:
+            reading = options.data_settings(data, langs, encoding)
+            _, pairs = pairs_to_score(folder, translator._model, reading, None, default="valid")
+        ranking = bool(copy) and can_be_ranked(translator._model)
+        if ranking:
+            sources = [source for source, _ in pairs[:: -(-len(pairs) // MOST_SENTENCES)]]
+            translator = Translator._from_model(
+                ranked(translator, sources, bar.show), engine, threads
+            )
         measured = measure_settings(translator, pairs, bar.show)
-        ladder, request = unbeaten(measured), make_request(translator._model, detailed=True)
-        translations = translator._run([source for source, _ in pairs], request)
-        confidence = calibrate_confidence(translations, pairs, request.search.length_penalty)
-        loaded = replace(
-            translator._model, ladder=ladder, confidence=confidence or translator._model.confidence
-        )
+        loaded = replace(translator._model, ladder=(ladder := unbeaten(measured)))
+        if not lines:
+            request = make_request(loaded, detailed=True)
+            translations = translator._run([source for source, _ in pairs], request)
+            confidence = calibrate_confidence(translations, pairs, request.search.length_penalty)
+            loaded = replace(loaded, confidence=confidence or loaded.confidence)
         if copy:
-            write_compactly(loaded, copy)
+            # Rounding to float16 would change what a ranked model gives at budget 1.
+            (save_model if ranking else write_compactly)(loaded, copy)
         elif stored:
             save_measurements(stored, loaded)
         atomic_write((copy or folder) / "ladder.png", ladder_png(measured, ladder))
@@ -77,3 +92,7 @@ def command(
         f"The default settings score {measured[0].bleu:.2f}, at speed 1 with the "
         f"{translator._engine.name} engine. The ladder and ladder.png are in {out or folder}."
     )
+    if lines:
+        say("With no references, BLEU is against the full model's own translations.")
+    if can_be_ranked(loaded):
+        say("With --out, its heads would be ranked too, which gives it lower budgets.")

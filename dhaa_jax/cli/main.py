@@ -21,6 +21,7 @@ COMMANDS = {
     "explain": "explain",
     "dial": "dial",
     "data": "data",
+    "import": "importing",
     "export": "export",
     "study": "study",
 }

@@ -109,6 +109,7 @@ class ModelConfig(Section):
     decoder_layers: Count = 1
     dropout: Rate = 0.1
     dtype: Literal["float32", "bfloat16"] = "float32"
+    inherited: str | None = None
 
 
 class AllocationConfig(Section):

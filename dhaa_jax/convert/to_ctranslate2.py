@@ -1,5 +1,6 @@
 """Writing a model at one fixed width for CTranslate2."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -7,27 +8,51 @@ import numpy as np
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.weights import Linear, Stack, fused, narrowed
+from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.model.weights import Linear, Stack, fused, narrowed, selected
 from dhaa_jax.storage.disk import new_folder
 
 
 def _fill(norm: Any, scale: np.ndarray, specs: list[Any], maps: list[Linear]) -> None:
-    norm.gamma = scale
+    if scale.ndim == 2:
+        norm.gamma, norm.beta = scale
+    else:
+        norm.gamma = scale
     for spec, (kernel, bias) in zip(specs, maps, strict=True):
-        spec.weight, spec.bias = np.ascontiguousarray(kernel.T), np.array(bias)
+        spec.weight = np.ascontiguousarray(kernel.T)
+        if bias.any():
+            spec.bias = np.array(bias)
 
 
-def _fill_stack(spec: Any, stack: Stack, positions: np.ndarray) -> None:
-    spec.position_encodings.encodings = positions
-    spec.layer_norm.gamma = stack.norm
+def _in_one_order(stack: Stack, spec: ModelSpec) -> Stack:
+    """CTranslate2 gives all layers the first one's relative bias, so ranking must be undone."""
+    orders = {}
+    for i, layer in enumerate(stack.layers):
+        if (table := layer.self_attention.relative) is not None:
+            orders[f"self_{i}"] = np.lexsort(table)
+    return selected(stack, spec, lambda block: orders.get(block.partition("/")[2], slice(None)))
+
+
+def _fill_stack(spec: Any, stack: Stack, ours: ModelSpec, length: int) -> None:
+    if ours.positions.kind == "sinusoidal":
+        spec.position_encodings.encodings = ours.position_table(length)
+    if stack.norm is not None:
+        spec.layer_norm.gamma = stack.norm
     for layer, (own, cross, feed) in zip(spec.layer, stack.layers, strict=True):
         maps = [fused(own.query, own.key, own.value), own.out]
         _fill(layer.self_attention.layer_norm, own.norm, layer.self_attention.linear, maps)
+        if own.relative is not None:
+            layer.self_attention.relative_attention_bias = np.ascontiguousarray(own.relative)
+            layer.self_attention.relative_attention_max_distance = np.int32(
+                ours.positions.max_distance
+            )
         if cross:
             maps = [cross.query, fused(cross.key, cross.value), cross.out]
             _fill(layer.attention.layer_norm, cross.norm, layer.attention.linear, maps)
-        linears = [layer.ffn.linear_0, layer.ffn.linear_1]
-        _fill(layer.ffn.layer_norm, feed.norm, linears, [feed.up, feed.down])
+        linears, maps = [layer.ffn.linear_0, layer.ffn.linear_1], [feed.up, feed.down]
+        if feed.gate:
+            linears, maps = [*linears, layer.ffn.linear_0_noact], [*maps, feed.gate]
+        _fill(layer.ffn.layer_norm, feed.norm, linears, maps)
 
 
 def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -> None:
@@ -39,19 +64,35 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
             "export needs CTranslate2: run pip install '.[ctranslate2]' in a clone of dhaa-jax"
         ) from None
     ours, weights, decoder_heads = model.spec, model.weights, model.spec.decoder_heads(heads)
+    if ours.kept and heads < ours.heads:
+        raise DhaaError(
+            "this model's layers keep different numbers of heads, which CTranslate2 cannot run; "
+            "leave out --heads"
+        )
     common = {
         "rms_norm": ours.norm.kind == "rms",
         "head_dim": ours.head_width,
-        "activation": specs.Activation[ours.activation.upper()],
+        "activation": specs.Activation[
+            {"gelu_tanh": "GELUTanh"}.get(ours.activation, ours.activation.upper())
+        ],
+        "pre_norm": not ours.norm.follows,
+        "relative_attention_bias": ours.positions.kind == "relative",
+        "ffn_glu": ours.gated,
     }
     encoder = specs.TransformerEncoderSpec(ours.encoder_layers, heads, **common)
     decoder = specs.TransformerDecoderSpec(ours.decoder_layers, decoder_heads, **common)
     # At least the 1,024 tokens to which CTranslate2 cuts its input by default.
-    positions = ours.position_table(max(1024, model.limits.longest_output(model.limits.max_length)))
-    _fill_stack(encoder, narrowed(weights.encoder, ours, heads), positions)
-    _fill_stack(decoder, narrowed(weights.decoder, ours, decoder_heads), positions)
-    for user in (encoder.embeddings[0], decoder.embeddings, decoder.projection):
-        user.weight = weights.embedding
+    length = max(1024, model.limits.longest_output(model.limits.max_length))
+    for theirs, stack, used in (
+        (encoder, weights.encoder, heads),
+        (decoder, weights.decoder, decoder_heads),
+    ):
+        stack = _in_one_order(stack, ours) if ours.kept else stack
+        _fill_stack(theirs, narrowed(stack, ours, used), ours, length)
+    encoder.embeddings[0].weight = decoder.embeddings.weight = weights.embedding
+    decoder.projection.weight = weights.table
+    if weights.output_bias is not None:
+        decoder.projection.bias = weights.output_bias
 
     spec = specs.TransformerSpec(encoder, decoder)
     spec.config.add_source_eos = True
@@ -65,4 +106,7 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
     spec.optimize(quantization=quantization)
     with new_folder(out) as staging:
         spec.save(str(staging))
-        (staging / "sentencepiece.model").write_bytes(model.vocabulary.proto)
+        for name, content in model.vocabulary.files().items():
+            (staging / name).write_bytes(content)
+        if ours.prefix:
+            (staging / "prefix.json").write_text(json.dumps([pieces[i] for i in ours.prefix]))

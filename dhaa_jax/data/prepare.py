@@ -37,6 +37,10 @@ class EncodedPairs:
         weights = None if self.weights is None else self.weights[index]
         return EncodedPairs(self.sources.take(index), self.targets.take(index), weights)
 
+    def prefixed(self, prefix: Sequence[int]) -> "EncodedPairs":
+        """As the network reads them, where a model's sources have a prefix."""
+        return EncodedPairs(self.sources.prefixed(prefix), self.targets, self.weights)
+
     def epoch(self, number: int) -> np.ndarray:
         """The indices of that epoch's pairs."""
         return np.arange(len(self)) if self.weights is None else epoch_members(self.weights, number)
@@ -73,7 +77,7 @@ def learn_vocabulary(
 def encode_pairs(pairs: Iterable[Pair], vocabulary: Vocabulary) -> EncodedPairs:
     """Encode both sides, in memory."""
     pairs = list(pairs)
-    sources, targets = (vocabulary.encode([pair[side] for pair in pairs]) for side in (0, 1))
+    sources, targets = (vocabulary.encode([p[side] for p in pairs], side == 1) for side in (0, 1))
     return EncodedPairs(sources, targets)
 
 

@@ -64,6 +64,7 @@ def _attention_weights(
 
 def _attention(model: Model, pair: EncodedPairs, heads: int) -> list[AttentionMap]:
     """The encoder's self-attention and the decoder's attention to the source, layer by layer."""
+    pair = pair.prefixed(model.spec.prefix)
     spec, longest = model.spec, np.maximum(pair.sources.lengths, pair.targets.lengths)
     first = np.zeros(1, int)
     plan = BatchPlan(first, first, first + heads, None, 1, int(bucket_length(longest, 32, 2)[0]))
@@ -79,7 +80,9 @@ def _attention(model: Model, pair: EncodedPairs, heads: int) -> list[AttentionMa
     ):
         for i in range(layers):
             weights = np.asarray(seen[stack][f"{block}_{i}"]["weights"][0][0], np.float32)
-            weights = weights[:used, : len(queries), : len(source)]
+            weights = weights[
+                : spec.block_width(f"{stack}/{block}_{i}", used), : len(queries), : len(source)
+            ]
             maps.append(AttentionMap(f"{stack} layer {i + 1}", queries, source, weights))
     return maps
 
@@ -110,7 +113,7 @@ def explain(
             maps = _attention(model, pair, heads)
     score = policy_scores(model.allocation, asked.complexity, source)[0]
     explanation = Explanation(
-        pieces=maps[0].keys,
+        pieces=maps[0].keys[len(spec.prefix) :],
         variance=float(asked.variance[0]),
         length=int(source.lengths[0]),
         scale=model.calibration.scale.tolist(),

@@ -12,6 +12,7 @@ from dhaa_jax.data.splits import sample
 from dhaa_jax.engines.protocol import finite_or_none
 from dhaa_jax.evaluation.scores import bleu_of_each
 from dhaa_jax.model.model import Model, Rung
+from dhaa_jax.model.weights import named_arrays
 from dhaa_jax.progress import Progress, silent
 from dhaa_jax.timer import time_alternately
 from dhaa_jax.translation.request import DEFAULT_MARGIN, Request, make_request
@@ -21,17 +22,25 @@ ROUNDS = 5
 MAX_PAIRS = 2000
 _BEAMS = 2, 3, 4
 _MARGINS = 0.5, 1.0, DEFAULT_MARGIN
+# Parameters times characters, which a pass costs. Above this, fewer settings are tried, and they
+# are timed on a part of the text.
+_THOROUGH_COST = 5 * 10**11
 
 
-def _requests(model: Model) -> list[Request]:
+def _requests(model: Model, thorough: bool) -> list[Request]:
     """The default first. Only an elastic model is tried at other budgets than its own."""
     own, budgets = make_request(model), [model.allocation.budget]
-    requests = [own, make_request(model, margin=math.inf), make_request(model, beam=1)]
+    requests = [
+        own,
+        *[make_request(model, margin=math.inf)] * thorough,
+        make_request(model, beam=1),
+    ]
     if model.allocation.elastic:
         budgets = [tier / model.spec.heads for tier in model.spec.tiers]
         between = [(low + high) / 2 for low, high in pairwise(budgets)]
         requests += [make_request(model, 1, budget) for budget in budgets + between]
-    for beam, margin, budget in product(sorted({*_BEAMS, own.search.beam}), _MARGINS, budgets):
+    beams, margins = (sorted({*_BEAMS, own.search.beam}), _MARGINS) if thorough else ([2], [1.0])
+    for beam, margin, budget in product(beams, margins, budgets):
         requests.append(make_request(model, beam, budget, margin=margin))
     # With the detail that the command asks for, so that its speeds are the stored ones.
     return [
@@ -47,16 +56,21 @@ def measure_settings(
 
     A speed is the median, over rounds in which all take turns, of the default's time over its own.
     """
-    pairs, requests = list(sample(pairs, MAX_PAIRS, 0)), _requests(translator._model)
+    pairs = list(sample(pairs, MAX_PAIRS, 0))
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
+    size = sum(array.size for _, array in named_arrays(translator._model.weights))
+    cost = size * sum(map(len, sources)) / _THOROUGH_COST
+    requests, timed = _requests(translator._model, cost <= 1), sources[:: math.ceil(cost)]
     texts: dict[Request, list[str]] = {}
-    done = itertools.count()
+    done, passes = itertools.count(), 1 + rounds + (timed != sources)
 
-    def translate(request: Request) -> None:
-        progress("measuring", next(done), (1 + rounds) * len(requests))
-        texts[request] = translator._run(sources, request).texts()
+    def translate(lines: list[str], request: Request) -> None:
+        progress("measuring", next(done), passes * len(requests))
+        texts[request] = translator._run(lines, request).texts()
 
-    times = time_alternately({r: partial(translate, r) for r in requests}, rounds)
+    times = time_alternately({r: partial(translate, timed, r) for r in requests}, rounds)
+    for request in requests if timed != sources else ():
+        translate(sources, request)
     default = np.array(times[requests[0]]["seconds"])
     return [
         Rung(

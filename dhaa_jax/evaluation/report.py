@@ -75,7 +75,7 @@ def evaluate(
     translations.warn()
     heads, mean_heads = _heads_by_line(translations, model.spec.heads)
     sources = _whole_sources(model, lines, translations, request.plain)
-    encoded = EncodedPairs(sources, model.vocabulary.encode(references))
+    encoded = EncodedPairs(sources, model.vocabulary.encode(references, target=True))
     counts = np.bincount(heads, minlength=model.spec.heads + 1)
     report = {
         "sentences": len(pairs),

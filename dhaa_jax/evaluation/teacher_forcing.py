@@ -17,7 +17,7 @@ def teacher_forced(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> dict
     fitting = pairs.no_longer_than(model.limits.max_length)
     if not len(fitting):
         return {"loss": None, "accuracy": None}
-    pairs = pairs.take(fitting)
+    pairs = pairs.take(fitting).prefixed(model.spec.prefix)
     lengths = pairs.sources.lengths, pairs.targets.lengths
     train = config_of(model).train
     size = train.batch_tokens // train.accumulate

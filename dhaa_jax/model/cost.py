@@ -9,16 +9,19 @@ def forward_flops(
     spec: ModelSpec, source: np.ndarray, target: np.ndarray, heads: np.ndarray | int
 ) -> float:
     """Twice the multiply-adds in the matrix products for pairs of these lengths, unpadded."""
-    source, target = source.astype(float), target.astype(float)
+    source, target = source.astype(float) + len(spec.prefix), target.astype(float)
 
     def attention(queries: np.ndarray, keys: np.ndarray, used: np.ndarray | int) -> np.ndarray:
         projections = 2 * (queries + keys) * spec.width
         return used * spec.head_width * (projections + 2 * queries * keys)
 
-    feed, decoder_heads = 2 * spec.width * spec.ff_units(heads), spec.decoder_heads(heads)
-    encoder = attention(source, source, heads) + source * feed
-    decoder = attention(target, target, decoder_heads) + target * feed
-    decoder += attention(target, source, decoder_heads)
-    output = target * spec.width * spec.vocab_size
-    total = spec.encoder_layers * encoder + spec.decoder_layers * decoder + output
+    total = target * spec.width * spec.vocab_size
+    for block in spec.blocks:
+        decodes = block.startswith("decoder")
+        used = spec.block_width(block, spec.decoder_heads(heads) if decodes else heads)
+        queries = target if decodes else source
+        if "feed" in block:
+            total = total + queries * (2 + spec.gated) * spec.width * used
+        else:
+            total = total + attention(queries, source if "cross" in block else queries, used)
     return 2 * float(total.sum())

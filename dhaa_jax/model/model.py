@@ -68,6 +68,14 @@ class SearchDefaults(Record, frozen=True):
     plain: bool = False
 
 
+class Origin(Record, frozen=True):
+    """Where a model, or the one that it was fine-tuned from, was imported from."""
+
+    source: str
+    revision: str | None
+    licence: str | None
+
+
 class Provenance(Record, frozen=True):
     """How the model was trained, which only fine-tuning and scoring on its own corpus read.
 
@@ -79,6 +87,7 @@ class Provenance(Record, frozen=True):
     settings: dict[str, Any]
     corpus: str | None = None
     splits: dict[str, str] | None = None
+    origin: Origin | None = None
 
 
 class Rung(Record, frozen=True):

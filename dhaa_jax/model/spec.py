@@ -19,38 +19,67 @@ class Record(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SpecialIds(Record, frozen=True):
-    """`bos` starts decoding, and `eos` ends every source and target."""
+    """`bos` starts decoding, and `eos` ends every source and target.
+
+    A model that `writes_unk` was trained to, for characters that it lacks. That gives no text.
+    """
 
     pad: int = PAD
     unk: int = UNK
     bos: int = BOS
     eos: int = EOS
+    writes_unk: bool = False
 
     @property
     def banned(self) -> tuple[int, ...]:
         """The ids that a translation never holds."""
-        return tuple(sorted({self.pad, self.unk, self.bos} - {self.eos}))
+        allowed = {self.eos, self.unk} if self.writes_unk else {self.eos}
+        return tuple(sorted({self.pad, self.unk, self.bos} - allowed))
 
 
 class Norm(Record, frozen=True):
-    """It comes before each block, and after a stack's last one."""
+    """An `rms` norm comes before each block, and after a stack's last one.
 
-    kind: Literal["rms"] = "rms"
+    A `layer` norm, which also centres and shifts, follows each block's residual sum.
+    """
+
+    kind: Literal["rms", "layer"] = "rms"
     epsilon: Positive = 1e-6
+
+    @property
+    def follows(self) -> bool:
+        """Whether it follows the residual sum."""
+        return self.kind == "layer"
 
 
 class Positions(Record, frozen=True):
-    """The code that is added to a token's embedding, once that is scaled by sqrt(width)."""
+    """A `sinusoidal` code is added to a token's embedding, once that is scaled by sqrt(width).
 
-    kind: Literal["sinusoidal"] = "sinusoidal"
+    With `relative` positions, each self-attention adds a bias to its scores for a key's distance.
+    """
+
+    kind: Literal["sinusoidal", "relative"] = "sinusoidal"
     base: Positive = 10_000.0
+    buckets: Annotated[int, Meta(ge=4, le=1024)] = 32
+    max_distance: Count = 128
+
+    def bucket(self, ahead: np.ndarray, causal: bool) -> np.ndarray:
+        """T5's bucket for a key that is so far `ahead` of its query: exact nearby, then by log."""
+        count = self.buckets if causal else self.buckets // 2
+        distance, exact = np.maximum(-ahead, 0) if causal else np.abs(ahead), count // 2
+        scaled = np.log(np.maximum(distance, 1).astype(np.float32) / np.float32(exact))
+        scaled = scaled / np.float32(math.log(max(self.max_distance, exact + 1) / exact))
+        far = np.minimum(exact + (scaled * (count - exact)).astype(int), count - 1)
+        return np.where(distance < exact, distance, far) + count * ((ahead > 0) & (not causal))
 
 
 class ModelSpec(Record, frozen=True):
-    """An encoder-decoder Transformer with one embedding table for input and output.
+    """An encoder-decoder Transformer whose output layer is its embedding table, if `tied`.
 
     A sentence's head count always holds in the encoder's attention. With scope `all` it holds in
     the decoder's too, and with `blocks` it also sets the number of feed-forward units.
+    `kept` has a row for each of `blocks`, with its heads or units at each count from 1; without it,
+    all keep the same share. `prefix` comes before each source's tokens.
     """
 
     vocab_size: Count
@@ -64,14 +93,39 @@ class ModelSpec(Record, frozen=True):
     scope: Literal["encoder", "all", "blocks"]
     special_ids: SpecialIds = SpecialIds()
     norm: Norm = Norm()
-    activation: Literal["relu", "gelu", "swish"] = "relu"
+    activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     positions: Positions = Positions()
     dtype: Literal["float32", "bfloat16"] = "float32"
+    gated: bool = False
+    tied: bool = True
+    output_bias: bool = False
+    prefix: tuple[int, ...] = ()
+    kept: tuple[tuple[Count, ...], ...] = ()
 
     def __post_init__(self) -> None:
         check_tiers(self.tiers)
         if self.tiers[-1] != self.heads:
             raise ValueError(f"tiers must end at heads ({self.heads})")
+        if not all(0 <= i < self.vocab_size for i in self.prefix):
+            raise ValueError("the prefix is outside the vocabulary")
+        if self.kept and len(self.kept) != len(self.blocks):
+            raise ValueError("kept must have a row for each block")
+        for block, row in zip(self.blocks if self.kept else (), self.kept, strict=True):
+            whole = self.ff_width if "feed" in block else self.heads
+            if len(row) != self.heads or list(row) != sorted(row) or row[-1] != whole:
+                raise ValueError(f"kept must rise to all of {block}")
+
+    @property
+    def blocks(self) -> tuple[str, ...]:
+        """Their names in order, such as `decoder/cross_0`."""
+        return _blocks(self.encoder_layers, self.decoder_layers)
+
+    def block_width(self, block: str, heads: Any) -> Any:
+        """The heads or units in use, where the block's stack has that count, or those counts."""
+        if not self.kept:
+            return self.ff_units(heads) if "feed" in block else heads
+        row = self.kept[self.blocks.index(block)]
+        return sum((heads > i) * step for i, step in enumerate(np.diff(row, prepend=0).tolist()))
 
     @property
     def lowest_budget(self) -> float:
@@ -87,8 +141,17 @@ class ModelSpec(Record, frozen=True):
         return -(-self.ff_width * heads // self.heads) if self.scope == "blocks" else self.ff_width
 
     def position_table(self, length: int) -> np.ndarray:
-        """Row p holds sin(p r_i) and then cos(p r_i), where r_i = base^(-2i / width)."""
+        """Row p holds sin(p r_i) and then cos(p r_i), where r_i = base^(-2i / width); or zeros."""
+        if self.positions.kind == "relative":
+            return np.zeros((int(length), self.width), np.float32)
         return _sinusoids(self.positions.base, self.width // 2, int(length))
+
+
+@lru_cache(32)
+def _blocks(encoder_layers: int, decoder_layers: int) -> tuple[str, ...]:
+    encoder = (f"encoder/{k}_{i}" for i in range(encoder_layers) for k in ("self", "feed"))
+    decoder = (f"decoder/{k}_{i}" for i in range(decoder_layers) for k in ("self", "cross", "feed"))
+    return *encoder, *decoder
 
 
 @lru_cache(32)

@@ -14,31 +14,28 @@ class Linear(NamedTuple):
     kernel: np.ndarray
     bias: np.ndarray
 
-    def first_outputs(self, count: int) -> "Linear":
-        """The map onto its first `count` outputs."""
-        return Linear(self.kernel[:, :count], self.bias[:count])
-
-    def first_inputs(self, count: int) -> "Linear":
-        """The map from its first `count` inputs."""
-        return Linear(self.kernel[:count], self.bias)
-
 
 class Attention(NamedTuple):
-    """The heads lie side by side in the first three maps' outputs, and in `out`'s inputs."""
+    """The heads lie side by side in the first three maps' outputs, and in `out`'s inputs.
+
+    A layer norm's array is its scale above its shift. `relative` is [buckets, heads].
+    """
 
     norm: np.ndarray
     query: Linear
     key: Linear
     value: Linear
     out: Linear
+    relative: np.ndarray | None = None
 
 
 class FeedForward(NamedTuple):
-    """down(activation(up(norm(x))))."""
+    """down(activation(up(x)) * gate(x)), where there is a gate."""
 
     norm: np.ndarray
     up: Linear
     down: Linear
+    gate: Linear | None = None
 
 
 class Layer(NamedTuple):
@@ -50,18 +47,25 @@ class Layer(NamedTuple):
 
 
 class Stack(NamedTuple):
-    """The encoder or the decoder, and the scale of its last norm."""
+    """The encoder or the decoder, and the scale of its last norm, if norms come first."""
 
     layers: list[Layer]
-    norm: np.ndarray
+    norm: np.ndarray | None
 
 
 class Weights(NamedTuple):
-    """Logits are the decoder's output times the transpose of `embedding`."""
+    """Logits are the decoder's output times the transpose of `table`, plus any `output_bias`."""
 
     embedding: np.ndarray
     encoder: Stack
     decoder: Stack
+    output: np.ndarray | None = None
+    output_bias: np.ndarray | None = None
+
+    @property
+    def table(self) -> np.ndarray:
+        """The output layer's [vocabulary, width]."""
+        return self.embedding if self.output is None else self.output
 
 
 def named_arrays(record: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
@@ -81,50 +85,79 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray
     def linear(name: str, inputs: int, outputs: int) -> Linear:
         return Linear(fetch(f"{name}.kernel", (inputs, outputs)), fetch(f"{name}.bias", (outputs,)))
 
+    def norm(name: str) -> np.ndarray:
+        return fetch(f"{name}.norm", (2, width) if spec.norm.kind == "layer" else (width,))
+
     def attention(name: str) -> Attention:
         query, key, value = (linear(f"{name}.{x}", width, inner) for x in ("query", "key", "value"))
-        norm, out = fetch(f"{name}.norm", (width,)), linear(f"{name}.out", inner, width)
-        return Attention(norm, query, key, value, out)
+        block = Attention(norm(name), query, key, value, linear(f"{name}.out", inner, width))
+        if spec.positions.kind == "relative" and name.endswith("self_attention"):
+            shape = spec.positions.buckets, spec.heads
+            return block._replace(relative=fetch(f"{name}.relative", shape))
+        return block
+
+    def feed_forward(name: str) -> FeedForward:
+        return FeedForward(
+            norm(name),
+            linear(f"{name}.up", width, spec.ff_width),
+            linear(f"{name}.down", spec.ff_width, width),
+            linear(f"{name}.gate", width, spec.ff_width) if spec.gated else None,
+        )
 
     def layer(name: str, crosses: bool) -> Layer:
         return Layer(
             attention(f"{name}.self_attention"),
             attention(f"{name}.cross_attention") if crosses else None,
-            FeedForward(
-                fetch(f"{name}.feed_forward.norm", (width,)),
-                linear(f"{name}.feed_forward.up", width, spec.ff_width),
-                linear(f"{name}.feed_forward.down", spec.ff_width, width),
-            ),
+            feed_forward(f"{name}.feed_forward"),
         )
 
     def stack(name: str, count: int) -> Stack:
         layers = [layer(f"{name}.layers.{i}", name == "decoder") for i in range(count)]
-        return Stack(layers, fetch(f"{name}.norm", (width,)))
+        return Stack(layers, None if spec.norm.follows else norm(name))
 
     return Weights(
         fetch("embedding", (spec.vocab_size, width)),
         stack("encoder", spec.encoder_layers),
         stack("decoder", spec.decoder_layers),
+        None if spec.tied else fetch("output", (spec.vocab_size, width)),
+        fetch("output_bias", (spec.vocab_size,)) if spec.output_bias else None,
     )
 
 
-def narrowed(stack: Stack, spec: ModelSpec, heads: int) -> Stack:
-    """The part of a stack that runs with its first `heads` heads, as views."""
-    inner, units = heads * spec.head_width, spec.ff_units(heads)
+def selected(stack: Stack, spec: ModelSpec, choose: Callable[[str], Any]) -> Stack:
+    """A stack with the heads and units that `choose` gives each block, as a slice or indices."""
+    name = "decoder" if stack.layers[0].cross_attention else "encoder"
 
-    def attention(block: Attention) -> Attention:
-        query, key, value = (x.first_outputs(inner) for x in (block.query, block.key, block.value))
-        return Attention(block.norm, query, key, value, block.out.first_inputs(inner))
+    def outputs(linear: Linear, index: Any) -> Linear:
+        return Linear(linear.kernel[:, index], linear.bias[index])
+
+    def attention(block: Attention, heads: Any) -> Attention:
+        index = np.arange(spec.heads * spec.head_width).reshape(spec.heads, -1)[heads].ravel()
+        index = slice(len(index)) if isinstance(heads, slice) else index
+        query, key, value = (outputs(x, index) for x in (block.query, block.key, block.value))
+        out = block.out._replace(kernel=block.out.kernel[index])
+        relative = None if block.relative is None else block.relative[:, heads]
+        return Attention(block.norm, query, key, value, out, relative)
+
+    def feed_forward(block: FeedForward, units: Any) -> FeedForward:
+        down = block.down._replace(kernel=block.down.kernel[units])
+        gate = outputs(block.gate, units) if block.gate else None
+        return FeedForward(block.norm, outputs(block.up, units), down, gate)
 
     layers = [
         Layer(
-            attention(own),
-            attention(cross) if cross else None,
-            FeedForward(feed.norm, feed.up.first_outputs(units), feed.down.first_inputs(units)),
+            attention(own, choose(f"{name}/self_{i}")),
+            attention(cross, choose(f"{name}/cross_{i}")) if cross else None,
+            feed_forward(feed, choose(f"{name}/feed_{i}")),
         )
-        for own, cross, feed in stack.layers
+        for i, (own, cross, feed) in enumerate(stack.layers)
     ]
     return Stack(layers, stack.norm)
+
+
+def narrowed(stack: Stack, spec: ModelSpec, heads: int) -> Stack:
+    """The part of a stack that runs at that head count, as views."""
+    return selected(stack, spec, lambda block: slice(spec.block_width(block, heads)))
 
 
 def fused(*maps: Linear) -> Linear:

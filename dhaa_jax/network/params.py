@@ -1,11 +1,17 @@
 """Between a model's typed weights and the tree in which Flax, Optax and Orbax hold them."""
 
+from typing import Any
+
 import jax
 import numpy as np
 
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Attention, FeedForward, Layer, Linear, Stack, Weights
 from dhaa_jax.network.transformer import Params
+
+
+def _present(**entries: Any) -> Params:
+    return {name: value for name, value in entries.items() if value is not None}
 
 
 def to_params(spec: ModelSpec, weights: Weights) -> Params:
@@ -22,11 +28,12 @@ def to_params(spec: ModelSpec, weights: Weights) -> Params:
             "key": into_heads(block.key),
             "value": into_heads(block.value),
             "out": {"kernel": block.out.kernel.reshape(*heads, -1), "bias": block.out.bias},
+            **_present(relative=block.relative),
         }
 
     def stack(given: Stack) -> Params:
-        tree: Params = {"norm": {"scale": given.norm}}
-        for i, (own, cross, (norm, up, down)) in enumerate(given.layers):
+        tree: Params = {} if given.norm is None else {"norm": {"scale": given.norm}}
+        for i, (own, cross, (norm, up, down, gate)) in enumerate(given.layers):
             tree[f"self_{i}"] = attention(own)
             if cross:
                 tree[f"cross_{i}"] = attention(cross)
@@ -34,6 +41,7 @@ def to_params(spec: ModelSpec, weights: Weights) -> Params:
                 "norm": {"scale": norm},
                 "up": up._asdict(),
                 "down": down._asdict(),
+                **_present(gate=gate and gate._asdict()),
             }
         return tree
 
@@ -41,6 +49,7 @@ def to_params(spec: ModelSpec, weights: Weights) -> Params:
         "embedding": weights.embedding,
         "encoder": stack(weights.encoder),
         "decoder": stack(weights.decoder),
+        **_present(output=weights.output, output_bias=weights.output_bias),
     }
 
 
@@ -52,20 +61,27 @@ def to_weights(spec: ModelSpec, params: Params) -> Weights:
         return Linear(tree["kernel"].reshape(-1, tree["bias"].size), tree["bias"].ravel())
 
     def attention(tree: Params) -> Attention:
-        maps = (linear(tree[name]) for name in ("query", "key", "value", "out"))
-        return Attention(tree["norm"]["scale"], *maps)
+        query, key, value, out = (linear(tree[name]) for name in ("query", "key", "value", "out"))
+        return Attention(tree["norm"]["scale"], query, key, value, out, tree.get("relative"))
 
     def layer(tree: Params, i: int, crosses: bool) -> Layer:
         feed = tree[f"feed_{i}"]
         return Layer(
             attention(tree[f"self_{i}"]),
             attention(tree[f"cross_{i}"]) if crosses else None,
-            FeedForward(feed["norm"]["scale"], linear(feed["up"]), linear(feed["down"])),
+            FeedForward(
+                feed["norm"]["scale"],
+                linear(feed["up"]),
+                linear(feed["down"]),
+                linear(feed["gate"]) if spec.gated else None,
+            ),
         )
 
     def stack(name: str, count: int) -> Stack:
         layers = [layer(params[name], i, name == "decoder") for i in range(count)]
-        return Stack(layers, params[name]["norm"]["scale"])
+        return Stack(layers, params[name].get("norm", {}).get("scale"))
 
     encoder, decoder = stack("encoder", spec.encoder_layers), stack("decoder", spec.decoder_layers)
-    return Weights(params["embedding"], encoder, decoder)
+    return Weights(
+        params["embedding"], encoder, decoder, params.get("output"), params.get("output_bias")
+    )

@@ -11,7 +11,7 @@ from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.config.schema import TrainConfig
 from dhaa_jax.network.loss import Totals, cross_entropy, elastic_cross_entropy
 from dhaa_jax.network.optimiser import optimiser
-from dhaa_jax.network.transformer import Params, Transformer, source_and_target
+from dhaa_jax.network.transformer import Params, Transformer, output_layer, source_and_target
 
 AXIS = "devices"
 
@@ -44,11 +44,12 @@ def batch_loss(
         )
         return out.reshape(-1, out.shape[-1]).astype(jnp.bfloat16 if network.rounded else out.dtype)
 
-    allocated = states(batch.heads if tier is None else tier)
-    labels = params["embedding"], batch.labels.ravel(), target.segments.ravel() > 0, smoothing
+    allocated, table = output_layer(params, states(batch.heads if tier is None else tier))
+    labels = table, batch.labels.ravel(), target.segments.ravel() > 0, smoothing
     if distillation is None:
         return cross_entropy(allocated, *labels)
-    return elastic_cross_entropy(states(network.spec.heads), allocated, *labels, distillation)
+    wide, _ = output_layer(params, states(network.spec.heads))
+    return elastic_cross_entropy(wide, allocated, *labels, distillation)
 
 
 def train_step(

@@ -1,33 +1,27 @@
-"""A pre-norm encoder-decoder Transformer with one embedding table for input and output.
+"""The encoder-decoder Transformer that a `ModelSpec` describes.
 
 A row holds several sentences end to end. `segments` numbers them from 1, with 0 for padding,
 and no token attends outside its own sentence.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from dhaa_jax.algorithm.attention import Heads, computed_heads
-from dhaa_jax.algorithm.multi_head import Matmul, affine, multi_head_attention
+from dhaa_jax.algorithm.attention import Heads
+from dhaa_jax.algorithm.multi_head import Matmul
 from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.network.blocks import AttentionBlock, FeedForwardBlock, Norm
 from dhaa_jax.network.dropout import dropout
 from dhaa_jax.network.embedding import embed
-from dhaa_jax.network.folded import folded_attention
 from dhaa_jax.network.products import rounded_matmul, tuned_matmul
 
 Params: TypeAlias = dict[str, Any]
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": nn.relu,
-    "gelu": partial(nn.gelu, approximate=False),
-    "swish": nn.swish,
-}
 
 
 class PackedRows(NamedTuple):
@@ -48,94 +42,13 @@ def same_sentence(queries: Int[Array, "B T"], keys: Int[Array, "B S"]) -> Bool[A
     return queries[:, None, :, None] == keys[:, None, None, :]
 
 
-def rms_norm(
-    x: Float[Array, "... D"], scale: Float[Array, "D"], epsilon: float
-) -> Float[Array, "... D"]:
-    """scale * x / sqrt(mean(x^2) + epsilon), computed in float32."""
-    y = x.astype(jnp.float32)
-    y = y * lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + epsilon)
-    return (y * jnp.broadcast_to(scale, y.shape)).astype(x.dtype)
-
-
-class RMSNorm(nn.Module):
-    """`rms_norm` with a learned scale."""
-
-    spec: ModelSpec
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
-        return rms_norm(x, scale, self.spec.norm.epsilon)
-
-
-class Dense(nn.Module):
-    """`affine` with learned weights, from the inputs that are given to the first `used` outputs."""
-
-    inputs: int
-    outputs: int
-    matmul: Matmul
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "B T I"], used: int) -> Float[Array, "B T used"]:
-        init = nn.initializers.lecun_normal()
-        kernel = self.param("kernel", init, (self.inputs, self.outputs), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.outputs,), jnp.float32)
-        return affine(x, kernel[: x.shape[-1], :used], bias[:used], self.matmul)
-
-
-def mask_units(x: Float[Array, "B T F"], spec: ModelSpec, heads: Heads) -> Array:
-    """Zero the feed-forward units past each example's count; the fast path has none to zero."""
-    if isinstance(heads, int) or spec.scope != "blocks":
-        return x
-    units = spec.ff_units(jnp.reshape(heads, (-1, 1, 1)))
-    return jnp.where(jnp.arange(x.shape[-1])[None, None] < units, x, 0)
-
-
-class AttentionBlock(nn.Module):
-    """Attention of x to `memory`, or to itself."""
-
-    spec: ModelSpec
-    matmul: Matmul
-    training: bool
-
-    def _sow_weights(self, weights: Array) -> Array:
-        """Keeps the weights only for a caller who makes `intermediates` mutable."""
-        self.sow("intermediates", "weights", weights)
-        return weights
-
-    @nn.compact
-    def __call__(self, x: Array, memory: Array | None, mask: Array, heads: Heads) -> Array:
-        spec = self.spec
-        x = RMSNorm(spec, name="norm")(x)
-        memory = x if memory is None else memory
-        if self.training and spec.head_width >= spec.width:
-            return folded_attention(self.variables["params"], x, memory, mask, heads)
-        return multi_head_attention(
-            (x, memory, memory),
-            heads,
-            mask,
-            num_heads=spec.heads,
-            head_width=spec.head_width,
-            out_features=spec.width,
-            matmul=self.matmul,
-            on_weights=self._sow_weights,
-        )
-
-
-class FeedForwardBlock(nn.Module):
-    """The position-wise network."""
-
-    spec: ModelSpec
-    matmul: Matmul
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "B T D"], heads: Heads) -> Float[Array, "B T D"]:
-        spec = self.spec
-        units = spec.ff_units(computed_heads(heads, spec.heads))
-        x = RMSNorm(spec, name="norm")(x)
-        x = Dense(spec.width, spec.ff_width, self.matmul, name="up")(x, units)
-        x = mask_units(ACTIVATIONS[spec.activation](x), spec, heads)
-        return Dense(spec.ff_width, spec.width, self.matmul, name="down")(x, spec.width)
+def output_layer(params: Params, states: Array) -> tuple[Array, Array]:
+    """States and a table whose logits are `states @ table.T`. A bias is one more feature."""
+    table = params["output" if "output" in params else "embedding"]
+    if "output_bias" not in params:
+        return states, table
+    ones = jnp.ones((*states.shape[:-1], 1), states.dtype)
+    return jnp.concatenate([states, ones], -1), jnp.column_stack([table, params["output_bias"]])
 
 
 class LayerStack(nn.Module):
@@ -156,25 +69,28 @@ class LayerStack(nn.Module):
         memory: Float[Array, "B S D"] | None = None,
         memory_mask: Bool[Array, "B 1 T S"] | None = None,
     ) -> Float[Array, "B T D"]:
-        attention = partial(AttentionBlock, self.spec, self.matmul, seeds is not None)
+        spec = self.spec
 
-        def drop(y: Array, site: str) -> Array:
+        def drop(site: str, y: Array) -> Array:
             return dropout(y, self.dropout_rate, seeds, f"{self.name}/{site}")
 
-        def residual(x: Array, block: nn.Module, *args: Any) -> Array:
-            return x + drop(block(x, *args), str(block.name))
+        def through(x: Array, kind: Any, name: str, *context: Any, **more: Any) -> Array:
+            block = kind(
+                spec, self.matmul, None if seeds is None else partial(drop, name), name=name, **more
+            )
+            return block(x, spec.block_width(f"{self.name}/{name}", heads), *context)
 
-        x = drop(x.astype(self.spec.dtype), "input")
+        x = drop("input", x.astype(spec.dtype))
         for i in range(self.layers):
-            x = residual(x, attention(name=f"self_{i}"), None, mask, heads)
+            x = through(x, AttentionBlock, f"self_{i}", None, mask, causal=memory is not None)
             if memory is not None:
-                x = residual(x, attention(name=f"cross_{i}"), memory, memory_mask, heads)
-            x = residual(x, FeedForwardBlock(self.spec, self.matmul, name=f"feed_{i}"), heads)
-        return RMSNorm(self.spec, name="norm")(x)
+                x = through(x, AttentionBlock, f"cross_{i}", memory, memory_mask)
+            x = through(x, FeedForwardBlock, f"feed_{i}")
+        return x if spec.norm.follows else Norm(spec, name="norm")(x)
 
 
 class Transformer(nn.Module):
-    """Maps packed sources and target prefixes to states; logits are `states @ embedding.T`.
+    """Maps packed sources and target prefixes to states, which `output_layer` takes to logits.
 
     If `rounded`, a float32 network multiplies by its weights in bfloat16, and so does its loss.
     """
@@ -187,6 +103,10 @@ class Transformer(nn.Module):
         spec = self.spec
         init, shape = nn.initializers.normal(spec.width**-0.5), (spec.vocab_size, spec.width)
         self.embedding = self.param("embedding", init, shape, jnp.float32)
+        if not spec.tied:
+            self.param("output", init, shape, jnp.float32)
+        if spec.output_bias:
+            self.param("output_bias", nn.initializers.zeros, shape[:1], jnp.float32)
         matmul = rounded_matmul if self.rounded else tuned_matmul
         self.encoder = LayerStack(spec, spec.encoder_layers, self.dropout_rate, matmul)
         self.decoder = LayerStack(spec, spec.decoder_layers, self.dropout_rate, matmul)

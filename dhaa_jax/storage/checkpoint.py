@@ -22,6 +22,7 @@ from dhaa_jax.model.model import Calibration, Languages, Model
 from dhaa_jax.network.params import to_params, to_weights
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
 from dhaa_jax.storage.disk import atomic_write
+from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 
 _AS_TRAINED = "allocation.scope", "allocation.tiers", "allocation.normalise", "model.dtype"
@@ -102,7 +103,7 @@ def vocabulary_of(run: Path, config: Config, record: dict[str, Any]) -> Vocabula
     for key, value in (trained | record.get("settings", {})).items():
         if flatten(config)[key] != value:
             raise DhaaError(f"{run}/config.yaml: {key} must be {value}, as trained")
-    return Vocabulary(proto)
+    return open_vocabulary(proto)
 
 
 def read_model(run: Path, config: Config, path: Path) -> Model:

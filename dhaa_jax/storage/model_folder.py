@@ -4,6 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import msgspec
 import numpy as np
@@ -24,6 +25,7 @@ from dhaa_jax.model.model import (
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Weights, assemble, named_arrays
 from dhaa_jax.storage.disk import atomic_write
+from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 
 FORMAT_VERSION = 3
@@ -160,11 +162,11 @@ def _read_arrays(file: Path, manifest: _Manifest) -> tuple[Weights, Calibration]
 
 def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
     try:
-        vocabulary = Vocabulary(_read_checked(file, manifest))
-    except RuntimeError:
+        vocabulary = open_vocabulary(_read_checked(file, manifest))
+    except (RuntimeError, ValueError, KeyError, BadZipFile):
         raise _damaged(file, "it is not a SentencePiece model") from None
     spec = manifest.spec
-    ids = msgspec.structs.astuple(spec.special_ids)
+    ids = msgspec.structs.astuple(spec.special_ids)[:4]
     if len(vocabulary) != spec.vocab_size or not all(0 <= i < spec.vocab_size for i in ids):
         raise _damaged(file, f"its size does not fit the spec in {MANIFEST}")
     return vocabulary

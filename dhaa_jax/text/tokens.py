@@ -37,6 +37,13 @@ class TokenIds:
         ids, ends = self.ids.tolist(), (self.starts + self.lengths).tolist()
         return [ids[start:end] for start, end in zip(self.starts.tolist(), ends, strict=True)]
 
+    def prefixed(self, prefix: Sequence[int]) -> "TokenIds":
+        """With these ids before each sentence."""
+        if not prefix:
+            return self
+        ids = np.insert(self.ids, np.repeat(self.starts, len(prefix)), np.tile(prefix, len(self)))
+        return TokenIds(ids, self.lengths + len(prefix))
+
     def positions(self) -> np.ndarray:
         """Each token's place in its sentence."""
         return np.arange(len(self.ids)) - np.repeat(self.starts, self.lengths)

@@ -85,11 +85,15 @@ class Vocabulary:
         return vocabulary
 
     @property
-    def special_ids(self) -> tuple[int, int, int, int]:
+    def special_ids(self) -> tuple[int, ...]:
         """Padding, unknown, start and end. Unknown serves for a missing padding or start."""
         model = self._model
         pad, bos = (i if i >= 0 else model.unk_id() for i in (model.pad_id(), model.bos_id()))
         return pad, model.unk_id(), bos, model.eos_id()
+
+    def files(self) -> dict[str, bytes]:
+        """The SentencePiece models that another runtime needs, by name."""
+        return {"sentencepiece.model": self.proto}
 
     def __len__(self) -> int:
         return int(self._model.get_piece_size())
@@ -97,6 +101,15 @@ class Vocabulary:
     def pieces(self) -> list[str]:
         """Every piece, in the order of its id."""
         return list(self._model.id_to_piece(list(range(len(self)))))
+
+    @cached_property
+    def spells_everything(self) -> bool:
+        """Whether it falls back on bytes, and so has no unknown character."""
+        return bool(self._model.is_byte(self._model.piece_to_id("<0x00>")))
+
+    def can_spell(self, text: str) -> bool:
+        """Whether a source of this text has no unknown piece."""
+        return self._model.unk_id() not in self._model.encode(text)
 
     @cached_property
     def has_slots(self) -> bool:
@@ -110,11 +123,11 @@ class Vocabulary:
 
     def blank(self) -> np.ndarray:
         """Which ids are invisible."""
-        texts = self._model.decode([[i] for i in range(len(self))], num_threads=1)
+        texts = self.decode([[i] for i in range(len(self))])
         return np.array([not any(map(str.isprintable, "".join(t.split()))) for t in texts])
 
-    def encode(self, texts: Sequence[str]) -> TokenIds:
-        """Token ids, with the end marker after each text."""
+    def encode(self, texts: Sequence[str], target: bool = False) -> TokenIds:
+        """Token ids, with the end marker after each text. Both sides are cut up alike here."""
         if len(texts) == 1:  # given a list, SentencePiece starts a thread
             return TokenIds.of([self._model.encode(texts[0], add_eos=True)])
         chunks = [TokenIds.of([])]
@@ -124,12 +137,15 @@ class Vocabulary:
             chunks.append(TokenIds.of(ids))
         return TokenIds.joined(chunks)
 
-    def offsets(self, text: str) -> list[Span]:
+    def offsets(self, text: str, target: bool = False) -> list[Span]:
         """The characters that each of a text's tokens stands for."""
         return list(self._model.encode(text, return_type="offset_mapping")["offsets"])
 
     def decode(self, sentences: list[list[int]]) -> list[str]:
-        """The text of each list of ids."""
+        """The text of each list of ids. The unknown piece gives none."""
+        if not self.spells_everything:
+            unknown = self.special_ids[1]
+            sentences = [[i for i in ids if i != unknown] for ids in sentences]
         if len(sentences) <= 1:
             return [self._model.decode(ids) for ids in sentences]
         return list(self._model.decode(sentences, num_threads=1))

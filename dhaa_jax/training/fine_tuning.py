@@ -14,14 +14,16 @@ from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.run_folder import RunFolder
 
-_FIXED = *(f"model.{size}" for size in SIZES), "data.vocab_size"
+_FIXED = *(f"model.{size}" for size in SIZES), "data.vocab_size", "model.inherited"
 _INHERITED_SECTIONS = "model.", "allocation.", "search."
 _INHERITED = "data.vocab_size", "data.max_length", "train.elastic", "train.distillation"
 
 
 def _require_same_shape(name: str, theirs: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
     if wrong := [key for key in _FIXED if settings[key] != theirs[key]]:
-        listed = " and ".join(f"{key} is {theirs[key]}, not {settings[key]}" for key in wrong)
+        listed = " and ".join(
+            f"{key} is {theirs[key]!s:.20}, not {settings[key]!s:.20}" for key in wrong
+        )
         raise DhaaError(
             f"a run keeps the shape and vocabulary of {name}, whose {listed}; leave "
             f"{'that' if len(wrong) == 1 else 'those'} out of --config and --set"

@@ -117,8 +117,9 @@ class Trainer:
         elif progress.batch == 0:  # otherwise they were restored
             _, heads = calibrate(config, np.array(self.state.params["embedding"]), sources)
             self._heads = hosts.broadcast(heads)
+        self._pool = self._pool.prefixed(self.network.spec.prefix)
         self._plans = plan_batches(
-            sources.lengths,
+            self._pool.sources.lengths,
             self._pool.targets.lengths,
             self._heads,
             config.train.batch_tokens,

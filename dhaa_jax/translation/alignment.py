@@ -13,15 +13,17 @@ from dhaa_jax.text.sentences import Span
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:['’.,]\w+)*")
 
 
-def _words(model: Model, text: str) -> tuple[list[Span], np.ndarray]:
+def _words(model: Model, text: str, target: bool) -> tuple[list[Span], np.ndarray]:
     """Their spans, and [words, tokens] with a 1 where they overlap."""
     spans = [word.span() for word in _WORD.finditer(text)]
-    words, tokens = (np.reshape(s, (-1, 2)) for s in (spans, model.vocabulary.offsets(text)))
+    words, tokens = (
+        np.reshape(s, (-1, 2)) for s in (spans, model.vocabulary.offsets(text, target))
+    )
     return spans, (tokens[None, :, 0] < words[:, 1:]) & (words[:, :1] < tokens[None, :, 1])
 
 
 def _aligned(model: Model, pair: tuple[str, str], start: int, weights: np.ndarray) -> list[Any]:
-    (sources, reads), (targets, writes) = (_words(model, text) for text in pair)
+    (sources, reads), (targets, writes) = (_words(model, pair[i], i == 1) for i in (0, 1))
     if not sources:
         return []
     # The last token on each side is the end marker.

@@ -51,10 +51,11 @@ def translate_plainly(
         heads = np.full(len(sources), uniform, np.int32)
     else:
         heads = head_counts(model, complexity, sources, request.budget)
+    read = sources.prefixed(model.spec.prefix)
     if segments.notices:
-        tokens, scores = _search_in_turns(engine, sources, heads, request.search, stop)
+        tokens, scores = _search_in_turns(engine, read, heads, request.search, stop)
     else:
-        tokens, scores = engine.search(sources, heads, request.search)
+        tokens, scores = engine.search(read, heads, request.search)
     texts = model.vocabulary.decode(list(chain.from_iterable(tokens)))
     candidates = candidates_of(texts, scores, list(map(len, tokens)), request.n_best)
     best = [found[0] for found in tokens]

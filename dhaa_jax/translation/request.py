@@ -32,14 +32,17 @@ class Request(NamedTuple):
 def _untrained_heads_warning(model: Model, budget: float | None, heads: int | None) -> str | None:
     spec, allocation = model.spec, model.allocation
     if allocation.elastic:
-        if heads in (None, *spec.tiers):
+        if spec.kept or heads in (None, *spec.tiers):
             return None
         trained = ", ".join(map(str, spec.tiers))
         return f"this model was trained with {trained} heads, and may do badly with {heads}"
     if allocation.budget == 1:
         if budget in (None, 1) and heads in (None, spec.heads):
             return None
-        return "this model was trained with all its heads, and translates badly with fewer"
+        return (
+            "this model was trained with all its heads, and translates badly with fewer until "
+            "`dhaa dial --out` has ranked them"
+        )
     if heads is None and budget in (None, allocation.budget):
         return None
     return (

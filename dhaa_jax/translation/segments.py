@@ -1,5 +1,6 @@
 """From lines to what an engine translates: sentences, cut to the model's length."""
 
+import re
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from dhaa_jax.model.model import Model
 from dhaa_jax.text.layout import Sentence, sentences_of
-from dhaa_jax.text.protected import find_protected
+from dhaa_jax.text.protected import Protected, find_protected
 from dhaa_jax.text.sentences import Span, sentence_spans, trimmed
 from dhaa_jax.text.tokens import TokenIds
 
@@ -27,6 +28,19 @@ class Segments(NamedTuple):
     notices: list[tuple[int, str]]
 
 
+def _with_unspellable(model: Model, line: str, protected: list[Protected]) -> list[Protected]:
+    """A word with a letter that the vocabulary lacks can only be copied, as a name would be."""
+    taken = {at for span in protected for at in range(span.start, span.end)}
+    words = [
+        Protected(*word.span(), "literal", word[0])
+        for word in re.finditer(r"\w+", line)
+        if not word[0].isascii()
+        and taken.isdisjoint(range(*word.span()))
+        and not model.vocabulary.can_spell(word[0])
+    ]
+    return sorted(protected + words)
+
+
 def find_sentences(
     model: Model, lines: list[str], plain: bool, glossary: "Glossary | None" = None
 ) -> list[Sentence]:
@@ -40,9 +54,11 @@ def find_sentences(
         ]
     sentences: list[Sentence] = []
     for i, line in enumerate(lines):
-        protected = (
-            glossary.add_terms(line, find_protected(line)) if glossary else find_protected(line)
-        )
+        protected = find_protected(line)
+        if glossary:
+            protected = glossary.add_terms(line, protected)
+        if not (model.vocabulary.spells_everything or line.isascii()):
+            protected = _with_unspellable(model, line, protected)
         sentences += sentences_of(i, line, language, protected)
     return sentences
 

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import msgspec
 import numpy as np
 from hypothesis import strategies as st
 
@@ -20,18 +21,26 @@ from dhaa_jax.model.weights import assemble
 from dhaa_jax.text.tokens import TokenIds
 
 
-def random_model(seed=0, **changes):
+def random_model(seed=0, ranked=False, **changes):
     rng = np.random.default_rng(seed)
     sizes = {"vocab_size": 14, "width": 20, "ff_width": 30, "heads": 3, "head_width": 7}
     sizes |= {"encoder_layers": 1, "decoder_layers": 2, "scope": "blocks"} | changes
     special = SpecialIds(*rng.choice(sizes["vocab_size"], 4, replace=False).tolist())
     spec = ModelSpec(**sizes, tiers=(sizes["heads"],), special_ids=special)
+    if ranked:
+        wholes = [spec.ff_width if "feed" in block else spec.heads for block in spec.blocks]
+        rows = [[*sorted(rng.integers(1, n + 1, spec.heads - 1).tolist()), n] for n in wholes]
+        spec = msgspec.structs.replace(spec, kept=tuple(map(tuple, rows)))
 
     def fetch(name, shape):
         x = rng.standard_normal(shape, np.float32)
-        if name == "embedding":
+        if name in ("embedding", "output"):
             return x * shape[1] ** -0.5
-        return x * shape[0] ** -0.5 if len(shape) == 2 else 0.2 * x + name.endswith("norm")
+        if name.endswith("norm"):
+            return 0.2 * x + np.float32([[1], [0]] if len(shape) == 2 else 1)
+        return (
+            x * shape[0] ** -0.5 if name.endswith("kernel") else x * (1 if len(shape) == 2 else 0.2)
+        )
 
     blank = np.isin(np.arange(spec.vocab_size), [*rng.choice(spec.vocab_size, 2), special.eos])
     return Model(
@@ -66,9 +75,12 @@ models = st.builds(
     encoder_layers=st.integers(1, 2),
     decoder_layers=st.integers(1, 2),
     scope=st.sampled_from(["encoder", "all", "blocks"]),
-    activation=st.sampled_from(["relu", "gelu", "swish"]),
-    norm=st.builds(Norm, epsilon=st.sampled_from([1e-6, 0.5])),
-    positions=st.builds(Positions, base=st.sampled_from([50.0, 10_000.0])),
+    activation=st.sampled_from(["relu", "gelu", "gelu_tanh", "swish"]),
+    norm=st.builds(Norm, st.sampled_from(["rms", "layer"]), epsilon=st.sampled_from([1e-6, 0.5])),
+    positions=st.builds(
+        Positions, st.sampled_from(["sinusoidal", "relative"]), st.sampled_from([50.0, 10_000.0])
+    ),
+    **dict.fromkeys(("gated", "tied", "output_bias", "ranked"), st.booleans()),
 )
 options = st.builds(
     SearchOptions,

@@ -7,39 +7,57 @@ from scipy.special import erf, expit, log_softmax, softmax
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
     "gelu": lambda x: x * (1 + erf(x / 2**0.5)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
     "swish": lambda x: x * expit(x),
 }
 
 
 def _run_stack(model, stack, ids, heads, memory=None):
-    spec = model.spec
+    spec, name = model.spec, "encoder" if memory is None else "decoder"
+    follows = spec.norm.kind == "layer"
 
     def norm(x, scale):
-        return scale * x / np.sqrt(np.square(x).mean(-1, keepdims=True) + spec.norm.epsilon)
+        x = x - x.mean(-1, keepdims=True) * follows
+        x = x / np.sqrt(np.square(x).mean(-1, keepdims=True) + spec.norm.epsilon)
+        return x * scale[0] + scale[1] if follows else x * scale
 
-    def attend(block, x, memory, mask):
-        x = norm(x, block.norm)
+    def attend(x, block, used, memory, mask):
         query, key, value = (
             (y @ kernel + bias).reshape(len(y), spec.heads, -1)
             for y, (kernel, bias) in zip(
                 [x, *[x if memory is None else memory] * 2], block[1:4], strict=True
             )
         )
-        weights = softmax(np.einsum("the,she->hts", query, key) / spec.head_width**0.5 + mask, -1)
-        attended = np.einsum("hts,she->the", weights, value)
-        attended[:, heads:] = 0
+        scores = np.einsum("the,she->hts", query, key) / spec.head_width**0.5 + mask
+        if block.relative is not None:
+            ahead = np.arange(len(x))[None] - np.arange(len(x))[:, None]
+            scores += block.relative.T[:, spec.positions.bucket(ahead, name == "decoder")]
+        attended = np.einsum("hts,she->the", softmax(scores, -1), value)
+        attended[:, used:] = 0
         return attended.reshape(len(x), -1) @ block.out.kernel + block.out.bias
+
+    def feed_forward(x, block, used):
+        hidden = ACTIVATIONS[spec.activation](x @ block.up.kernel + block.up.bias)
+        hidden *= x @ block.gate.kernel + block.gate.bias if block.gate else 1
+        hidden[:, used:] = 0
+        return hidden @ block.down.kernel + block.down.bias
+
+    def residual(x, branch, block, label, *context):
+        used = spec.ff_units(heads) if "feed" in label else heads
+        if spec.kept:
+            used = spec.kept[spec.blocks.index(f"{name}/{label}")][heads - 1]
+        if follows:
+            return norm(x + branch(x, block, used, *context), block.norm)
+        return x + branch(norm(x, block.norm), block, used, *context)
 
     x = model.weights.embedding[ids] * np.sqrt(spec.width) + spec.position_table(len(ids))
     causal = 0 if memory is None else np.where(np.tri(len(ids)), 0, -np.inf)
-    for own, cross, (scale, up, down) in stack.layers:
-        x = x + attend(own, x, None, causal)
+    for i, (own, cross, feed) in enumerate(stack.layers):
+        x = residual(x, attend, own, f"self_{i}", None, causal)
         if cross:
-            x = x + attend(cross, x, memory, 0)
-        hidden = ACTIVATIONS[spec.activation](norm(x, scale) @ up.kernel + up.bias)
-        hidden[:, spec.ff_units(heads) :] = 0
-        x = x + hidden @ down.kernel + down.bias
-    return norm(x, stack.norm)
+            x = residual(x, attend, cross, f"cross_{i}", memory, 0)
+        x = residual(x, feed_forward, feed, f"feed_{i}")
+    return x if follows else norm(x, stack.norm)
 
 
 def scorer(model, source, heads):
@@ -50,7 +68,9 @@ def scorer(model, source, heads):
     def log_probabilities(target):
         ids = [spec.special_ids.bos, *target]
         states = _run_stack(model, weights.decoder, ids, spec.decoder_heads(heads), memory)
-        return log_softmax(states @ weights.embedding.T, -1)
+        return log_softmax(
+            states @ weights.table.T + (weights.output_bias if spec.output_bias else 0), -1
+        )
 
     return log_probabilities
 

@@ -10,6 +10,7 @@ from hypothesis import Phase, given, settings
 
 from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.model.spec import Norm, Positions
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.tokens import TokenIds
 from tests.engines import random_models, reference
@@ -53,6 +54,20 @@ def test_scores_and_greedy_choices_are_the_reference_s_for_any_shape(backend):
         reference.assert_conforms(model, sources, heads, options, found, tolerance(backend))
 
     check()
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        {"norm": Norm("layer"), "activation": "swish", "output_bias": True},
+        {"positions": Positions("relative", buckets=8), "gated": True, "tied": False},
+    ],
+)
+def test_each_family_conforms_with_layers_of_different_widths(backend, family):
+    model, options = random_model(ranked=True, **family), SearchOptions(2)
+    sources, heads = random_sources(model, 6)[0], np.full(6, 2)
+    found = engine_for(model, backend).search(sources, heads, options)
+    reference.assert_conforms(model, sources, heads, options, found, tolerance(backend))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.spec import Positions
 from dhaa_jax.model.weights import named_arrays
 from tests.engines.random_models import random_model, random_sources
 
@@ -77,9 +78,9 @@ def test_any_weights_give_known_ids_or_an_error(kernel, which, value, whole):
         assert np.isfinite(scores[:, 0]).all()
 
 
-def stack(name, kernel=0, **changes):
+def stack(name, kernel=0, reach=9, **changes):
     model = random_model(**changes)
-    return pack_stack(native.kernels()[kernel], model.spec, getattr(model.weights, name), 2)
+    return pack_stack(native.kernels()[kernel], model.spec, getattr(model.weights, name), 2, reach)
 
 
 def run(searcher=None, **changes):
@@ -96,8 +97,18 @@ def run(searcher=None, **changes):
 
 def make_searcher(table=(14, 20), positions=(9, 20), bos=2, eos=3, banned=(0,), blank=(4,)):
     tables = np.ones(table, "f"), np.ones(positions, "f")
+    output = native.Linear(native.kernels()[0], np.ones((14, 20), "f"), np.ones(14, "f"))
     return native.Searcher(
-        native.kernels()[0], *tables, native.Activation.relu, 1e-6, bos, eos, banned, blank
+        native.kernels()[0],
+        *tables,
+        output,
+        1,
+        native.Activation.relu,
+        1e-6,
+        bos,
+        eos,
+        banned,
+        blank,
     )
 
 
@@ -129,6 +140,7 @@ def test_the_arguments_that_the_next_tests_spoil_are_accepted():
         {"decoder": stack("encoder")},
         {"encoder": stack("decoder")},
         {"decoder": stack("decoder", width=22)},
+        {"decoder": stack("decoder", reach=8, positions=Positions("relative"))},
         *[{"encoder": stack("encoder", kernel=-1)}] * (len(native.kernels()) > 1),
     ],
 )
@@ -154,15 +166,24 @@ def test_bad_tables_and_special_ids_are_refused(changes):
         run(make_searcher(**changes))
 
 
-def layer_stack(norm=8, query=(16, 8), down=(8, 5), bias=0, groups=((2, 16),), layers=1):
+def layer_stack(
+    norm=8, query=(16, 8), down=(8, 5), bias=0, groups=((2, 16),), layers=1, relative=0
+):
     kernel = native.kernels()[0]
 
     def linear(outputs, inputs):
         return native.Linear(kernel, np.ones((outputs, inputs), "f"), np.ones(outputs + bias, "f"))
 
-    attention = native.Attention(np.ones(norm, "f"), linear(*query), linear(32, 8), linear(8, 16))
-    layer = native.Layer(attention, None, np.ones(8, "f"), linear(5, 8), linear(*down))
-    return native.Stack(kernel, [layer] * layers, np.ones(8, "f"), groups)
+    attention = native.Attention(
+        np.ones(norm, "f"),
+        linear(*query),
+        linear(32, 8),
+        linear(8, 16),
+        groups,
+        np.ones(relative, "f"),
+    )
+    layer = native.Layer(attention, None, np.ones(8, "f"), linear(5, 8), linear(*down), None)
+    return native.Stack(kernel, [layer] * layers, np.ones(8, "f"))
 
 
 @pytest.mark.parametrize(
@@ -178,6 +199,7 @@ def layer_stack(norm=8, query=(16, 8), down=(8, 5), bias=0, groups=((2, 16),), l
         {"groups": [(2, 8), (2, 8)]},
         {"groups": []},
         {"layers": 0},
+        {"relative": 4},
     ],
 )
 def test_weights_whose_shapes_disagree_are_refused(changes):

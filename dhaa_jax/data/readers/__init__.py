@@ -24,6 +24,8 @@ from dhaa_jax.text.files import open_file, read_lines, read_whole
 DEMO = "demo:"
 _UNREAD = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst", ".docx", ".pdf", ".mo"}
 _XLIFF = {".xlf", ".xliff", ".sdlxliff", ".mxliff", ".mqxliff"}
+_JSON, _SHEETS, _PO = {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xls", ".ods"}, {".po", ".pot"}
+STRUCTURED = {".tmx", ".xml", ".csv", ".parquet"} | _XLIFF | _JSON | _SHEETS | _PO | _UNREAD
 
 
 def _is_array(stream: Any) -> bool:
@@ -41,11 +43,11 @@ def read_file(path: Path, corpus: Corpus, langs: Langs | None, encoding: str) ->
             read_records(read_units(units, stream, encoding), corpus, langs)
         elif suffix == ".json" and _is_array(stream):
             read_records(array_records(read_whole(stream, name, encoding), name), corpus, langs)
-        elif suffix in (".jsonl", ".ndjson", ".json"):
+        elif suffix in _JSON:
             read_records(json_records(read_lines(stream, name, encoding), name), corpus, langs)
-        elif suffix in (".po", ".pot"):
+        elif suffix in _PO:
             read_po(read_whole(stream, name, encoding), corpus, langs)
-        elif suffix in (".xlsx", ".xls", ".ods"):
+        elif suffix in _SHEETS:
             read_table(sheet_rows(stream, name), corpus, langs, "cells")
         elif suffix == ".parquet":
             read_records(parquet_records(stream, name), corpus, langs)

@@ -18,8 +18,8 @@ from dhaa_jax.algorithm.multi_head import affine
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Linear, Weights, fused, narrowed
+from dhaa_jax.network.blocks import ACTIVATIONS, mask_units, normalise
 from dhaa_jax.network.embedding import embed
-from dhaa_jax.network.transformer import ACTIVATIONS, mask_units, rms_norm
 
 
 class KeyValue(NamedTuple):
@@ -42,14 +42,16 @@ class DecoderLayer(NamedTuple):
     feed_norm: np.ndarray
     up: Linear
     down: Linear
+    relative: np.ndarray | None
 
 
 class DecoderWeights(NamedTuple):
-    """The decoder at one head count. `output` is the embedding's transpose."""
+    """The decoder at one head count. `output` is [width, vocabulary]."""
 
     layers: list[DecoderLayer]
-    norm: np.ndarray
+    norm: np.ndarray | None
     output: np.ndarray
+    output_bias: np.ndarray | None
 
 
 class Sources(NamedTuple):
@@ -80,11 +82,12 @@ def decoder_weights(spec: ModelSpec, weights: Weights, used: int) -> DecoderWeig
                 cross_key_value=cast(fused(cross.key, cross.value)),
                 cross_out=cast(cross.out),
                 feed_norm=feed.norm,
-                up=cast(feed.up),
+                up=cast(fused(feed.up, feed.gate) if feed.gate else feed.up),
                 down=cast(feed.down),
+                relative=own.relative,
             )
         )
-    return DecoderWeights(layers, weights.decoder.norm, cast(weights.embedding.T))
+    return DecoderWeights(layers, weights.decoder.norm, cast(weights.table.T), weights.output_bias)
 
 
 def _split(x: Float[Array, "B T _"], parts: int, head_width: int) -> Float[Array, "_ B H T E"]:
@@ -103,13 +106,13 @@ def project_memory(
     return [KeyValue(*_split(x, 2, spec.head_width)) for x in projected]
 
 
-def empty_cache(spec: ModelSpec, used: int, rows: int, places: int) -> list[KeyValue]:
-    """For each layer, room for `used` heads at every place of `rows` rows."""
-    shape = rows, used, places, spec.head_width
-    return [
-        KeyValue(jnp.zeros(shape, spec.dtype), jnp.zeros(shape, spec.dtype))
-        for _ in range(spec.decoder_layers)
-    ]
+def empty_cache(
+    spec: ModelSpec, heads: int, rows: int, places: int, kind: str = "cross"
+) -> list[KeyValue]:
+    """For each layer's attention of that kind, room for its heads at every place of `rows` rows."""
+    used = (spec.block_width(f"decoder/{kind}_{i}", heads) for i in range(spec.decoder_layers))
+    shapes = ((rows, count, places, spec.head_width) for count in used)
+    return [KeyValue(jnp.zeros(s, spec.dtype), jnp.zeros(s, spec.dtype)) for s in shapes]
 
 
 def _attend(
@@ -117,6 +120,7 @@ def _attend(
     key: Float[Array, "B H J*S E"],
     value: Float[Array, "B H J*S E"],
     owner: Int[Array, "B #K S"],
+    bias: Float[Array, "S H"] | None = None,
 ) -> Float[Array, "B K H E"]:
     """Attend at each place to the one of its J entries that `owner` names, or to none."""
     places, width = owner.shape[-1], query.shape[-1]
@@ -127,6 +131,8 @@ def _attend(
     scores = jnp.full((*query.shape[:3], places), MASKED, jnp.float32)
     for mine, part in zip(own, jnp.split(every, entries, axis=-1), strict=True):
         scores = jnp.where(mine, part, scores)
+    if bias is not None:
+        scores += bias.T[None, :, None]
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
     spread = jnp.concatenate([jnp.where(mine, weights, 0) for mine in own], -1).astype(value.dtype)
     out = jnp.einsum("bhks,bhse->bhke", spread, value, preferred_element_type=jnp.float32)
@@ -153,11 +159,21 @@ def make_scorer(
     or a scalar array for the masked form.
     """
 
-    def norm(x: Array, scale: Any) -> Array:
-        return rms_norm(x, scale, spec.norm.epsilon)
+    def entering(x: Array, norm: Any) -> Array:
+        return x if spec.norm.follows else normalise(spec, x, norm)
 
-    def merge_heads(out: Linear, attended: Array) -> Array:
-        return _apply(out, mask_heads(attended, heads).reshape(*attended.shape[:2], -1))
+    def leaving(x: Array, norm: Any) -> Array:
+        return normalise(spec, x, norm) if spec.norm.follows else x
+
+    def merge_heads(out: Linear, attended: Array, block: str) -> Array:
+        attended = mask_heads(attended, spec.block_width(f"decoder/{block}", heads))
+        return _apply(out, attended.reshape(*attended.shape[:2], -1))
+
+    def feed_forward(layer: DecoderLayer, x: Array, block: str) -> Array:
+        hidden, *gate = jnp.split(_apply(layer.up, x), 1 + spec.gated, -1)
+        hidden = ACTIVATIONS[spec.activation](hidden)
+        hidden = hidden * gate[0] if gate else hidden
+        return _apply(layer.down, mask_units(hidden, spec.block_width(f"decoder/{block}", heads)))
 
     def scorer(
         cache: list[KeyValue], step: DecodeStep
@@ -167,23 +183,30 @@ def make_scorer(
         place = jnp.arange(sources.memory[0].key.shape[2])[None] - start[:, None]
         in_source = jnp.where((place >= 0) & (place < length[:, None]), 0, -1)[:, None]
         x = embed(spec, table, step.tokens, step.position[:, None], steps).astype(spec.dtype)
+        behind = (step.cursor - jnp.arange(steps)) % steps
+        buckets = jnp.asarray(spec.positions.bucket(-np.arange(steps), causal=True))[behind]
         updated = []
-        for layer, past, memory in zip(weights.layers, cache, sources.memory, strict=True):
-            projected = _apply(layer.query_key_value, norm(x, layer.self_norm))
+        for i, (layer, past) in enumerate(zip(weights.layers, cache, strict=True)):
+            projected = _apply(layer.query_key_value, entering(x, layer.self_norm))
             query, key, value = _split(projected, 3, spec.head_width)
             key, value = _write(past.key, key, step.cursor), _write(past.value, value, step.cursor)
             updated.append(KeyValue(key, value))
-            x += merge_heads(layer.self_out, _attend(query, key, value, step.backpointers))
+            bias = None if layer.relative is None else jnp.asarray(layer.relative)[buckets]
+            attended = _attend(query, key, value, step.backpointers, bias)
+            x = leaving(x + merge_heads(layer.self_out, attended, f"self_{i}"), layer.self_norm)
 
-            projected = _apply(layer.cross_query, norm(x, layer.cross_norm))
+            projected = _apply(layer.cross_query, entering(x, layer.cross_norm))
             (query,) = _split(projected, 1, spec.head_width)
-            key, value = (side.at[row].get(mode="clip") for side in memory)
-            x += merge_heads(layer.cross_out, _attend(query, key, value, in_source))
+            key, value = (side.at[row].get(mode="clip") for side in sources.memory[i])
+            attended = _attend(query, key, value, in_source)
+            x = leaving(x + merge_heads(layer.cross_out, attended, f"cross_{i}"), layer.cross_norm)
 
-            hidden = ACTIVATIONS[spec.activation](_apply(layer.up, norm(x, layer.feed_norm)))
-            x += _apply(layer.down, mask_units(hidden, spec, heads))
-        states = norm(x, weights.norm).reshape(slots * beam, -1)
+            x += feed_forward(layer, entering(x, layer.feed_norm), f"feed_{i}")
+            x = leaving(x, layer.feed_norm)
+        states = entering(x, weights.norm).reshape(slots * beam, -1)
         logits = jnp.matmul(states, weights.output, preferred_element_type=jnp.float32)
+        if weights.output_bias is not None:
+            logits += weights.output_bias[None]
         return logits.reshape(slots, beam, -1), updated
 
     return scorer

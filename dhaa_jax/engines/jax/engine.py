@@ -35,7 +35,7 @@ class _Replica:
     def __init__(self, model: Model, blank: np.ndarray, device: Any) -> None:
         self._model, self._device = model, device
         params = to_params(model.spec, model.weights)
-        encoder = {name: params[name] for name in ("embedding", "encoder")}
+        encoder = {name: params[name] for name in params if name != "decoder"}
         self._params, self._blank = jax.device_put((encoder, blank), device)
         self._decoders: dict[int, DecoderWeights] = {}
 

@@ -9,13 +9,14 @@ import numpy as np
 import optax
 from jax import Array
 
+from dhaa_jax.algorithm.attention import mask_heads
 from dhaa_jax.data.batches import Batch, BatchPlan, plan_batches
 from dhaa_jax.data.prepare import EncodedPairs
 from dhaa_jax.forking import require_unforked
 from dhaa_jax.model.model import Model
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.products import full_precision
-from dhaa_jax.network.transformer import Params, Transformer, source_and_target
+from dhaa_jax.network.transformer import Params, Transformer, output_layer, source_and_target
 
 _BATCH_TOKENS = 1280
 
@@ -23,7 +24,8 @@ _BATCH_TOKENS = 1280
 @partial(jax.jit, static_argnums=0)
 def _token_log_probabilities(network: Transformer, params: Params, batch: Batch) -> Array:
     states: Any = network.apply({"params": params}, *source_and_target(batch), batch.heads)
-    logits = states.astype(np.float32) @ params["embedding"].T
+    states, table = output_layer(params, states.astype(np.float32))
+    logits = states @ table.T
     return -optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
 
 
@@ -31,16 +33,18 @@ def _token_log_probabilities(network: Transformer, params: Params, batch: Batch)
 def _cross_attention(network: Transformer, params: Params, batch: Batch) -> Array:
     inputs = *source_and_target(batch), batch.heads
     sown = network.apply({"params": params}, *inputs, mutable="intermediates")[1]
-    blocks = sown["intermediates"]["decoder"]
-    weights = blocks[f"cross_{network.spec.decoder_layers - 1}"]["weights"][0]
-    used = jax.numpy.reshape(network.spec.decoder_heads(batch.heads), (-1, 1, 1, 1))
-    return (weights * (np.arange(network.spec.heads)[None, :, None, None] < used)).sum(1)
+    spec = network.spec
+    block = f"cross_{spec.decoder_layers * 2 // 3}"
+    weights = sown["intermediates"]["decoder"][block]["weights"][0]
+    used = spec.block_width(f"decoder/{block}", spec.decoder_heads(batch.heads))
+    return mask_heads(weights.swapaxes(1, 2), used).sum(2)
 
 
 def _batches(
     program: Callable[..., Array], model: Model, pairs: EncodedPairs, heads: np.ndarray
 ) -> Iterator[tuple[BatchPlan, Batch, np.ndarray]]:
     require_unforked()
+    pairs = pairs.prefixed(model.spec.prefix)
     lengths, spec = (pairs.sources.lengths, pairs.targets.lengths), model.spec
     params = jax.device_put(to_params(spec, model.weights))
     for plan in plan_batches(*lengths, heads, _BATCH_TOKENS, False, np.random.RandomState(0)):
@@ -61,7 +65,7 @@ def log_probabilities(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> n
 
 
 def attention_to_source(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> list[np.ndarray]:
-    """For each pair, the last layer's weights, summed over the heads in use: [target, source]."""
+    """For each pair, a late layer's weights, summed over the heads in use: [target, source]."""
     found: dict[int, np.ndarray] = {}
     for plan, batch, weights in _batches(_cross_attention, model, pairs, heads):
         # The members are in the order of their rows, so their first tokens are too.
@@ -70,6 +74,6 @@ def attention_to_source(model: Model, pairs: EncodedPairs, heads: np.ndarray) ->
             for side in (batch.target, batch.source)
         )
         for i, row, target, source in zip(plan.members, rows, targets, sources, strict=True):
-            own = weights[row, target:, source:]
+            own = weights[row, target:, source + len(model.spec.prefix) :]
             found[int(i)] = own[: pairs.targets.lengths[i], : pairs.sources.lengths[i]].copy()
     return [found[i] for i in range(len(pairs))]

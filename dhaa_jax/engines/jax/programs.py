@@ -91,7 +91,7 @@ def search_sources(
     ids = spec.special_ids
     return search(
         make_scorer(spec, weights, table, sources, tier or heads),
-        empty_cache(spec, tier or spec.heads, shape.slots, options.beam * shape.steps),
+        empty_cache(spec, tier or spec.heads, shape.slots, options.beam * shape.steps, "self"),
         caps,
         count,
         TokenRules(ids.bos, ids.eos, ids.banned, blank),

@@ -10,11 +10,11 @@ from typing import Any
 import _dhaa_native as native
 import numpy as np
 
-from dhaa_jax.engines.native.packing import pack_stack
+from dhaa_jax.engines.native.packing import pack_linear, pack_stack
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.weights import named_arrays
+from dhaa_jax.model.weights import Linear, named_arrays
 from dhaa_jax.text.packing import group_by
 from dhaa_jax.text.tokens import TokenIds
 
@@ -23,6 +23,8 @@ from dhaa_jax.text.tokens import TokenIds
 _CALL_COST = 2 * 10**10
 _FULL_BATCH_CHARACTERS = 2000
 _WORTH_A_THREAD_CHARACTERS = 200
+# Above this, weights come from memory at each step, and larger batches share that cost.
+_CACHED_PARAMETERS = 20_000_000
 
 
 def chosen_kernel() -> Any:
@@ -42,11 +44,20 @@ class NativeEngine:
     def __init__(self, model: Model, threads: int) -> None:
         self.concurrency, self._model, self._kernel = threads, model, chosen_kernel()
         spec, limits, ids = model.spec, model.limits, model.spec.special_ids
-        longest = max(limits.max_length, limits.longest_output(limits.max_length))
+        read = limits.max_length + len(spec.prefix)
+        self._longest = int(max(read, limits.longest_output(read)))
+        self._parameters = sum(array.size for _, array in named_arrays(model.weights))
+        self._batching = 3 if self._parameters > _CACHED_PARAMETERS else 1
+        bias = model.weights.output_bias
+        output = Linear(
+            model.weights.table.T, np.zeros(spec.vocab_size, "f") if bias is None else bias
+        )
         self._searcher = native.Searcher(
             self._kernel,
             model.weights.embedding,
-            spec.position_table(longest),
+            spec.position_table(self._longest),
+            pack_linear(self._kernel, output),
+            self._batching,
             getattr(native.Activation, spec.activation),
             spec.norm.epsilon,
             ids.bos,
@@ -54,20 +65,20 @@ class NativeEngine:
             ids.banned,
             np.flatnonzero(model.vocabulary.blank()).tolist(),
         )
-        self._parameters = sum(array.size for _, array in named_arrays(model.weights))
         self._stacks: dict[tuple[str, int], Any] = {}
 
     def _stack(self, name: str, heads: int) -> Any:
         if (name, heads) not in self._stacks:
             stack = getattr(self._model.weights, name)
-            self._stacks[name, heads] = pack_stack(self._kernel, self._model.spec, stack, heads)
+            self._stacks[name, heads] = pack_stack(
+                self._kernel, self._model.spec, stack, heads, self._longest
+            )
         return self._stacks[name, heads]
 
     def chunk_count(self, characters: int, options: SearchOptions) -> int:
         """See `Engine.chunk_count`."""
-        size = max(_CALL_COST / self._parameters, _FULL_BATCH_CHARACTERS) / math.ceil(
-            options.beam / 4
-        )
+        size = max(_CALL_COST / self._parameters, _FULL_BATCH_CHARACTERS * self._batching)
+        size /= math.ceil(options.beam / 4)
         threads = max(1, min(self.concurrency, characters // _WORTH_A_THREAD_CHARACTERS))
         return threads * math.ceil(characters / size / threads)
 

@@ -8,6 +8,8 @@ import numpy as np
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Attention, Linear, Stack, narrowed
 
+_NONE = np.zeros(0, np.float32)
+
 
 def head_groups(heads: int, lanes: int) -> list[int]:
     """Powers of two, none above `lanes`, that add up to `heads`."""
@@ -15,12 +17,14 @@ def head_groups(heads: int, lanes: int) -> list[int]:
     return [lanes] * (heads // lanes) + [1 << i for i in range(rest.bit_length()) if rest >> i & 1]
 
 
-def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int) -> Any:
-    """The first `heads` heads and their feed-forward units, quantised.
+def pack_linear(kernel: Any, linear: Linear) -> Any:
+    """One map, quantised."""
+    return native.Linear(kernel, linear.kernel.T, linear.bias)
 
-    Within a group the heads' features are interleaved, and each group is padded with zeros.
-    """
-    sizes, head_width = head_groups(heads, kernel.lanes), spec.head_width
+
+def _pack_attention(kernel: Any, head_width: int, block: Attention, buckets: np.ndarray) -> Any:
+    """Within a group the heads' features are interleaved, and each group is padded with zeros."""
+    sizes = head_groups(len(block.query.bias) // head_width, kernel.lanes)
     groups = [(size, -(-size * head_width // native.PAD) * native.PAD) for size in sizes]
     places, inner = [], 0
     for size, width in groups:
@@ -39,18 +43,30 @@ def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int) -> Any:
         bias = np.concatenate([spread(m.bias) for m in maps])
         return native.Linear(kernel, scale * weights, scale * bias)
 
-    def linear(weights: np.ndarray, bias: np.ndarray) -> Any:
-        return native.Linear(kernel, weights.T, bias)
+    relative = _NONE
+    if block.relative is not None:
+        by_group = np.split(block.relative[buckets], np.cumsum(sizes)[:-1], axis=1)
+        relative = np.concatenate([table.ravel() for table in by_group])
+    return native.Attention(
+        block.norm.ravel(),
+        into_heads(block.query, scale=head_width**-0.5),
+        into_heads(block.key, block.value),
+        pack_linear(kernel, block.out._replace(kernel=spread(block.out.kernel))),
+        groups,
+        relative,
+    )
 
-    def attention(block: Attention) -> Any:
-        query = into_heads(block.query, scale=head_width**-0.5)
-        out = linear(spread(block.out.kernel), block.out.bias)
-        return native.Attention(block.norm, query, into_heads(block.key, block.value), out)
 
+def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, reach: int) -> Any:
+    """What runs at that head count, quantised, for up to `reach` positions."""
+    causal = stack.layers[0].cross_attention is not None
+    buckets = spec.positions.bucket(np.arange(-reach, reach + 1), causal)
     layers = [
         native.Layer(
-            attention(own), attention(cross) if cross else None, norm, linear(*up), linear(*down)
+            *(b and _pack_attention(kernel, spec.head_width, b, buckets) for b in (own, cross)),
+            norm.ravel(),
+            *(linear and pack_linear(kernel, linear) for linear in maps),
         )
-        for own, cross, (norm, up, down) in narrowed(stack, spec, heads).layers
+        for own, cross, (norm, *maps) in narrowed(stack, spec, heads).layers
     ]
-    return native.Stack(kernel, layers, stack.norm, groups)
+    return native.Stack(kernel, layers, _NONE if stack.norm is None else stack.norm)

@@ -55,6 +55,7 @@ struct HeadGroup {
 struct KeysValues {
   const float* const* entries;
   size_t count, key, value;
+  const float* bias;  // added to the scores, as [count][heads] and a vector to spare; or null
 };
 
 struct Kernel {
@@ -71,6 +72,8 @@ struct Kernel {
   // softmax(query . keys) values, in each head. `scratch` has room for (count + 2) * lanes floats.
   void (*attend)(const float* query, const KeysValues& memory, HeadGroup group, float* scratch,
                  float* out);
+  // x *= sigmoid(linear * x + cubic * x^3), which is swish or, nearly, GELU.
+  void (*swish)(float* x, size_t count, float linear, float cubic);
   float (*maximum)(const float* x, size_t count);
   // sum(exp(x - shift)).
   float (*sum_exp)(const float* x, size_t count, float shift);

@@ -206,6 +206,15 @@ void attend(const float* query, const KeysValues& given, HeadGroup group, float*
   for (; j < memory.count; ++j) top = score_keys<1>(query, memory, group, j, top, scores);
   const size_t used = memory.count * group.heads;
   store(scores + used, splat(-kInfinity));
+  if (memory.bias) {
+    top = splat(-kInfinity);
+    for (size_t i = 0; i < used; i += kLanes) {
+      const Floats biased = load(scores + i) + load(memory.bias + i);
+      store(scores + i, biased);
+      top = max(biased, top);
+    }
+    top = fold<max>(top, group.heads);
+  }
   for (size_t i = 0; i < used; i += kLanes) {
     const Floats weights = exp(load(scores + i) - top);
     store(scores + i, weights);
@@ -215,6 +224,14 @@ void attend(const float* query, const KeysValues& given, HeadGroup group, float*
   constexpr size_t kBlock = 12;
   for (size_t i = 0; i < group.width; i += kBlock * kLanes) {
     weigh_values<kBlock>(scores, memory, group, i, scale, out);
+  }
+}
+
+void swish(float* x, size_t count, float linear, float cubic) {
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Floats v = load(x + i), z = v * multiply_add(v * v, splat(cubic), splat(linear));
+    const Floats small = exp(min(z, -z));
+    store(x + i, v * (z < 0 ? small : splat(1)) / (1.0f + small));
   }
 }
 
@@ -244,5 +261,6 @@ size_t find_at_least(const float* x, size_t start, size_t count, float threshold
 }
 
 constexpr Kernel make_kernel(const char* name) {
-  return {name, kLanes, kPanel, quantise, multiply, attend, maximum, sum_exp, find_at_least, peak};
+  return {name,  kLanes,  kPanel,  quantise,      multiply, attend,
+          swish, maximum, sum_exp, find_at_least, peak};
 }

@@ -59,9 +59,9 @@ Array<float> multiply(const Linear& linear, const Array<int8_t>& rows, size_t re
 // All of a model but its stacks. It keeps the arrays alive that `embedding` points into.
 class Searcher {
  public:
-  Searcher(const Kernel& kernel, Array<float> tokens, Array<float> positions, Activation activation,
-           float epsilon, int32_t bos, int32_t eos, std::vector<int32_t> banned,
-           std::vector<int32_t> blank)
+  Searcher(const Kernel& kernel, Array<float> tokens, Array<float> positions, const Linear& output,
+           size_t batching, Activation activation, float epsilon, int32_t bos, int32_t eos,
+           std::vector<int32_t> banned, std::vector<int32_t> blank)
       : tokens_(std::move(tokens)),
         positions_(std::move(positions)),
         rules_{extent(tokens_, 2, 0), bos, eos, std::move(banned), std::move(blank)},
@@ -71,11 +71,12 @@ class Searcher {
                    rules_.vocab_size,
                    extent(positions_, 2, 0),
                    extent(tokens_, 2, 1),
-                   Linear(kernel, tokens_.data(), Buffer<float>(rules_.vocab_size).data(),
-                          extent(tokens_, 2, 1), rules_.vocab_size)},
+                   output,
+                   std::clamp<size_t>(batching, 1, 16)},
         activation_(activation),
         epsilon_(epsilon) {
     require(extent(positions_, 2, 1) == embedding_.width, "the positions have the wrong width");
+    output.require_shape(kernel, embedding_.width, rules_.vocab_size);
     std::sort(rules_.blank.begin(), rules_.blank.end());
   }
 
@@ -132,25 +133,29 @@ PYBIND11_MODULE(_dhaa_native, module) {
   py::enum_<Activation>(module, "Activation")
       .value("relu", Activation::kRelu)
       .value("gelu", Activation::kGelu)
+      .value("gelu_tanh", Activation::kGeluTanh)
       .value("swish", Activation::kSwish);
   py::class_<Linear>(module, "Linear").def(py::init(&make_linear)).def("multiply", &multiply);
   py::class_<Attention>(module, "Attention")
-      .def(py::init(
-          [](const Array<float>& norm, const Linear& query, const Linear& key_value,
-             const Linear& out) { return Attention{copied(norm), query, key_value, out}; }));
-  py::class_<Layer>(module, "Layer")
-      .def(py::init([](const Attention& own, const std::optional<Attention>& cross,
-                       const Array<float>& norm, const Linear& up,
-                       const Linear& down) { return Layer{own, cross, copied(norm), up, down}; }));
-  py::class_<Stack>(module, "Stack")
-      .def(py::init([](const Kernel& kernel, std::vector<Layer> layers, const Array<float>& norm,
-                       const std::vector<std::pair<size_t, size_t>>& given) {
+      .def(py::init([](const Array<float>& norm, const Linear& query, const Linear& key_value,
+                       const Linear& out, const std::vector<std::pair<size_t, size_t>>& given,
+                       const Array<float>& relative) {
         std::vector<HeadGroup> groups;
         for (const auto& [heads, width] : given) groups.push_back({heads, width});
-        return Stack(kernel, std::move(layers), copied(norm), std::move(groups));
+        return Attention{copied(norm), query, key_value, out, groups, copied(relative)};
+      }));
+  py::class_<Layer>(module, "Layer")
+      .def(py::init([](const Attention& own, const std::optional<Attention>& cross,
+                       const Array<float>& norm, const Linear& up, const Linear& down,
+                       const std::optional<Linear>& gate) {
+        return Layer{own, cross, copied(norm), up, down, gate};
+      }));
+  py::class_<Stack>(module, "Stack")
+      .def(py::init([](const Kernel& kernel, std::vector<Layer> layers, const Array<float>& norm) {
+        return Stack(kernel, std::move(layers), copied(norm));
       }));
   py::class_<Searcher>(module, "Searcher")
-      .def(py::init<const Kernel&, Array<float>, Array<float>, Activation, float, int32_t, int32_t,
-                    std::vector<int32_t>, std::vector<int32_t>>())
+      .def(py::init<const Kernel&, Array<float>, Array<float>, const Linear&, size_t, Activation,
+                    float, int32_t, int32_t, std::vector<int32_t>, std::vector<int32_t>>())
       .def("run", &Searcher::run);
 }

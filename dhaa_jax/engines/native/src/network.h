@@ -5,7 +5,7 @@
 
 namespace dhaa {
 
-enum class Activation { kRelu, kGelu, kSwish };
+enum class Activation { kRelu, kGelu, kGeluTanh, kSwish };
 
 // What all head counts of a model share. The tables belong to the caller.
 struct Embedding {
@@ -14,6 +14,7 @@ struct Embedding {
   const float* positions;  // [max_positions][width]
   size_t vocab_size, max_positions, width;
   Linear output;
+  size_t batching;  // multiplies the sizes of batches, for weights that no cache holds
 };
 
 struct Network {
@@ -42,7 +43,7 @@ struct Row {
 // time.
 struct Workspace {
   Arena cache;
-  Buffer<float> x, query, attended, hidden, scores, encoder_cache, logits;
+  Buffer<float> x, query, attended, hidden, gate, scores, encoder_cache, logits;
   Buffer<int8_t> values;
   Buffer<Range> ranges;
 };
@@ -52,7 +53,7 @@ class Forward {
   Forward(const Network& network, Workspace& workspace);
 
   // The floats in one of the decoder's cache entries.
-  size_t entry_size() const { return decoder_.layers.size() * 2 * decoder_.inner; }
+  size_t entry_size() const { return decoder_.own_size; }
 
   // Encodes sentences, and appends the entry that cross-attention reads for each of their tokens.
   void encode(const std::vector<const std::vector<int32_t>*>& sources,
@@ -65,12 +66,13 @@ class Forward {
   float* logits(size_t first, size_t count);
 
  private:
-  void run(const Stack& stack, const std::vector<Row>& rows, float* entries, size_t entry_size,
-           size_t layer_stride);
-  QuantisedRows quantise(const float* x, size_t depth, const Buffer<float>* gain = nullptr);
-  void attend(const Stack& stack, const Attention& block, const QuantisedRows& input,
-              const std::vector<Row>& rows, Context Row::* context, size_t offset);
-  void feed_forward(const Layer& layer);
+  void run(const Stack& stack, const std::vector<Row>& rows, float* entries, size_t entry_size);
+  QuantisedRows quantise(const float* x, size_t depth, const Norm* gain = nullptr);
+  QuantisedRows enter(const Stack& stack, const Norm& norm);
+  void leave(const Stack& stack, const Norm& norm);
+  void attend(const Attention& block, const QuantisedRows& input, const std::vector<Row>& rows,
+              Context Row::* context, size_t offset);
+  void feed_forward(const Layer& layer, const QuantisedRows& input);
 
   const Network& network_;
   const Kernel& kernel_;

@@ -48,11 +48,14 @@ class Batch {
  public:
   Batch(const Network& network, const TokenRules& rules, const SearchOptions& options,
         const std::vector<const Source*>& sources, Workspace& workspace)
-      : forward_(network, workspace), rules_(rules), cache_(workspace.cache) {
+      : forward_(network, workspace),
+        rules_(rules),
+        cache_(workspace.cache),
+        batching_(network.embedding.batching) {
     cache_.reset();
     const auto length = [&](size_t i) { return sources[i]->tokens.size(); };
     for (size_t start = 0, end; start < sources.size(); start = end) {
-      end = end_of_run(start, sources.size(), kEncoderRows, length);
+      end = end_of_run(start, sources.size(), kEncoderRows * batching_, length);
       std::vector<const std::vector<int32_t>*> part;
       for (size_t i = start; i < end; ++i) part.push_back(&sources[i]->tokens);
       forward_.encode(part, memory_);
@@ -83,7 +86,7 @@ class Batch {
 
     const auto live = [&](size_t i) { return beams[i].live.size(); };
     for (size_t start = 0, end, row = 0; start < beams.size(); start = end) {
-      end = end_of_run(start, beams.size(), kLogitRows, live);
+      end = end_of_run(start, beams.size(), kLogitRows * batching_, live);
       count = 0;
       for (size_t i = start; i < end; ++i) count += live(i);
       float* logits = forward_.logits(row, count);
@@ -103,6 +106,7 @@ class Batch {
   Forward forward_;
   const TokenRules& rules_;
   Arena& cache_;
+  size_t batching_;
   std::vector<const float*> memory_;
   std::vector<Context> contexts_;
   std::vector<Row> rows_;
@@ -122,11 +126,13 @@ std::vector<std::vector<Finished>> search(const Network& network, const TokenRul
     return sources[a].tokens.size() > sources[b].tokens.size();
   });
   const auto length = [&](size_t i) { return sources[order[i]].tokens.size(); };
-  const size_t most = std::clamp<size_t>(kBatchRows / options.beam, 1, kBatchSentences);
+  const size_t batching = network.embedding.batching;
+  const size_t most =
+      std::clamp<size_t>(kBatchRows * batching / options.beam, 1, kBatchSentences * batching);
 
   std::vector<std::vector<Finished>> results(sources.size());
   for (size_t start = 0, end; start < order.size(); start = end) {
-    end = end_of_run(start, std::min(order.size(), start + most), kBatchTokens, length);
+    end = end_of_run(start, std::min(order.size(), start + most), kBatchTokens * batching, length);
     std::vector<const Source*> members;
     for (size_t i = start; i < end; ++i) members.push_back(&sources[order[i]]);
     Batch batch(network, rules, options, members, workspace);

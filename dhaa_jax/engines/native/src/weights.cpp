@@ -49,39 +49,48 @@ void Linear::require_shape(const Kernel& kernel, size_t inputs, size_t outputs) 
   require(inputs_ == inputs && outputs_ == outputs, "a linear map has the wrong shape");
 }
 
-Stack::Stack(const Kernel& own_kernel, std::vector<Layer> own_layers, Buffer<float> own_norm,
-             std::vector<HeadGroup> own_groups)
-    : kernel(&own_kernel),
-      layers(std::move(own_layers)),
-      norm(std::move(own_norm)),
-      groups(std::move(own_groups)),
-      width(norm.size()) {
+Stack::Stack(const Kernel& own_kernel, std::vector<Layer> own_layers, Norm own_norm)
+    : kernel(&own_kernel), layers(std::move(own_layers)), norm(std::move(own_norm)) {
   require(!layers.empty(), "a stack needs a layer");
-  for (const auto [heads, features] : groups) {
-    require(heads >= 1 && heads <= kernel->lanes && (heads & (heads - 1)) == 0,
-            "a group's heads must be a power of two that fits a vector");
-    require(features >= 1 && features <= kMaxDepth && features % kPad == 0,
-            "a group's width must be a multiple of 16");
-    inner += features;
-  }
-  const auto pad_norm = [&](Buffer<float>& gain) {
-    require(gain.size() == width, "a norm has the wrong width");
-    gain.resize(padded(width));
+  width = layers[0].up.inputs();
+  const auto pad_norm = [&](Norm& given) {
+    require(given.size() == (norms_follow() ? 2 : 1) * width, "a norm has the wrong width");
+    given.resize(std::max(given.size(), padded(width)));
   };
   const auto check = [&](Attention& block) {
+    size_t all_heads = 0;
+    for (const auto [heads, features] : block.groups) {
+      require(heads >= 1 && heads <= kernel->lanes && (heads & (heads - 1)) == 0,
+              "a group's heads must be a power of two that fits a vector");
+      require(features >= 1 && features <= kMaxDepth && features % kPad == 0,
+              "a group's width must be a multiple of 16");
+      block.inner += features;
+      all_heads += heads;
+    }
     pad_norm(block.norm);
-    block.query.require_shape(*kernel, width, inner);
-    block.key_value.require_shape(*kernel, width, 2 * inner);
-    block.out.require_shape(*kernel, inner, width);
+    block.query.require_shape(*kernel, width, block.inner);
+    block.key_value.require_shape(*kernel, width, 2 * block.inner);
+    block.out.require_shape(*kernel, block.inner, width);
+    if (const size_t size = block.relative.size()) {
+      block.reach = size / all_heads / 2;
+      require(size == (2 * block.reach + 1) * all_heads, "a relative bias has the wrong size");
+      block.relative.resize(size + kPad);
+    }
+    return 2 * block.inner;
   };
   for (Layer& layer : layers) {
-    check(layer.self_attention);
-    if (layer.cross_attention) check(*layer.cross_attention);
+    own_size += check(layer.self_attention);
+    widest = std::max(widest, 2 * layer.self_attention.inner);
+    if (layer.cross_attention) {
+      require(layer.cross_attention->relative.empty(), "only self-attention has positions");
+      cross_size += check(*layer.cross_attention);
+    }
     pad_norm(layer.feed_norm);
     layer.up.require_shape(*kernel, width, layer.down.inputs());
+    if (layer.gate) layer.gate->require_shape(*kernel, width, layer.up.outputs());
     layer.down.require_shape(*kernel, layer.up.outputs(), width);
   }
-  pad_norm(norm);
+  if (!norms_follow()) pad_norm(norm);
 }
 
 }  // namespace dhaa

@@ -29,30 +29,39 @@ class Linear {
   Buffer<float> scales_, sums_, biases_;
 };
 
-// The heads' features are in the order of the stack's groups, and `query` holds the 1 / sqrt(E).
+// A norm's scale or, for a layer norm that follows the residual sum, its scale and then its shift.
+using Norm = Buffer<float>;
+
+// The heads' features are in the order of `groups`, and `query` holds the 1 / sqrt(E). If there is
+// a `relative` bias, each group has its own in turn: [2 * reach + 1][heads], by a key's distance.
 struct Attention {
-  Buffer<float> norm;
+  Norm norm;
   Linear query, key_value, out;
+  std::vector<HeadGroup> groups;
+  Buffer<float> relative;
+  size_t inner = 0, reach = 0;  // the features of all groups, and the furthest distance
 };
 
 struct Layer {
   Attention self_attention;
   std::optional<Attention> cross_attention;
-  Buffer<float> feed_norm;
+  Norm feed_norm;
   Linear up, down;
+  std::optional<Linear> gate;
 };
 
-// The encoder or the decoder.
+// The encoder or the decoder. Its norms follow the residual sums if it has no last `norm`.
 struct Stack {
   // Checks that all shapes fit together, and pads the norms.
-  Stack(const Kernel& kernel, std::vector<Layer> layers, Buffer<float> norm,
-        std::vector<HeadGroup> groups);
+  Stack(const Kernel& kernel, std::vector<Layer> layers, Norm norm);
+
+  bool norms_follow() const { return norm.empty(); }
 
   const Kernel* kernel;
   std::vector<Layer> layers;
-  Buffer<float> norm;
-  std::vector<HeadGroup> groups;
-  size_t width, inner = 0;  // of the model, and of all groups together
+  Norm norm;
+  // The floats in a token's keys and values: over all layers' two kinds of attention, and at most.
+  size_t width = 0, own_size = 0, cross_size = 0, widest = 0;
 };
 
 }  // namespace dhaa

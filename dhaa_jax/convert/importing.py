@@ -1,0 +1,103 @@
+"""From a pretrained translator to a model of ours."""
+
+import re
+import warnings
+
+import msgspec
+import numpy as np
+
+from dhaa_jax.config.model_settings import SIZES
+from dhaa_jax.convert.family import Family
+from dhaa_jax.convert.from_marian import marian
+from dhaa_jax.convert.from_t5 import t5
+from dhaa_jax.convert.hub import Repository
+from dhaa_jax.data.languages import Langs, source_language
+from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.model.model import (
+    Allocation,
+    Calibration,
+    Languages,
+    Model,
+    Provenance,
+    SearchDefaults,
+    TextLimits,
+)
+from dhaa_jax.model.weights import Weights, assemble
+from dhaa_jax.text.vocabulary import Vocabulary
+
+_FAMILIES = {"marian": marian, "t5": t5}
+_LANGUAGE_TOKEN = re.compile(r">>\S+?<<")
+_LIMITS = TextLimits(max_length=200, length_ratio=2.5)
+
+
+def _prefix_ids(vocabulary: Vocabulary, prefix: str) -> tuple[int, ...]:
+    """A multilingual Marian model's target token is one piece, which SentencePiece would cut up."""
+    pieces = vocabulary.pieces()
+    tokens = [piece for piece in pieces if _LANGUAGE_TOKEN.fullmatch(piece)]
+    asked = _LANGUAGE_TOKEN.match(prefix := prefix.strip())
+    if (asked or tokens[1:]) and (not asked or asked[0] not in tokens):
+        listed = " ".join(tokens[:12]) + " ..." * (len(tokens) > 12)
+        raise DhaaError(
+            f"name its target language with --prefix, as one of: {listed}"
+            if tokens
+            else "it has no target tokens; leave the token out of --prefix"
+        )
+    rest = vocabulary.encode([prefix[asked.end() if asked else 0 :].strip()]).ids[:-1].tolist()
+    if len(rest) > _LIMITS.max_length:
+        raise DhaaError(f"the prefix is over the limit of {_LIMITS.max_length} tokens")
+    return (pieces.index(asked[0]), *rest) if asked else tuple(rest)
+
+
+def _weights(family: Family) -> Weights:
+    def checked(path: str, shape: tuple[int, ...]) -> np.ndarray:
+        array = np.ascontiguousarray(family.fetch(path, shape), np.float32)
+        if array.shape != shape or not np.isfinite(array).all():
+            raise DhaaError(f"its weights for {path} are not finite, or do not fit its config")
+        return array
+
+    return assemble(family.spec, checked)
+
+
+def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Model:
+    """It is static: every sentence has all heads until `dhaa dial` has ranked them."""
+    config = repository.json("config.json")
+    if (kind := str(config.get("model_type"))) not in _FAMILIES:
+        raise DhaaError(f"{repository.name} is a {kind} model; only Marian and T5 can be imported")
+    if kind == "t5" and not prefix.strip():
+        warnings.warn(
+            'T5 is told its task by a prefix, such as --prefix "translate English to German: "',
+            DhaaWarning,
+            stacklevel=2,
+        )
+    try:
+        family = _FAMILIES[kind](repository, config)
+        spec = msgspec.structs.replace(family.spec, prefix=_prefix_ids(family.vocabulary, prefix))
+        weights = _weights(family)
+    except KeyError as error:
+        raise DhaaError(f"{repository.name}: its config or weights lack {error}") from None
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        ZeroDivisionError,
+        msgspec.ValidationError,
+    ) as error:
+        named = str(error).startswith(repository.name)
+        raise DhaaError(str(error) if named else f"{repository.name}: {error}") from None
+    settings = {f"model.{size}": getattr(spec, size) for size in SIZES} | {
+        "data.vocab_size": max(270, spec.vocab_size),
+        "data.max_length": _LIMITS.max_length,
+        "allocation.policy": "static",
+        "allocation.scope": spec.scope,
+    }
+    return Model(
+        spec,
+        Allocation("static", 1.0, elastic=False, seed=0, fast_path=True),
+        _LIMITS,
+        Languages(langs, source_language(langs)),
+        SearchDefaults(),
+        Provenance(0, settings, origin=repository.origin()),
+        family.vocabulary,
+        weights,
+        Calibration(np.ones(2), np.zeros(2)),
+    )

@@ -1,0 +1,147 @@
+"""The blocks of a layer. Each takes `used`: its heads or units, as an int or for each example."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float
+
+from dhaa_jax.algorithm.attention import Heads
+from dhaa_jax.algorithm.multi_head import Matmul, affine, multi_head_attention
+from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.network.folded import folded_attention
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "gelu": partial(nn.gelu, approximate=False),
+    "gelu_tanh": nn.gelu,
+    "swish": nn.swish,
+}
+
+
+def normalise(spec: ModelSpec, x: Float[Array, "... D"], scale: Array) -> Float[Array, "... D"]:
+    """scale * x / sqrt(mean(x^2) + epsilon), in float32. A layer norm also centres and shifts."""
+    y, layer = x.astype(jnp.float32), spec.norm.kind == "layer"
+    y = y - y.mean(-1, keepdims=True) if layer else y
+    y = y * lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + spec.norm.epsilon)
+    y = y * jnp.broadcast_to(scale[0] if layer else scale, y.shape)
+    return (y + jnp.broadcast_to(scale[1], y.shape) if layer else y).astype(x.dtype)
+
+
+def mask_units(x: Float[Array, "B T F"], used: Heads) -> Array:
+    """Zero the feed-forward units past each example's count; an int has none to zero."""
+    if isinstance(used, int):
+        return x
+    return jnp.where(jnp.arange(x.shape[-1])[None, None] < jnp.reshape(used, (-1, 1, 1)), x, 0)
+
+
+class Norm(nn.Module):
+    """`normalise` with a learned scale."""
+
+    spec: ModelSpec
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
+        shape = (2, x.shape[-1]) if self.spec.norm.kind == "layer" else x.shape[-1:]
+        return normalise(
+            self.spec, x, self.param("scale", nn.initializers.ones, shape, jnp.float32)
+        )
+
+
+class Dense(nn.Module):
+    """`affine` with learned weights, from the inputs that are given to the first `used` outputs."""
+
+    inputs: int
+    outputs: int
+    matmul: Matmul
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B T I"], used: int) -> Float[Array, "B T used"]:
+        init = nn.initializers.lecun_normal()
+        kernel = self.param("kernel", init, (self.inputs, self.outputs), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,), jnp.float32)
+        return affine(x, kernel[: x.shape[-1], :used], bias[:used], self.matmul)
+
+
+class Block(nn.Module):
+    """A residual block with its norm. A subclass gives its `branch`.
+
+    A caller may put factors for each token's heads or units in the collection `gates`.
+    """
+
+    spec: ModelSpec
+    matmul: Matmul
+    drop: Callable[[Array], Array] | None
+
+    def branch(self, x: Array, used: Heads, *context: Array | None) -> Array:
+        """What is added to the input."""
+        raise NotImplementedError
+
+    def _gate(self) -> Float[Array, "B T N"] | None:
+        return self.get_variable("gates", "gate")
+
+    @nn.compact
+    def __call__(self, x: Array, used: Heads, *context: Array | None) -> Array:
+        norm, follows = Norm(self.spec, name="norm"), self.spec.norm.follows
+        y = self.branch(x if follows else norm(x), used, *context)
+        x = x + (self.drop(y) if self.drop else y)
+        return norm(x) if follows else x
+
+
+class AttentionBlock(Block):
+    """Attention of x to a memory, or to itself. Its context is that memory or None, and a mask."""
+
+    causal: bool = False
+
+    def _on_weights(self, weights: Array) -> Array:
+        """Keeps the weights only for a caller who makes `intermediates` mutable."""
+        self.sow("intermediates", "weights", weights)
+        gate = self._gate()
+        return weights if gate is None else weights * gate.swapaxes(1, 2)[..., None]
+
+    def _bias(self, length: int) -> Array:
+        """Packed sentences lie whole in their row, so distances in the row are theirs."""
+        positions, places = self.spec.positions, np.arange(length)
+        shape = positions.buckets, self.spec.heads
+        # It is never trained, so the layers keep sharing it, as other runtimes need.
+        table = lax.stop_gradient(self.param("relative", nn.initializers.zeros, shape, jnp.float32))
+        return table.T[None, :, positions.bucket(places[None] - places[:, None], self.causal)]
+
+    def branch(self, x: Array, used: Heads, *context: Any) -> Array:
+        spec, (memory, mask) = self.spec, context
+        relative = memory is None and spec.positions.kind == "relative"
+        memory = x if memory is None else memory
+        if self.drop and spec.head_width >= spec.width and not relative:
+            return folded_attention(self.variables["params"], x, memory, mask, used)
+        return multi_head_attention(
+            (x, memory, memory),
+            used,
+            mask,
+            num_heads=spec.heads,
+            head_width=spec.head_width,
+            out_features=spec.width,
+            matmul=self.matmul,
+            on_weights=self._on_weights,
+            bias=self._bias(x.shape[1]) if relative else None,
+        )
+
+
+class FeedForwardBlock(Block):
+    """The position-wise network."""
+
+    def branch(self, x: Array, used: Heads, *context: Any) -> Array:
+        spec = self.spec
+        computed = used if isinstance(used, int) else spec.ff_width
+        up = partial(Dense, spec.width, spec.ff_width, self.matmul)
+        y = ACTIVATIONS[spec.activation](up(name="up")(x, computed))
+        if spec.gated:
+            y = y * up(name="gate")(x, computed)
+        if (gate := self._gate()) is not None:
+            y = y * gate
+        return Dense(spec.ff_width, spec.width, self.matmul, name="down")(
+            mask_units(y, used), spec.width
+        )

@@ -1,0 +1,137 @@
+"""Giving a static model a dial, from source text alone, and with no change to its weights.
+
+Its heads and units are put in order of their worth, so that each head count keeps a prefix of each
+block. Worth is measured on the model's own translations, and again after each tier is cut away.
+"""
+
+from dataclasses import replace
+
+import jax
+import msgspec
+import numpy as np
+
+from dhaa_jax.config.model_settings import config_of
+from dhaa_jax.config.schema import Config, override, validate
+from dhaa_jax.data.batches import plan_batches
+from dhaa_jax.data.prepare import EncodedPairs
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.model import Model
+from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.model.weights import selected
+from dhaa_jax.network.params import to_params
+from dhaa_jax.network.transformer import Transformer
+from dhaa_jax.network.worth import batch_worth
+from dhaa_jax.progress import Progress, silent
+from dhaa_jax.text.packing import bucket_length
+from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.training.calibration import calibrate
+from dhaa_jax.translation.request import make_request
+from dhaa_jax.translation.translator import Translator
+
+MOST_SENTENCES, LEAST_SENTENCES = 500, 10
+_BATCH_TOKENS = 768
+_UNIT_GROUP = 16  # the native engine pads a block's units to a multiple of this
+
+
+def can_be_ranked(model: Model) -> bool:
+    """Whether it was trained with all its heads, and has fewer to offer."""
+    allocation = model.allocation
+    return allocation.budget == 1 and not allocation.elastic and len(model.spec.tiers) > 1
+
+
+def _own_translations(translator: Translator, lines: list[str]) -> EncodedPairs:
+    model = translator._model
+    results = translator._run(lines, make_request(model, beam=1, plain=True)).results
+    targets = TokenIds.of([[*tokens, model.spec.special_ids.eos] for tokens in results.tokens])
+    pairs = EncodedPairs(results.segments.sources, targets)
+    if len(pairs) < LEAST_SENTENCES:
+        raise DhaaError(f"ranking heads takes at least {LEAST_SENTENCES} sentences; 500 are better")
+    return pairs
+
+
+def _worth(
+    model: Model, pairs: EncodedPairs, alive: dict[str, np.ndarray], progress: Progress
+) -> dict[str, np.ndarray]:
+    """The longest sentences are left out, so that one shape is compiled."""
+    spec, pairs = model.spec, pairs.prefixed(model.spec.prefix)
+    longest = np.quantile(np.maximum(pairs.sources.lengths, pairs.targets.lengths), 0.95)
+    row_length = int(bucket_length(longest, 32, 2))
+    pairs = pairs.take(pairs.no_longer_than(row_length))
+    lengths, heads = (pairs.sources.lengths, pairs.targets.lengths), np.ones(len(pairs), int)
+    rng = np.random.RandomState(0)
+    plans = plan_batches(*lengths, heads, _BATCH_TOKENS, False, rng, shortest=row_length)
+    params = jax.device_put(to_params(spec, model.weights))
+    total = {block: np.zeros(len(gate)) for block, gate in alive.items()}
+    for done, plan in enumerate(plans):
+        progress("ranking", done, len(plans))
+        batch = plan.build(pairs.sources, pairs.targets, 1, 0, spec.special_ids.bos)
+        for block, worth in batch_worth(Transformer(spec), params, alive, batch).items():
+            total[block] += np.asarray(worth)
+    return total
+
+
+def _cut_to(
+    share: float, worth: dict[str, np.ndarray], kept: dict[str, int], group: int
+) -> dict[str, int]:
+    """How many each block keeps, if all together keep `share`. Each keeps at least one group.
+
+    `worth` is in falling order within each block's `kept`.
+    """
+    groups = [
+        (-values[at : min(at + group, kept[block])].mean(), at, block)
+        for block, values in worth.items()
+        for at in range(group, kept[block], group)
+    ]
+    counts = {block: min(group, count) for block, count in kept.items()}
+    room = round(share * sum(map(len, worth.values()))) - sum(counts.values())
+    for *_, block in sorted(groups)[: max(0, round(room / group))]:
+        counts[block] = min(counts[block] + group, kept[block])
+    return counts
+
+
+def _rank(
+    model: Model, pairs: EncodedPairs, progress: Progress
+) -> tuple[dict[str, np.ndarray], ModelSpec]:
+    """Each block's order, and the spec that says how many of them each head count keeps."""
+    spec = model.spec
+    orders = {b: np.arange(spec.ff_width if "feed" in b else spec.heads) for b in spec.blocks}
+    kept = {block: len(order) for block, order in orders.items()}
+    columns = [kept]
+    for count in range(spec.heads - 1, 0, -1):
+        if count + 1 in spec.tiers[1:]:
+            alive = {b: (np.argsort(order) < kept[b]).astype("f") for b, order in orders.items()}
+            worth = _worth(model, pairs, alive, progress)
+            for block, order in orders.items():
+                live = order[: kept[block]]
+                live[:] = live[np.argsort(-worth[block][live], kind="stable")]
+        kept = dict(kept)
+        for feeds, group in ((False, 1), (True, _UNIT_GROUP)):
+            own = {b: worth[b][order] for b, order in orders.items() if ("feed" in b) == feeds}
+            kept |= _cut_to(count / spec.heads, own, {b: kept[b] for b in own}, group)
+        columns.append(kept)
+    rows = tuple(tuple(column[block] for column in reversed(columns)) for block in spec.blocks)
+    return orders, msgspec.structs.replace(spec, kept=rows, scope="blocks")
+
+
+def ranked(translator: Translator, lines: list[str], progress: Progress = silent) -> Model:
+    """The model with a dial, calibrated on these lines. At budget 1 it translates as before."""
+    progress("translating", 0, None)
+    model, pairs = translator._model, _own_translations(translator, lines)
+    orders, spec = _rank(model, pairs, progress)
+    weights = model.weights._replace(
+        encoder=selected(model.weights.encoder, spec, orders.__getitem__),
+        decoder=selected(model.weights.decoder, spec, orders.__getitem__),
+    )
+    dial = {"allocation.policy": "dhaa", "allocation.budget": 1.0, "allocation.scope": "blocks"}
+    dial["train.elastic"] = True
+    config = validate(Config, override(config_of(model).model_dump(), dial), "model.json")
+    return replace(
+        model,
+        spec=spec,
+        weights=weights,
+        allocation=msgspec.structs.replace(model.allocation, policy="dhaa", elastic=True),
+        provenance=msgspec.structs.replace(
+            model.provenance, settings=model.provenance.settings | dial
+        ),
+        calibration=calibrate(config, weights.embedding, pairs.sources)[0],
+    )
