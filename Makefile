@@ -7,7 +7,7 @@ SANITIZED = build/sanitized
 CXXFLAGS = -std=c++17 -ffp-contract=off -Wall -Wextra -Wshadow -Wpedantic -Werror \
 	$(subst -I,-isystem ,$(shell $(BIN)/python -m pybind11 --includes))
 
-.PHONY: install demo test test-slow test-pretrained lint sanitize
+.PHONY: install demo test test-slow test-pretrained test-browser lint sanitize
 
 install: $(VENV)/installed
 
@@ -22,7 +22,7 @@ demo: install
 	echo "The white cats do not see this red apple." | $(BIN)/dhaa translate runs/demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not pretrained"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not pretrained and not browser"
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
@@ -31,6 +31,11 @@ test-slow: install
 test-pretrained: install
 	$(BIN)/pip install --quiet torch==2.13.0 'transformers>=5'
 	$(BIN)/pytest -q -n 2 --dist worksteal -m pretrained tests/pretrained
+
+# The server's page. It needs `chromium` on the PATH.
+test-browser: install
+	$(BIN)/pip install --quiet playwright
+	$(BIN)/pytest -q -m browser tests/server
 
 lint: install
 	$(BIN)/ruff check .

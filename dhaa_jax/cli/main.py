@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train",
     "eval": "evaluate",
     "translate": "translate",
+    "serve": "serve",
     "score": "score",
     "explain": "explain",
     "dial": "dial",

@@ -40,6 +40,16 @@ def command(
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="By default, standard input.")
     ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Translate a document, whose suffix gives its format."),
+    ] = None,
+    format: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="text, po, xliff, srt, vtt, markdown, html, docx or json."
+        ),
+    ] = None,
     beam: options.Beam = None,
     budget: options.Budget = None,
     heads: options.Heads = None,
@@ -60,10 +70,13 @@ def command(
     encoding: options.Encoding = None,
     as_json: options.Json = False,
 ) -> None:
-    """Translate text: one line out for each line in."""
+    """Translate text, one line out for each line in; or a document."""
     if align and not as_json:
         raise DhaaError("--align adds to the records of --json; give both")
-    feed = LineFeed(_lines(file, encoding or "utf-8"), _LINES_PER_CORE * max(2, cores()))
+    if (document := out or format) and (as_json or n_best):
+        raise DhaaError("--json and --n-best are for lines on standard output, not for a document")
+    lines_in = () if document else _lines(file, encoding or "utf-8")
+    feed = LineFeed(lines_in, _LINES_PER_CORE * max(2, cores()))
     process.tune(threads)
     from dhaa_jax.translation.translator import Translator
 
@@ -86,6 +99,11 @@ def command(
         n_best=n_best,
         align=align,
     )
+    if document:
+        from dhaa_jax.cli.documents import translate_document
+
+        translate_document(translator, file, out, format, encoding, asked)
+        return
     first, flagged, reasons = 1, 0, Counter[str]()
     # The empty chunk has bad options refused before any input is waited for.
     for lines in chain([[]], feed):

@@ -118,7 +118,7 @@ class Confidence(Record, frozen=True):
 
 @dataclass(frozen=True)
 class Model:
-    """The weights are float32, however they are stored."""
+    """The weights are float32, however they are stored. `words` is `text/known_words.py`'s."""
 
     spec: ModelSpec
     allocation: Allocation
@@ -131,3 +131,4 @@ class Model:
     calibration: Calibration
     ladder: tuple[Rung, ...] = ()
     confidence: Confidence | None = None
+    words: np.ndarray | None = None

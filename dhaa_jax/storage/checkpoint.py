@@ -7,6 +7,7 @@ import hashlib
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,8 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         "elastic": model.allocation.elastic,
         "settings": {key: model.provenance.settings[key] for key in _AS_TRAINED},
     }
-    return {"params": params, "calibration": model.calibration._asdict()}, record
+    words = {} if model.words is None else {"words": model.words}
+    return {"params": params, "calibration": model.calibration._asdict(), **words}, record
 
 
 def vocabulary_of(run: Path, config: Config, record: dict[str, Any]) -> Vocabulary:
@@ -114,4 +116,5 @@ def read_model(run: Path, config: Config, path: Path) -> Model:
         config = as_static(config)
     weights = to_weights(spec_of(config, vocabulary), arrays["params"])
     calibration, ratio = Calibration(**arrays["calibration"]), record["length_ratio"]
-    return model_of(config, vocabulary, weights, calibration, ratio, Languages(), int(path.name))
+    model = model_of(config, vocabulary, weights, calibration, ratio, Languages(), int(path.name))
+    return replace(model, words=arrays.get("words"))

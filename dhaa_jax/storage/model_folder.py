@@ -25,6 +25,7 @@ from dhaa_jax.model.model import (
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Weights, assemble, named_arrays
 from dhaa_jax.storage.disk import atomic_write
+from dhaa_jax.text import known_words
 from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 
@@ -67,6 +68,7 @@ def save_model(model: Model, folder: Path, dtype: type[np.floating] = np.float32
     """Write the three files, with the weights in `dtype`."""
     arrays = {name: np.ascontiguousarray(x, dtype) for name, x in named_arrays(model.weights)}
     arrays |= dict(named_arrays(model.calibration, "calibration"))
+    arrays |= dict(named_arrays(model.words, "words"))
     files = {WEIGHTS: safetensors.numpy.save(arrays), VOCABULARY: model.vocabulary.proto}
     for name, data in files.items():
         atomic_write(folder / name, data)
@@ -139,7 +141,7 @@ def _read_checked(file: Path, manifest: _Manifest) -> bytes:
     return data
 
 
-def _read_arrays(file: Path, manifest: _Manifest) -> tuple[Weights, Calibration]:
+def _read_arrays(file: Path, manifest: _Manifest) -> tuple[Weights, Calibration, Any]:
     try:
         arrays = safetensors.numpy.load(_read_checked(file, manifest))
     except (safetensors.SafetensorError, KeyError) as error:
@@ -157,7 +159,8 @@ def _read_arrays(file: Path, manifest: _Manifest) -> tuple[Weights, Calibration]
     calibration = Calibration(
         fetch("calibration.scale", (2,), float), fetch("calibration.quantiles", (count,), float)
     )
-    return assemble(manifest.spec, fetch), calibration
+    words = fetch("words", (known_words.SIZE,), np.uint8) if "words" in arrays else None
+    return assemble(manifest.spec, fetch), calibration, words
 
 
 def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
@@ -175,10 +178,11 @@ def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
 def load_model(folder: Path) -> Model:
     """Read and check the three files. Nothing in them is run."""
     manifest = _read_manifest(folder / MANIFEST)
-    weights, calibration = _read_arrays(folder / WEIGHTS, manifest)
+    weights, calibration, words = _read_arrays(folder / WEIGHTS, manifest)
     return Model(
         **{name: getattr(manifest, name) for name in _SECTIONS},
         vocabulary=_read_vocabulary(folder / VOCABULARY, manifest),
         weights=weights,
         calibration=calibration,
+        words=words,
     )

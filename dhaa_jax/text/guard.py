@@ -11,7 +11,7 @@ from dhaa_jax.text.layout import Sentence
 from dhaa_jax.text.marks import Mark, mark_at, with_marks, word_starts
 from dhaa_jax.text.protected import Kind, Protected
 from dhaa_jax.text.repair import repaired
-from dhaa_jax.text.slots import FIRST_SLOT, SLOT, SLOTS, slot
+from dhaa_jax.text.slots import FIRST_SLOT, MAX_PROTECTED, SLOT, SLOTS, slot
 from dhaa_jax.text.style import PLAIN, Normaliser, restyled, with_first_letter
 
 _PUNCTUATION = re.compile(r"[^\w\s]*")
@@ -48,7 +48,15 @@ class Guard:
                 self._words.append(span)
         self._stretches[-1] += line[at:end]
         self.template, self._style = normaliser.plain("".join(self._stretches))
+        if normaliser.known:
+            self._protect_names(normaliser.known.names(self.template))
         self._normaliser, self.has_stand_ins = normaliser, bool(self._words)
+
+    def _protect_names(self, spans: list[tuple[int, int]]) -> None:
+        for start, end in reversed(spans[: MAX_PROTECTED - len(self._words)]):
+            name = Protected(start, end, "name", self.template[start:end])
+            self.template = self.template[:start] + slot(len(self._words)) + self.template[end:]
+            self._words.append(name)
 
     def _stand_ins(self, attempt: int) -> list[str]:
         trained = self._normaliser.vocabulary.has_slots
@@ -76,8 +84,10 @@ class Guard:
             if index >= len(self._words):
                 return self._marks[index - len(self._words)].text
             _, _, kind, word = self._words[index]
-            if kind == "term" and self._style.case == "upper":
+            if kind in ("term", "name") and self._style.case == "upper":
                 return word.upper()
+            if kind == "name" and found[0] == first and self._style.case == "lower":
+                return with_first_letter(word, str.lower)
             if kind == "term" and found[0] == first and self._capital:
                 return with_first_letter(word, str.upper)
             return word
@@ -88,8 +98,8 @@ class Guard:
         """The translation and its repairs, from the model's output for `source` and `stretches`."""
         text, repairs = output, 0
         if self._words and not any(map(str.isalpha, self.template)):
-            text = self.template  # glossary terms alone
-        elif self._strict or _MAY_BE_SYNTAX.search(output):
+            text = self.template  # glossary terms or names alone
+        elif self._strict or self._words or _MAY_BE_SYNTAX.search(output):
             chosen = self._stand_ins(attempt)
             text, repairs = repaired(output, self.template, self._words, chosen, self._strict)
         if self._style != PLAIN:

@@ -4,15 +4,15 @@ import re
 from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-Kind: TypeAlias = Literal["literal", "placeholder", "number", "term", "mark", "block"]
+Kind: TypeAlias = Literal["literal", "placeholder", "number", "term", "name", "mark", "block"]
 
 
 class Protected(NamedTuple):
     """A span of the source, and the `text` that the translation holds for it.
 
-    The first four kinds are words of the sentence: addresses, paths and code; placeholders;
-    numbers; and glossary terms. A `mark`, such as an inline tag or an emoji, stands between words.
-    A `block`, such as <br>, also ends a sentence.
+    The first five kinds are words of the sentence: addresses, paths and code; placeholders;
+    numbers; glossary terms; and unseen names. A `mark`, such as an inline tag or an emoji, stands
+    between words. A `block`, such as <br>, also ends a sentence.
     """
 
     start: int
@@ -56,7 +56,7 @@ _PATTERN = r"""
     %[A-Z_]{2,50}+%? | %% | <%.{0,500}?%>
   | % (?:\d+\$ | \(\w+\))? [-+\#0']{0,5} (?:\d+|\*)? (?:\.(?:\d+|\*))? (?:hh?|ll?|[zjtL])?
     [diouxXeEfFgGcspr@]
-  | %\d+ | [$%\#]?(?&braces) | \$\([^()\n]{1,200}\) | \$[A-Za-z_]\w*
+  | %\d+ | [$%\#]?(?&braces) | \$t?\([^()\n]{1,200}\) | \$[A-Za-z_]\w*(?:\$(?![\w{(]))?
 )
 | (?P<block> </?(?i:br|p|div|li|ul|ol|h[1-6]|t[rdh]|table|hr) (?&attributes) | \\[nrt] )
 | (?P<mark>

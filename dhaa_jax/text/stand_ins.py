@@ -31,7 +31,7 @@ def _preferred(word: Protected, index: int, attempt: int, trained: bool) -> tupl
         return ()
     if trained and attempt == 0:
         return (slot(index),)
-    person = word.kind == "placeholder" or "@" in word.text
+    person = word.kind in ("placeholder", "name") or "@" in word.text
     return _PEOPLE + _THINGS if person == (attempt == trained) else _THINGS + _PEOPLE
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
+from dhaa_jax.text.known_words import KnownWords
 from dhaa_jax.text.slots import SLOT
 from dhaa_jax.text.vocabulary import Vocabulary
 
@@ -52,8 +53,13 @@ class Normaliser:
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, language: str | None, common: Iterable[str] = ()
+        self,
+        vocabulary: Vocabulary,
+        language: str | None,
+        common: Iterable[str] = (),
+        known: KnownWords | None = None,
     ) -> None:
+        self.known = known
         self._common = {word.lower(): word for word in common}
         self.vocabulary, self._language = vocabulary, language
         self._true_case = lru_cache(20_000)(self._likelier_case)
@@ -78,6 +84,8 @@ class Normaliser:
             return self._common[stem] + lower[len(stem) :]
         if lower[1:2] in ("", "'"):
             return lower if self._rarer(f"▁{capital[0]}", f"▁{lower[0]}") else capital
+        if self.known and not self.known.has(stem):
+            return capital
         pieces = self.vocabulary.encode([lower, capital]).lengths
         return capital if pieces[1] < pieces[0] else lower
 

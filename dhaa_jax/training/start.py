@@ -11,13 +11,14 @@ from dhaa_jax.data.corpus import Corpus
 from dhaa_jax.data.languages import source_language
 from dhaa_jax.data.mixture import training_data
 from dhaa_jax.data.prepare import encode_for_training, encode_pairs, learn_vocabulary
-from dhaa_jax.data.splits import Splits, read_data
+from dhaa_jax.data.splits import Splits, read_data, sample
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Languages, Model
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.disk import locked
 from dhaa_jax.storage.run_folder import RunFolder
+from dhaa_jax.text.known_words import learn_words
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks
@@ -25,6 +26,8 @@ from dhaa_jax.training.fine_tuning import optimiser_arrays, starting_model
 from dhaa_jax.training.memory import require_memory
 from dhaa_jax.training.sizing import CHOSEN, chosen_config, measure_machine
 from dhaa_jax.training.trainer import Trainer
+
+_WORDS_FROM = 500_000
 
 
 class Started(NamedTuple):
@@ -100,6 +103,10 @@ def start_run(
         if not run.require_best(trainer.progress.best_step, trainer.progress.finished):
             trainer.progress.best = None
         return Started(trainer, corpus, splits, require_ours)
+    # A fine-tuned model knows its first corpus's words too, so it has a list only if that had.
+    if (start.words is not None) if start else config.augment.names and vocabulary.has_slots:
+        words = learn_words(sample(train, _WORDS_FROM, config.data.split_seed))
+        trainer.words = words if not start or start.words is None else words | start.words
     if config.train.keep_optimiser:
         trainer.adopt_optimiser(optimiser_arrays(config))
     if hosts.is_leader():

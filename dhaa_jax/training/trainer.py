@@ -55,6 +55,7 @@ class Trainer:
         self.network = Transformer(spec_of(config, vocabulary), config.model.dropout, rounded)
         self.progress = TrainProgress()
         self.requests: set[str] = set()
+        self.words: np.ndarray | None = None
         self.pool_seconds, self.pool_steps = 0.0, 1
         self._start, self._languages = start, languages or Languages()
         self._length_ratio = max(pairs.length_ratio(), start.limits.length_ratio if start else 0)
@@ -204,7 +205,10 @@ class Trainer:
         calibration, _ = calibrate(self.config, weights.embedding, sample)
         config = as_static(self.config) if self.before_elastic else self.config
         ratio, step = self._length_ratio, self.progress.step
-        return model_of(config, self.vocabulary, weights, calibration, ratio, self._languages, step)
+        model = model_of(
+            config, self.vocabulary, weights, calibration, ratio, self._languages, step
+        )
+        return replace(model, words=self.words)
 
     def contents(self, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arrays and the record from which `restore` carries on."""
@@ -237,6 +241,7 @@ class Trainer:
         self._state = parallel.replicate(TrainState(params, state))
         self._mean = parallel.replicate(arrays["params"]) if "unaveraged" in arrays else None
         self._heads, self._length_ratio = arrays["heads"], record["length_ratio"]
+        self.words = arrays.get("words")
         self.progress = TrainProgress(**record["standing"])
 
 

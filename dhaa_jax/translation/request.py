@@ -82,7 +82,7 @@ def _search(
     )
 
 
-def _rung(model: Model, speed: float) -> Rung:
+def rung_for(model: Model, speed: float) -> Rung:
     """The best that is fast enough."""
     if not (isinstance(speed, Real) and speed > 0):
         raise DhaaError("speed must be above 0: how many times as fast as the default to be")
@@ -115,7 +115,7 @@ def make_request(
     if speed is not None:
         if any(option is not None for option in (beam, budget, heads, margin)):
             raise DhaaError("a speed sets the beam, margin and budget itself; give it or them")
-        rung = _rung(model, speed)
+        rung = rung_for(model, speed)
         if n_best > 1:
             slower = "a list of several needs a wider search, so it is slower than the speed asked"
             warnings.warn(slower, DhaaWarning, stacklevel=3)

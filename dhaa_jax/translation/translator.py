@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from dhaa_jax.engines.choice import make_engine
@@ -12,6 +13,7 @@ from dhaa_jax.engines.protocol import Engine
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.text.known_words import KnownWords
 from dhaa_jax.text.layout import Sentence
 from dhaa_jax.text.sentences import Candidate
 from dhaa_jax.text.style import Normaliser
@@ -69,7 +71,8 @@ class Translator:
         translator = cls()
         translator._model, translator._engine = model, make_engine(model, engine, threads)
         common = model.confidence.source_words if model.confidence else ()
-        translator._normaliser = Normaliser(model.vocabulary, model.languages.source, common)
+        known = None if model.words is None else KnownWords(model.words)
+        translator._normaliser = Normaliser(model.vocabulary, model.languages.source, common, known)
         translator._glossaries = GlossaryCache(model.languages)
         return translator
 
@@ -200,3 +203,33 @@ class Translator:
 
             add_alignments(self._model, lines, records)
         return records
+
+    def translate_file(
+        self,
+        source: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        encoding: str | None = None,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        """Write a document's translation to `out`, whole or not at all.
+
+        Args:
+            source: the file, which is only read.
+            out: another file, which is replaced.
+            format: text, po, xliff, srt, vtt, markdown, html, docx or json; by default the one
+                that the suffixes show, or else text.
+            encoding: the source's, if it is neither UTF-8 nor declared. `out` is UTF-8.
+            options: those of `translate`, but for `plain`.
+
+        Returns:
+            For each flagged unit, its `place`, `flags`, `source` and `text`.
+        """
+        from dhaa_jax.translation.files import translate_file  # slow to import
+
+        paths = Path(source).expanduser(), Path(out).expanduser()
+        if options.pop("plain", False):
+            raise DhaaError("a document's markup needs the text handling that plain turns off")
+        records = partial(self.records, **options, plain=False)
+        return translate_file(self._model, records, *paths, format, encoding)

@@ -9,6 +9,7 @@ from dhaa_jax.config.schema import AugmentConfig
 from dhaa_jax.data.readers.demo import demo_pairs
 from dhaa_jax.network.params import to_params
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.text.known_words import KnownWords
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.run import train
 from tests.helpers import At, assert_close, metrics, newest, small_config, write_pairs
@@ -35,7 +36,9 @@ def test_a_mixed_augmented_averaged_run_resumes_to_the_same_bits(tmp_path):
     assert_close(newest(tmp_path / "parts")[0], newest(tmp_path / "whole")[0], 0)
     assert metrics(tmp_path / "parts") == metrics(tmp_path / "whole")
     assert metrics(tmp_path / "whole")[-1]["epoch"] == 2
-    assert open_model(tmp_path / "whole").vocabulary.has_slots
+    model = open_model(tmp_path / "parts")
+    assert model.vocabulary.has_slots
+    assert KnownWords(model.words).names("The Cat sees Ana and Priya Rao.") == [(21, 30)]
 
 
 def test_the_model_is_the_mean_of_the_last_steps_weights(tmp_path):

@@ -1,0 +1,1 @@
+"""Translating files, one module for each format. Nothing here needs JAX."""

@@ -1,0 +1,61 @@
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from dhaa_jax import DhaaError
+from dhaa_jax.server.protocol import Refusal
+from dhaa_jax.server.scheduler import Lane, Settings
+
+
+class Held:
+    """A model whose first call waits, so that a queue builds up behind it."""
+
+    speeds, seconds = (2, 4), 1e-3
+
+    def __init__(self):
+        self.calls, self.begun, self.free = [], threading.Event(), threading.Event()
+        self.translator = SimpleNamespace(records=self.records)
+
+    def speed_of(self, asked):
+        return asked or 1
+
+    def records(self, texts, speed, **_):
+        self.calls.append(texts)
+        self.begun.set()
+        assert self.free.wait(30)
+        if "bad" in texts:
+            raise DhaaError("bad")
+        return texts
+
+
+def behind_one(lane, model, *requests):
+    lane.submit(Settings(model), ["first"])
+    assert model.begun.wait(30)
+    return [lane.submit(Settings(model), texts) for texts in requests]
+
+
+def test_waiting_requests_share_a_batch_but_for_those_that_left_or_fail():
+    model = Held()
+    one, left, two, bad = behind_one(Lane(1, 999), model, ["a"], ["b"], ["c", "d"], ["bad"])
+    left.cancel()
+    model.free.set()
+    assert (one.result(30).records, two.result(30).records) == (["a"], ["c", "d"])
+    assert isinstance(bad.exception(30), DhaaError)
+    assert model.calls[1] == ["a", "c", "d", "bad"]
+
+
+def test_a_full_queue_refuses_at_once():
+    lane, model = Lane(1, 100), Held()
+    behind_one(lane, model, ["a" * 80])
+    with pytest.raises(Refusal, match="queue is full"):
+        lane.submit(Settings(model), ["b" * 20])
+    model.free.set()
+
+
+@pytest.mark.parametrize(("latency", "loaded"), [(None, 1), (20, 2)])
+def test_the_dial_turns_with_the_queue_only_given_a_latency(latency, loaded):
+    lane, model = Lane(1, 10**6, latency), Held()
+    futures = behind_one(lane, model, *[["a" * 4000]] * 3)
+    model.free.set()
+    assert [futures[i].result(30).speed for i in (0, -1)] == [loaded, 1]
