@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import budget, commands, engine, ladder, layer, products, style, training
+from benchmarks import budget, commands, engine, ladder, layer, products, server, style, training
 from benchmarks.harness import ROOT, machine
 from benchmarks.report import write_report
 from dhaa_jax.cli.process import keep_freed_memory
@@ -25,6 +25,7 @@ BENCHMARKS = {
     "ladder": ladder.ladder,
     "style": style.style,
     "translation-budget": budget.budget,
+    "server": server.server,
     "start": commands.start,
     "pipe": commands.pipe,
     "preparation": commands.preparation,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, engine, harness, ladder, layer, peer, products, training
+from benchmarks import commands, engine, harness, ladder, layer, peer, products, server, training
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.report import write_report
 from dhaa_jax.data.readers.demo import demo_pairs
@@ -28,6 +28,8 @@ def options(trained, tmp_path, monkeypatch):
         (ladder, "PEER_BEAMS", (1,)),
         (peer, "BATCHES", (64,)),
         (products, "_PRODUCTS", 1000),
+        (server, "_SECONDS", 0.1),
+        (server, "_ENTRIES", 3),
         (
             training,
             "load_config",
@@ -54,6 +56,8 @@ def figures(results):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({*BENCHMARKS} - {"training"}))
 def test_a_benchmark_runs(name, options):
+    if name == "server":
+        options.model = "en-es"  # which has a ladder
     results = json.loads(json.dumps(BENCHMARKS[name](options)))
     assert min(figures(results)) > 0
 

@@ -63,12 +63,17 @@ def _cuts(text: str, sources: list[str], apart: list[str], weights: list[int]) -
         np.cumsum(sizes) / max(1, sizes.sum()),
         (np.arange(len(stems)) + 0.5) / max(1, len(stems)),
     )
+    shared = np.array([sum(stem in own for own in known) > 1 for stem in stems], bool)
     # best[n] is the most that the stretches so far can score on the first n words.
     best, choices = np.r_[0, np.full(len(stems), -np.inf)], []
     for own, weight, start, end in zip(known, weights, [0, *ends], ends, strict=False):
         distance = np.maximum(0, np.maximum(start - places, places - end))
         matches = np.array([stem in own for stem in stems], bool)
-        gains = np.where(matches, weight, -_STRAY_COST * (weight > 1)) - _PLACE_WEIGHT * distance
+        # A word that several stretches have counts alike for each, and its place decides.
+        gains = (
+            np.where(matches, np.where(shared, 1, weight), -_STRAY_COST * (weight > 1))
+            - _PLACE_WEIGHT * distance
+        )
         gains -= start == end
         totals = np.r_[0, np.cumsum(gains)]
         options = best - totals

@@ -7,7 +7,7 @@ sentence with a slot for each protected word.
 import re
 
 from dhaa_jax.text.protected import Protected
-from dhaa_jax.text.slots import FIRST_SLOT, SLOT, SLOTS, hinted, slot
+from dhaa_jax.text.slots import FIRST_SLOT, HINT, SLOT, SLOTS, hinted, slot
 
 ATTEMPTS = 3
 
@@ -18,6 +18,7 @@ _NAMES = "|".join(_PEOPLE + _THINGS)
 _STAND_IN = re.compile(
     rf"\d+(?:[.,:]\d+)*|(?<![a-zà-ÿ])(?:{_NAMES})(?![a-zà-ÿ])|[{SLOT}]", re.IGNORECASE
 )
+_ECHOED_HINT = re.compile(f"{HINT}[^{SLOT}]{{0,200}}(?=[{SLOT}])")
 _SHORT_NUMBER = re.compile(r"[0-9]{1,4}")
 _COUNT = re.compile(r"^%.*[diufg]$|count|num|total|size|amount|index|\bn\b|,", re.IGNORECASE)
 _CLINGING = re.compile(rf"(?<=[\w{SLOT}])(?=[{SLOT}])|(?<=[{SLOT}])(?!(?:st|nd|rd|th|s)\b)(?=\w)")
@@ -71,4 +72,4 @@ def take_out(output: str, stand_ins: list[str]) -> tuple[str, int]:
         seen.append(own)
         return own if seen.count(own) == 1 else " "
 
-    return _STAND_IN.sub(replace, output), len(seen) - len(set(seen))
+    return _STAND_IN.sub(replace, _ECHOED_HINT.sub("", output)), len(seen) - len(set(seen))

@@ -168,12 +168,16 @@ def test_any_text_is_translated_and_its_records_fit_it(text, seed):
         "He said “thank you”, didn’t he?",
         "Save {a}/{b} as ({n}).",
         "Go, go, go, go now.",
+        "Read <b>INSTALL</b> for installation instructions.",
         " ".join(f"take {n}" for n in range(40)),
     ],
 )
 def test_a_model_that_copies_gives_the_text_back(text):
-    [record] = writing(str).records([text])
-    assert (record["text"], {"repaired", "loop"} & set(record["flags"])) == (text, set())
+    """The second adds a space, so that its output is restored as a translation's would be."""
+    for write in (str, lambda given: given.replace(" ", "  ", 1)):
+        [record] = writing(write).records([text])
+        assert record["text"] == text if write is str else record["text"].split() == text.split()
+        assert not {"repaired", "loop"} & set(record["flags"])
 
 
 @pytest.mark.parametrize(
