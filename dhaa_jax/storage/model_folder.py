@@ -164,8 +164,9 @@ def _read_arrays(file: Path, manifest: _Manifest) -> tuple[Weights, Calibration,
 
 
 def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
+    content = _read_checked(file, manifest)
     try:
-        vocabulary = open_vocabulary(_read_checked(file, manifest))
+        vocabulary = open_vocabulary(content)
     except (RuntimeError, ValueError, KeyError, BadZipFile):
         raise _damaged(file, "it is not a SentencePiece model") from None
     spec = manifest.spec

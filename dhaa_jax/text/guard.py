@@ -32,6 +32,7 @@ class Guard:
     def __init__(self, line: str, sentence: Sentence, normaliser: Normaliser) -> None:
         _, at, end, protected, self._strict = sentence
         self._original, self._capital = line[at:end], line[at].isupper()
+        self._has_terms = any(span.kind == "term" for span in protected)
         self._words: list[Protected] = []
         self._marks: list[Mark] = []
         self._stretches = [""]
@@ -96,7 +97,7 @@ class Guard:
 
     def restore(self, output: str, attempt: int, apart: list[str]) -> tuple[str, int]:
         """The translation and its repairs, from the model's output for `source` and `stretches`."""
-        if output == self.source(attempt) and all(word.kind != "term" for word in self._words):
+        if output == self.source(attempt) and not self._has_terms:
             return self._original, 0  # what the model only copies keeps its form exactly
         text, repairs = output, 0
         if self._words and not any(map(str.isalpha, self.template)):

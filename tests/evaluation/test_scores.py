@@ -1,6 +1,5 @@
 import pytest
 
-from dhaa_jax.config.schema import TrainConfig
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.training.progress import TrainProgress
 
@@ -40,5 +39,5 @@ def test_the_best_follows_the_metric_s_direction_and_then_the_loss(
 ):
     progress = TrainProgress()
     for progress.step, (bleu, loss) in enumerate(zip(bleus, losses, strict=True)):
-        progress.record_validation(TrainConfig(metric=metric), {"bleu": bleu, "loss": loss})
+        progress.record_validation(metric, {"bleu": bleu, "loss": loss})
     assert (progress.best_step, progress.stale) == (best, stale)
