@@ -10,7 +10,7 @@ import numpy as np
 
 SIZE = 2**17  # bytes of a Bloom filter: about 1 in 400 false yeses at 50,000 words
 _WORD = re.compile(r"[^\W\d_]+")
-_NAME = re.compile(r"(?<![\w'’])[A-ZÀ-ÞĀ-žА-Я][^\W\d_A-Z]{2,}(?!\w|['’]t\b)")
+_NAME = re.compile(r"(?<![\w'’])[A-ZÀ-ÞĀ-žА-Я][^\W\d_]{2,}(?!\w|['’]t\b)")
 _OFTEN = 5
 _STARTS_CLAUSE = re.compile(r"""(?:^|[.:!?] )["'(]*$""")
 _STEM, _ENDING = 4, 3

@@ -94,5 +94,6 @@ def sentences_of(
                 _bounded(masked, whole, protected) if protected else [(_trimmed(text, *whole), [])]
             )
             for (start, end), own in parts:
-                if _LETTER.search(masked, start, end) or any(p.kind == "term" for p in own):
+                worded = any(p.kind in ("term", "name") for p in own)
+                if worded or _LETTER.search(masked, start, end):
                     yield Sentence(line, start, end, own, bool(protected))

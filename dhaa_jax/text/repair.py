@@ -75,5 +75,5 @@ def repaired(
         if word.kind in ("literal", "placeholder"):
             text = _set_apart(text, slot(i), template)
     if repairs or "  " in text:
-        text = re.sub(r" (?=[,.?!](?: |$))", "", " ".join(text.split()))
+        text = re.sub(r"(?<=\() | (?=[,.?!)]+(?: |$))", "", " ".join(text.split()))
     return text.strip(), repairs

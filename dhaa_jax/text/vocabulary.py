@@ -1,6 +1,7 @@
 """One SentencePiece vocabulary for both languages, which gives back the text it was given."""
 
 import io
+import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,12 @@ from dhaa_jax.text.tokens import BOS, EOS, PAD, UNK, TokenIds
 _RESERVED = 4 + 256
 _MOST_BYTES = 2**26
 _CHUNK = 20_000
+
+
+def _scripts(text: str) -> set[str]:
+    """A letter's name begins with its script's. Modifier letters belong to none."""
+    letters = (c for c in set(text) if unicodedata.category(c) in ("Lu", "Ll", "Lo"))
+    return {unicodedata.name(letter, "").partition(" ")[0] for letter in letters}
 
 
 class Vocabulary:
@@ -107,8 +114,14 @@ class Vocabulary:
         """Whether it falls back on bytes, and so has no unknown character."""
         return bool(self._model.is_byte(self._model.piece_to_id("<0x00>")))
 
+    @cached_property
+    def _known_scripts(self) -> set[str]:
+        return _scripts("".join(self.pieces()))
+
     def can_spell(self, text: str) -> bool:
-        """Whether a source of this text has no unknown piece."""
+        """Whether this source has no unknown piece, and no script that only bytes could spell."""
+        if self.spells_everything:
+            return _scripts(text) <= self._known_scripts
         return self._model.unk_id() not in self._model.encode(text)
 
     @cached_property

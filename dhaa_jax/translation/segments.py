@@ -1,6 +1,5 @@
 """From lines to what an engine translates: sentences, cut to the model's length."""
 
-import re
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,6 +13,10 @@ from dhaa_jax.text.tokens import TokenIds
 
 if TYPE_CHECKING:
     from dhaa_jax.text.glossary import Glossary
+
+# A word ends also where a script without spaces begins.
+_UNSPACED = r"\u0e00-\u109f\u3000-\u9fff"
+_WORD = rf"[^\W{_UNSPACED}]+|(?:(?=\w)[{_UNSPACED}])+"
 
 
 class Segments(NamedTuple):
@@ -29,16 +32,17 @@ class Segments(NamedTuple):
 
 
 def _with_unspellable(model: Model, line: str, protected: list[Protected]) -> list[Protected]:
-    """A word with a letter that the vocabulary lacks can only be copied, as a name would be."""
+    """Words that the vocabulary cannot spell can only be copied. Neighbours are one name."""
+    import regex  # slow to import
+
     taken = {at for span in protected for at in range(span.start, span.end)}
-    words = [
-        Protected(*word.span(), "literal", word[0])
-        for word in re.finditer(r"\w+", line)
-        if not word[0].isascii()
-        and taken.isdisjoint(range(*word.span()))
-        and not model.vocabulary.can_spell(word[0])
-    ]
-    return sorted(protected + words)
+    spans: list[Span] = []
+    for word in regex.finditer(_WORD, line):
+        start, end = word.span()
+        if taken.isdisjoint(range(start, end)) and not model.vocabulary.can_spell(word[0]):
+            joins = spans and line[spans[-1][1] : start] in ("", " ", ", ")
+            spans.append((spans.pop()[0] if joins else start, end))
+    return sorted(protected + [Protected(*span, "name", line[slice(*span)]) for span in spans])
 
 
 def find_sentences(
@@ -57,7 +61,7 @@ def find_sentences(
         protected = find_protected(line)
         if glossary:
             protected = glossary.add_terms(line, protected)
-        if not (model.vocabulary.spells_everything or line.isascii()):
+        if not (line.isascii() or model.vocabulary.can_spell(line)):
             protected = _with_unspellable(model, line, protected)
         sentences += sentences_of(i, line, language, protected)
     return sentences

@@ -39,6 +39,7 @@ def test_a_mixed_augmented_averaged_run_resumes_to_the_same_bits(tmp_path):
     model = open_model(tmp_path / "parts")
     assert model.vocabulary.has_slots
     assert KnownWords(model.words).names("The Cat sees Ana and Priya Rao.") == [(21, 30)]
+    assert KnownWords(model.words).names("The CAT sees ČTK.") == [(13, 16)]
 
 
 def test_the_model_is_the_mean_of_the_last_steps_weights(tmp_path):

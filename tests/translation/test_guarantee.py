@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, Translator
 from dhaa_jax.engines.protocol import Hypotheses
+from dhaa_jax.text.style import Normaliser
 
 NUMBERS = ["7", "30", "20", "2.5", "1,340,500", "-4", "15%", "$30", "10:30", "2024-01-05", "٣٤"]
 LITERALS = [
@@ -200,7 +201,6 @@ def test_a_line_with_nothing_to_translate_is_copied(text):
         ("We chose plan B\xa0.", "We chose plan B ."),
         ("It takes approx. ten minutes.", "It takes approx. ten minutes."),
         ("Tom met Priya Kumar in Oslo.", "Tom met Priya Kumar in Oslo."),
-        ("می\u200cخواهم", "می\u200cخواهم"),
     ],
 )
 def test_the_model_gets_the_plain_sentence(text, plain):
@@ -216,6 +216,7 @@ def test_the_model_gets_the_plain_sentence(text, plain):
     [
         ("Take 2.5 pills.", "Toma pastillas.", "Toma 2.5 pastillas.", "repaired"),
         ("I have 7 cats.", "Tengo 7 gatos 7.", "Tengo 7 gatos.", "repaired"),
+        ("He is old (93).", "Es viejo (93 93).", "Es viejo (93).", "repaired"),
         ("It is red.", "Es %s rojo.", "Es rojo.", "repaired"),
         ("I like it.", "Me gusta mucho mucho mucho mucho.", "Me gusta mucho.", "loop"),
         ("I like it.", "Me gusta el té y el té y el té y.", "Me gusta el té y.", "loop"),
@@ -233,6 +234,20 @@ def test_a_long_line_of_awkward_text_comes_back_whole(unit):
     with warnings.catch_warnings(action="ignore"):
         [found] = writing(str).translate([text])
     assert Counter(found.replace(" ", "")) == Counter(text.replace(" ", ""))
+
+
+@pytest.mark.parametrize("words", ["你好", "λόγος", "привет, мой друг", "नमस्ते", "µm", "안녕 친구"])
+def test_words_in_a_script_that_the_model_lacks_are_copied(words):
+    for seed in range(5):
+        inside, alone = nonsense(seed).records([f"He wrote {words} on the door.", f"{words}!"])
+        assert inside["text"].count(words) == 1
+        assert alone["text"] == f"{words}!"
+
+
+def test_a_script_that_needs_its_joiners_keeps_them():
+    text = "می\u200cخواهم"
+    assert Normaliser(bundled()._model.vocabulary, "fa").plain(text)[0] == text
+    assert nonsense(0).translate([text]) == [text]
 
 
 def test_other_stand_ins_are_tried_before_a_repair():
