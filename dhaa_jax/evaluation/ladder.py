@@ -20,6 +20,7 @@ from dhaa_jax.translation.translator import Translator
 
 ROUNDS = 5
 MAX_PAIRS = 2000
+_TIMED_LINES = 250
 _BEAMS = 2, 3, 4
 _MARGINS = 0.5, 1.0, DEFAULT_MARGIN
 # Parameters times characters, which a pass costs. Above this, fewer settings are tried, and they
@@ -55,12 +56,15 @@ def measure_settings(
     """Every setting that is tried, with the default first.
 
     A speed is the median, over rounds in which all take turns, of the default's time over its own.
+    A long text gets more rounds on a part of it, since a machine's speed drifts within a long one.
     """
     pairs = list(sample(pairs, MAX_PAIRS, 0))
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
     size = sum(array.size for _, array in named_arrays(translator._model.weights))
     cost = size * sum(map(len, sources)) / _THOROUGH_COST
-    requests, timed = _requests(translator._model, cost <= 1), sources[:: math.ceil(cost)]
+    requests, parts = _requests(translator._model, cost <= 1), len(sources) // _TIMED_LINES
+    timed = sources[:: max(parts, math.ceil(cost))]
+    rounds *= max(1, parts // 2) if cost <= 1 else 1
     texts: dict[Request, list[str]] = {}
     done, passes = itertools.count(), 1 + rounds + (timed != sources)
 
