@@ -1,6 +1,6 @@
 """Prepare the bundled model's corpora, and print the `--data` options that name them.
 
-dhaa train --config en-es $(python -m recipes.en_es DATA prepared) --out runs/en-es
+dhaa train --config en-es $(python -m recipes.en_es DATA prepared) --out runs/first
 """
 
 import argparse

@@ -6,6 +6,7 @@ from dhaa_jax.config.model_settings import config_of
 from dhaa_jax.config.schema import differences
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
+from dhaa_jax.training.fine_tuning import fine_tuning_config
 from tests.helpers import contents
 
 # Written for this test, and in no corpus that the model has seen.
@@ -43,9 +44,12 @@ PAIRS = [
 ]
 
 
-def test_the_bundled_model_is_small_and_is_what_its_preset_describes():
-    assert sum(map(len, contents(BUNDLED / "en-es").values())) <= 10_000_000
-    assert not differences(config_of(open_model("en-es")), load_config("en-es"))
+def test_the_bundled_model_is_small_and_is_what_its_presets_describe():
+    assert sum(map(len, contents(BUNDLED / "en-es").values())) <= 20_000_000
+    own = config_of(open_model("en-es"))
+    assert own.model == load_config("en-es").model
+    second_stage = fine_tuning_config("en-es", "en-es-elastic", {})
+    assert not differences(own, second_stage.model_copy(update={"init": None}))
 
 
 @pytest.mark.parametrize(("options", "bleu"), [({}, 65), ({"beam": 1, "budget": 0.5}, 50)])
