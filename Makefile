@@ -53,4 +53,4 @@ sanitize: install
 		$(NATIVE)/*.cpp -o $(SANITIZED)/_dhaa_native.so
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -q --capture=sys -o "pythonpath=$(SANITIZED) ." \
-		tests/engines/test_native.py tests/engines/test_conformance.py -k "not jax"
+		tests/engines/test_native.py tests/engines/test_conformance.py -k "not jax" -m "not slow"

@@ -1,6 +1,7 @@
 """Settings for the whole suite, and one small trained model that many tests share."""
 
 import os
+import signal
 import socket
 import tempfile
 from pathlib import Path
@@ -24,6 +25,9 @@ if "DHAA_TEST_SCRATCH" not in os.environ:
     os.environ["DHAA_TEST_SCRATCH"] = _scratch.name
 SCRATCH = Path(os.environ["DHAA_TEST_SCRATCH"])
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(SCRATCH / "compiled"))
+
+# A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")

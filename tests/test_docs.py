@@ -40,6 +40,7 @@ def test_every_python_example_runs_and_prints_what_it_says(
     assert capfd.readouterr().out.splitlines() == promised != []
 
 
+@pytest.mark.slow
 def test_the_tutorial_s_commands_lead_to_a_shared_model(tmp_path):
     script = "\n".join(blocks(ROOT / "docs" / "tutorial.md", "sh"))
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -149,6 +149,7 @@ def test_the_nnx_layers_calibration_follows_train_and_eval():
     assert mean_heads(layer, 9 * X) > mean_heads(layer, 9 * X)
 
 
+@pytest.mark.slow
 def test_the_example_learns_with_half_the_heads():
     example = runpy.run_path(str(ROOT / "examples" / "character_model.py"))
     assert example["accuracy"](partial(dhaa_nnx.DynamicHeadAttention, budget=0.5)) > 0.95

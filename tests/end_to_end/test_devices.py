@@ -38,6 +38,7 @@ def single(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_run_saved_on_four_devices_moves_and_ends_on_one(single, tmp_path):
     first = spawn([*STOP_EARLY, *small_arguments("here", SETTINGS)], devices=4, cwd=tmp_path)
     assert "on 4 x cpu" in finish(first, 128 + signal.SIGTERM)[1]

@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from dhaa_jax.storage.lookup import open_model
 from tests.helpers import assert_close, finish, metrics, newest, small_arguments, spawn
 
@@ -46,6 +48,7 @@ def assert_same_run(folder, unbroken):
     assert len(list((folder / "tensorboard").iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_a_run_stopped_and_killed_at_every_awkward_moment_equals_an_unbroken_one(tmp_path):
     unbroken, broken = tmp_path / "unbroken", tmp_path / "broken"
     finish(plain(unbroken))

@@ -76,7 +76,7 @@ def scorer(model, source, heads):
 
 
 def search(model, source, heads, options):
-    """The best translations' tokens, by the rules in docs/algorithm.md."""
+    """The best translations' scores and tokens, by the rules in docs/algorithm.md."""
     ids, blank, after = (
         model.spec.special_ids,
         model.vocabulary.blank(),
@@ -100,7 +100,8 @@ def search(model, source, heads, options):
         live = [(logp, tokens) for logp, tokens in live if logp >= leader - options.margin]
         if not live or (finished and options.beam == 1):
             break
-    return [tokens for _, tokens in sorted(finished or live, reverse=True)[: options.keep]]
+    best = sorted(finished or live, reverse=True)[: options.keep]
+    return [score for score, _ in best], [tokens for _, tokens in best]
 
 
 def assert_conforms(model, sources, heads, options, found, tolerance):

@@ -72,14 +72,22 @@ def test_each_family_conforms_with_layers_of_different_widths(backend, family):
 
 @pytest.mark.parametrize(
     "options",
-    [SearchOptions(3, keep=2), SearchOptions(4, margin=0.7), SearchOptions(3, 0.5, margin=0.3)],
+    [
+        pytest.param(SearchOptions(3, keep=2), marks=pytest.mark.slow),
+        SearchOptions(4, margin=0.7),
+        SearchOptions(3, 0.5, margin=0.3),
+    ],
 )
 def test_beam_search_finds_what_a_plain_one_does(backend, options):
     """Rounding settles some near ties the other way in the native engine."""
     model = open_model("en-es")
     sources, heads = model.vocabulary.encode(SENTENCES), np.full(20, 2)
-    found = engine_for(model, backend).search(sources, heads, options).tokens
-    assert sum(map(list.__eq__, found, plain_search(options))) >= (20 if backend == "jax" else 17)
+    found = engine_for(model, backend).search(sources, heads, options)
+    scores, tokens = zip(*plain_search(options), strict=True)
+    same = np.array([*map(list.__eq__, found.tokens, tokens)])
+    tied = np.isclose(found.scores, scores, rtol=0, atol=tolerance(backend)).all(axis=1)
+    assert same.sum() >= (20 if backend == "jax" else 12)
+    assert (same | tied).sum() >= 18
 
 
 def test_a_sentence_does_not_depend_on_its_batch(backend):

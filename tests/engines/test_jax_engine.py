@@ -35,7 +35,7 @@ def test_the_numpy_reference_is_the_flax_module():
         (1, {}, 1e-4),
         (4, {}, 1e-4),
         (1, {"allocation.scope": "blocks", "allocation.fast_path": False}, 1e-4),
-        (2, {"model.dtype": "bfloat16"}, 0.02),
+        pytest.param(2, {"model.dtype": "bfloat16"}, 0.02, marks=pytest.mark.slow),
     ],
 )
 def test_cached_search_equals_the_reference(model, beam, overrides, tolerance):

@@ -175,6 +175,7 @@ def test_tasks_run_in_alternating_order_and_can_be_stopped():
     assert "late" not in calls
 
 
+@pytest.mark.slow
 def test_timed_rounds_repeat_the_warm_up_and_include_translating(trained, monkeypatch):
     build, built = BatchPlan.build, []
 
@@ -193,6 +194,7 @@ def test_text_in_a_table_stays_text():
     assert table(["a"], [["x|y\n<b>*"]]).splitlines()[-1] == r"| x\|y \<b\>\* |"
 
 
+@pytest.mark.slow
 def test_a_job_that_fails_ends_the_study_with_its_cause(dhaa, tmp_path):
     missing = f"corpora.synthetic={tmp_path / 'missing.tsv'}"
     status, _, err = dhaa(

@@ -90,6 +90,7 @@ def test_elastic_training_needs_something_to_allocate(overrides):
         small_config({"train.elastic": True, "allocation.budget": 1} | overrides)
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_new_pairs_keeps_the_rest_and_resumes_alone(dhaa, trained, tmp_path):
     def bleu(model, *options):
         test = tmp_path / "new" / "test.jsonl"

@@ -47,6 +47,7 @@ def test_the_steps_are_fixed_early_and_a_resumed_run_keeps_them(tmp_path, monkey
     assert train(config, tmp_path).step == planned
 
 
+@pytest.mark.slow
 def test_the_command_says_what_it_chose_and_resumes_with_that(dhaa, tmp_path):
     arguments = small_arguments(tmp_path, {"train.max_steps": 2})
     status, _, err = dhaa(*arguments, "--minutes", 1)
@@ -78,6 +79,7 @@ def sentencepiece_file(path, **options):
     return path
 
 
+@pytest.mark.slow
 def test_a_users_own_vocabulary_is_used_with_its_own_ids(dhaa, tmp_path):
     file = sentencepiece_file(tmp_path / "own.model")
     settings = {"allocation.policy": "static", "data.sample": 4000, "train.validate_every": 999}

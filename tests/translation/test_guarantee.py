@@ -200,7 +200,7 @@ def test_a_line_with_nothing_to_translate_is_copied(text):
         ("I’m\xa0at the win\xaddow, Jose\u0301.", "I'm at the window, José."),
         ("We chose plan B\xa0.", "We chose plan B ."),
         ("It takes approx. ten minutes.", "It takes approx. ten minutes."),
-        ("Tom met Priya Kumar in Oslo.", "Tom met Priya Kumar in Oslo."),
+        ("Tom met Mary Smith in Boston.", "Tom met Mary Smith in Boston."),
     ],
 )
 def test_the_model_gets_the_plain_sentence(text, plain):
