@@ -12,7 +12,7 @@ from dhaa_jax.translation.confidence import WORD
 from dhaa_jax.translation.request import rung_for
 from dhaa_jax.translation.translator import Translator
 
-_DETECTED_FROM = 2000
+_DETECTED_FROM, _REMEMBERED = 2000, 10_000  # characters
 
 
 @dataclass(eq=False)
@@ -23,6 +23,12 @@ class Served:
     source: str
     target: str
     seconds: float = 1e-5
+    _timed: int = 0
+
+    def note_time(self, seconds: float, characters: int) -> None:
+        """Keep the mean over the latest text. The first measurement replaces the guess."""
+        self._timed = min(self._timed, _REMEMBERED) + characters
+        self.seconds += (seconds - characters * self.seconds) / max(1, self._timed)
 
     @property
     def speeds(self) -> list[float]:

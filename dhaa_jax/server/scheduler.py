@@ -11,7 +11,7 @@ from dhaa_jax.server.protocol import Refusal
 
 _BATCH_CHARACTERS = 4000
 # The share of the latency that the queue may take, before a batch's own time and the answer's.
-_WAITING_SHARE = 0.35
+_WAITING_SHARE = 0.25
 _PER_TEXT = 10  # characters' worth of work, which also bounds a queue of empty texts
 
 
@@ -105,9 +105,7 @@ class Lane:
         )
         used = model.speed_of(speed)
         if self._latency and n_best == 1:
-            size = sum(work.size for work in batch)
-            measured = (time.monotonic() - started) * used / max(1, size)
-            model.seconds += 0.3 * min(1, size / _BATCH_CHARACTERS) * (measured - model.seconds)
+            model.note_time((time.monotonic() - started) * used, sum(work.size for work in batch))
         rest = iter(records)
         for work in batch:
             work.future.set_result(Answer([next(rest) for _ in work.texts], used))

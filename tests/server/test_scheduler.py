@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from dhaa_jax import DhaaError
+from dhaa_jax.server.models import Served
 from dhaa_jax.server.protocol import Refusal
 from dhaa_jax.server.scheduler import Lane, Settings
 
@@ -19,6 +20,9 @@ class Held:
 
     def speed_of(self, asked):
         return asked or 1
+
+    def note_time(self, *_):
+        pass
 
     def records(self, texts, speed, **_):
         self.calls.append(texts)
@@ -59,3 +63,12 @@ def test_the_dial_turns_with_the_queue_only_given_a_latency(latency, loaded):
     futures = behind_one(lane, model, *[["a" * 4000]] * 3)
     model.free.set()
     assert [futures[i].result(30).speed for i in (0, -1)] == [loaded, 1]
+
+
+def test_the_first_time_replaces_the_guess_and_later_ones_follow_a_change():
+    model = Served(None, "en", "es")
+    model.note_time(1.0, 100)
+    assert model.seconds == pytest.approx(0.01)
+    for _ in range(50):
+        model.note_time(2.0, 4000)
+    assert model.seconds == pytest.approx(0.0005)
