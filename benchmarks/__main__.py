@@ -4,7 +4,19 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks import budget, commands, engine, ladder, layer, products, server, style, training
+from benchmarks import (
+    budget,
+    commands,
+    engine,
+    ladder,
+    layer,
+    pretrained,
+    products,
+    quality,
+    server,
+    style,
+    training,
+)
 from benchmarks.harness import ROOT, machine
 from benchmarks.report import write_report
 from dhaa_jax.cli.process import keep_freed_memory
@@ -23,8 +35,10 @@ BENCHMARKS = {
     "latency": engine.latency,
     "products": products.products,
     "ladder": ladder.ladder,
+    "quality": quality.quality,
     "style": style.style,
     "translation-budget": budget.budget,
+    "pretrained": pretrained.pretrained,
     "server": server.server,
     "start": commands.start,
     "pipe": commands.pipe,
@@ -47,6 +61,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--model", default="en-es", help="a model that was trained on --data")
     parser.add_argument("--news", help="long sentence pairs, as for --data; without it, no `news`")
+    parser.add_argument("--messages", help="a program's translated messages, for `quality`")
+    parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a ranked import")
     parser.add_argument("--paper-model", help="a run; by default one is trained under runs/")
     parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results")
@@ -55,7 +71,7 @@ def main() -> None:
     for dtype in given.dtype:
         options = argparse.Namespace(**vars(given) | {"dtype": dtype})
         for name, run in BENCHMARKS.items():
-            if not {name, "all"} & set(given.names) or (name == "news" and not given.news):
+            if not {name, "all"} & set(given.names) or not vars(given).get(name, True):
                 continue
             if name == "translation-budget" and not options.paper_model:
                 options.paper_model = f"runs/benchmark-paper-{dtype}"

@@ -2,6 +2,7 @@
 
 import tempfile
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from benchmarks.harness import Side, compare, running
@@ -17,21 +18,21 @@ _EVERY = 10
 _NEWS_SENTENCES = 400
 
 
-def _beside_peer(options: Namespace, pairs: list[Pair], calls: list[list[str]]) -> dict[str, Any]:
+def beside_peer(
+    model: str, rounds: int, pairs: list[Pair], calls: list[list[str]], cores: Sequence[int] = ()
+) -> dict[str, Any]:
     """For each search, both engines on each number of cores."""
     results = {}
-    with exported(options.model) as export:
+    with exported(model) as export:
         for label, beam in SEARCHES.items():
             sides, settings = {}, {}
-            for cores in CORES:
-                sides[f"dhaa, {cores}"] = Side("dhaa_translation", cores=cores, model=options.model)
-                name = f"CTranslate2, {cores}"
-                settings[name] = fastest(export, cores, calls, beam)
-                sides[name] = Side("ctranslate2_translation", cores=cores, **settings[name])
+            for count in cores or CORES:
+                sides[f"dhaa, {count}"] = Side("dhaa_translation", cores=count, model=model)
+                name = f"CTranslate2, {count}"
+                settings[name] = fastest(export, count, calls, beam)
+                sides[name] = Side("ctranslate2_translation", cores=count, **settings[name])
             with running(sides):
-                results[label] = scored(
-                    compare(sides, options.rounds, calls=calls, beam=beam), pairs
-                )
+                results[label] = scored(compare(sides, rounds, calls=calls, beam=beam), pairs)
             for name, own in settings.items():
                 results[label][name]["settings"] = {k: own[k] for k in ("batch", "mkl", "split")}
     return results
@@ -56,24 +57,31 @@ def _beside_itself(
 def throughput(options: Namespace) -> dict[str, Any]:
     """The test split in one call."""
     pairs = held_out(options, "test")
-    return _beside_peer(options, pairs, [[source for source, _ in pairs]])
+    return beside_peer(options.model, options.rounds, pairs, [[source for source, _ in pairs]])
 
 
-def news(options: Namespace) -> dict[str, Any]:
-    """Long sentences. Each line is one sentence that fits the model, so the work is equal."""
-    model = open_model(options.model)
+def whole_sentences(name: str, data: str) -> list[Pair]:
+    """The pairs whose source is one sentence that fits the model, so that all do equal work."""
+    model = open_model(name)
 
     def whole(line: str) -> bool:
         return len(segment(model, [line], find_sentences(model, [line], plain=True)).spans) == 1
 
-    pairs = [pair for pair in read_corpus(options.news).pairs if whole(pair[0])][:_NEWS_SENTENCES]
+    return [pair for pair in read_corpus(data).pairs if whole(pair[0])]
+
+
+def news(options: Namespace) -> dict[str, Any]:
+    """Long sentences."""
+    pairs = whole_sentences(options.model, options.news)[:_NEWS_SENTENCES]
     variants = {
         "two cores": {"cores": 2},
         "half the heads": {"budget": 0.5},
         "text handling": {"plain": False},
     }
     return {
-        "peer": _beside_peer(options, pairs, [[source for source, _ in pairs]]),
+        "peer": beside_peer(
+            options.model, options.rounds, pairs, [[source for source, _ in pairs]]
+        ),
         "variants": _beside_itself(options, pairs, variants, options.rounds),
     }
 
@@ -81,7 +89,7 @@ def news(options: Namespace) -> dict[str, Any]:
 def latency(options: Namespace) -> dict[str, Any]:
     """One sentence a call."""
     pairs = held_out(options, "test")[::_EVERY]
-    return _beside_peer(options, pairs, [[source] for source, _ in pairs])
+    return beside_peer(options.model, options.rounds, pairs, [[source] for source, _ in pairs])
 
 
 def variants(options: Namespace) -> dict[str, Any]:

@@ -67,7 +67,7 @@ def draw(results: dict[str, Any], file: Path) -> None:
     for beam in {max(PEER_BEAMS), min(PEER_BEAMS)}:
         note(results[f"CTranslate2, beam {beam}"], f"beam {beam}", "gray", (-32, -13))
     for name, result in named("budget").items():
-        note(result, name, "C1", (-56, -3))
+        note(result, name, "C1", (6, 1))
     for result in rungs:
         if (rung := result["rung"])["beam"] == 1:
             colour = "C0" if rung["budget"] == 1 else "C2"

@@ -157,8 +157,13 @@ def server(options: Namespace) -> dict[str, Any]:
         for _ in range(3):
             flooded += asyncio.run(_open_loop(port, groups, 10 * capacity, rude=True))
             memory.append(round(process.memory_info().rss / 2**20))
-    with _serving(options.model, "--latency", str(_LATENCY)) as (port, _):
-        loaded = asyncio.run(_open_loop(port, groups, 1.5 * capacity, rude=False))
+        with _serving(options.model, "--latency", str(_LATENCY)) as (dialled, process):
+            loaded = []
+            for _ in range(options.rounds):  # the machine drifts, so each measures the capacity
+                started = time.perf_counter()
+                bulk["server"]()
+                rate = 1.5 * len(groups) / (time.perf_counter() - started)
+                loaded += asyncio.run(_open_loop(dialled, groups, rate, rude=False))
     return {
         "seconds": many,
         "added_ms": 1000 * (one - alone) / len(lines[:200]),

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks import commands, engine, harness, ladder, layer, peer, products, server, training
 from benchmarks.__main__ import BENCHMARKS
-from benchmarks.report import write_report
+from benchmarks.report import PAGES, write_report
 from dhaa_jax.data.readers.demo import demo_pairs
 from tests.helpers import ROOT, small_config, write_pairs
 
@@ -39,22 +39,28 @@ def options(trained, tmp_path, monkeypatch):
         monkeypatch.setattr(module, name, value)
     data, model = str(write_pairs(tmp_path / "d.tsv", demo_pairs(30))), str(trained)
     return Namespace(
-        rounds=1, dtype="float32", data=data, news=data, model=model, paper_model=model
+        rounds=1,
+        dtype="float32",
+        data=data,
+        news=data,
+        messages=None,
+        model=model,
+        paper_model=model,
     )
 
 
 def figures(results):
     """Every time, size or BLEU."""
     for key, value in results.items():
-        if key in ("seconds", "peak_mb", "handled"):
+        if key in ("seconds", "peak_mb", "handled", "lines"):
             yield value["median"] if isinstance(value, dict) else value
         elif isinstance(value, dict):
             yield from figures(value)
 
 
-# `training` is left out: it needs PyTorch.
+# Two are left out: they need PyTorch.
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted({*BENCHMARKS} - {"training"}))
+@pytest.mark.parametrize("name", sorted({*BENCHMARKS} - {"training", "pretrained"}))
 def test_a_benchmark_runs(name, options):
     if name == "server":
         options.model = "en-es"  # which has a ladder
@@ -68,9 +74,7 @@ def test_a_script_imports(name):
 
 
 def test_the_manual_s_tables_are_those_of_the_stored_results(tmp_path):
-    pages = [
-        Path(shutil.copy(ROOT / "docs" / name, tmp_path)) for name in ("performance.md", "text.md")
-    ]
+    pages = [Path(shutil.copy(ROOT / "docs" / name, tmp_path)) for name in PAGES]
     write_report(ROOT / "benchmarks" / "results" / "float32", tmp_path)
     for page in pages:
         assert page.read_bytes() == (ROOT / "docs" / page.name).read_bytes()

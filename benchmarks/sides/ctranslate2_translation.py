@@ -1,7 +1,9 @@
 """CTranslate2 on an exported model."""
 
+import json
 import math
 import os
+from pathlib import Path
 from typing import Any
 
 import sentencepiece
@@ -25,6 +27,7 @@ def load(
         model, compute_type="int8", inter_threads=inter, intra_threads=intra
     )
     vocabulary = sentencepiece.SentencePieceProcessor(f"{model}/sentencepiece.model")
+    prefix = json.loads(file.read_text()) if (file := Path(model, "prefix.json")).exists() else []
 
     def translate(texts: list[str], beam: int) -> list[str]:
         threads = cores if len(texts) > 1 else 1
@@ -35,7 +38,7 @@ def load(
             groups.setdefault(len(own) // 16, []).append(index)
         pending: dict[int, Any] = {}
         for members in groups.values():
-            group = [pieces[index] for index in members]
+            group = [prefix + pieces[index] for index in members]
             cap = math.ceil(length_ratio * (max(map(len, group)) + 1)) + 10
             results = translator.translate_batch(
                 group,

@@ -1,0 +1,94 @@
+"""An imported model that `dhaa dial` has ranked: its speed beside its peers, and its dial."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from benchmarks.engine import beside_peer, whole_sentences
+from benchmarks.harness import Side, compare, running
+from benchmarks.peer import scored
+from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
+from dhaa_jax.algorithm.budget import thresholds_for
+from dhaa_jax.data.pair_file import Pair
+from dhaa_jax.data.prepare import encode_pairs
+from dhaa_jax.evaluation.scores import bleu_of_each
+from dhaa_jax.model.allocation import complexities, variances
+from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.translation.translator import Translator
+
+_TIMED, _DRAWS = 300, 5
+_BUDGETS = 0.5, 0.625, 0.75, 0.875
+
+
+def _engines(name: str, pairs: list[Pair]) -> dict[str, Any]:
+    """Greedy search. transformers is first, so that the others' texts are compared with its own."""
+    model = open_model(name)
+    assert model.provenance.origin
+    sides = {
+        "transformers": Side(
+            "transformers_translation",
+            model=model.provenance.origin.source,
+            revision=model.provenance.origin.revision,
+            prefix="".join(model.vocabulary.pieces()[i] for i in model.spec.prefix)
+            .replace("▁", " ")
+            .strip(),
+            length_ratio=model.limits.length_ratio,
+        ),
+        "JAX": Side("dhaa_translation", model=name, engine="jax"),
+        "native": Side("dhaa_translation", model=name),
+    }
+    with running(sides):
+        return scored(compare(sides, 1, calls=[[source for source, _ in pairs]], beam=1), pairs)
+
+
+def _budgets(name: str, pairs: list[Pair], rounds: int) -> dict[str, Any]:
+    sides = {
+        f"{budget:g}": Side("dhaa_translation", model=name, budget=budget)
+        for budget in (1, *reversed(_BUDGETS))
+    }
+    with running(sides):
+        calls = [[source for source, _ in pairs]]
+        return scored(compare(sides, rounds, calls=calls, beam=1), pairs)
+
+
+def _allocations(name: str, pairs: list[Pair]) -> dict[str, dict[str, float]]:
+    """Greedy BLEU at each budget, by the order in which sentences get the larger tier."""
+    translator, (lines, references) = Translator.load(name), zip(*pairs, strict=True)
+    model, tiers = translator._model, translator._model.spec.tiers
+    texts = {heads: translator.translate(lines, beam=1, heads=heads, plain=True) for heads in tiers}
+    sources = encode_pairs(pairs, model.vocabulary).sources
+    orders = {
+        "complexity": [complexities(model, variances(model, sources), sources)],
+        "length": [sources.lengths + sources.hashes(0)],
+        "chance": [sources.hashes(seed) for seed in range(_DRAWS)],
+    }
+
+    def chosen(scores: np.ndarray, budget: float) -> list[str]:
+        thresholds = thresholds_for(
+            weighted_quantiles(scores, sources.lengths), budget, tiers, True
+        )
+        heads = np.asarray(allocate_heads(scores, thresholds, tiers)).tolist()
+        return [texts[count][i] for i, count in enumerate(heads)]
+
+    return {
+        f"{budget:g}": {
+            way: float(np.mean(bleu_of_each([chosen(s, budget) for s in draws], list(references))))
+            for way, draws in orders.items()
+        }
+        for budget in (1, *reversed(_BUDGETS))
+    }
+
+
+def pretrained(options: Namespace) -> dict[str, Any]:
+    """Speeds are on all cores and the first sentences; the dial's BLEU is on all sentences."""
+    name, data = options.pretrained
+    pairs = whole_sentences(name, data)
+    timed = pairs[:_TIMED]
+    return {
+        "sentences": len(pairs),
+        "peer": beside_peer(name, options.rounds, timed, [[s for s, _ in timed]], cores=(2,)),
+        "engines": _engines(name, timed),
+        "budgets": _budgets(name, timed, options.rounds),
+        "allocations": _allocations(name, pairs),
+    }

@@ -1,0 +1,229 @@
+"""Stored results as Markdown tables."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from benchmarks.harness import spread
+from dhaa_jax.study.markdown import table
+
+
+def _spread(value: dict[str, float], form: str = ",.0f") -> str:
+    return f"{value['median']:{form}} ({value['low']:{form}} to {value['high']:{form}})"
+
+
+def _speeds(results: dict[str, Any], unit: str, **extra: tuple[str, str]) -> str:
+    titles = [title for title, _ in extra.values()]
+    rows = [
+        [
+            name,
+            _spread(r["rate"]),
+            _spread(r["speed_of_first"], ".2f") if i else "1",
+            *(format(r[key], form) for key, (_, form) in extra.items()),
+            f"{r['warm_up_seconds']:.0f}",
+            f"{r['peak_mb']:,.0f}",
+        ]
+        for i, (name, r) in enumerate(results.items())
+    ]
+    return table(["", unit, "relative time", *titles, "warm-up (s)", "peak MB"], rows)
+
+
+def _layer(results: dict[str, Any]) -> str:
+    first = next(iter(results.values()))
+    rows = [
+        [case, f"{sides['Flax']['rate']['median']:,.0f}"]
+        + [f"{r['speed_of_first']['median']:.2f}" for r in list(sides.values())[1:]]
+        for case, sides in results.items()
+    ]
+    rows.append(["compilations for each row", *(r["compilations"] for r in first.values())])
+    return table(["pass, length", "Flax (tokens/s)", *list(first)[1:]], rows)
+
+
+def _processes(results: dict[str, Any], title: str) -> str:
+    rows = (
+        [f"{int(n):,}", f"{r['seconds']:.0f}", f"{r['peak_mb']:,.0f}"] for n, r in results.items()
+    )
+    return table([title, "seconds", "peak MB"], rows)
+
+
+def _beside_peer(results: dict[str, Any]) -> str:
+    rows = []
+    for search, sides in results.items():
+        for cores in sorted(name[-1] for name in sides if name.startswith("CTranslate2")):
+            ours, theirs = sides[f"dhaa, {cores}"], sides[f"CTranslate2, {cores}"]
+            ratios = [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
+            rows.append(
+                [
+                    f"{search}, {cores} core{'s' * (cores != '1')}",
+                    f"{ours['rate']['median']:,.0f} / {theirs['rate']['median']:,.0f}",
+                    _spread(spread(ratios), ".2f"),
+                    f"{ours['bleu']:.2f} / {theirs['bleu']:.2f}",
+                    f"{ours['peak_mb']:.0f} / {theirs['peak_mb']:.0f}",
+                ]
+            )
+    return table(["ours / CTranslate2's", "sentences/s", "times as fast", "BLEU", "peak MB"], rows)
+
+
+def _variants(results: dict[str, Any]) -> str:
+    def cells(result: dict[str, Any]) -> list[str]:
+        time = result["speed_of_first"]
+        speed = {"median": 1 / time["median"], "low": 1 / time["high"], "high": 1 / time["low"]}
+        return [
+            _spread(speed, ".2f") if time["low"] < time["high"] else f"{speed['median']:.2g}",
+            f"{result['bleu']:.2f}",
+        ]
+
+    rows = (
+        [name, *(c for sides in results.values() for c in cells(sides[name]))]
+        for name in results["greedy"]
+    )
+    return table(["", *(f"{s}, {what}" for s in results for what in ("speed", "BLEU"))], rows)
+
+
+def _products(results: dict[str, Any]) -> str:
+    rows = (
+        [kernel, f"{shapes['peak']['rate']['median'] / 1e9:.0f}"]
+        + [f"{1 / r['speed_of_first']['median']:.0%}" for r in list(shapes.values())[1:]]
+        for kernel, shapes in results.items()
+    )
+    return table(["kernel", "peak (G products/s)", *list(next(iter(results.values())))[1:]], rows)
+
+
+def _ladder(results: dict[str, Any]) -> str:
+    def settings(rung: dict[str, Any] | None) -> str:
+        if not rung:
+            return ""
+        pruned = f", margin {rung['margin'] or math.inf:g}" * (rung["beam"] > 1)
+        return f"beam {rung['beam']}{pruned}, budget {rung['budget']:g}"
+
+    rows = (
+        [
+            name,
+            settings(r.get("rung")),
+            f"{1 / r['speed_of_first']['median']:.2f}",
+            f"{r['bleu']:.2f}",
+        ]
+        for name, r in results.items()
+    )
+    return table(["", "the rung's settings", "times as fast", "test BLEU"], rows)
+
+
+def _server(results: dict[str, Any]) -> str:
+    statuses = ", ".join(f"{count:,} × {status}" for status, count in results["statuses"].items())
+    memory, document = ", ".join(map(str, results["memory_mb"])), results["document"]
+    rows = {
+        "one client, one sentence": f"{results['added_ms']:.1f} ms more than the library",
+        "32 clients, 16 sentences a request": f"{results['throughput']:.0%} of its throughput",
+        "1.5 times that capacity, with a latency of 200": (
+            f"{results['within_latency']:.1%} within it and {results['refused']} refused, "
+            f"at a mean speed of {results['mean_speed']:.2f}"
+        ),
+        "ten times, thrice; three in 20 requests bad or abandoned": (
+            f"{statuses}; {results['wrong']} wrong; {memory} MB after each"
+        ),
+        "a PO file of 10,000 entries": (
+            f"{document['ratio']:.2f} times as long as its sentences alone"
+        ),
+        "one of 100,000": f"{document['tenfold']:.1f} times as long again",
+    }
+    return table(["load", "result"], map(list, rows.items()))
+
+
+def _against_first(results: dict[str, Any], title: str) -> str:
+    rows = (
+        [
+            name,
+            f"{1 / r['speed_of_first']['median']:.2f}",
+            f"{r['bleu']:.2f}",
+            f"{r['same_as_first']:.1%}",
+        ]
+        for name, r in results.items()
+    )
+    return table([title, "times as fast", "BLEU", "texts equal to the first row's"], rows)
+
+
+def _ranked(results: dict[str, Any]) -> str:
+    rows = (
+        [
+            budget,
+            f"{1 / results['budgets'][budget]['speed_of_first']['median']:.2f}",
+            *(f"{bleu:.2f}" for bleu in ways.values()),
+        ]
+        for budget, ways in results["allocations"].items()
+    )
+    ways = [f"BLEU, by {way}" for way in results["allocations"]["1"]]
+    return table(["budget", "times as fast", *ways], rows)
+
+
+def _pretrained(results: dict[str, Any]) -> dict[str, str]:
+    return {
+        "pretrained-peer": _beside_peer(results["peer"]),
+        "pretrained-engines": _against_first(results["engines"], "greedy"),
+        "pretrained-dial": _ranked(results),
+    }
+
+
+def _quality(results: dict[str, Any]) -> str:
+    def both(title: str, cell: Callable[[Any], str]) -> list[str]:
+        kinds = ([r[side] for side in ("dhaa", "Apertium") if side in r] for r in results.values())
+        return [title, *(" / ".join(map(cell, sides)) for sides in kinds)]
+
+    def share(kept: int, count: int) -> str:
+        return f"{kept / count:.1%}" if count else "none"
+
+    rows = [
+        ["lines", *(f"{r['lines']:,}" for r in results.values())],
+        both("BLEU", lambda r: f"{r['bleu']:.1f}"),
+        both("chrF", lambda r: f"{r['chrf']:.1f}"),
+        both("protected spans kept", lambda r: share(*r["spans"])),
+        both("names kept", lambda r: share(*r["names"])),
+        ["lines flagged", *(share(r["dhaa"]["flagged"], r["lines"]) for r in results.values())],
+        ["rank correlation of confidence with chrF"]
+        + [f"{r['dhaa']['confidence_correlation']:.2f}" for r in results.values()],
+    ]
+    return table(["ours / Apertium's", *results], rows)
+
+
+def tables(results: dict[str, Any]) -> dict[str, str]:
+    """Each table, by the name that marks its place in the manual."""
+    paper = dict(results["training-paper"])
+    matmul = {key: value / 1e9 for key, value in paper.pop("matmul")["rate"].items()}
+    share = _spread(paper["all heads"]["share_of_matmul_rate"], ".0%")
+    start = ([name, _spread(r["seconds"], ".2f")] for name, r in results["start"].items())
+    pipe = (
+        [name, *(f"{r['peak_mb']:.0f}" for r in marks.values())]
+        for name, marks in results["pipe"].items()
+    )
+    marks = [f"{int(count):,}" for count in results["pipe"]["dhaa"]]
+    styles = (
+        [name, f"{r['handled']:.1f}", f"{r['plain']:.1f}"] for name, r in results["style"].items()
+    )
+    allocating = (
+        [name, _spread(r["speed_of_first"], ".2f")]
+        for name, r in list(results["allocating"].items())[1:]
+    )
+    return {
+        "style": table(["source", "BLEU", "with --plain"], styles),
+        "quality": _quality(results["quality"]),
+        "server": _server(results["server"]),
+        **(_pretrained(results["pretrained"]) if "pretrained" in results else {}),
+        "allocating": table(["", "relative time"], allocating),
+        "layer": _layer(results["layer"]),
+        "training": _speeds(results["training"], "target tokens/s"),
+        "training-paper": _speeds(paper, "target tokens/s")
+        + f"\n\nThe matmul rate is {_spread(matmul)} GFLOP/s; all heads train at {share} of it.",
+        "throughput": _beside_peer(results["throughput"]),
+        "news": _beside_peer(results["news"]["peer"]),
+        "latency": _beside_peer(results["latency"]),
+        "news-variants": _variants(results["news"]["variants"]),
+        "variants": _variants(results["variants"]),
+        "kernels": _variants(results["kernels"]),
+        "products": _products(results["products"]),
+        "ladder": _ladder(results["ladder"]),
+        "translation-budget": _speeds(
+            results["translation-budget"], "sentences/s", words=("words written", ",")
+        ),
+        "start": table(["", "seconds to the first line"], start),
+        "pipe": table(["peak MB after this many lines", *marks], pipe),
+        "preparation": _processes(results["preparation"], "pairs"),
+    }
