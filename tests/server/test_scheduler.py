@@ -57,7 +57,7 @@ def test_a_full_queue_refuses_at_once():
     model.free.set()
 
 
-@pytest.mark.parametrize(("latency", "loaded"), [(None, 1), (20, 2)])
+@pytest.mark.parametrize(("latency", "loaded"), [(None, 1), (28, 2)])
 def test_the_dial_turns_with_the_queue_only_given_a_latency(latency, loaded):
     lane, model = Lane(1, 10**6, latency), Held()
     futures = behind_one(lane, model, *[["a" * 4000]] * 3)
