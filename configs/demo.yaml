@@ -16,7 +16,10 @@ allocation:
   scope: encoder
   budget: 0.6
 train:
-  epochs: 3
+  epochs: 2
   batch_tokens: 800
-  learning_rate: 0.004
-  warmup_steps: 100
+  learning_rate: 0.012
+  warmup_steps: 50
+  momentum: 0.9
+  orthogonal: true
+  weight_decay: 0.05
