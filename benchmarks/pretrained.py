@@ -17,7 +17,7 @@ from dhaa_jax.model.allocation import complexities, variances
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.translation.translator import Translator
 
-_TIMED, _DRAWS = 300, 5
+_TIMED, _DRAWS = 200, 5
 _BUDGETS = 0.5, 0.625, 0.75, 0.875
 
 
