@@ -71,7 +71,8 @@ def main() -> None:
     for dtype in given.dtype:
         options = argparse.Namespace(**vars(given) | {"dtype": dtype})
         for name, run in BENCHMARKS.items():
-            if not {name, "all"} & set(given.names) or not vars(given).get(name, True):
+            lacks_input = name in ("news", "pretrained") and not getattr(given, name)
+            if not {name, "all"} & set(given.names) or lacks_input:
                 continue
             if name == "translation-budget" and not options.paper_model:
                 options.paper_model = f"runs/benchmark-paper-{dtype}"

@@ -58,7 +58,7 @@ def figures(results):
             yield from figures(value)
 
 
-# Two are left out: they need PyTorch.
+# `training` and `pretrained` are left out: they need PyTorch.
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({*BENCHMARKS} - {"training", "pretrained"}))
 def test_a_benchmark_runs(name, options):
