@@ -145,6 +145,7 @@ class TrainConfig(Section):
     keep_optimiser: bool = False
     clip_norm: Positive | None = 1.0
     label_smoothing: Rate = 0.1
+    sampled_softmax: Count | None = None
     elastic: bool = False
     elastic_from: Rate = 0.0
     distillation: Share = 0.5

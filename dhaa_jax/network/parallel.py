@@ -40,7 +40,8 @@ def parallel_train_step(
 ) -> Callable[..., Any]:
     """`train_step` over all devices of all hosts. It consumes the state that it is given."""
     step = partial(_precisely, train_step, network, config, tier)
-    return jax.pmap(step, AXIS, in_axes=(None, None, 0, 0), out_axes=None, donate_argnums=0)
+    axes = (None, None, 0, 0, None) if config.sampled_softmax else (None, None, 0, 0)
+    return jax.pmap(step, AXIS, in_axes=axes, out_axes=None, donate_argnums=0)
 
 
 @cache

@@ -11,7 +11,13 @@ from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.config.schema import TrainConfig
 from dhaa_jax.network.loss import Totals, cross_entropy, elastic_cross_entropy
 from dhaa_jax.network.optimiser import optimiser
-from dhaa_jax.network.transformer import Params, Transformer, output_layer, source_and_target
+from dhaa_jax.network.transformer import (
+    Params,
+    Transformer,
+    output_layer,
+    source_and_target,
+    with_ones,
+)
 
 AXIS = "devices"
 
@@ -23,6 +29,13 @@ class TrainState(NamedTuple):
     opt_state: Any
 
 
+def _among(candidates: Any, table: Array, labels: Array) -> tuple[Array, Array]:
+    """The candidates' rows, with their log weights as one more feature, and the labels' places."""
+    ids, log_weights = candidates
+    places = jnp.zeros(len(table), labels.dtype).at[ids].set(jnp.arange(len(ids)))
+    return jnp.column_stack([table[ids], log_weights]), places[labels]
+
+
 def batch_loss(
     params: Params,
     network: Transformer,
@@ -31,25 +44,30 @@ def batch_loss(
     smoothing: float,
     training: bool,
     distillation: float | None = None,
+    candidates: Any = None,
 ) -> tuple[Array, Totals]:
     """The summed loss of a `data.batches.Batch`: with `tier` heads, or masked row by row.
 
     Given `distillation`, a pass with all heads, under the same dropout, is that pass's teacher.
+    Given `data.candidates.Candidates`, the softmax is over those.
     """
     source, target = source_and_target(batch)
 
-    def states(heads: Heads) -> Array:
+    def layer(heads: Heads) -> tuple[Array, Array, Array]:
         out: Any = network.apply(
             {"params": params}, source, target, heads, batch.seeds if training else None
         )
-        return out.reshape(-1, out.shape[-1]).astype(jnp.bfloat16 if network.rounded else out.dtype)
+        out = out.reshape(-1, out.shape[-1]).astype(jnp.bfloat16 if network.rounded else out.dtype)
+        states, table = output_layer(params, out)
+        if candidates is None:
+            return states, table, batch.labels.ravel()
+        return with_ones(states), *_among(candidates, table, batch.labels.ravel())
 
-    allocated, table = output_layer(params, states(batch.heads if tier is None else tier))
-    labels = table, batch.labels.ravel(), target.segments.ravel() > 0, smoothing
+    allocated, table, targets = layer(batch.heads if tier is None else tier)
+    labels = table, targets, target.segments.ravel() > 0, smoothing
     if distillation is None:
         return cross_entropy(allocated, *labels)
-    wide, _ = output_layer(params, states(network.spec.heads))
-    return elastic_cross_entropy(wide, allocated, *labels, distillation)
+    return elastic_cross_entropy(layer(network.spec.heads)[0], allocated, *labels, distillation)
 
 
 def train_step(
@@ -60,6 +78,7 @@ def train_step(
     rate: Array,
     batch: Any,
     flags: Array,
+    candidates: Any = None,
 ) -> tuple[TrainState, Totals, Array, Array]:
     """Step on the gradient of the mean loss over the real tokens of all devices.
 
@@ -69,8 +88,9 @@ def train_step(
     def gradient(part: Any) -> tuple[Params, Totals]:
         differentiate = jax.grad(batch_loss, has_aux=True)
         distillation = config.distillation if config.elastic else None
+        smoothing = config.label_smoothing
         return differentiate(
-            state.params, network, part, tier, config.label_smoothing, True, distillation
+            state.params, network, part, tier, smoothing, True, distillation, candidates
         )
 
     if config.accumulate == 1:

@@ -42,13 +42,17 @@ def same_sentence(queries: Int[Array, "B T"], keys: Int[Array, "B S"]) -> Bool[A
     return queries[:, None, :, None] == keys[:, None, None, :]
 
 
+def with_ones(states: Array) -> Array:
+    """One more feature, which makes a table's last column a bias."""
+    return jnp.concatenate([states, jnp.ones((*states.shape[:-1], 1), states.dtype)], -1)
+
+
 def output_layer(params: Params, states: Array) -> tuple[Array, Array]:
     """States and a table whose logits are `states @ table.T`. A bias is one more feature."""
     table = params["output" if "output" in params else "embedding"]
     if "output_bias" not in params:
         return states, table
-    ones = jnp.ones((*states.shape[:-1], 1), states.dtype)
-    return jnp.concatenate([states, ones], -1), jnp.column_stack([table, params["output_bias"]])
+    return with_ones(states), jnp.column_stack([table, params["output_bias"]])
 
 
 class LayerStack(nn.Module):

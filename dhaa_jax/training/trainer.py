@@ -14,6 +14,7 @@ from dhaa_jax.config.model_settings import as_static, model_of, spec_of
 from dhaa_jax.config.schema import Config
 from dhaa_jax.data.augmentation import augmented
 from dhaa_jax.data.batches import BatchPlan, plan_batches
+from dhaa_jax.data.candidates import Candidates, draw_candidates
 from dhaa_jax.data.prepare import EncodedPairs
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Languages, Model
@@ -119,6 +120,7 @@ class Trainer:
             _, heads = calibrate(config, np.array(self.state.params["embedding"]), sources)
             self._heads = hosts.broadcast(heads)
         self._pool = self._pool.prefixed(self.network.spec.prefix)
+        self._piece_counts = np.bincount(self._pool.targets.ids, minlength=len(self.vocabulary))
         self._plans = plan_batches(
             self._pool.sources.lengths,
             self._pool.targets.lengths,
@@ -135,6 +137,14 @@ class Trainer:
         rng = np.random.RandomState([self.config.seed, self.progress.step, 2])
         tier = int(rng.choice(self.config.tiers[:-1]))
         return replace(plan, heads=np.full_like(plan.heads, tier), tier=plan.tier and tier)
+
+    def _candidates(self, plan: BatchPlan) -> tuple[Candidates, ...]:
+        """The step's last argument, if it has one. All devices and hosts share it."""
+        if not (size := self.config.train.sampled_softmax):
+            return ()
+        rng = np.random.RandomState([self.config.seed, self.progress.step, 4])
+        labels = self._pool.targets.take(plan.members).ids
+        return (draw_candidates(labels, self._piece_counts, size, rng),)
 
     def step(self, stop: bool = False, save: bool = False) -> None:
         """Start the next step. Its totals are read a step later, so the device never waits.
@@ -160,6 +170,7 @@ class Trainer:
             np.float32(learning_rate(config.train, progress.step, self.done)),
             parallel.shard(batch, jax.process_count(), jax.process_index()),
             np.full((jax.local_device_count(), 2), (stop, save), np.float32),
+            *self._candidates(plan),
         )
         self.wait()
         lengths = sources.lengths[plan.members]

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dhaa_jax.config.schema import TrainConfig
+from dhaa_jax.data.candidates import Candidates
 from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import Sources, decoder_weights, empty_cache
 from dhaa_jax.engines.protocol import SearchOptions
@@ -28,11 +29,13 @@ def lower(function, platform, dtype, *arguments):
 
 def test_the_train_step(platform, dtype):
     extras = {"elastic": True, "orthogonal": True, "momentum": 0.9} if dtype == "bfloat16" else {}
-    config, devices = TrainConfig(accumulate=2, **extras), jax.local_device_count()
+    drawn = [Candidates(np.arange(9, dtype="i"), np.zeros(9, "f"))] if extras else []
+    config = TrainConfig(accumulate=2, sampled_softmax=9 if drawn else None, **extras)
+    devices = jax.local_device_count()
     step = parallel.parallel_train_step(toy.network(dtype=dtype), config, 2)
     state = TrainState(toy.params(), jax.eval_shape(optimiser(config).init, toy.params()))
     batch = parallel.shard(toy.batch([0, 0, 1, 1], [2] * 4, height=2 * devices))
-    arguments = state, np.float32(0.1), batch, np.zeros((devices, 2), "f")
+    arguments = state, np.float32(0.1), batch, np.zeros((devices, 2), "f"), *drawn
     assert "dot_general" in lower(step, platform, dtype, *arguments)
 
 

@@ -7,6 +7,7 @@ import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 
+from dhaa_jax.data.candidates import draw_candidates
 from dhaa_jax.model.cost import forward_flops
 from dhaa_jax.model.weights import assemble, named_arrays
 from dhaa_jax.network.dropout import dropout
@@ -85,6 +86,26 @@ def test_wide_heads_train_folded_to_the_loss_that_they_are_scored_with(dtype, to
         lambda p, training: batch_loss(p, network, batch, None, 0.1, training)[0], static_argnums=1
     )
     assert loss(params, True) == pytest.approx(float(loss(params, False)), rel=tolerance)
+
+
+def test_a_sampled_softmax_is_the_full_one_with_its_weights_as_biases():
+    batch, params = toy.batch([0, 0, 1, 1], [2, 2, 4, 4]), toy.params()
+    counts = np.ones(len(params["embedding"]))
+    size = len(np.unique(batch.labels)) + 4
+    drawn = draw_candidates(batch.labels, counts, size, np.random.RandomState(0))
+    assert len(drawn.ids) < len(counts)
+    biases = np.full(len(counts), -1e9, "f")
+    biases[drawn.ids] = drawn.log_weights
+
+    def plainly(params):
+        logits = states(params, toy.network(), batch) @ params["embedding"].T + biases[None, None]
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+        return jnp.where(batch.target[:, 1] > 0, losses, 0).sum()
+
+    def sampled(params):
+        return batch_loss(params, toy.network(), batch, None, 0.0, False, None, drawn)[0]
+
+    assert_close(*(jax.jit(jax.value_and_grad(f))(params) for f in (sampled, plainly)), 1e-4)
 
 
 def test_bfloat16_is_close_and_keeps_float32_gradients():

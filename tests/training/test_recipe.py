@@ -26,6 +26,7 @@ def test_a_mixed_augmented_averaged_run_resumes_to_the_same_bits(tmp_path):
         "allocation.policy": "static",
         "train.pool_size": 250,
         "train.average": 0.7,
+        "train.sampled_softmax": 400,
     }
     config = small_config(settings)
     whole = train(config, tmp_path / "whole")
