@@ -16,4 +16,3 @@ train:
   epochs: 1000
   momentum: 0.9
   orthogonal: true
-  weight_decay: 0.05

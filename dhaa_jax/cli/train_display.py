@@ -41,7 +41,8 @@ class TrainDisplay(Callbacks):
 
     def chose(self, settings: dict[str, Any]) -> None:
         if hosts.is_leader():
-            say(f"Chosen: {' '.join(f'{key}={value}' for key, value in settings.items())}")
+            shown = (f"{key}={'null' if v is None else v}" for key, v in settings.items())
+            say(f"Chosen: {' '.join(shown)}")
 
     def planned(self, steps: int) -> None:
         self._recent.clear()

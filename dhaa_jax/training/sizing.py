@@ -1,115 +1,143 @@
-"""Choosing a model and a schedule for a corpus, a machine and a number of minutes."""
+"""Choosing a model and a schedule for a corpus, a machine and a number of minutes.
+
+docs/training.md has the experiments that the constants come from.
+"""
 
 import math
-import time
-from collections.abc import Mapping, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dhaa_jax.config.schema import Config, override, validate
 from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.training import hosts
+from dhaa_jax.data.prepare import encode_pairs
+from dhaa_jax.data.splits import sample
+from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.training.machine import Machine
 from dhaa_jax.training.memory import parameter_count
 
 CHOSEN = (
-    *("data.vocab_size", "model.width", "model.ff_width", "model.head_width"),
-    *("model.encoder_layers", "model.decoder_layers", "model.dropout", "augment.subwords"),
-    *("train.products", "train.batch_tokens", "train.learning_rate", "train.warmup_steps"),
+    *("data.vocab_size", "data.max_length", "model.width", "model.ff_width", "model.heads"),
+    *("model.head_width", "model.encoder_layers", "model.decoder_layers", "model.dropout"),
+    *("augment.subwords", "train.products", "train.row_length", "train.batch_tokens"),
+    *("train.sampled_softmax", "train.learning_rate", "train.weight_decay", "train.warmup_steps"),
     "train.validate_every",
 )
-# Width, feed-forward width, encoder layers and decoder layers.
+# Width, encoder layers and decoder layers.
 _SHAPES = (
-    (64, 192, 1, 1),
-    (96, 256, 2, 1),
-    (128, 384, 2, 2),
-    (128, 384, 4, 2),
-    (192, 576, 4, 2),
-    (256, 768, 4, 2),
-    (384, 1536, 6, 2),
-    (512, 2048, 6, 3),
+    *((48, 2, 1), (64, 2, 1), (80, 2, 1), (80, 3, 2), (96, 3, 2), (112, 4, 2), (128, 4, 3)),
+    *((192, 5, 3), (256, 6, 3), (384, 6, 3), (512, 6, 3)),
 )
-_BYTES_PER_TOKEN = 3.8
-_TOKENS_PER_PARAMETER, _PARAMETERS_PER_CORPUS_TOKEN = 3.5, 12
-_SHARE_OF_PEAK, _START_SECONDS = 0.3, 30
+_SAMPLE, _BYTES_PER_TOKEN = 10_000, 4.5
+_TOKENS_PER_PARAMETER, _PARAMETERS_PER_CORPUS_TOKEN = 7, 6
+_SHARE_OF_PEAK, _START_SECONDS = 0.6, 35
 
 
-class Machine(NamedTuple):
-    """FLOPs a second in a large product, over all devices, and the faster kind of factor."""
-
-    flops: float
-    products: str
+def _within(value: float, least: float, most: float, step: float) -> Any:
+    """The nearest multiple of `step` in that range."""
+    return round(step * round(min(max(value, least), most) / step), 4)
 
 
-def measure_machine() -> Machine:
-    """It takes about a second."""
-    size = 768 if jax.default_backend() == "cpu" else 4096
-    multiply = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
-    rates = []
-    for dtype in (jnp.float32, jnp.bfloat16):
-        x, seconds = jnp.ones((size, size), dtype), []
-        for _ in range(12):
-            started = time.perf_counter()
-            multiply(x).block_until_ready()
-            seconds.append(time.perf_counter() - started)
-        rates.append(2 * size**3 / min(seconds) * jax.device_count())
-    exact, rounded = hosts.broadcast(np.array(rates)).tolist()
-    if rounded > 1.3 * exact:
-        return Machine((exact + rounded) / 2, "bfloat16")
-    return Machine(exact, "float32")
+def _layer_parameters(config: Config) -> int:
+    return parameter_count(config) - config.model.width * config.data.vocab_size
 
 
-def _with(config: Config, settings: Mapping[str, Any]) -> Config:
-    return validate(Config, override(config.model_dump(), settings), "config")
+class Sizing:
+    """Fills in `config` in two stages, before and after the vocabulary is learned.
 
-
-def chosen_config(
-    config: Config, fixed: set[str], train: Sequence[Pair], machine: Machine
-) -> tuple[Config, dict[str, Any]]:
-    """The config with what was chosen, and those choices. The `fixed` keys stay as they are.
-
-    It takes the largest shape that has time to see some tokens for each parameter, and that the
-    corpus is large enough for. The more epochs that makes, the more it regularises.
+    The `fixed` keys stay as they are, and the other choices suit them.
     """
-    sample = [len(target.encode()) for _, target in islice(train, 0, None, len(train) // 9999 + 1)]
-    corpus = len(train) * (float(np.mean(sample)) / _BYTES_PER_TOKEN + 1)
-    seconds = max(10, 60 * (config.train.minutes or 0) - _START_SECONDS)
-    choices: dict[str, Any] = {}
 
-    def choose(**sections: dict[str, Any]) -> Config:
-        new = {f"{name}.{key}": v for name, own in sections.items() for key, v in own.items()}
-        choices.update({key: value for key, value in new.items() if key not in fixed})
-        return _with(config, choices)
+    def __init__(
+        self, config: Config, fixed: set[str], train: Sequence[Pair], machine: Machine
+    ) -> None:
+        self.config, self._machine = config, machine
+        self._fixed = fixed | ({"model.heads"} if config.allocation.tiers else set())
+        self._pairs, self._sample = len(train), list(sample(train, _SAMPLE, 0))
+        self._seconds = max(10, 60 * (config.train.minutes or 0) - _START_SECONDS)
+        self._choices: dict[str, Any] = {}
 
-    def tokens_seen(candidate: Config) -> float:
-        return seconds * machine.flops * _SHARE_OF_PEAK / (6 * parameter_count(candidate))
+    @property
+    def choices(self) -> dict[str, Any]:
+        """What has been chosen, by dotted key."""
+        return {key: self._choices[key] for key in CHOSEN if key in self._choices}
 
-    reach = min(corpus, seconds * machine.flops / 3e7)
-    choose(data={"vocab_size": int(np.clip(round(5 * math.sqrt(reach), -2), 800, 32_000))})
-    for width, ff_width, encoder, decoder in reversed(_SHAPES):
-        shape = {"width": width, "ff_width": ff_width, "head_width": width // 8}
-        sized = choose(model=shape | {"encoder_layers": encoder, "decoder_layers": decoder})
-        most = min(
-            tokens_seen(sized) / _TOKENS_PER_PARAMETER, corpus * _PARAMETERS_PER_CORPUS_TOKEN
+    def _choose(self, section: str, **values: Any) -> None:
+        new = {f"{section}.{key}": value for key, value in values.items()}
+        self._choices |= {key: value for key, value in new.items() if key not in self._fixed}
+        self.config = validate(Config, override(self.config.model_dump(), self._choices), "config")
+
+    def choose_vocabulary_size(self) -> Config:
+        """It grows with the text that there is time to read a few times."""
+        size = float(np.mean([len(target.encode()) for _, target in self._sample]))
+        corpus = self._pairs * (size / _BYTES_PER_TOKEN + 1)
+        reach = min(corpus, self._seconds * self._machine.flops / 2e7)
+        self._choose("data", vocab_size=_within(25 * reach**0.43, 800, 32_000, 100))
+        return self.config
+
+    def _tokens_in_time(self) -> float:
+        """Attention and the work between the products count as so many more parameters."""
+        model, train = self.config.model, self.config.train
+        attentions = model.encoder_layers + 2 * model.decoder_layers
+        others = min(1200, self.config.data.vocab_size) + attentions * (600 + 15 * train.row_length)
+        flops = 6 * (_layer_parameters(self.config) + model.width * others)
+        return self._seconds * self._machine.flops * _SHARE_OF_PEAK / flops
+
+    def _choose_shape(self, corpus: float) -> None:
+        """The largest that both the time and the corpus have enough tokens for."""
+        for width, encoder, decoder in reversed(_SHAPES):
+            self._choose("model", width=width, heads=4 if width <= 128 else 8)
+            model = self.config.model
+            self._choose(
+                "model",
+                ff_width=2 * model.width,
+                head_width=max(1, model.width // model.heads),
+                encoder_layers=encoder,
+                decoder_layers=decoder,
+            )
+            by_time = self._tokens_in_time() / _TOKENS_PER_PARAMETER
+            if _layer_parameters(self.config) <= min(
+                by_time, corpus * _PARAMETERS_PER_CORPUS_TOKEN
+            ):
+                return
+
+    def _choose_batch(self, tokens: float, corpus: float, labels: np.ndarray, pieces: int) -> None:
+        """`labels` are target tokens of shuffled pairs."""
+        size = min(0.9 * math.sqrt(tokens), corpus / 60)
+        self._choose("train", batch_tokens=_within(size, 640, 40_000, self.config.train.row_length))
+        distinct = len(np.unique(labels[: self.config.train.batch_tokens]))
+        candidates = _within(1.6 * distinct, 256, pieces, 64)
+        self._choose("train", sampled_softmax=candidates if candidates < 0.7 * pieces else None)
+
+    def _choose_schedule(self, steps: float, epochs: float) -> None:
+        """The more epochs, the more regularisation, and weight decay before the others."""
+        doublings = math.log2(max(1, epochs))
+        self._choose("model", dropout=_within(0.06 * (doublings - 2), 0, 0.3, 0.01))
+        self._choose("augment", subwords=_within(0.04 * (doublings - 2.5), 0, 0.15, 0.01))
+        rate = 0.021 * math.sqrt(96 / self.config.model.width)
+        self._choose("train", learning_rate=round(rate, 4), products=self._machine.products)
+        # The steps in which decay alone would shrink the weights by a factor of e.
+        lifetime = 0.17 * steps / max(1, epochs / 5) ** 0.75
+        self._choose(
+            "train",
+            weight_decay=_within(1 / (lifetime * self.config.train.learning_rate), 0.01, 1, 0.01),
+            warmup_steps=_within(steps / 15, 20, 2000, 1),
+            validate_every=max(50, round(steps * max(0.27, 150 / self._seconds))),
         )
-        if parameter_count(sized) <= most:
-            break
-    tokens = tokens_seen(sized)
-    doublings = math.log2(max(1, tokens / corpus))
-    batch = 320 * int(np.clip(round(0.7 * math.sqrt(tokens) / 320), 2, 128))
-    steps = tokens / batch
-    sized = choose(
-        model={"dropout": round(float(np.clip(0.06 * (doublings - 1), 0, 0.35)), 2)},
-        augment={"subwords": round(float(np.clip(0.04 * (doublings - 4), 0, 0.15)), 2)},
-        train={
-            "products": machine.products,
-            "batch_tokens": batch,
-            "learning_rate": round(0.012 * math.sqrt(128 / sized.model.width), 4),
-            "warmup_steps": int(np.clip(steps / 15, 20, 2000)),
-            "validate_every": max(50, round(steps / 3)),
-        },
-    )
-    return sized, {key: choices[key] for key in CHOSEN if key in choices}
+
+    def choose_the_rest(self, vocabulary: Vocabulary) -> Config:
+        """From the sample as that vocabulary cuts it."""
+        pairs = encode_pairs(self._sample, vocabulary)
+        pairs = pairs.take(np.random.RandomState(0).permutation(len(pairs)))
+        # With rows that hold nearly every pair, and no longer pairs, one shape is compiled.
+        longest = np.quantile(np.maximum(pairs.sources.lengths, pairs.targets.lengths), 0.997)
+        length = _within(longest + 4, 40, 128, 8)
+        self._choose("data", max_length=length)
+        self._choose("train", row_length=min(length, self.config.data.max_length))
+        corpus = self._pairs * float(pairs.targets.lengths.mean())
+        self._choose_shape(corpus)
+        tokens = self._tokens_in_time()
+        self._choose_batch(tokens, corpus, pairs.targets.ids, len(vocabulary))
+        self._choose_schedule(tokens / self.config.train.batch_tokens, tokens / corpus)
+        return self.config

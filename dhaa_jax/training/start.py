@@ -23,8 +23,9 @@ from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.fine_tuning import optimiser_arrays, starting_model
+from dhaa_jax.training.machine import measure_machine
 from dhaa_jax.training.memory import require_memory
-from dhaa_jax.training.sizing import CHOSEN, chosen_config, measure_machine
+from dhaa_jax.training.sizing import CHOSEN, Sizing
 from dhaa_jax.training.trainer import Trainer
 
 _WORDS_FROM = 500_000
@@ -80,10 +81,9 @@ def start_run(
     corpus = _corpus(config, run, start, callbacks)
     splits = training_data(corpus, config.data)
     run.check_data(splits)
-    train, limit = splits.pairs["train"], config.data.max_length
-    if fixed is not None:
-        config, choices = chosen_config(config, fixed, train, measure_machine())
-        callbacks.chose(choices)
+    train = splits.pairs["train"]
+    sizing = None if fixed is None else Sizing(config, fixed, train, measure_machine())
+    config = sizing.choose_vocabulary_size() if sizing else config
     if saved:
         contents = checkpoint.load(saved[-1])
         vocabulary = checkpoint.vocabulary_of(run.path, run.config, contents[1])
@@ -93,6 +93,10 @@ def start_run(
         callbacks.preparing("learning the vocabulary", 0, None)
         slots = config.augment.needs_slots
         vocabulary = learn_vocabulary(train, config.data, slots, splits.weights)
+    if sizing:
+        config = sizing.choose_the_rest(vocabulary)
+        callbacks.chose(sizing.choices)
+    limit = config.data.max_length
     encoded = encode_for_training(train, vocabulary, limit, splits.weights, callbacks.preparing)
     languages = Languages(corpus.langs, source_language(corpus.langs))
     trainer = Trainer(config, vocabulary, encoded, start, languages)

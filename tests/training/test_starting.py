@@ -10,19 +10,24 @@ import sentencepiece
 
 from dhaa_jax import Translator
 from dhaa_jax.config.loading import load_config
+from dhaa_jax.data.prepare import learn_vocabulary
 from dhaa_jax.data.readers.demo import demo_pairs
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import deadline
+from dhaa_jax.training.machine import Machine
 from dhaa_jax.training.memory import parameter_count
 from dhaa_jax.training.run import train
-from dhaa_jax.training.sizing import CHOSEN, Machine, chosen_config
+from dhaa_jax.training.sizing import CHOSEN, Sizing
 from tests.helpers import At, assert_close, newest, small_arguments, small_config
 
 
 def chosen(pairs, minutes, fixed=(), **settings):
     config = load_config("minutes", {"train.minutes": minutes} | settings)
-    return chosen_config(config, set(fixed), demo_pairs(pairs), Machine(2e11, "float32"))
+    pairs = demo_pairs(pairs) if isinstance(pairs, int) else pairs
+    sizing = Sizing(config, set(fixed), pairs, Machine(2e11, "float32"))
+    vocabulary = learn_vocabulary(pairs[:500], sizing.choose_vocabulary_size().data)
+    return sizing.choose_the_rest(vocabulary), sizing.choices
 
 
 def test_more_time_buys_a_larger_model_and_less_data_more_dropout():
@@ -30,8 +35,24 @@ def test_more_time_buys_a_larger_model_and_less_data_more_dropout():
     assert tuple(choices) == CHOSEN
     assert parameter_count(short) < parameter_count(long)
     assert short.model.dropout < scarce.model.dropout
-    config, choices = chosen(500, 1, ["model.width"], **{"model.width": 40})
-    assert (config.model.width, "model.width" in choices) == (40, False)
+    assert short.train.weight_decay < scarce.train.weight_decay
+
+
+def test_the_other_choices_suit_those_that_were_given():
+    given = {"model.width": 40, "allocation.tiers": [4, 8], "data.max_length": 30}
+    config, choices = chosen(500, 1, given, **given)
+    assert not {*given} & {*choices}
+    model = config.model
+    assert (model.width, model.ff_width, model.heads, model.head_width) == (40, 80, 8, 5)
+    assert config.train.row_length == 30
+
+
+def test_longer_sentences_get_longer_rows_and_a_stray_one_does_not():
+    pairs = list(demo_pairs(2000))
+    joined = [tuple(map(" ".join, zip(*pairs[i : i + 6], strict=True))) for i in range(600)]
+    stray, long = (chosen(corpus, 1)[0] for corpus in (pairs + joined[:1], joined))
+    assert stray.data.max_length == stray.train.row_length == 40
+    assert long.data.max_length == long.train.row_length > 40
 
 
 def test_the_steps_are_fixed_early_and_a_resumed_run_keeps_them(tmp_path, monkeypatch):
