@@ -13,6 +13,6 @@ allocation:
   policy: static
 train:
   minutes: 10
-  epochs: 1000
+  epochs: 100000
   momentum: 0.9
   orthogonal: true

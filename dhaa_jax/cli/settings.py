@@ -5,7 +5,7 @@ from typing import Any
 from dhaa_jax.cli.options import given
 from dhaa_jax.config.loading import parse_overrides
 
-MOST_EPOCHS = 1000
+MOST_EPOCHS = 100_000
 
 
 def requested_settings(

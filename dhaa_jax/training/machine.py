@@ -11,6 +11,7 @@ from dhaa_jax.training import hosts
 
 # Rounded products can be many times as fast, but they are only a part of a step.
 _ROUNDING_GAIN = 1.3
+_SECONDS = 0.5
 
 
 class Machine(NamedTuple):
@@ -27,7 +28,7 @@ def measure_machine() -> Machine:
     rates = []
     for dtype in (jnp.float32, jnp.bfloat16):
         x, seconds = jnp.ones((size, size), dtype), []
-        for _ in range(12):
+        while sum(seconds[1:]) < _SECONDS:  # the first compiles
             started = time.perf_counter()
             multiply(x).block_until_ready()
             seconds.append(time.perf_counter() - started)

@@ -31,7 +31,7 @@ _SHAPES = (
 )
 _SAMPLE, _BYTES_PER_TOKEN = 10_000, 4.5
 _TOKENS_PER_PARAMETER, _PARAMETERS_PER_CORPUS_TOKEN = 7, 6
-_SHARE_OF_PEAK, _START_SECONDS = 0.6, 35
+_SHARE_OF_PEAK, _START_SECONDS = 0.6, 25
 
 
 def _within(value: float, least: float, most: float, step: float) -> Any:
