@@ -7,12 +7,12 @@ import numpy as np
 from dhaa_jax.training import hosts
 from dhaa_jax.training.trainer import Trainer
 
-_LEAST_TIMED = 20
-_VALIDATION_SECONDS, _COMPILING_SECONDS = 3, 6
+_LEAST_TIMED, _TIMED_SHARE = 20, 1 / 6
+_VALIDATION_SECONDS, _COMPILING_SECONDS = 2, 4
 
 
 class Deadline:
-    """Times the warm-up's steps. From then on the clock has no part in the run's result."""
+    """Times a run's first steps. From then on the clock has no part in the run's result."""
 
     def __init__(self, started: float) -> None:
         self._started = started
@@ -25,6 +25,9 @@ class Deadline:
             return False
         self._seconds.append(seconds)
         if progress.step < train.warmup_steps or len(self._seconds) < _LEAST_TIMED:
+            return False
+        # A shared machine's speed drifts, so a short look at it would mislead.
+        if sum(self._seconds) < 60 * train.minutes * _TIMED_SHARE:
             return False
         # The slowest steps compiled, or prepared a pool, which recurs.
         usual = np.array(self._seconds)

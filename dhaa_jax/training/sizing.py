@@ -110,11 +110,12 @@ class Sizing:
         candidates = _within(1.6 * distinct, 256, pieces, 64)
         self._choose("train", sampled_softmax=candidates if candidates < 0.7 * pieces else None)
 
-    def _choose_schedule(self, steps: float, epochs: float) -> None:
-        """The more epochs, the more regularisation, and weight decay before the others."""
-        doublings = math.log2(max(1, epochs))
-        self._choose("model", dropout=_within(0.06 * (doublings - 2), 0, 0.3, 0.01))
-        self._choose("augment", subwords=_within(0.04 * (doublings - 2.5), 0, 0.15, 0.01))
+    def _choose_schedule(self, tokens: float, corpus: float) -> None:
+        """Weight decay regularises first; noise joins it as the model can learn pairs by heart."""
+        steps, epochs = tokens / self.config.train.batch_tokens, tokens / corpus
+        noise = math.log2(max(1, epochs / 4)) * math.sqrt(_layer_parameters(self.config) / corpus)
+        self._choose("model", dropout=_within(0.022 * noise, 0, 0.3, 0.01))
+        self._choose("augment", subwords=_within(0.01 * noise, 0, 0.15, 0.01))
         rate = 0.021 * math.sqrt(96 / self.config.model.width)
         self._choose("train", learning_rate=round(rate, 4), products=self._machine.products)
         # The steps in which decay alone would shrink the weights by a factor of e.
@@ -139,5 +140,5 @@ class Sizing:
         self._choose_shape(corpus)
         tokens = self._tokens_in_time()
         self._choose_batch(tokens, corpus, pairs.targets.ids, len(vocabulary))
-        self._choose_schedule(tokens / self.config.train.batch_tokens, tokens / corpus)
+        self._choose_schedule(tokens, corpus)
         return self.config
