@@ -15,6 +15,7 @@ from benchmarks import (
     quality,
     server,
     style,
+    time_to_quality,
     training,
 )
 from benchmarks.harness import ROOT, machine
@@ -28,6 +29,7 @@ BENCHMARKS = {
     "allocating": layer.allocating,
     "training": training.tiny,
     "training-paper": training.paper,
+    "time-to-quality": time_to_quality.time_to_quality,
     "throughput": engine.throughput,
     "variants": engine.variants,
     "kernels": engine.kernels,
@@ -44,6 +46,8 @@ BENCHMARKS = {
     "pipe": commands.pipe,
     "preparation": commands.preparation,
 }
+# The option without which a benchmark is left out.
+_INPUTS = {"news": "news", "pretrained": "pretrained", "time-to-quality": "multi30k"}
 PAPER_MODEL = {
     "allocation.scope": "all",
     "allocation.budget": 0.5,
@@ -63,6 +67,7 @@ def main() -> None:
     parser.add_argument("--news", help="long sentence pairs, as for --data; without it, no `news`")
     parser.add_argument("--messages", help="a program's translated messages, for `quality`")
     parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a ranked import")
+    parser.add_argument("--multi30k", nargs=2, metavar=("TRAIN", "VALID"), help="as for --data")
     parser.add_argument("--paper-model", help="a run; by default one is trained under runs/")
     parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results")
@@ -71,7 +76,7 @@ def main() -> None:
     for dtype in given.dtype:
         options = argparse.Namespace(**vars(given) | {"dtype": dtype})
         for name, run in BENCHMARKS.items():
-            lacks_input = name in ("news", "pretrained") and not getattr(given, name)
+            lacks_input = name in _INPUTS and not getattr(given, _INPUTS[name])
             if not {name, "all"} & set(given.names) or lacks_input:
                 continue
             if name == "translation-budget" and not options.paper_model:

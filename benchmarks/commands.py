@@ -18,7 +18,7 @@ from dhaa_jax.data.readers import read_corpus
 
 _TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]
 _PIPE_MARKS = 1, 100_000, 1_000_000
-_COPIES = 1, 5, 10
+_COPIES = 1, 10, 101
 
 
 def _commands(name: str, export: dict[str, Any], beam: int) -> dict[str, list[str]]:
@@ -80,7 +80,7 @@ def pipe(options: Namespace) -> dict[str, Any]:
 
 
 def preparation(options: Namespace) -> dict[str, Any]:
-    """From a file to the first step, on 1, 5 and 10 numbered copies of the corpus."""
+    """From a file to the first step, on ever more numbered copies of the corpus."""
     pairs, results = list(read_corpus(options.data).pairs), {}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "pairs.tsv"

@@ -46,6 +46,19 @@ def _processes(results: dict[str, Any], title: str) -> str:
     return table([title, "seconds", "peak MB"], rows)
 
 
+def _time_to_quality(results: dict[str, Any]) -> str:
+    rows = (
+        [
+            name,
+            "; ".join(f"{run['bleu']:.1f} in {run['seconds']:.0f} s" for run in r["runs"]),
+            f"{r['seconds']:.0f}",
+            f"{r['seconds'] / results['dhaa']['seconds']:.1f}",
+        ]
+        for name, r in results.items()
+    )
+    return table(["", "BLEU of each run", "seconds to 30", "relative time"], rows)
+
+
 def _beside_peer(results: dict[str, Any]) -> str:
     rows = []
     for search, sides in results.items():
@@ -210,6 +223,7 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "allocating": table(["", "relative time"], allocating),
         "layer": _layer(results["layer"]),
         "training": _speeds(results["training"], "target tokens/s"),
+        "time-to-quality": _time_to_quality(results["time-to-quality"]),
         "training-paper": _speeds(paper, "target tokens/s")
         + f"\n\nThe matmul rate is {_spread(matmul)} GFLOP/s; all heads train at {share} of it.",
         "throughput": _beside_peer(results["throughput"]),

@@ -13,10 +13,12 @@ import numpy as np
 from benchmarks.harness import Side, compare, running
 from dhaa_jax.config.loading import load_config
 from dhaa_jax.config.model_settings import spec_of
-from dhaa_jax.config.schema import Config
+from dhaa_jax.config.schema import Config, override
 from dhaa_jax.data.prepare import EncodedPairs, encode_pairs, learn_vocabulary
 from dhaa_jax.data.splits import read_data, split_corpus
 from dhaa_jax.model.cost import forward_flops
+
+_CANDIDATES = 768
 
 
 def _config(preset: str, options: Namespace, **allocation: Any) -> Config:
@@ -54,7 +56,9 @@ def tiny(options: Namespace) -> dict[str, Any]:
     config = _config("tiny", options, policy="static")
     with _sample(config, 40) as (folder, _):
         shared: dict[str, Any] = {"folder": folder, "config": config.model_dump(mode="json")}
+        sampled = override(shared["config"], {"train.sampled_softmax": _CANDIDATES})
         sides = {
+            "dhaa, sampled softmax": Side("dhaa_training", folder=folder, config=sampled),
             "dhaa": Side("dhaa_training", **shared),
             "PyTorch": Side("torch_training", **shared),
         }

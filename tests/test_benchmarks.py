@@ -11,6 +11,7 @@ import pytest
 from benchmarks import commands, engine, harness, ladder, layer, peer, products, server, training
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.report import PAGES, write_report
+from benchmarks.time_to_quality import until_reached
 from dhaa_jax.data.readers.demo import demo_pairs
 from tests.helpers import ROOT, small_config, write_pairs
 
@@ -58,14 +59,22 @@ def figures(results):
             yield from figures(value)
 
 
-# `training` and `pretrained` are left out: they need PyTorch.
+# Those left out need PyTorch, or minutes of training.
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted({*BENCHMARKS} - {"training", "pretrained"}))
+@pytest.mark.parametrize(
+    "name", sorted({*BENCHMARKS} - {"training", "pretrained", "time-to-quality"})
+)
 def test_a_benchmark_runs(name, options):
     if name == "server":
         options.model = "en-es"  # which has a ladder
     results = json.loads(json.dumps(BENCHMARKS[name](options)))
     assert min(figures(results)) > 0
+
+
+@pytest.mark.parametrize("first", [1, 7])
+def test_the_time_to_quality_is_found_from_either_side(first):
+    found = until_reached(lambda minutes: {"seconds": 60 * minutes, "bleu": 10 * minutes}, first)
+    assert found["seconds"] == pytest.approx(180)
 
 
 @pytest.mark.parametrize("name", ["allocation", "catalogue"])

@@ -1,6 +1,6 @@
-"""Everything that `dhaa train` does to data: read, split, learn pieces and encode."""
+"""Everything that `dhaa train` does to data: read, split, learn pieces, encode and batch."""
 
-from contextlib import suppress
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +9,20 @@ from dhaa_jax.cli.process import tune
 
 
 def prepare() -> Work:
-    """Each round runs `tiny` up to its first step, and then stops."""
+    """Each round is a whole run of `tiny` with one step. Its time is that before the step."""
     tune()
     from dhaa_jax.config.loading import load_config
     from dhaa_jax.training.callbacks import Callbacks
     from dhaa_jax.training.run import train
 
-    class Ready(BaseException):
-        pass
-
-    class StopAtStart(Callbacks):
+    class Timed(Callbacks):
         def started(self, *_: Any) -> None:
-            raise Ready
+            self.ready = time.perf_counter()
 
     def run(data: str, out: str) -> dict[str, Any]:
-        with suppress(Ready):
-            train(load_config("tiny", {"data.source": data}), Path(out), StopAtStart())
-        return {}
+        started, timed = time.perf_counter(), Timed()
+        train(load_config("tiny", {"data.source": data, "train.max_steps": 1}), Path(out), timed)
+        return {"seconds": timed.ready - started}
 
     return run
 

@@ -84,14 +84,16 @@ class TrainDisplay(Callbacks):
         if self._averages and self._recent and hosts.is_leader():
             # The median leaves out the steps that compiled or validated.
             seconds, done, tokens = np.median(self._recent, axis=0)
-            timing = trainer.config.train.minutes and not at.planned_steps
-            left = "timing" if timing else f"{clock((1 - trainer.done) * seconds / done)} left"
+            share, left = trainer.done, (1 - trainer.done) * seconds / done
+            if (minutes := trainer.config.train.minutes) and not at.planned_steps:
+                share = max(share, min(1, at.seconds / (60 * minutes)))
+                left = min(left, (1 - share) * 60 * minutes)
             detail = (
-                f"{trainer.done:.0%}  loss {self._averages['train_loss']:.2f}  "
+                f"{share:.0%}  loss {self._averages['train_loss']:.2f}  "
                 f"{tokens / seconds:,.0f} tokens/s  {self._averages['train_heads']:.1f} heads  "
-                f"{left}"
+                f"{clock(left)} left"
             )
-            self._bar.show("training", trainer.done, 1, detail)
+            self._bar.show("training", share, 1, detail)
 
     def validated(self, row: dict[str, Any], best: bool, note: str | None) -> None:
         if not hosts.is_leader():

@@ -1,0 +1,92 @@
+"""How long a user waits for a given validation BLEU, with us and with Joey NMT."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import JAX_SETTINGS, Side
+from dhaa_jax.data.readers import read_corpus
+
+TARGET = 30
+_GROWTH, _MOST_RUNS = 1.25, 8
+_FIRST_MINUTES = {"dhaa": 1.25, "Joey NMT": 5}
+# The best of the settings in docs/performance.md.
+_JOEY: dict[str, Any] = {
+    "pieces": 4000,
+    "shape": {
+        "width": 96,
+        "ff_width": 192,
+        "heads": 4,
+        "encoder_layers": 2,
+        "decoder_layers": 1,
+        "dropout": 0.0,
+    },
+    "training": {
+        "optimizer": "adamw",
+        "adam_betas": [0.9, 0.98],
+        "learning_rate": 0.01,
+        "learning_rate_warmup": 100,
+        "weight_decay": 0.1,
+        "label_smoothing": 0.1,
+        "clip_grad_norm": 1.0,
+        "batch_size": 1024,
+        "epochs": 1000,
+    },
+}
+
+
+def _ours(train: str, valid: str, minutes: float) -> dict[str, Any]:
+    """The whole command, with nothing compiled beforehand."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "dhaa_jax", "train", "--data", train, "--valid", valid]
+        command += ["--minutes", f"{minutes:.2f}", "--out", f"{folder}/run"]
+        started = time.perf_counter()
+        subprocess.run(command, check=True, env=os.environ | JAX_SETTINGS)
+        seconds = time.perf_counter() - started
+        last = json.loads(Path(folder, "run", "metrics.jsonl").read_text().splitlines()[-1])
+    return {"seconds": seconds, "bleu": last["valid_bleu"], "steps": last["step"]}
+
+
+def _joey(python: str, train: str, valid: str, minutes: float) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        for split, spec in (("train", train), ("valid", valid)):
+            sides = zip(*read_corpus(spec).pairs, strict=True)
+            for name, lines in zip(("src", "trg"), sides, strict=True):
+                Path(folder, f"{split}.{name}").write_text("\n".join(lines) + "\n", "utf-8")
+        side = Side("joey_to_quality", python, folder=folder, **_JOEY)
+        with side.running():
+            return side.run(minutes=minutes) | {"versions": side.versions}
+
+
+def until_reached(run: Callable[[float], dict[str, Any]], minutes: float) -> dict[str, Any]:
+    """Shorter or longer runs, each from nothing, until two lie on either side of the target.
+
+    A schedule that knows its end does better than one that is cut short, so no run is reused.
+    The time to the target is interpolated between those two.
+    """
+    runs = [run(minutes)]
+    reached = runs[0]["bleu"] >= TARGET
+    while (runs[-1]["bleu"] >= TARGET) == reached:
+        if len(runs) == _MOST_RUNS:
+            raise SystemExit(f"{_MOST_RUNS} runs all stayed on one side of {TARGET} BLEU")
+        minutes *= 1 / _GROWTH if reached else _GROWTH
+        runs.append(run(minutes))
+    a, b = runs[-2:]
+    share = (TARGET - a["bleu"]) / (b["bleu"] - a["bleu"])
+    return {"seconds": a["seconds"] + share * (b["seconds"] - a["seconds"]), "runs": runs}
+
+
+def time_to_quality(options: Namespace) -> dict[str, Any]:
+    """On Multi30k English-German, with greedy search."""
+    sides = {"dhaa": partial(_ours, *options.multi30k)}
+    if options.joey_python:
+        sides["Joey NMT"] = partial(_joey, options.joey_python, *options.multi30k)
+    return {name: until_reached(run, _FIRST_MINUTES[name]) for name, run in sides.items()}
