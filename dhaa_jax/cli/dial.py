@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,8 @@ from dhaa_jax.errors import DhaaError
 
 if TYPE_CHECKING:
     from dhaa_jax.model.model import Rung
+
+_MOST_MINUTES = 100_000
 
 
 def _describe(rung: "Rung") -> str:
@@ -27,6 +30,10 @@ def command(
         Path | None,
         typer.Option(metavar="DIR", help="Write a copy to this new folder, and leave MODEL alone."),
     ] = None,
+    minutes: Annotated[
+        float | None,
+        typer.Option(help="With --out, spend this long teaching the narrow tiers."),
+    ] = None,
     langs: options.Langs = None,
     encoding: options.Encoding = None,
     engine: options.EngineName = "auto",
@@ -37,6 +44,8 @@ def command(
     With --out, a model that was trained with all its heads first has them ranked, for --budget.
     --data may be pairs, or plain text in the source language.
     """
+    if minutes is not None and not (out and 0 < minutes <= _MOST_MINUTES):
+        raise DhaaError(f"--minutes needs --out, and a number above 0 and up to {_MOST_MINUTES:,}")
     process.tune(threads)
     from dhaa_jax.cli.ladder_figure import ladder_png
     from dhaa_jax.convert.to_dhaa import write_compactly
@@ -48,6 +57,7 @@ def command(
     from dhaa_jax.storage.lookup import BUNDLED, find_model, format_3_folder, is_run
     from dhaa_jax.storage.model_folder import save_measurements, save_model
     from dhaa_jax.training.ranking import MOST_SENTENCES, can_be_ranked, ranked
+    from dhaa_jax.training.teaching import MOST_LINES, held_out_indices, taught
     from dhaa_jax.translation.request import make_request
     from dhaa_jax.translation.translator import Translator
 
@@ -59,20 +69,35 @@ def command(
     in_place = locked(folder) if is_run(folder) and not out else nullcontext()
     with in_place, new_folder(out) if out else nullcontext() as copy, Bar() as bar:
         translator = Translator.load(folder, engine=engine, threads=threads)
-        lines = source_lines(data, encoding or "utf-8", MAX_PAIRS) if data else None
+        ranking = bool(copy) and can_be_ranked(translator._model)
+        if minutes and not (ranking or translator._model.spec.kept):
+            raise DhaaError(
+                f"{model} was not trained with all its heads alone, so --minutes has nothing to "
+                "teach it; train it further with `dhaa train --init`"
+            )
+        most = MOST_LINES if minutes else MAX_PAIRS
+        lines = source_lines(data, encoding or "utf-8", most) if data else None
         if lines:
-            bar.show("translating", 0, None)
-            full = translator._run(lines, make_request(translator._model)).texts()
-            pairs = list(zip(lines, full, strict=True))
+            pairs = [(line, "") for line in lines]
         else:
             reading = options.data_settings(data, langs, encoding)
             _, pairs = pairs_to_score(folder, translator._model, reading, None, default="valid")
-        ranking = bool(copy) and can_be_ranked(translator._model)
+        sources, lessons = [source for source, _ in pairs], []
+        if minutes:
+            pairs = [pairs[i] for i in held_out_indices(sources)]
+        held_out = [source for source, _ in pairs]
+        if lines:
+            bar.show("translating", 0, None)
+            full = translator._run(held_out, make_request(translator._model)).texts()
+            pairs = list(zip(held_out, full, strict=True))
+        if minutes:
+            sources = list(filterfalse(set(held_out).__contains__, sources))
         if ranking:
-            sources = [source for source, _ in pairs[:: -(-len(pairs) // MOST_SENTENCES)]]
-            translator = Translator._from_model(
-                ranked(translator, sources, bar.show), engine, threads
-            )
+            dialled = ranked(translator, sources[:: -(-len(sources) // MOST_SENTENCES)], bar.show)
+            translator = Translator._from_model(dialled, engine, threads)
+        if minutes:
+            dialled, lessons = taught(translator, sources, held_out, minutes, bar.show)
+            translator = Translator._from_model(dialled, engine, threads)
         measured = measure_settings(translator, pairs, bar.show)
         loaded = replace(translator._model, ladder=(ladder := unbeaten(measured)))
         if not lines:
@@ -82,16 +107,23 @@ def command(
             loaded = replace(loaded, confidence=confidence or loaded.confidence)
         if copy:
             # Rounding to float16 would change what a ranked model gives at budget 1.
-            (save_model if ranking else write_compactly)(loaded, copy)
+            (save_model if loaded.spec.kept else write_compactly)(loaded, copy)
         elif stored:
             save_measurements(stored, loaded)
         atomic_write((copy or folder) / "ladder.png", ladder_png(measured, ladder))
+    for heads, steps, before, after in lessons:
+        say(
+            f"{heads} heads, taught for {steps:,} steps: the divergence from the full model went "
+            f"from {before:.3f} to {after:.3f}{'' if after < before else ', so that is not kept'}."
+        )
     rows = [(f"{rung.speed:5.2f}", _describe(rung)) for rung in ladder]
     show_table([("speed", " BLEU  beam  margin  budget"), *rows])
     say(
         f"The default settings score {measured[0].bleu:.2f}, at speed 1 with the "
         f"{translator._engine.name} engine. The ladder and ladder.png are in {out or folder}."
     )
+    if minutes:
+        say(f"It is measured on {len(pairs):,} lines that were held out from the teaching.")
     if lines:
         say("With no references, BLEU is against the full model's own translations.")
     if can_be_ranked(loaded):

@@ -69,7 +69,7 @@ def _attention(model: Model, pair: EncodedPairs, heads: int) -> list[AttentionMa
     first = np.zeros(1, int)
     plan = BatchPlan(first, first, first + heads, None, 1, int(bucket_length(longest, 32, 2)[0]))
     batch = plan.build(pair.sources, pair.targets, 1, 0, spec.special_ids.bos)
-    inputs = to_params(spec, model.weights), *source_and_target(batch), batch.heads
+    inputs = to_params(spec, model.weights_at(heads)), *source_and_target(batch), batch.heads
     seen = _attention_weights(Transformer(spec), *inputs)["intermediates"]
     pieces = model.vocabulary.pieces()
     source, target = ([pieces[i] for i in side.ids] for side in (pair.sources, pair.targets))

@@ -17,17 +17,17 @@ def teacher_forced(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> dict
     fitting = pairs.no_longer_than(model.limits.max_length)
     if not len(fitting):
         return {"loss": None, "accuracy": None}
-    pairs = pairs.take(fitting).prefixed(model.spec.prefix)
-    lengths = pairs.sources.lengths, pairs.targets.lengths
+    pairs, heads = pairs.take(fitting).prefixed(model.spec.prefix), heads[fitting]
     train = config_of(model).train
     size = train.batch_tokens // train.accumulate
-    plans = plan_batches(*lengths, heads[fitting], size, False, np.random.RandomState(0))
     step = parallel_eval_step(Transformer(model.spec))
-    params = replicate(to_params(model.spec, model.weights))
     devices, bos = jax.local_device_count(), model.spec.special_ids.bos
     totals = np.zeros(3)
-    for plan in plans:
-        batch = plan.build(pairs.sources, pairs.targets, devices, 0, bos)
-        totals += np.sum(jax.device_get(step(params, shard(batch))), axis=1)
+    for weights, members in model.weights_for(heads):
+        params, own = replicate(to_params(model.spec, weights)), pairs.take(members)
+        lengths = own.sources.lengths, own.targets.lengths
+        for plan in plan_batches(*lengths, heads[members], size, False, np.random.RandomState(0)):
+            batch = plan.build(own.sources, own.targets, devices, 0, bos)
+            totals += np.sum(jax.device_get(step(params, shard(batch))), axis=1)
     nll, correct, tokens = totals.tolist()
     return {"loss": nll / tokens, "accuracy": 100 * correct / tokens}

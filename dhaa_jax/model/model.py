@@ -1,13 +1,15 @@
 """A model in memory: everything that translating needs, and nothing of a training run."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta
 
+from dhaa_jax.model.corrections import Corrections, corrected
 from dhaa_jax.model.spec import ModelSpec, Record
-from dhaa_jax.model.weights import Weights
+from dhaa_jax.model.weights import Weights, named_arrays
 from dhaa_jax.text.vocabulary import Vocabulary
 
 MAX_BEAM = 64
@@ -132,3 +134,16 @@ class Model:
     ladder: tuple[Rung, ...] = ()
     confidence: Confidence | None = None
     words: np.ndarray | None = None
+    corrections: dict[int, Corrections] = field(default_factory=dict)
+
+    def weights_at(self, heads: int) -> Weights:
+        """Those that run at a head count: `weights`, with any corrections that it was taught."""
+        if heads not in self.corrections:
+            return self.weights
+        return corrected(self.spec, dict(named_arrays(self.weights)), self.corrections[heads])
+
+    def weights_for(self, heads: np.ndarray) -> Iterator[tuple[Weights, np.ndarray]]:
+        """Each set of weights that these head counts use, and the indices of those that use it."""
+        sets = np.where(np.isin(heads, list(self.corrections)), heads, self.spec.heads)
+        for count in np.unique(sets).tolist():
+            yield self.weights_at(count), np.flatnonzero(sets == count)

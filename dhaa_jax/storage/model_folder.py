@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.corrections import Correction
 from dhaa_jax.model.model import (
     Allocation,
     Calibration,
@@ -23,7 +24,7 @@ from dhaa_jax.model.model import (
     TextLimits,
 )
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import Weights, assemble, named_arrays
+from dhaa_jax.model.weights import assemble, named_arrays
 from dhaa_jax.storage.disk import atomic_write
 from dhaa_jax.text import known_words
 from dhaa_jax.text.mapped_vocabulary import open_vocabulary
@@ -69,6 +70,9 @@ def save_model(model: Model, folder: Path, dtype: type[np.floating] = np.float32
     arrays = {name: np.ascontiguousarray(x, dtype) for name, x in named_arrays(model.weights)}
     arrays |= dict(named_arrays(model.calibration, "calibration"))
     arrays |= dict(named_arrays(model.words, "words"))
+    for heads, corrections in model.corrections.items():
+        for name, correction in corrections.items():
+            arrays |= dict(named_arrays(correction, f"corrections.{heads}.{name}"))
     files = {WEIGHTS: safetensors.numpy.save(arrays), VOCABULARY: model.vocabulary.proto}
     for name, data in files.items():
         atomic_write(folder / name, data)
@@ -141,7 +145,7 @@ def _read_checked(file: Path, manifest: _Manifest) -> bytes:
     return data
 
 
-def _read_arrays(file: Path, manifest: _Manifest) -> tuple[Weights, Calibration, Any]:
+def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
     try:
         arrays = safetensors.numpy.load(_read_checked(file, manifest))
     except (safetensors.SafetensorError, KeyError) as error:
@@ -160,7 +164,25 @@ def _read_arrays(file: Path, manifest: _Manifest) -> tuple[Weights, Calibration,
         fetch("calibration.scale", (2,), float), fetch("calibration.quantiles", (count,), float)
     )
     words = fetch("words", (known_words.SIZE,), np.uint8) if "words" in arrays else None
-    return assemble(manifest.spec, fetch), calibration, words
+    weights = assemble(manifest.spec, fetch)
+
+    def correction(name: str, inputs: int, outputs: int) -> Correction:
+        rank = np.size(arrays.get(f"{name}.left", ())) // inputs
+        shapes = {"scale": (inputs,), "left": (inputs, rank), "right": (rank, outputs)}
+        return Correction(*(fetch(f"{name}.{part}", shape) for part, shape in shapes.items()))
+
+    kernels = {name: x.shape for name, x in named_arrays(weights) if name.endswith(".kernel")}
+    corrections = {
+        heads: {k: correction(f"corrections.{heads}.{k}", *shape) for k, shape in kernels.items()}
+        for heads in manifest.spec.tiers[:-1]
+        if any(name.startswith(f"corrections.{heads}.") for name in arrays)
+    }
+    return {
+        "weights": weights,
+        "calibration": calibration,
+        "words": words,
+        "corrections": corrections,
+    }
 
 
 def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
@@ -179,11 +201,8 @@ def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
 def load_model(folder: Path) -> Model:
     """Read and check the three files. Nothing in them is run."""
     manifest = _read_manifest(folder / MANIFEST)
-    weights, calibration, words = _read_arrays(folder / WEIGHTS, manifest)
     return Model(
         **{name: getattr(manifest, name) for name in _SECTIONS},
+        **_read_arrays(folder / WEIGHTS, manifest),
         vocabulary=_read_vocabulary(folder / VOCABULARY, manifest),
-        weights=weights,
-        calibration=calibration,
-        words=words,
     )

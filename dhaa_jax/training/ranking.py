@@ -12,7 +12,6 @@ import numpy as np
 
 from dhaa_jax.config.model_settings import config_of
 from dhaa_jax.config.schema import Config, override, validate
-from dhaa_jax.data.batches import plan_batches
 from dhaa_jax.data.prepare import EncodedPairs
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
@@ -22,10 +21,8 @@ from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.network.worth import batch_worth
 from dhaa_jax.progress import Progress, silent
-from dhaa_jax.text.packing import bucket_length
-from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.training.calibration import calibrate
-from dhaa_jax.translation.request import make_request
+from dhaa_jax.training.own_translations import batches, own_translations, row_length_for
 from dhaa_jax.translation.translator import Translator
 
 MOST_SENTENCES, LEAST_SENTENCES = 500, 10
@@ -39,32 +36,15 @@ def can_be_ranked(model: Model) -> bool:
     return allocation.budget == 1 and not allocation.elastic and len(model.spec.tiers) > 1
 
 
-def _own_translations(translator: Translator, lines: list[str]) -> EncodedPairs:
-    model = translator._model
-    results = translator._run(lines, make_request(model, beam=1, plain=True)).results
-    targets = TokenIds.of([[*tokens, model.spec.special_ids.eos] for tokens in results.tokens])
-    pairs = EncodedPairs(results.segments.sources, targets)
-    if len(pairs) < LEAST_SENTENCES:
-        raise DhaaError(f"ranking heads takes at least {LEAST_SENTENCES} sentences; 500 are better")
-    return pairs
-
-
 def _worth(
     model: Model, pairs: EncodedPairs, alive: dict[str, np.ndarray], progress: Progress
 ) -> dict[str, np.ndarray]:
-    """The longest sentences are left out, so that one shape is compiled."""
-    spec, pairs = model.spec, pairs.prefixed(model.spec.prefix)
-    longest = np.quantile(np.maximum(pairs.sources.lengths, pairs.targets.lengths), 0.95)
-    row_length = int(bucket_length(longest, 32, 2))
-    pairs = pairs.take(pairs.no_longer_than(row_length))
-    lengths, heads = (pairs.sources.lengths, pairs.targets.lengths), np.ones(len(pairs), int)
-    rng = np.random.RandomState(0)
-    plans = plan_batches(*lengths, heads, _BATCH_TOKENS, False, rng, shortest=row_length)
+    spec = model.spec
+    every = batches(spec, pairs, row_length_for(spec, pairs), _BATCH_TOKENS)
     params = jax.device_put(to_params(spec, model.weights))
     total = {block: np.zeros(len(gate)) for block, gate in alive.items()}
-    for done, plan in enumerate(plans):
-        progress("ranking", done, len(plans))
-        batch = plan.build(pairs.sources, pairs.targets, 1, 0, spec.special_ids.bos)
+    for done, batch in enumerate(every):
+        progress("ranking", done, len(every))
         for block, worth in batch_worth(Transformer(spec), params, alive, batch).items():
             total[block] += np.asarray(worth)
     return total
@@ -116,7 +96,9 @@ def _rank(
 def ranked(translator: Translator, lines: list[str], progress: Progress = silent) -> Model:
     """The model with a dial, calibrated on these lines. At budget 1 it translates as before."""
     progress("translating", 0, None)
-    model, pairs = translator._model, _own_translations(translator, lines)
+    model, pairs = translator._model, own_translations(translator, lines)
+    if len(pairs) < LEAST_SENTENCES:
+        raise DhaaError(f"ranking heads takes at least {LEAST_SENTENCES} sentences; 500 are better")
     orders, spec = _rank(model, pairs, progress)
     weights = model.weights._replace(
         encoder=selected(model.weights.encoder, spec, orders.__getitem__),

@@ -17,6 +17,7 @@ from dhaa_jax.forking import require_unforked
 from dhaa_jax.model.model import Model
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.products import full_precision
+from dhaa_jax.network.transformer import Params
 from dhaa_jax.text.packing import bucket_length, fill_rows, group_by, pack
 from dhaa_jax.text.tokens import TokenIds
 
@@ -37,13 +38,27 @@ class _Replica:
         params = to_params(model.spec, model.weights)
         encoder = {name: params[name] for name in params if name != "decoder"}
         self._params, self._blank = jax.device_put((encoder, blank), device)
-        self._decoders: dict[int, DecoderWeights] = {}
+        self._tiers: dict[int, tuple[Params, DecoderWeights]] = {}
+
+    def _weights(self, heads: int) -> tuple[Params, DecoderWeights]:
+        """For the encoder and the decoder. Masked head counts share them, unless taught."""
+        model = self._model
+        used = self._tier(heads) or model.spec.heads
+        key = heads if heads in model.corrections else used
+        if key not in self._tiers:
+            weights, params = model.weights_at(key), self._params
+            if key in model.corrections:
+                params = params | {"encoder": to_params(model.spec, weights)["encoder"]}
+            decoder = decoder_weights(model.spec, weights, used)
+            self._tiers[key] = jax.device_put((params, decoder), self._device)
+        return self._tiers[key]
 
     def _tier(self, heads: int) -> int | None:
         return heads if self._model.allocation.fast_path else None
 
-    def _encode(self, sources: TokenIds, heads: np.ndarray, used: int, shape: Shape) -> Sources:
-        spec, decoder, row_count = self._model.spec, self._decoders[used], shape.encoder_rows
+    def _encode(self, sources: TokenIds, heads: np.ndarray, job: _Job) -> Sources:
+        spec, shape, row_count = self._model.spec, job.shape, job.shape.encoder_rows
+        used, weights = self._tier(job.decoder_heads) or spec.heads, self._weights(job.decoder_heads)
         with jax.default_device(self._device):
             memory = programs.empty_memory(
                 spec, used, shape.capacity + row_count - 1, shape.row_length
@@ -61,7 +76,7 @@ class _Replica:
             )
             spans[:, members] = offset + row, starts % shape.row_length, sources.lengths[members]
             for call, part in enumerate(np.split(rows, calls, axis=1)):
-                inputs = self._params, decoder, part, memory, offset + call * row_count, tier
+                inputs = *weights, part, memory, offset + call * row_count, tier
                 memory = programs.encode_rows(*inputs, spec=spec, tier=self._tier(tier))
             offset += filled
         return Sources(memory, *spans)
@@ -70,13 +85,9 @@ class _Replica:
         self, sources: TokenIds, heads: np.ndarray, job: _Job, options: SearchOptions
     ) -> Finished:
         model, tier = self._model, self._tier(job.decoder_heads)
-        used = tier or model.spec.heads
-        if used not in self._decoders:
-            weights = decoder_weights(model.spec, model.weights, used)
-            self._decoders[used] = jax.device_put(weights, self._device)
-        encoded = self._encode(sources.take(job.members), heads[job.members], used, job.shape)
+        encoded = self._encode(sources.take(job.members), heads[job.members], job)
         found = programs.search_sources(
-            self._decoders[used],
+            self._weights(job.decoder_heads)[1],
             self._params["embedding"],
             self._blank,
             encoded,

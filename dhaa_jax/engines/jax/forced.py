@@ -1,6 +1,7 @@
 """Reading given translations with the network: their probability, and where it looks."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -45,13 +46,16 @@ def _batches(
 ) -> Iterator[tuple[BatchPlan, Batch, np.ndarray]]:
     require_unforked()
     pairs = pairs.prefixed(model.spec.prefix)
-    lengths, spec = (pairs.sources.lengths, pairs.targets.lengths), model.spec
-    params = jax.device_put(to_params(spec, model.weights))
-    for plan in plan_batches(*lengths, heads, _BATCH_TOKENS, False, np.random.RandomState(0)):
-        batch = plan.build(pairs.sources, pairs.targets, 1, 0, spec.special_ids.bos)
-        with full_precision():
-            result = program(Transformer(spec), params, batch)
-        yield plan, batch, np.asarray(result)
+    spec, rng = model.spec, np.random.RandomState(0)
+    for weights, members in model.weights_for(heads):
+        params = jax.device_put(to_params(spec, weights))
+        lengths = pairs.sources.lengths[members], pairs.targets.lengths[members]
+        for plan in plan_batches(*lengths, heads[members], _BATCH_TOKENS, False, rng):
+            plan = replace(plan, members=members[plan.members])
+            batch = plan.build(pairs.sources, pairs.targets, 1, 0, spec.special_ids.bos)
+            with full_precision():
+                result = program(Transformer(spec), params, batch)
+            yield plan, batch, np.asarray(result)
 
 
 def log_probabilities(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> np.ndarray:

@@ -69,7 +69,7 @@ class NativeEngine:
 
     def _stack(self, name: str, heads: int) -> Any:
         if (name, heads) not in self._stacks:
-            stack = getattr(self._model.weights, name)
+            stack = getattr(self._model.weights_at(heads), name)
             self._stacks[name, heads] = pack_stack(
                 self._kernel, self._model.spec, stack, heads, self._longest
             )
