@@ -96,7 +96,7 @@ def held_out_indices(lines: list[str]) -> list[int]:
     """Those to measure on and not to learn from: a fifth of the distinct lines, or fewer."""
     distinct = list({line: i for i, line in enumerate(lines)}.values())
     if len(distinct) < _LEAST_LINES:
-        raise DhaaError(f"teaching takes at least {_LEAST_LINES} lines; thousands are better")
+        raise DhaaError(f"teaching takes at least {_LEAST_LINES} different lines, or better 5,000")
     return distinct[:: max(5, -(-len(distinct) // _MOST_HELD_OUT))]
 
 

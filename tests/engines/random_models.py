@@ -1,5 +1,6 @@
 """Models of any shape with random weights. Making and running them needs no JAX."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import msgspec
@@ -7,6 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.model.corrections import Correction
 from dhaa_jax.model.model import (
     Allocation,
     Calibration,
@@ -17,7 +19,7 @@ from dhaa_jax.model.model import (
     TextLimits,
 )
 from dhaa_jax.model.spec import ModelSpec, Norm, Positions, SpecialIds
-from dhaa_jax.model.weights import assemble
+from dhaa_jax.model.weights import assemble, named_arrays
 from dhaa_jax.text.tokens import TokenIds
 
 
@@ -54,6 +56,19 @@ def random_model(seed=0, ranked=False, **changes):
         assemble(spec, fetch),
         Calibration(np.ones(2), np.ones(2)),
     )
+
+
+def with_corrections(model, heads):
+    """The model with random ones at that count, and a model that has them in its weights."""
+    rng, arrays, corrections = np.random.default_rng(0), dict(named_arrays(model.weights)), {}
+    for name in (name for name in arrays if name.endswith("kernel")):
+        inputs, outputs = arrays[name].shape
+        shapes = (inputs,), (inputs, 3), (3, outputs)
+        scale, left, right = (rng.standard_normal(shape, np.float32) / 5 for shape in shapes)
+        corrections[name] = Correction(1 + scale, left, right)
+        arrays[name] = np.diag(1 + scale) @ arrays[name] + left @ right
+    merged = replace(model, weights=assemble(model.spec, lambda name, _: arrays[name]))
+    return replace(model, corrections={heads: corrections}), merged
 
 
 def random_sources(model, count, seed=0):

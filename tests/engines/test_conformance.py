@@ -1,6 +1,7 @@
 """What every engine must do. A `backend` is JAX, or one of the native engine's kernels."""
 
 import os
+from dataclasses import replace
 from functools import cache
 from unittest import mock
 
@@ -10,6 +11,7 @@ from hypothesis import Phase, given, settings
 
 from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.model.model import Allocation
 from dhaa_jax.model.spec import Norm, Positions
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.tokens import TokenIds
@@ -68,6 +70,29 @@ def test_each_family_conforms_with_layers_of_different_widths(backend, family):
     sources, heads = random_sources(model, 6)[0], np.full(6, 2)
     found = engine_for(model, backend).search(sources, heads, options)
     reference.assert_conforms(model, sources, heads, options, found, tolerance(backend))
+
+
+@pytest.mark.parametrize("kind", ["rms", "layer"])
+def test_a_huge_feature_that_adds_the_same_to_every_logit_drowns_no_other(kernel, kind):
+    model, options = random_model(tied=False, norm=Norm(kind)), SearchOptions(2)
+    decoder = model.weights.decoder
+    (decoder.norm if kind == "rms" else decoder.layers[-1].feed_forward.norm)[..., 0] = 100
+    model.weights.output[:, 0] = 0.3 + model.weights.output[:, 0] / 100
+    sources, heads = random_sources(model, 12)
+    found = engine_for(model, kernel).search(sources, heads, options)
+    reference.assert_conforms(model, sources, heads, options, found, tolerance(kernel))
+
+
+@pytest.mark.parametrize("fast_path", [True, False])
+def test_a_taught_tier_runs_with_its_corrections_and_no_other_does(backend, fast_path):
+    model, options = random_model(ranked=True), SearchOptions(2)
+    model = replace(model, allocation=Allocation("dhaa", 1.0, True, 0, fast_path))
+    taught, merged = random_models.with_corrections(model, 2)
+    engine, sources = engine_for(taught, backend), random_sources(model, 6)[0]
+    for count, expected in ((2, merged), (3, model)):
+        heads = np.full(6, count)
+        found = engine.search(sources, heads, options)
+        reference.assert_conforms(expected, sources, heads, options, found, tolerance(backend))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any
 import _dhaa_native as native
 import numpy as np
 
+from dhaa_jax.engines.native.balancing import balanced_table, with_output_divided
 from dhaa_jax.engines.native.packing import pack_linear, pack_stack
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
 from dhaa_jax.errors import DhaaError
@@ -48,10 +49,8 @@ class NativeEngine:
         self._longest = int(max(read, limits.longest_output(read)))
         self._parameters = sum(array.size for _, array in named_arrays(model.weights))
         self._batching = 3 if self._parameters > _CACHED_PARAMETERS else 1
-        bias = model.weights.output_bias
-        output = Linear(
-            model.weights.table.T, np.zeros(spec.vocab_size, "f") if bias is None else bias
-        )
+        bias, (table, self._factors) = model.weights.output_bias, balanced_table(model.weights)
+        output = Linear(table.T, np.zeros(spec.vocab_size, "f") if bias is None else bias)
         self._searcher = native.Searcher(
             self._kernel,
             model.weights.embedding,
@@ -70,6 +69,8 @@ class NativeEngine:
     def _stack(self, name: str, heads: int) -> Any:
         if (name, heads) not in self._stacks:
             stack = getattr(self._model.weights_at(heads), name)
+            if name == "decoder":
+                stack = with_output_divided(stack, self._factors)
             self._stacks[name, heads] = pack_stack(
                 self._kernel, self._model.spec, stack, heads, self._longest
             )
