@@ -1,4 +1,4 @@
-"""What a narrow tier has learned, kept apart from the weights so that the full model is unchanged."""
+"""What a narrow tier has learned, kept beside the weights so that the full model is unchanged."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
