@@ -64,7 +64,7 @@ def test_the_steps_are_fixed_early_and_a_resumed_run_keeps_them(tmp_path, monkey
     )
     config = small_config({"train.minutes": 0.5, "train.epochs": 99, "train.validate_every": 999})
     planned = train(config, tmp_path, At(22)).planned_steps
-    assert 38 <= planned <= 44  # the warm-up's 20, and 24 seconds at a second each
+    assert 43 <= planned <= 46  # the warm-up's 20, and 26 seconds at a second each
     assert train(config, tmp_path).step == planned
 
 

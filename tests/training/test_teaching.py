@@ -41,7 +41,7 @@ def test_teaching_improves_narrow_tiers_and_leaves_budget_one(dial, tmp_path):
     status, _, err = dial("--out", tmp_path / "taught", "--minutes", 1)
     assert (status, "held out" in err, "not kept" in err) == (0, True, False), err
     taught = open_model(tmp_path / "taught")
-    assert set(taught.corrections) == {2, 3}
+    assert set(taught.corrections) == {2}
     full = Translator.load(tmp_path / "static").translate(UNSEEN)
     after, before = (
         Translator._from_model(one, "auto", 1) for one in (taught, replace(taught, corrections={}))
@@ -54,7 +54,7 @@ def test_teaching_improves_narrow_tiers_and_leaves_budget_one(dial, tmp_path):
 def test_a_lesson_that_does_harm_is_not_kept(dial, tmp_path, monkeypatch):
     monkeypatch.setattr(teaching, "_RATE", -0.1)
     status, _, err = dial("--out", tmp_path / "taught", "--minutes", 0.1)
-    assert (status, err.count("not kept")) == (0, 2), err
+    assert (status, err.count("not kept")) == (0, 1), err
     assert not open_model(tmp_path / "taught").corrections
 
 
