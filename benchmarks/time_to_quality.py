@@ -18,7 +18,7 @@ from dhaa_jax.data.readers import read_corpus
 TARGET = 30
 _GROWTH, _MOST_RUNS = 1.25, 8
 _FIRST_MINUTES = {"dhaa": 1.25, "Joey NMT": 5}
-# The best of the settings in docs/performance.md.
+# docs/performance.md says how these were chosen.
 _JOEY: dict[str, Any] = {
     "pieces": 4000,
     "shape": {
