@@ -16,6 +16,7 @@ _NAMES = "query", "key", "value"
 _NORM_EPSILON = 1e-6  # Flax's
 # Smaller chunks waste fewer heads, but each one adds a whole gradient to the weights'.
 _CHUNK_TOKENS, _MOST_CHUNKS = 512, 8
+_recomputed = partial(jax.checkpoint, prevent_cse=False)
 
 
 class Examples(NamedTuple):
@@ -75,8 +76,9 @@ def attend(params: LayerParams, examples: Examples) -> tuple[Array, Array]:
 def _attend_chunk(params: LayerParams, tiers: tuple[int, ...], chunk: Examples) -> Array:
     """With only as many heads as its widest example has.
 
-    Left alone, a gradient would keep the intermediates of every branch. The two checkpoints keep
-    the projections alone, so that only the attention weights are computed twice.
+    Left alone, a gradient would keep the intermediates of every branch, as zeros for those not
+    taken. Checkpoints inside each switch prevent that, and those around it keep the parameters from
+    being stored for each chunk. Only the attention weights are computed twice.
     """
 
     def padded(used: int, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -88,8 +90,8 @@ def _attend_chunk(params: LayerParams, tiers: tuple[int, ...], chunk: Examples) 
 
     def at_widest(function: Any, operand: Any) -> Any:
         branch = (jnp.array(tiers) < chunk.heads.max()).sum()
-        switch = partial(lax.switch, branch, [partial(function, used) for used in tiers])
-        return jax.checkpoint(switch, prevent_cse=False)(operand)
+        branches = [_recomputed(partial(function, used)) for used in tiers]
+        return _recomputed(partial(lax.switch, branch, branches))(operand)
 
     return at_widest(output, chunk._replace(inputs=at_widest(padded, chunk.inputs)))
 
