@@ -89,6 +89,6 @@ def pretrained(options: Namespace) -> dict[str, Any]:
         "sentences": len(pairs),
         "peer": beside_peer(name, options.rounds, timed, [[s for s, _ in timed]], cores=(2,)),
         "engines": _engines(name, timed),
-        "budgets": _budgets(name, timed, options.rounds),
+        "budgets": _budgets(name, timed, 3 * options.rounds),  # their gaps are near the noise
         "allocations": _allocations(name, pairs),
     }

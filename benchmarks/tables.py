@@ -159,13 +159,13 @@ def _ranked(results: dict[str, Any]) -> str:
     rows = (
         [
             budget,
-            f"{1 / results['budgets'][budget]['speed_of_first']['median']:.2f}",
+            _spread(results["budgets"][budget]["speed_of_first"], ".2f"),
             *(f"{bleu:.2f}" for bleu in ways.values()),
         ]
         for budget, ways in results["allocations"].items()
     )
     ways = [f"BLEU, by {way}" for way in results["allocations"]["1"]]
-    return table(["budget", "times as fast", *ways], rows)
+    return table(["budget", "relative time", *ways], rows)
 
 
 def _pretrained(results: dict[str, Any]) -> dict[str, str]:
