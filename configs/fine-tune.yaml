@@ -2,7 +2,10 @@
 #   dhaa train --init en-es --data your-pairs.tsv --out runs/mine
 # docs/fine-tuning.md has a measured example.
 train:
-  epochs: 6
+  epochs: 3
   batch_tokens: 640
   learning_rate: 0.002
   warmup_steps: 10
+  momentum: 0.9
+  orthogonal: true
+  weight_decay: 0.05
