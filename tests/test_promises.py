@@ -7,7 +7,7 @@ import pytest
 
 from dhaa_jax import Translator
 from dhaa_jax.cli.train_display import TrainDisplay
-from dhaa_jax.config.loading import dump_config, shipped_presets
+from dhaa_jax.config.loading import dump_config, format_2_presets, shipped_presets
 from dhaa_jax.config.schema import flatten, override
 from dhaa_jax.storage.lookup import BUNDLED, open_model
 from dhaa_jax.storage.run_folder import RunFolder
@@ -98,6 +98,8 @@ def test_a_run_resumes_with_its_command_when_its_preset_and_its_start_have_chang
         )
     with monkeypatch.context() as patch:
         patch.setattr(TrainDisplay, "stepped", lambda display, _: display.stop.set())
+        if not recorded:
+            patch.setattr("dhaa_jax.config.loading.shipped_presets", format_2_presets)
         assert dhaa(*command)[0] == 143
     if not recorded:
         as_format_2(run)
