@@ -12,13 +12,14 @@ from benchmarks.sides.serve import Work, serve
 
 
 def _learn_pieces(home: Path, size: int) -> dict[str, Any]:
+    ids: dict[str, Any] = {f"{name}_id": number for number, name in enumerate(SPECIAL)}
     sentencepiece.SentencePieceTrainer.train(
         input=[home / "train.src", home / "train.trg"],
         model_prefix=home / "pieces",
         vocab_size=size,
         character_coverage=1.0,
         minloglevel=2,
-        **{f"{name}_id": number for number, name in enumerate(SPECIAL)},
+        **ids,
     )
     rows = (home / "pieces.vocab").read_text().splitlines()
     (home / "vocab.txt").write_text("".join(row.split("\t")[0] + "\n" for row in rows))

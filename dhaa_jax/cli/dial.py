@@ -14,6 +14,7 @@ from dhaa_jax.errors import DhaaError
 
 if TYPE_CHECKING:
     from dhaa_jax.model.model import Rung
+    from dhaa_jax.training.teaching import Lesson
 
 _MOST_MINUTES = 100_000
 
@@ -82,7 +83,8 @@ def command(
         else:
             reading = options.data_settings(data, langs, encoding)
             _, pairs = pairs_to_score(folder, translator._model, reading, None, default="valid")
-        sources, lessons = [source for source, _ in pairs], []
+        sources = [source for source, _ in pairs]
+        lessons: list[Lesson] = []
         if minutes:
             pairs = [pairs[i] for i in held_out_indices(sources)]
         held_out = [source for source, _ in pairs]

@@ -27,7 +27,8 @@ def measure_machine() -> Machine:
     multiply = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
     rates = []
     for dtype in (jnp.float32, jnp.bfloat16):
-        x, seconds = jnp.ones((size, size), dtype), []
+        x = jnp.ones((size, size), dtype)
+        seconds: list[float] = []
         while sum(seconds[1:]) < _SECONDS:  # the first compiles
             started = time.perf_counter()
             multiply(x).block_until_ready()
