@@ -89,6 +89,7 @@ def pretrained(options: Namespace) -> dict[str, Any]:
         "sentences": len(pairs),
         "peer": beside_peer(name, options.rounds, timed, [[s for s, _ in timed]], cores=(2,)),
         "engines": _engines(name, timed),
-        "budgets": _budgets(name, timed, 3 * options.rounds),  # their gaps are near the noise
+        # More rounds, since neighbouring budgets differ in speed by less than the machine drifts.
+        "budgets": _budgets(name, timed, 3 * options.rounds),
         "allocations": _allocations(name, pairs),
     }

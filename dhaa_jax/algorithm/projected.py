@@ -16,7 +16,7 @@ _NAMES = "query", "key", "value"
 _NORM_EPSILON = 1e-6  # Flax's
 # Smaller chunks waste fewer heads, but each one adds a whole gradient to the weights'.
 _CHUNK_TOKENS, _MOST_CHUNKS = 512, 8
-_recomputed = partial(jax.checkpoint, prevent_cse=False)
+_checkpoint = partial(jax.checkpoint, prevent_cse=False)
 
 
 class Examples(NamedTuple):
@@ -90,8 +90,8 @@ def _attend_chunk(params: LayerParams, tiers: tuple[int, ...], chunk: Examples) 
 
     def at_widest(function: Any, operand: Any) -> Any:
         branch = (jnp.array(tiers) < chunk.heads.max()).sum()
-        branches = [_recomputed(partial(function, used)) for used in tiers]
-        return _recomputed(partial(lax.switch, branch, branches))(operand)
+        branches = [_checkpoint(partial(function, used)) for used in tiers]
+        return _checkpoint(partial(lax.switch, branch, branches))(operand)
 
     return at_widest(output, chunk._replace(inputs=at_widest(padded, chunk.inputs)))
 

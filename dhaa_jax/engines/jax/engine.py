@@ -58,10 +58,8 @@ class _Replica:
 
     def _encode(self, sources: TokenIds, heads: np.ndarray, job: _Job) -> Sources:
         spec, shape, row_count = self._model.spec, job.shape, job.shape.encoder_rows
-        used, weights = (
-            self._tier(job.decoder_heads) or spec.heads,
-            self._weights(job.decoder_heads),
-        )
+        used = self._tier(job.decoder_heads) or spec.heads
+        weights = self._weights(job.decoder_heads)
         with jax.default_device(self._device):
             memory = programs.empty_memory(
                 spec, used, shape.capacity + row_count - 1, shape.row_length
