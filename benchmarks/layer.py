@@ -20,7 +20,7 @@ _BUDGETS = 0.25, 0.5, 1.0
 
 
 def _batch_heads(budget: float) -> list[int]:
-    """One tier for each batch, as batching by tier would give at this budget."""
+    """Return one head count for each batch, as batching by tier gives at this budget."""
     ranks = np.linspace(0, 1, 1001)
     thresholds = calibrate_thresholds(ranks, np.ones_like(ranks), budget)
     return list(allocate_heads((np.arange(_BATCHES) + 0.5) / _BATCHES, thresholds).tolist())

@@ -61,7 +61,7 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
                 self.cached_input = nnx.Cache(jnp.zeros(shape))
 
     def init_cache(self, input_shape: Any, dtype: Any = jnp.float32) -> None:
-        """Make room to decode inputs of [batch..., length, features]."""
+        """Create the cache for decoding inputs of [batch..., length, features]."""
         super().init_cache(input_shape, dtype)
         self._cache_inputs()
 
@@ -73,7 +73,7 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         max_length: int | None = None,
         use_running_average: bool | None = None,
     ) -> None:
-        """What `nnx.view` sets."""
+        """Set the attributes that `nnx.view` changes."""
         super().set_view(deterministic, decode, batch_size, max_length)
         self._cache_inputs()
         if use_running_average is not None:

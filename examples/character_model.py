@@ -22,27 +22,27 @@ class Model(nnx.Module):
 
     def __init__(self, attention, rngs):
         self.tokens = nnx.Embed(EQUALS + 1, WIDTH, rngs=rngs)
-        self.places = nnx.Embed(2 * DIGITS, WIDTH, rngs=rngs)
+        self.positions = nnx.Embed(2 * DIGITS, WIDTH, rngs=rngs)
         self.norm = nnx.LayerNorm(WIDTH, rngs=rngs)
         self.attention = attention(8, WIDTH, decode=False, rngs=rngs)
         self.logits = nnx.Linear(WIDTH, EQUALS, rngs=rngs)
 
     def __call__(self, text):
         """The logits of each next character."""
-        x = self.tokens(text) + self.places(jnp.arange(text.shape[1])[None])
+        x = self.tokens(text) + self.positions(jnp.arange(text.shape[1])[None])
         x += self.attention(self.norm(x), mask=nnx.make_causal_mask(text))
         return self.logits(x)
 
 
 def examples(rng):
-    """Such as 12345=5432, and the answer 54321."""
+    """Return a batch of inputs such as 12345=5432, and their answers such as 54321."""
     digits = rng.integers(0, 10, (64, DIGITS))
     return np.c_[digits, np.full(64, EQUALS), digits[:, :0:-1]], digits[:, ::-1]
 
 
 @nnx.jit
 def step(model, optimizer, text, answer):
-    """One update."""
+    """Take one optimiser step."""
 
     def loss(model):
         logits = model(text)[:, DIGITS:]

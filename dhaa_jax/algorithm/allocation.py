@@ -14,14 +14,14 @@ QUANTILES = 1025
 
 
 def _namespace(*arrays: Any) -> Any:
-    """NumPy for NumPy arrays, so that the host can pass any shape without compiling."""
+    """Choose NumPy for NumPy arrays, so that the host can pass any shape without compiling."""
     return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
 
 
 def weighted_quantiles(scores: Values, weights: Values, count: int = QUANTILES) -> Values:
     """Q(p) = min {s : the weight of the scores up to s exceeds p of all weight}.
 
-    It is given at p = 0, 1/(count-1), ..., 1.
+    The result is the quantile function Q at p = 0, 1/(count-1), ..., 1.
     """
     xp = _namespace(scores, weights)
     scores, weights = xp.asarray(scores), xp.asarray(weights)

@@ -19,7 +19,7 @@ MASKED = -1e30
 
 
 def computed_heads(heads: Heads, total: int) -> int:
-    """How many of `total` heads have to be computed."""
+    """Return how many of `total` heads must be computed: all of them for an array of counts."""
     if not isinstance(heads, int):
         return total
     if not 1 <= heads <= total:
@@ -28,7 +28,7 @@ def computed_heads(heads: Heads, total: int) -> int:
 
 
 def mask_heads(x: Float[Array, "B T H E"], heads: Heads) -> Float[Array, "B T H E"]:
-    """x_h for h below each example's or query's count, and 0 beyond. An int has none to zero."""
+    """Zero the heads past each example's or query's count. With an int, x is already sliced."""
     if isinstance(heads, int):
         return x
     counts = jnp.reshape(heads, (-1, 1)) if jnp.ndim(heads) < 2 else jnp.asarray(heads)
@@ -81,9 +81,9 @@ def apply_attention(
     total = query.shape[2]
     used = computed_heads(heads, total)
     query, key, value = query[:, :, :used], key[:, :, :used], value[:, :, :used]
-    precise = jnp.promote_types(query.dtype, jnp.float32)
+    score_dtype = jnp.promote_types(query.dtype, jnp.float32)
     query = query * (1 / math.sqrt(query.shape[-1]))
-    scores = jnp.einsum("bthe,bshe->bhts", query, key, preferred_element_type=precise)
+    scores = jnp.einsum("bthe,bshe->bhts", query, key, preferred_element_type=score_dtype)
     if bias is not None:
         scores = scores + bias[:, :used]
     if mask is not None:

@@ -1,4 +1,4 @@
-"""From a budget to each tier's share of the tokens, and on to thresholds. This needs no JAX."""
+"""Turn a budget into each tier's share of the tokens, and the shares into thresholds. No JAX."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 
 def default_tiers(heads: int) -> tuple[int, ...]:
-    """ceil(heads * i / 4), for i from 1 to 4."""
+    """Return the quarters of `heads`, rounded up: ceil(heads * i / 4) for i from 1 to 4."""
     return tuple(sorted({math.ceil(heads * i / 4) for i in range(1, 5)}))
 
 
@@ -45,12 +45,13 @@ def tier_shares(budget: float, tiers: Sequence[int], adjacent: bool = False) -> 
 
 
 @lru_cache(256)
-def _threshold_places(
+def _threshold_indices(
     budget: float, tiers: tuple[int, ...], adjacent: bool, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Return each threshold's index among `count` quantiles, and an offset to add to it."""
     below = np.cumsum(tier_shares(budget, tiers, adjacent))[:-1]
     index = np.rint(below * (count - 1)).astype(int)
-    # The extreme budgets must hold for sentences outside the calibrated range too.
+    # Infinite offsets keep an unused tier empty, even for scores outside the calibrated range.
     return index, np.select([index == 0, index == count - 1], [-np.inf, np.inf]).astype(np.float32)
 
 
@@ -58,7 +59,7 @@ def thresholds_for(
     quantiles: Any, budget: float, tiers: Sequence[int], adjacent: bool = False
 ) -> Any:
     """t_i = Q(p_0 + ... + p_i), for `tier_shares` p and a NumPy or JAX table of quantiles Q."""
-    index, edges = _threshold_places(
+    index, offsets = _threshold_indices(
         float(budget), tuple(map(int, tiers)), adjacent, len(quantiles)
     )
-    return quantiles[index] + edges
+    return quantiles[index] + offsets

@@ -13,7 +13,7 @@ Values = TypeVar("Values", Array, np.ndarray)
 def variance_and_length(
     x: Float[Array, "B S D"], mask: Bool[Array, "B S"]
 ) -> tuple[Float[Array, "B"], Float[Array, "B"]]:
-    """V = mean_d (1/L) sum_i (x_id - mean_i x_id)^2 over a row's L real tokens (equation 6); L."""
+    """Return V = mean_d (1/L) sum_i (x_id - mean_i x_id)^2 (equation 6), and the token count L."""
     x, mask = jnp.asarray(x), jnp.asarray(mask, bool)
     if x.ndim != 3 or mask.shape != x.shape[:2]:
         raise ValueError(
@@ -34,10 +34,10 @@ def variance_and_length(
 def query_complexity(
     x: Float[Array, "B S D"], visible: Bool[Array, "B T S"]
 ) -> Float[Array, "B T"]:
-    """C for each query, over the keys that it may see. Hidden keys have no effect on it."""
+    """Return each query's complexity C, measured over only the keys that the query may see."""
     real = visible.any(1)[:, :, None]
     x = jnp.where(real, x.astype(jnp.promote_types(x.dtype, jnp.float32)), 0)
-    # The first real token is subtracted to keep digits. Under a causal mask, all may see that one.
+    # Subtracting the first real token avoids cancellation. A causal mask hides it from no query.
     x = x - jnp.take_along_axis(x, real.argmax(1, keepdims=True), axis=1)
     length = visible.sum(2).astype(x.dtype)
     shares = visible / jnp.maximum(length, 1)[:, :, None]

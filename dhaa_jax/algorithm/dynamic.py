@@ -25,7 +25,7 @@ QUANTILES = 129
 
 
 class Cache(NamedTuple):
-    """Flax's three arrays for decoding, and the keys' inputs, on which complexity is measured."""
+    """Flax's key-value cache, and the inputs so far, on which complexity is measured."""
 
     cached_key: Array
     cached_value: Array
@@ -34,7 +34,7 @@ class Cache(NamedTuple):
 
 
 class Call:
-    """The arguments, with one batch axis. `layer` has the attributes that both layers share."""
+    """One call's arguments, flattened to one batch axis. `layer` is the Linen or NNX module."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Call:
         self._mask = reduce(jnp.logical_and, masks) if masks else None
 
     def _flat(self, x: Array, rank: int, shared: bool = False) -> Array:
-        """With one axis before its last `rank`. If all examples share it, that axis is 1 long."""
+        """Merge the axes before the last `rank`. A `shared` array keeps a batch axis of size 1."""
         x = x.reshape((1,) * (rank - x.ndim) + x.shape)
         if shared and math.prod(x.shape[:-rank]) == 1:
             return x.reshape(1, *x.shape[-rank:])
@@ -74,12 +74,12 @@ class Call:
         return lax.dynamic_update_slice_in_dim(flat, new.astype(flat.dtype), index, 1)
 
     def unflat(self, x: Array) -> Array:
-        """With the caller's batch axes."""
+        """Restore the caller's batch axes."""
         return x.reshape(self.batch_shape + x.shape[1:])
 
     @property
     def tiers(self) -> tuple[int, ...]:
-        """The head counts on offer."""
+        """The head counts that an example can be given."""
         total = self._layer.num_heads
         tiers = tuple(self._layer.tiers or default_tiers(total))
         if tiers[-1] != total:
@@ -88,7 +88,7 @@ class Call:
 
     @cached_property
     def _scores(self) -> tuple[Array, Array]:
-        """Each query's complexity, and its equal share in its example's number of real keys."""
+        """Each query's complexity, and its weight: an example's weights sum to its token count."""
         keys = lax.stop_gradient(self._keys)
         visible = jnp.ones((1, 1, 1), bool) if self._mask is None else self._mask.any(1)
         visible = jnp.broadcast_to(visible, (len(keys), visible.shape[1], keys.shape[1]))
@@ -99,24 +99,24 @@ class Call:
         return query_complexity(keys, visible), shares * tokens
 
     def measured(self, axis_name: str | None = None) -> Array:
-        """This batch's quantiles of complexity."""
+        """Return the quantiles of complexity in this batch, pooled over `axis_name`."""
         pooled = tuple(x.ravel() for x in self._scores)
         if axis_name:
             pooled = lax.all_gather(pooled, axis_name, tiled=True)
         return weighted_quantiles(pooled[0], pooled[1], QUANTILES)
 
     def calibrated(self, quantiles: Array, updates: Array) -> Array:
-        """Early updates take a plain mean, so that the first quantiles leave no trace."""
+        """Update the running quantiles. Early updates take a plain mean, to forget the start."""
         share = jnp.maximum(1 - self._layer.momentum, 1 / (updates + 1))
         return (1 - share) * quantiles + share * self.measured(self._layer.axis_name)
 
     def allocated(self, quantiles: Array) -> Array:
-        """The counts, as [batch, queries]; or as [batch, 1] if all queries see the same keys."""
+        """Return head counts of [batch, queries], or [batch, 1] if queries see the same keys."""
         thresholds = thresholds_for(quantiles, self._layer.budget, self.tiers)
         return allocate_heads(self._scores[0], thresholds, self.tiers)
 
     def given(self, heads: Heads) -> Heads:
-        """A caller's counts, for each example or for each query, in that form."""
+        """Reshape the caller's head counts to [batch, 1] or [batch, queries]."""
         if isinstance(heads, int) or jnp.size(heads) == 1:
             return heads if isinstance(heads, int) else jnp.reshape(heads, (1, 1))
         return jnp.reshape(heads, (len(self._keys), -1))
@@ -129,12 +129,12 @@ class Call:
         return kept.astype(query.dtype) / max(1 - layer.dropout_rate, 1e-9)
 
     def run(
-        self, heads: Heads, own: bool, dropout_key: Array | None, weights_wanted: bool
+        self, heads: Heads, allocated: bool, dropout_key: Array | None, weights_wanted: bool
     ) -> tuple[Array, Array | None, Cache | None]:
-        """The output, the attention weights and the next cache. `own` counts are `allocated`'s."""
+        """Return the output, attention weights and next cache. `allocated`: the layer chose."""
         layer, params, cache = self._layer, self._params, self._cache
-        kept = None if dropout_key is None else self._dropout_factors(dropout_key)
-        examples = Examples(self._inputs, self._mask, kept, heads)
+        dropout = None if dropout_key is None else self._dropout_factors(dropout_key)
+        examples = Examples(self._inputs, self._mask, dropout, heads)
         if cache:
             # A later query may use any head, so all of them are projected.
             query, *new = project(params, self._inputs, layer.num_heads)
@@ -150,7 +150,7 @@ class Call:
                 index + query.shape[1],
                 self.unflat(self._keys),
             )
-        elif own and layer.fast_path and layer.budget < 1 and not weights_wanted:
+        elif allocated and layer.fast_path and layer.budget < 1 and not weights_wanted:
             return self.unflat(attend_by_tier(params, examples, self.tiers)), None, None
         else:
             y, weights = attend(params, examples)

@@ -17,7 +17,7 @@ from dhaa_jax.algorithm.projected import LayerParams
 
 
 class _Parameters(nn.Module):
-    """Holds those of one of Flax's submodules: for each name, its initialiser and two shapes.
+    """The parameters of one of Flax's submodules, each declared by an initialiser and two shapes.
 
     As in Flax, an initialiser is given the first shape, and its result takes the second.
     """
@@ -25,11 +25,11 @@ class _Parameters(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, wanted: dict[str, tuple[Any, ...]]) -> dict[str, Array]:
-        def made(key: Array, init: Callable[..., Array], flat: Any, shape: Any) -> Array:
+    def __call__(self, specs: dict[str, tuple[Any, ...]]) -> dict[str, Array]:
+        def initialise(key: Array, init: Callable[..., Array], flat: Any, shape: Any) -> Array:
             return jax.tree.map(lambda x: x.reshape(shape), init(key, flat, self.dtype))
 
-        return {name: self.param(name, made, *how) for name, how in wanted.items()}
+        return {name: self.param(name, initialise, *spec) for name, spec in specs.items()}
 
 
 class DynamicHeadAttention(nn.Module):
@@ -101,26 +101,30 @@ class DynamicHeadAttention(nn.Module):
             bias = {"bias": (bias_init, flat[1:], writes)} if self.use_bias else {}
             return {"kernel": (kernel_init, flat, reads + writes), **bias}
 
-        wanted = {
+        specs = {
             name: dense(x.shape[-1:], split, self.kernel_init, self.bias_init)
             for name, x in zip(("query", "key", "value"), inputs, strict=True)
         }
         inits = self.out_kernel_init or self.kernel_init, self.out_bias_init or self.bias_init
-        wanted["out"] = dense(split, (self.out_features or inputs[0].shape[-1],), *inits)
+        specs["out"] = dense(split, (self.out_features or inputs[0].shape[-1],), *inits)
         for name in ("query_ln", "key_ln") * self.normalize_qk:
-            wanted[name] = {"scale": (nn.initializers.ones, split[1:], split[1:])}
-        return {name: _Parameters(self.param_dtype, name=name)(own) for name, own in wanted.items()}
+            specs[name] = {"scale": (nn.initializers.ones, split[1:], split[1:])}
+        return {
+            name: _Parameters(self.param_dtype, name=name)(spec) for name, spec in specs.items()
+        }
 
     def _cache(self, keys: Array, params: LayerParams) -> Cache | None:
-        """As in Flax, the first call only makes it, for as many positions as that call has."""
+        """Return the cache. As in Flax, the first call only creates it, at that call's length."""
         if self.has_variable("cache", "cached_key"):
             return Cache(*(self.get_variable("cache", name) for name in Cache._fields))
         shape = keys.shape[:-1] + params["key"]["kernel"].shape[1:]
         empty = jnp.zeros(shape, self.dtype or jnp.result_type(keys, float))
-        self._keep(Cache(empty, empty.copy(), jnp.zeros((), jnp.int32), jnp.zeros_like(keys)))
+        self._store_cache(
+            Cache(empty, empty.copy(), jnp.zeros((), jnp.int32), jnp.zeros_like(keys))
+        )
         return None
 
-    def _keep(self, cache: Cache) -> None:
+    def _store_cache(self, cache: Cache) -> None:
         for name, value in cache._asdict().items():
             self.put_variable("cache", name, value)
 
@@ -184,5 +188,5 @@ class DynamicHeadAttention(nn.Module):
         if sow_weights:
             self.sow("intermediates", "attention_weights", weights)
         if cache:
-            self._keep(cache)
+            self._store_cache(cache)
         return y

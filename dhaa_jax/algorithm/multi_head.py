@@ -26,7 +26,7 @@ def affine(
 
 
 class HeadProjection(nn.Module):
-    """Project onto the first `used` heads."""
+    """Project the input onto the first `used` attention heads."""
 
     heads: int
     head_width: int
@@ -44,7 +44,7 @@ class HeadProjection(nn.Module):
 
 
 class OutputProjection(nn.Module):
-    """Combine as many heads as are given into `width` features."""
+    """Project the outputs of the first `used` heads back to `width` features."""
 
     heads: int
     width: int

@@ -20,16 +20,16 @@ _checkpoint = partial(jax.checkpoint, prevent_cse=False)
 
 
 class Examples(NamedTuple):
-    """What differs by example: the three inputs, the mask, dropout's factors and the counts."""
+    """The arrays with a batch axis: three inputs, the mask, dropout's factors and head counts."""
 
     inputs: tuple[Array, ...]
     mask: Array | None
-    kept: Array | None
+    dropout: Array | None
     heads: Any
 
 
 def project(params: LayerParams, inputs: tuple[Array, ...], used: int) -> tuple[Array, ...]:
-    """Queries, keys and values, for the first `used` heads."""
+    """Project the inputs to queries, keys and values, for the first `used` heads."""
 
     def one(name: str, x: Array) -> Array:
         kernel = params[name]["kernel"][:, :used].astype(x.dtype)
@@ -46,13 +46,13 @@ def project(params: LayerParams, inputs: tuple[Array, ...], used: int) -> tuple[
 
 
 def combine(params: LayerParams, projected: Examples, used: int) -> tuple[Array, Array]:
-    """The output from `project`'s arrays; and the attention weights, which are 0 past a count."""
+    """Attend over projected inputs. Return the output, and weights that are 0 in unused heads."""
     query, key, value = (x[:, :, :used] for x in projected.inputs)
     seen = []
 
     def on_weights(weights: Array) -> Array:
         seen.append(weights)
-        return weights if projected.kept is None else weights * projected.kept[:, :used]
+        return weights if projected.dropout is None else weights * projected.dropout[:, :used]
 
     attended = apply_attention(
         query, key, value, projected.heads, projected.mask, dropout=on_weights
@@ -67,14 +67,14 @@ def combine(params: LayerParams, projected: Examples, used: int) -> tuple[Array,
 
 
 def attend(params: LayerParams, examples: Examples) -> tuple[Array, Array]:
-    """`combine`'s results. An array of counts is applied as a mask, and an int by slicing."""
+    """Project and attend. An array of head counts is applied as a mask, and an int by slicing."""
     heads: Heads = examples.heads
     used = computed_heads(heads, len(params["out"]["kernel"]))
     return combine(params, examples._replace(inputs=project(params, examples.inputs, used)), used)
 
 
 def _attend_chunk(params: LayerParams, tiers: tuple[int, ...], chunk: Examples) -> Array:
-    """With only as many heads as its widest example has.
+    """Attend with only as many heads as the chunk's widest example has.
 
     Left alone, a gradient would keep the intermediates of every branch, as zeros for those not
     taken. Checkpoints inside each switch prevent that, and those around it keep the parameters from
@@ -97,7 +97,7 @@ def _attend_chunk(params: LayerParams, tiers: tuple[int, ...], chunk: Examples) 
 
 
 def attend_by_tier(params: LayerParams, examples: Examples, tiers: tuple[int, ...]) -> Array:
-    """`attend`'s output, in less time: the examples are sorted by tier, and taken in chunks."""
+    """Compute `attend`'s output faster, by sorting the examples by tier and taking chunks."""
     batch, length = examples.inputs[0].shape[:2]
     count = max(1, min(_MOST_CHUNKS, batch, batch * length // _CHUNK_TOKENS))
     size = -(-batch // count)
@@ -105,12 +105,12 @@ def attend_by_tier(params: LayerParams, examples: Examples, tiers: tuple[int, ..
     filled = jnp.pad(order, (-batch % size, 0), mode="edge").reshape(-1, size)
     # Self-attention's inputs are one array, which is moved once. What all examples share stays.
     arrays, tree = jax.tree.flatten(examples)
-    own = {id(array): array[filled] for array in arrays if len(array) == batch}
+    chunked = {id(array): array[filled] for array in arrays if len(array) == batch}
 
     def in_turn(parts: list[Array]) -> Array:
-        moved = dict(zip(own, parts, strict=True))
+        moved = dict(zip(chunked, parts, strict=True))
         chunk = jax.tree.unflatten(tree, [moved.get(id(array), array) for array in arrays])
         return _attend_chunk(params, tiers, chunk)
 
-    y = lax.map(in_turn, list(own.values()))
+    y = lax.map(in_turn, list(chunked.values()))
     return y.reshape(-1, *y.shape[2:])[-batch % size + jnp.argsort(order)]
