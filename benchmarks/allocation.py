@@ -17,13 +17,14 @@ from benchmarks.peer import held_out
 from benchmarks.report import fill_in
 from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
 from dhaa_jax.algorithm.budget import thresholds_for
-from dhaa_jax.data.batches import Batch, plan_batches
-from dhaa_jax.data.prepare import EncodedPairs, encode_pairs
+from dhaa_jax.batching.batches import Batch, plan_batches
+from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.model.allocation import complexities, variances
 from dhaa_jax.model.model import Model
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import Params, Transformer, source_and_target
+from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.study.markdown import table
 from dhaa_jax.translation.translator import Translator
 
@@ -77,7 +78,7 @@ def main() -> None:
     """Score each way of choosing at each budget, and rewrite the table in docs/dial.md."""
     translator = Translator.load("en-es", engine="jax")
     pairs = held_out(Namespace(model="en-es", data=sys.argv[1]), "valid")
-    model, tiers = translator._model, translator._model.spec.tiers
+    tiers = (model := open_model("en-es")).spec.tiers
     encoded, (lines, references) = encode_pairs(pairs, model.vocabulary), zip(*pairs, strict=True)
     sources = encoded.sources
     texts = [translator.translate(lines, beam=1, heads=heads, plain=True) for heads in tiers]

@@ -14,7 +14,7 @@ from typing import IO, Any
 from benchmarks.harness import ROOT, Side, speeds
 from benchmarks.peer import exported, held_out
 from benchmarks.sides.serve import peak_megabytes
-from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.corpus.readers import read_corpus
 
 _TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]
 _PIPE_MARKS = 1, 100_000, 1_000_000

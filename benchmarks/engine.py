@@ -7,10 +7,11 @@ from typing import Any
 
 from benchmarks.harness import Side, compare, running
 from benchmarks.peer import exported, fastest, held_out, scored
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.engines.segments import segment
+from dhaa_jax.protect.layout import find_sentences
 from dhaa_jax.storage.lookup import open_model
-from dhaa_jax.translation.segments import find_sentences, segment
 
 CORES = 1, 2
 SEARCHES = {"greedy": 1, "beam 4": 4}

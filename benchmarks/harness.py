@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.timer import alternate
+from dhaa_jax.evaluation.timing import alternate
 
 ROOT = Path(__file__).parent.parent
 # What `dhaa` sets for itself, as variables, so that the peers have it too.

@@ -21,7 +21,7 @@ def ladder(options: Namespace) -> dict[str, Any]:
     calls = [[source for source, _ in pairs]]
     ours = Side("dhaa_translation", cores=1, model=options.model, plain=False)
     settings: dict[str, dict[str, Any]] = {"default": {}}
-    settings |= {f"speed {rung.speed:g}": {"speed": rung.speed} for rung in model.ladder}
+    settings |= {f"speed {rung.speed:g}": {"speed": rung.speed} for rung in model.speed_presets}
     for tier in reversed(model.spec.tiers[:-1]):
         settings[f"budget {tier / model.spec.heads:g}"] = {"budget": tier / model.spec.heads}
     contenders = {name: partial(ours.run, calls=calls, **own) for name, own in settings.items()}
@@ -33,7 +33,7 @@ def ladder(options: Namespace) -> dict[str, Any]:
             contenders[name] = partial(side.run, calls=calls, beam=beam)
         with running(sides):
             results = scored(speeds(contenders, options.rounds), pairs)
-    for rung in model.ladder:
+    for rung in model.speed_presets:
         results[f"speed {rung.speed:g}"]["rung"] = msgspec.to_builtins(rung)
     return results
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from benchmarks.harness import Side, compare, running
 from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
-from dhaa_jax.data.pair_file import Pair
+from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.evaluation.pairs import pairs_to_score
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.storage.lookup import find_model, open_model

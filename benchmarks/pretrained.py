@@ -10,8 +10,8 @@ from benchmarks.harness import Side, compare, running
 from benchmarks.peer import scored
 from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
 from dhaa_jax.algorithm.budget import thresholds_for
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.prepare import encode_pairs
+from dhaa_jax.batching.encoding import encode_pairs
+from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.evaluation.scores import bleu_of_each
 from dhaa_jax.model.allocation import complexities, variances
 from dhaa_jax.storage.lookup import open_model
@@ -55,7 +55,7 @@ def _budgets(name: str, pairs: list[Pair], rounds: int) -> dict[str, Any]:
 def _allocations(name: str, pairs: list[Pair]) -> dict[str, dict[str, float]]:
     """Greedy BLEU at each budget, by the order in which sentences get the larger tier."""
     translator, (lines, references) = Translator.load(name), zip(*pairs, strict=True)
-    model, tiers = translator._model, translator._model.spec.tiers
+    tiers = (model := open_model(name)).spec.tiers
     texts = {heads: translator.translate(lines, beam=1, heads=heads, plain=True) for heads in tiers}
     sources = encode_pairs(pairs, model.vocabulary).sources
     orders = {

@@ -7,13 +7,13 @@ from argparse import Namespace
 from typing import Any
 
 from benchmarks.peer import held_out
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.corpus.readers import read_corpus
 from dhaa_jax.evaluation.confidence import confidence_report
 from dhaa_jax.evaluation.scores import score_text
-from dhaa_jax.text.protected import find_protected
-from dhaa_jax.translation.request import make_request
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.protect.spans import find_protected
+from dhaa_jax.translation.options import make_request
+from dhaa_jax.translation.pipeline import Pipeline
 
 _NAME = re.compile(r"(?<=\w )[A-Z][a-zà-ÿ]{2,}\b")
 
@@ -50,10 +50,10 @@ def quality(options: Namespace) -> dict[str, Any]:
     for kind, spec in (("news", options.news), ("software messages", options.messages)):
         if spec:
             corpora[kind] = list(read_corpus(spec).pairs)
-    translator, results = Translator.load(options.model), {}
+    pipeline, results = Pipeline.load(options.model), {}
     for kind, pairs in corpora.items():
         sources = [source for source, _ in pairs]
-        found = translator._run(sources, make_request(translator._model, detailed=True))
+        found = pipeline.run(sources, make_request(pipeline.model, detailed=True))
         ours = _scores(found.texts(), pairs) | confidence_report(found, pairs)
         results[kind] = {"lines": len(pairs), "dhaa": ours}
         if shutil.which("apertium"):

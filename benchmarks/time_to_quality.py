@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import JAX_SETTINGS, Side
-from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.corpus.readers import read_corpus
 
 TARGET = 30
 _GROWTH, _MOST_RUNS = 1.25, 8

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Side, compare, running
+from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs, learn_vocabulary
 from dhaa_jax.config.loading import load_config
 from dhaa_jax.config.model_settings import spec_of
-from dhaa_jax.config.schema import Config, override
-from dhaa_jax.data.prepare import EncodedPairs, encode_pairs, learn_vocabulary
-from dhaa_jax.data.splits import read_data, split_corpus
-from dhaa_jax.model.cost import forward_flops
+from dhaa_jax.config.schema import Config, as_dict, override
+from dhaa_jax.corpus.splits import read_data, split_corpus
+from dhaa_jax.model.spec import forward_flops
 
 _CANDIDATES = 768
 
@@ -55,7 +55,7 @@ def tiny(options: Namespace) -> dict[str, Any]:
     """`tiny` with all heads, beside PyTorch and Joey NMT."""
     config = _config("tiny", options, policy="static")
     with _sample(config, 40) as (folder, _):
-        shared: dict[str, Any] = {"folder": folder, "config": config.model_dump(mode="json")}
+        shared: dict[str, Any] = {"folder": folder, "config": as_dict(config)}
         sampled = override(shared["config"], {"train.sampled_softmax": _CANDIDATES})
         sides = {
             "dhaa, sampled softmax": Side("dhaa_training", folder=folder, config=sampled),
@@ -74,7 +74,7 @@ def paper(options: Namespace) -> dict[str, Any]:
     half = _config("paper", options, scope="all", budget=0.5)
     with _sample(full, 50) as (folder, pairs):
         sides = {
-            name: Side("dhaa_training", folder=folder, config=config.model_dump(mode="json"))
+            name: Side("dhaa_training", folder=folder, config=as_dict(config))
             for name, config in (("all heads", full), ("budget 0.5", half))
         }
         sides["matmul"] = Side("matmul", dtype=options.dtype)

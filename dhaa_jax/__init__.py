@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dhaa_jax.algorithm.attention import apply_attention
     from dhaa_jax.algorithm.complexity import assess_complexity
     from dhaa_jax.algorithm.layer import DynamicHeadAttention
+    from dhaa_jax.translation.options import TranslationOptions
     from dhaa_jax.translation.translator import Translator
 
 __version__ = "0.1.0"
@@ -20,6 +21,7 @@ __all__ = [
     "DhaaError",
     "DhaaWarning",
     "DynamicHeadAttention",
+    "TranslationOptions",
     "Translator",
     "allocate_heads",
     "apply_attention",
@@ -30,6 +32,7 @@ __all__ = [
 # Loaded on first use: importing the package, or `Translator`, imports no JAX.
 _HOMES = {
     "DynamicHeadAttention": "algorithm.layer",
+    "TranslationOptions": "translation.options",
     "Translator": "translation.translator",
     "allocate_heads": "algorithm.allocation",
     "apply_attention": "algorithm.attention",

@@ -4,8 +4,8 @@ import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from dhaa_jax.data.corpus import Pair
-from dhaa_jax.data.readers import read_corpus
+from dhaa_jax.corpus.corpus import Pair
+from dhaa_jax.corpus.readers import read_corpus
 
 TATOEBA_WEIGHT = 2.5
 # General prose counts for more than textbooks, loosely translated novels and software text.

@@ -54,7 +54,7 @@ def loopback_only(monkeypatch, request):
 def exact_oracles(request):
     """These tests call the network's parts bare. All others get the precision that users do."""
     if request.path.parent.name in ("algorithm", "network"):
-        from dhaa_jax.network.products import full_precision
+        from dhaa_jax.network.matmul import full_precision
 
         with full_precision():
             yield
@@ -78,10 +78,17 @@ def trained():
 
 
 @pytest.fixture(scope="session")
-def translator(trained):
+def pipeline(trained):
+    from dhaa_jax.translation.pipeline import Pipeline
+
+    return Pipeline.load(trained, engine="jax")
+
+
+@pytest.fixture(scope="session")
+def translator(pipeline):
     from dhaa_jax import Translator
 
-    return Translator.load(trained, engine="jax")
+    return Translator(pipeline)
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ import numpy as np
 
 from dhaa_jax.config.loading import load_config
 from dhaa_jax.config.model_settings import allocation_of, spec_of
+from dhaa_jax.config.schema import as_dict
 from dhaa_jax.model.model import SearchDefaults
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
@@ -66,7 +67,7 @@ def variant(model, overrides):
         model,
         spec=spec_of(config, model.vocabulary),
         allocation=allocation_of(config),
-        search=SearchDefaults(**dict(config.search)),
+        search=SearchDefaults(**as_dict(config.search)),
     )
 
 

@@ -12,7 +12,7 @@ from benchmarks import commands, engine, harness, ladder, layer, peer, products,
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.report import PAGES, write_report
 from benchmarks.time_to_quality import until_reached
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from tests.helpers import ROOT, small_config, write_pairs
 
 

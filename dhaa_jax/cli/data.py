@@ -24,9 +24,9 @@ def command(
     """Show what is read from corpora, and how training would split and clean them."""
     from dhaa_jax.cli.settings import requested_settings
     from dhaa_jax.config.loading import load_config
-    from dhaa_jax.data.mixture import read_others
-    from dhaa_jax.data.splits import read_data
-    from dhaa_jax.data.summary import summarise
+    from dhaa_jax.corpus.mixture import read_others
+    from dhaa_jax.corpus.splits import read_data
+    from dhaa_jax.corpus.summary import summarise
 
     name, overrides = requested_settings(
         config, settings, source=spec, valid=valid, test=test, langs=langs, encoding=encoding

@@ -13,13 +13,13 @@ from dhaa_jax.cli.terminal import Bar, say, show_table
 from dhaa_jax.errors import DhaaError
 
 if TYPE_CHECKING:
-    from dhaa_jax.model.model import Rung
-    from dhaa_jax.training.teaching import Lesson
+    from dhaa_jax.dial.distillation import DistillResult
+    from dhaa_jax.model.model import SpeedPreset
 
 _MOST_MINUTES = 100_000
 
 
-def _describe(rung: "Rung") -> str:
+def _describe(rung: "SpeedPreset") -> str:
     margin = "" if rung.beam == 1 else "inf" if rung.margin is None else f"{rung.margin:g}"
     return f"{rung.bleu:5.2f}  {rung.beam:4}  {margin:>6}  {rung.budget:6.3g}"
 
@@ -48,19 +48,17 @@ def command(
     if minutes is not None and not (out and 0 < minutes <= _MOST_MINUTES):
         raise DhaaError(f"--minutes needs --out, and a number above 0 and up to {_MOST_MINUTES:,}")
     process.tune(threads)
-    from dhaa_jax.cli.ladder_figure import ladder_png
-    from dhaa_jax.convert.to_dhaa import write_compactly
-    from dhaa_jax.data.readers.monolingual import source_lines
+    from dhaa_jax.corpus.readers import source_lines
+    from dhaa_jax.dial.distillation import MOST_LINES, distill, held_out_indices
+    from dhaa_jax.dial.presets import MAX_PAIRS, ladder_png, measure_settings, pareto_front
+    from dhaa_jax.dial.pruning import MOST_SENTENCES, can_be_ranked, prune_by_importance
     from dhaa_jax.evaluation.confidence import calibrate_confidence
-    from dhaa_jax.evaluation.ladder import MAX_PAIRS, measure_settings, unbeaten
     from dhaa_jax.evaluation.pairs import pairs_to_score
-    from dhaa_jax.storage.disk import atomic_write, locked, new_folder
+    from dhaa_jax.formats.writing import atomic_write, locked, new_folder
     from dhaa_jax.storage.lookup import BUNDLED, find_model, format_3_folder, is_run
-    from dhaa_jax.storage.model_folder import save_measurements, save_model
-    from dhaa_jax.training.ranking import MOST_SENTENCES, can_be_ranked, ranked
-    from dhaa_jax.training.teaching import MOST_LINES, held_out_indices, taught
-    from dhaa_jax.translation.request import make_request
-    from dhaa_jax.translation.translator import Translator
+    from dhaa_jax.storage.model_folder import save_measurements, save_model, write_compactly
+    from dhaa_jax.translation.options import make_request
+    from dhaa_jax.translation.pipeline import Pipeline
 
     folder = find_model(model)
     stored = None if folder.parent == BUNDLED else format_3_folder(folder)
@@ -69,9 +67,9 @@ def command(
     # A run is locked, so that training cannot replace the model that is being measured.
     in_place = locked(folder) if is_run(folder) and not out else nullcontext()
     with in_place, new_folder(out) if out else nullcontext() as copy, Bar() as bar:
-        translator = Translator.load(folder, engine=engine, threads=threads)
-        ranking = bool(copy) and can_be_ranked(translator._model)
-        if minutes and not (ranking or translator._model.spec.kept):
+        pipeline = Pipeline.load(folder, engine=engine, threads=threads)
+        ranking = bool(copy) and can_be_ranked(pipeline.model)
+        if minutes and not (ranking or pipeline.model.spec.block_widths):
             raise DhaaError(
                 f"{model} was not trained with all its heads alone, so --minutes has nothing to "
                 "teach it; train it further with `dhaa train --init`"
@@ -82,34 +80,36 @@ def command(
             pairs = [(line, "") for line in lines]
         else:
             reading = options.data_settings(data, langs, encoding)
-            _, pairs = pairs_to_score(folder, translator._model, reading, None, default="valid")
+            _, pairs = pairs_to_score(folder, pipeline.model, reading, None, default="valid")
         sources = [source for source, _ in pairs]
-        lessons: list[Lesson] = []
+        lessons: list[DistillResult] = []
         if minutes:
             pairs = [pairs[i] for i in held_out_indices(sources)]
         held_out = [source for source, _ in pairs]
         if lines:
             bar.show("translating", 0, None)
-            full = translator._run(held_out, make_request(translator._model)).texts()
+            full = pipeline.run(held_out, make_request(pipeline.model)).texts()
             pairs = list(zip(held_out, full, strict=True))
         if minutes:
             sources = list(filterfalse(set(held_out).__contains__, sources))
         if ranking:
-            dialled = ranked(translator, sources[:: -(-len(sources) // MOST_SENTENCES)], bar.show)
-            translator = Translator._from_model(dialled, engine, threads)
+            dialled = prune_by_importance(
+                pipeline, sources[:: -(-len(sources) // MOST_SENTENCES)], bar.show
+            )
+            pipeline = Pipeline(dialled, engine, threads)
         if minutes:
-            dialled, lessons = taught(translator, sources, held_out, minutes, bar.show)
-            translator = Translator._from_model(dialled, engine, threads)
-        measured = measure_settings(translator, pairs, bar.show)
-        loaded = replace(translator._model, ladder=(ladder := unbeaten(measured)))
+            dialled, lessons = distill(pipeline, sources, held_out, minutes, bar.show)
+            pipeline = Pipeline(dialled, engine, threads)
+        measured = measure_settings(pipeline, pairs, bar.show)
+        loaded = replace(pipeline.model, speed_presets=(ladder := pareto_front(measured)))
         if not lines:
             request = make_request(loaded, detailed=True)
-            translations = translator._run([source for source, _ in pairs], request)
+            translations = pipeline.run([source for source, _ in pairs], request)
             confidence = calibrate_confidence(translations, pairs, request.search.length_penalty)
             loaded = replace(loaded, confidence=confidence or loaded.confidence)
         if copy:
             # Rounding to float16 would change what a ranked model gives at budget 1.
-            (save_model if loaded.spec.kept else write_compactly)(loaded, copy)
+            (save_model if loaded.spec.block_widths else write_compactly)(loaded, copy)
         elif stored:
             save_measurements(stored, loaded)
         atomic_write((copy or folder) / "ladder.png", ladder_png(measured, ladder))
@@ -122,7 +122,7 @@ def command(
     show_table([("speed", " BLEU  beam  margin  budget"), *rows])
     say(
         f"The default settings score {measured[0].bleu:.2f}, at speed 1 with the "
-        f"{translator._engine.name} engine. The ladder and ladder.png are in {out or folder}."
+        f"{pipeline.engine.name} engine. The ladder and ladder.png are in {out or folder}."
     )
     if minutes:
         say(f"It is measured on {len(pairs):,} lines that were held out from the teaching.")

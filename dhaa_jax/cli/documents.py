@@ -11,14 +11,14 @@ from dhaa_jax.cli.terminal import Bar, say
 from dhaa_jax.documents.formats import format_of
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.translation.files import translate_file
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.pipeline import Pipeline
 
 _WITH_COMMENTS = "po", "xliff"
 _SHOWN = 70
 
 
 def translate_document(
-    translator: Translator,
+    pipeline: Pipeline,
     file: Path | None,
     out: Path | None,
     format: str | None,
@@ -28,13 +28,13 @@ def translate_document(
     """Standard input and output take the place of a file that is not named."""
     source = Path("/dev/stdin") if file is None or str(file) == "-" else file
     format = format_of(source.name, out.name if out else "", format)
-    records = partial(translator.records, **asked | {"plain": asked.get("plain", False)})
+    records = partial(pipeline.records, **asked | {"plain": asked.get("plain", False)})
     if asked.get("plain") and format != "text":
         raise DhaaError("a document's markup needs the text handling that --plain turns off")
     with TemporaryDirectory() as scratch, Bar() as bar:
         written = out or Path(scratch) / "out"
         flagged = translate_file(
-            translator._model, records, source, written, format, encoding, bar.show
+            pipeline.model, records, source, written, format, encoding, bar.show
         )
         if not out:
             with written.open("rb") as stream:

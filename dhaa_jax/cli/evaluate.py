@@ -57,6 +57,7 @@ def _compare(reports: list[dict[str, Any]]) -> None:
     )
 
 
+@options.translation_flags()
 def command(
     models: Annotated[
         list[str],
@@ -70,14 +71,6 @@ def command(
     ] = None,
     langs: options.Langs = None,
     encoding: options.Encoding = None,
-    beam: options.Beam = None,
-    budget: options.Budget = None,
-    heads: options.Heads = None,
-    margin: options.Margin = None,
-    length_penalty: options.LengthPenalty = None,
-    speed: options.Speed = None,
-    plain: options.Plain = None,
-    glossary: options.GlossaryFile = None,
     engine: options.EngineName = "auto",
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -87,6 +80,7 @@ def command(
     references: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the references to a new file.")
     ] = None,
+    **search: Any,
 ) -> None:
     """Score a model, by default on its run's test split, or compare several."""
     outputs = [path for path in (hypotheses, references) if path]
@@ -101,17 +95,16 @@ def command(
     from dhaa_jax.evaluation.report import evaluate
     from dhaa_jax.evaluation.scores import paired_p_values
     from dhaa_jax.storage.lookup import find_model
-    from dhaa_jax.translation.request import make_request
-    from dhaa_jax.translation.translator import Translator
+    from dhaa_jax.translation.options import make_request
+    from dhaa_jax.translation.pipeline import Pipeline
 
-    translators = [Translator.load(model, engine=engine, threads=threads) for model in models]
-    search = beam, budget, heads, margin, length_penalty, speed, plain
-    requests = [make_request(t._model, *search, detailed=True) for t in translators]
+    pipelines = [Pipeline.load(model, engine=engine, threads=threads) for model in models]
+    requests = [make_request(t.model, detailed=True, **search) for t in pipelines]
     reading = options.data_settings(data, langs, encoding)
-    split, pairs = pairs_to_score(find_model(models[0]), translators[0]._model, reading, split)
+    split, pairs = pairs_to_score(find_model(models[0]), pipelines[0].model, reading, split)
     reports, systems = [], []
-    for translator, request in zip(translators, requests, strict=True):
-        report, lines, *_, translations = evaluate(translator, pairs, request, glossary)
+    for pipeline, request in zip(pipelines, requests, strict=True):
+        report, lines, *_, translations = evaluate(pipeline, pairs, request)
         reports.append({"split": split, **report, **confidence_report(translations, pairs)})
         systems.append(lines)
     if models[1:]:

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -53,15 +53,10 @@ def _show(e: "Explanation", policy: str, total: int, why: str) -> None:
     show_table([("heads", "MFLOPs  share   score  translation"), *rows])
 
 
+@options.translation_flags(without=("plain", "glossary"))
 def command(
     model: options.ModelPath,
     sentence: Annotated[str, typer.Argument(metavar="SENTENCE", help="One sentence, in quotes.")],
-    beam: options.Beam = None,
-    budget: options.Budget = None,
-    heads: options.Heads = None,
-    margin: options.Margin = None,
-    length_penalty: options.LengthPenalty = None,
-    speed: options.Speed = None,
     engine: options.EngineName = "auto",
     threads: options.Threads = None,
     png: Annotated[
@@ -69,6 +64,7 @@ def command(
         typer.Option(metavar="FILE", help="A new file for the picture; by default attention.png."),
     ] = None,
     as_json: options.Json = False,
+    **search: Any,
 ) -> None:
     """Show how a sentence gets its heads, and what each tier makes of it."""
     if png and png.exists():
@@ -78,28 +74,18 @@ def command(
     process.tune(threads)
     from dhaa_jax.cli.attention_figure import draw_attention
     from dhaa_jax.evaluation.explanation import explain
-    from dhaa_jax.translation.request import make_request
-    from dhaa_jax.translation.translator import Translator
+    from dhaa_jax.translation.options import make_request
+    from dhaa_jax.translation.pipeline import Pipeline
 
-    translator = Translator.load(model, engine=engine, threads=threads)
-    spec, allocation = translator._model.spec, translator._model.allocation
-    request = make_request(
-        translator._model,
-        beam,
-        budget,
-        heads,
-        margin,
-        length_penalty,
-        speed,
-        plain=True,
-        detailed=True,
-    )
-    explanation, maps = explain(translator, sentence, request)
+    pipeline = Pipeline.load(model, engine=engine, threads=threads)
+    spec, allocation = pipeline.model.spec, pipeline.model.allocation
+    request = make_request(pipeline.model, plain=True, detailed=True, **search)
+    explanation, maps = explain(pipeline, sentence, request)
     if as_json:
         fields = asdict(explanation) | {"tiers": [tier._asdict() for tier in explanation.tiers]}
         print(json.dumps(fields, ensure_ascii=False))
     else:
-        why = "as asked" if heads else f"at budget {request.budget:g}"
+        why = "as asked" if request.heads else f"at budget {request.budget:g}"
         _show(explanation, allocation.policy, spec.heads, why)
     if not allocation.elastic:
         say("This model is not elastic, so expect poor text at a tier that it was not trained for.")

@@ -30,9 +30,9 @@ def command(
         raise DhaaError("--heads and --quantization are for --format ctranslate2; leave them out")
     process.tune()
     from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
-    from dhaa_jax.convert.to_dhaa import export_model
     from dhaa_jax.storage.lookup import open_model
-    from dhaa_jax.translation.request import make_request
+    from dhaa_jax.storage.model_folder import export_model
+    from dhaa_jax.translation.options import make_request
 
     loaded = open_model(model)
     if target == "dhaa":

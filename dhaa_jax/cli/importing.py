@@ -26,7 +26,7 @@ def command(
     from dhaa_jax.config.schema import DataConfig, validate
     from dhaa_jax.convert.hub import Repository
     from dhaa_jax.convert.importing import import_model
-    from dhaa_jax.storage.disk import new_folder
+    from dhaa_jax.formats.writing import new_folder
     from dhaa_jax.storage.model_folder import save_model
 
     languages = validate(DataConfig, {"langs": langs}, "options").langs

@@ -3,7 +3,7 @@
 import json
 import math
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,25 +13,25 @@ from dhaa_jax.cli.terminal import Bar
 _CHUNK = 10_000
 
 
+@options.translation_flags(only=("budget", "heads"))
 def command(
     model: options.ModelPath,
     data: Annotated[str, typer.Option("--data", metavar="SPEC", help=options.DATA_HELP)],
     langs: options.Langs = None,
     encoding: options.Encoding = None,
-    budget: options.Budget = None,
-    heads: options.Heads = None,
     as_json: options.Json = False,
+    **search: Any,
 ) -> None:
     """Print each pair's log-probability, the same per token, its source and its target."""
     process.tune()
     from dhaa_jax.config.schema import DataConfig, validate
-    from dhaa_jax.data.splits import read_data
+    from dhaa_jax.corpus.splits import read_data
     from dhaa_jax.evaluation.likelihood import score_pairs
     from dhaa_jax.storage.lookup import open_model
-    from dhaa_jax.translation.request import make_request
+    from dhaa_jax.translation.options import make_request
 
     opened = open_model(model)
-    request = make_request(opened, budget=budget, heads=heads)
+    request = make_request(opened, **search)
     with Bar() as bar:
         reading = validate(DataConfig, options.data_settings(data, langs, encoding), "options")
         corpus = read_data(reading, bar.show)

@@ -12,8 +12,8 @@ import typer
 
 from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import say
-from dhaa_jax.cores import cores
 from dhaa_jax.errors import DhaaError, DhaaWarning, extra
+from dhaa_jax.runtime import cores
 
 
 def command(
@@ -61,7 +61,7 @@ def command(
                 f"--latency needs a ladder of speeds; measure one with dhaa dial {name}"
             )
         for speed in None, *(model.speeds if latency else ()):
-            model.translator.records(["Ready for {name}."], speed=speed)
+            model.pipeline.records(["Ready for {name}."], speed=speed)
     warnings.simplefilter("ignore", DhaaWarning)
     service = Service(Models(served), threads or cores(), queue, latency and latency / 1000)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from dhaa_jax.cli.terminal import Bar, clock, say
-from dhaa_jax.data.corpus import Corpus
-from dhaa_jax.data.readers import DEMO
-from dhaa_jax.data.splits import Splits
+from dhaa_jax.corpus.corpus import Corpus
+from dhaa_jax.corpus.readers import DEMO
+from dhaa_jax.corpus.splits import Splits
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.trainer import Trainer

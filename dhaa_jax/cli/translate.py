@@ -12,9 +12,9 @@ import typer
 
 from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import say
-from dhaa_jax.cores import cores
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.text.files import open_file, read_lines
+from dhaa_jax.formats.files import open_file, read_lines
+from dhaa_jax.runtime import cores
 from dhaa_jax.translation.streaming import LineFeed
 
 _LINES_PER_CORE = 2048
@@ -30,11 +30,12 @@ def _lines(file: Path | None, encoding: str) -> Iterator[str]:
             yield from read_lines(opened.stream, opened.name, encoding)
 
 
-def _as_rows(record: dict[str, Any], line: int) -> str:
+def _as_rows(record: Any, line: int) -> str:
     rows = (f"{line}\t{found['score']:.4f}\t{found['text']}" for found in record["n_best"])
     return "\n".join(rows) or f"{line}\t\t"
 
 
+@options.translation_flags()
 def command(
     model: options.ModelPath,
     file: Annotated[
@@ -50,14 +51,6 @@ def command(
             metavar="NAME", help="text, po, xliff, srt, vtt, markdown, html, docx or json."
         ),
     ] = None,
-    beam: options.Beam = None,
-    budget: options.Budget = None,
-    heads: options.Heads = None,
-    margin: options.Margin = None,
-    length_penalty: options.LengthPenalty = None,
-    speed: options.Speed = None,
-    plain: options.Plain = None,
-    glossary: options.GlossaryFile = None,
     engine: options.EngineName = "auto",
     threads: options.Threads = None,
     n_best: Annotated[
@@ -69,6 +62,7 @@ def command(
     ] = False,
     encoding: options.Encoding = None,
     as_json: options.Json = False,
+    **search: Any,
 ) -> None:
     """Translate text, one line out for each line in; or a document."""
     if align and not as_json:
@@ -78,37 +72,26 @@ def command(
     lines_in = () if document else _lines(file, encoding or "utf-8")
     feed = LineFeed(lines_in, _LINES_PER_CORE * max(2, cores()))
     process.tune(threads)
-    from dhaa_jax.translation.translator import Translator
+    from dhaa_jax.translation.pipeline import Pipeline
 
-    translator = Translator.load(model, engine=engine, threads=threads)
+    pipeline = Pipeline.load(model, engine=engine, threads=threads)
 
-    def show(record: dict[str, Any], line: int) -> str:
+    def show(record: Any, line: int) -> str:
         if as_json:
             return json.dumps(record, ensure_ascii=False)
         return record["text"] if n_best is None else _as_rows(record, line)
 
-    asked = options.given(
-        beam=beam,
-        budget=budget,
-        heads=heads,
-        margin=margin,
-        length_penalty=length_penalty,
-        speed=speed,
-        plain=plain,
-        glossary=glossary,
-        n_best=n_best,
-        align=align,
-    )
+    asked = options.given(**search, n_best=n_best, align=align)
     if document:
         from dhaa_jax.cli.documents import translate_document
 
-        translate_document(translator, file, out, format, encoding, asked)
+        translate_document(pipeline, file, out, format, encoding, asked)
         return
     first, flagged, reasons = 1, 0, Counter[str]()
     # The empty chunk has bad options refused before any input is waited for.
     for lines in chain([[]], feed):
         shown = []
-        for line, record in enumerate(translator.records(lines, **asked), first):
+        for line, record in enumerate(pipeline.records(lines, **asked), first):
             for notice in record["notices"]:
                 say(f"warning: line {line} {notice}")
             if record["flags"]:

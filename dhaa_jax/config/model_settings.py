@@ -31,7 +31,7 @@ def inherited_of(spec: ModelSpec, origin: Origin | None) -> str | None:
     fields = msgspec.to_builtins(spec)
     own = {*SIZES, "vocab_size", "tiers", "scope", "dtype"}
     rest = {key: value for key, value in fields.items() if key not in own}
-    if not (origin or spec.kept):
+    if not (origin or spec.block_widths):
         return None
     return json.dumps(rest | {"origin": msgspec.to_builtins(origin)}, separators=(",", ":"))
 

@@ -268,5 +268,15 @@ def differences(stored: Config, given: Config) -> str:
     free = {f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding", "vocabulary")}
     free |= {"train.accumulate", "train.save_seconds"}
     old, new = flatten(stored), flatten(given)
-    changed = [key for key in new if key not in free and old[key] != new[key]]
-    return "; ".join(f"{key} was {old[key]}, is now {new[key]}" for key in changed[:5])
+    different = [key for key in new if key not in free and old[key] != new[key]]
+    return "; ".join(f"{key} was {old[key]}, is now {new[key]}" for key in different[:5])
+
+
+def as_dict(section: Section) -> dict[str, Any]:
+    """The settings as nested dictionaries of JSON's types."""
+    return section.model_dump(mode="json")
+
+
+def changed(section: S, overrides: Mapping[str, Any], place: str = "config") -> S:
+    """A validated copy of `section` with each dotted key replaced. `place` begins an error."""
+    return validate(type(section), override(as_dict(section), overrides), place)

@@ -11,7 +11,6 @@ from dhaa_jax.convert.family import Family
 from dhaa_jax.convert.from_marian import marian
 from dhaa_jax.convert.from_t5 import t5
 from dhaa_jax.convert.hub import Repository
-from dhaa_jax.data.languages import Langs, source_language
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import (
     Allocation,
@@ -23,6 +22,7 @@ from dhaa_jax.model.model import (
     TextLimits,
 )
 from dhaa_jax.model.weights import Weights, assemble
+from dhaa_jax.text.languages import Langs, source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 
 _FAMILIES = {"marian": marian, "t5": t5}

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.formats.writing import new_folder
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Linear, Stack, fused, narrowed, selected
-from dhaa_jax.storage.disk import new_folder
 
 
 def _fill(norm: Any, scale: np.ndarray, specs: list[Any], maps: list[Linear]) -> None:
@@ -29,8 +29,8 @@ def _in_one_order(stack: Stack, spec: ModelSpec) -> Stack:
     orders = {}
     for i, layer in enumerate(stack.layers):
         if (table := layer.self_attention.relative) is not None:
-            orders[f"self_{i}"] = np.lexsort(table)
-    return selected(stack, spec, lambda block: orders.get(block.partition("/")[2], slice(None)))
+            orders["self", i] = np.lexsort(table)
+    return selected(stack, spec, lambda block: orders.get((block.kind, block.layer), slice(None)))
 
 
 def _fill_stack(spec: Any, stack: Stack, ours: ModelSpec, length: int) -> None:
@@ -64,7 +64,7 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
             "export needs CTranslate2: run pip install '.[ctranslate2]' in a clone of dhaa-jax"
         ) from None
     ours, weights, decoder_heads = model.spec, model.weights, model.spec.decoder_heads(heads)
-    if ours.kept and heads < ours.heads:
+    if ours.block_widths and heads < ours.heads:
         raise DhaaError(
             "this model's layers keep different numbers of heads, which CTranslate2 cannot run; "
             "leave out --heads"
@@ -75,7 +75,7 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
         "activation": specs.Activation[
             {"gelu_tanh": "GELUTanh"}.get(ours.activation, ours.activation.upper())
         ],
-        "pre_norm": not ours.norm.follows,
+        "pre_norm": not ours.post_norm,
         "relative_attention_bias": ours.positions.kind == "relative",
         "ffn_glu": ours.gated,
     }
@@ -87,7 +87,7 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
         (encoder, weights.encoder, heads),
         (decoder, weights.decoder, decoder_heads),
     ):
-        stack = _in_one_order(stack, ours) if ours.kept else stack
+        stack = _in_one_order(stack, ours) if ours.block_widths else stack
         _fill_stack(theirs, narrowed(stack, ours, used), ours, length)
     encoder.embeddings[0].weight = decoder.embeddings.weight = weights.embedding
     decoder.projection.weight = weights.table

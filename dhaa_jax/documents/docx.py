@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dhaa_jax.documents.inline import Code, Parts
 from dhaa_jax.documents.job import MAX_DOCUMENT, Job, Unit
 from dhaa_jax.documents.xml import name_of, parse, serialised, sibling_tag
-from dhaa_jax.text.files import check_unpacked_size
+from dhaa_jax.formats.files import check_unpacked_size
 
 _WITH_TEXT = re.compile(r"word/(document\d*|header\d*|footer\d*|footnotes|endnotes)\.xml")
 _CONTAINERS = (

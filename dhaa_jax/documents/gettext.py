@@ -10,8 +10,8 @@ from babel.messages.plurals import get_plural
 
 from dhaa_jax.documents.inline import text_of
 from dhaa_jax.documents.job import Job, Unit
-from dhaa_jax.text.catalogue import declared_encoding, parse_catalogue
-from dhaa_jax.text.protected import find_protected
+from dhaa_jax.formats.po import declared_encoding, parse_catalogue
+from dhaa_jax.protect.spans import find_protected
 
 _MARKERS = "_&~"
 _LABEL_WORDS, _NUMBERS = 10, range(200)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from io import BytesIO
 from typing import Any, NamedTuple
 
-from dhaa_jax.data.languages import language
 from dhaa_jax.documents.inline import Encoded, Parts, text_of
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.progress import Progress, silent
-from dhaa_jax.text.files import MAX_LINE, read_whole
+from dhaa_jax.formats.files import MAX_LINE, read_whole
+from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.text.languages import language
 
 MAX_DOCUMENT = 2**26
 _CHARACTERS_AT_ONCE = 100_000
@@ -41,7 +41,7 @@ class Job:
 
     name: str
     data: bytes
-    records: Callable[[list[str]], list[dict[str, Any]]]
+    records: Callable[[list[str]], list[Any]]
     target: str | None = None
     encoding: str | None = None
     progress: Progress = silent

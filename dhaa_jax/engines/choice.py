@@ -5,10 +5,10 @@ import warnings
 from importlib.util import find_spec
 from numbers import Integral
 
-from dhaa_jax.cores import cores
 from dhaa_jax.engines.protocol import Engine
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import Model
+from dhaa_jax.runtime import cores
 
 ENGINES = "auto", "native", "jax"
 MAX_THREADS = 1024

@@ -17,7 +17,7 @@ class SearchOptions(NamedTuple):
 
     beam: int
     length_penalty: float = 1.0
-    keep: int = 1
+    num_hypotheses: int = 1
     scored: bool = True
     margin: float = math.inf
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import optimize, stats
 
-from dhaa_jax.data.pair_file import Pair
+from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.evaluation.scores import sentence_chrf
 from dhaa_jax.model.model import Confidence
-from dhaa_jax.translation.confidence import WORD, expected_quality, features
+from dhaa_jax.text.words import LETTERS
+from dhaa_jax.translation.quality import expected_quality, features
 from dhaa_jax.translation.results import Translations
 
 MIN_PAIRS = 30
@@ -20,7 +21,7 @@ _COMMON_WORDS, _COMMON_FROM, _COMMON_COVERAGE = 300, 3, 0.5
 
 def _common_words(texts: list[str]) -> tuple[str, ...]:
     """None unless they make up most of the text, which they do not in a script without spaces."""
-    lines = [WORD.findall(text) for text in texts]
+    lines = [LETTERS.findall(text) for text in texts]
     counts = Counter(word.lower() for words in lines for word in words)
     common = {word: n for word, n in counts.most_common(_COMMON_WORDS) if n >= _COMMON_FROM}
     if sum(common.values()) < _COMMON_COVERAGE * counts.total():
@@ -39,7 +40,7 @@ def calibrate_confidence(
     if len(single) < MIN_PAIRS:
         return None
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
-    rows = features(results, [sources[i] for i in results.segments.lines], length_penalty)[
+    rows = features(results, [sources[i] for i in results.segments.line_index], length_penalty)[
         bounds[single]
     ]
     quality = np.array(sentence_chrf(translations.texts(), references))[single] / 100

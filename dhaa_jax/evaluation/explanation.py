@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dhaa_jax.data.batches import BatchPlan
-from dhaa_jax.data.prepare import EncodedPairs
+from dhaa_jax.batching.batches import BatchPlan
+from dhaa_jax.batching.encoding import EncodedPairs
+from dhaa_jax.batching.packing import bucket_length
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.evaluation.report import compute_used
 from dhaa_jax.model.allocation import policy_scores
 from dhaa_jax.model.model import Model
+from dhaa_jax.model.spec import Block
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import PackedRows, Params, Transformer, source_and_target
-from dhaa_jax.text.packing import bucket_length
+from dhaa_jax.protect.layout import find_sentences
 from dhaa_jax.text.tokens import TokenIds
-from dhaa_jax.translation.request import Request
-from dhaa_jax.translation.segments import find_sentences
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.options import Request
+from dhaa_jax.translation.pipeline import Pipeline
 
 
 class Outcome(NamedTuple):
@@ -81,7 +82,7 @@ def _attention(model: Model, pair: EncodedPairs, heads: int) -> list[AttentionMa
         for i in range(layers):
             weights = np.asarray(seen[stack][f"{block}_{i}"]["weights"][0][0], np.float32)
             weights = weights[
-                : spec.block_width(f"{stack}/{block}_{i}", used), : len(queries), : len(source)
+                : spec.block_width(Block(stack, block, i), used), : len(queries), : len(source)
             ]
             maps.append(AttentionMap(f"{stack} layer {i + 1}", queries, source, weights))
     return maps
@@ -96,15 +97,15 @@ def _require_one_sentence(model: Model, text: str) -> None:
 
 
 def explain(
-    translator: Translator, text: str, request: Request
+    pipeline: Pipeline, text: str, request: Request
 ) -> tuple[Explanation, list[AttentionMap]]:
     """For a detailed and plain request. The attention is the translation's at the heads given."""
-    model, spec = translator._model, translator._model.spec
+    model, spec = pipeline.model, pipeline.model.spec
     _require_one_sentence(model, text)
-    asked = translator._run([text], request).results
+    asked = pipeline.run([text], request).results
     source, given, tiers = asked.segments.sources, int(asked.heads[0]), []
     for heads in sorted({*spec.tiers, given}):
-        result = translator._run([text], request._replace(heads=heads)).results
+        result = pipeline.run([text], request._replace(heads=heads)).results
         pair = EncodedPairs(source, TokenIds.of([[*result.tokens[0], spec.special_ids.eos]]))
         cost = compute_used(spec, pair, result.heads)
         [[best]] = result.candidates

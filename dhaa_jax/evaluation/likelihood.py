@@ -1,13 +1,19 @@
 """How likely a model finds each of some pairs."""
 
+import jax
 import numpy as np
 
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.prepare import encode_pairs
+from dhaa_jax.batching.batches import plan_batches
+from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs
+from dhaa_jax.config.model_settings import config_of
+from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.engines.jax.forced import log_probabilities
 from dhaa_jax.model.allocation import complexities, head_counts, variances
 from dhaa_jax.model.model import MAX_LENGTH, Model
-from dhaa_jax.translation.request import Request
+from dhaa_jax.network.parallel import parallel_eval_step, replicate, shard
+from dhaa_jax.network.params import to_params
+from dhaa_jax.network.transformer import Transformer
+from dhaa_jax.translation.options import Request
 
 
 def score_pairs(model: Model, pairs: list[Pair], request: Request) -> tuple[np.ndarray, np.ndarray]:
@@ -23,3 +29,24 @@ def score_pairs(model: Model, pairs: list[Pair], request: Request) -> tuple[np.n
             heads = head_counts(model, complexity, sources, request.budget)
         totals[fitting] = log_probabilities(model, kept, heads)
     return totals, encoded.targets.lengths
+
+
+def teacher_forced(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> dict[str, float | None]:
+    """Loss and accuracy per real target token, over the pairs within the model's length."""
+    fitting = pairs.no_longer_than(model.limits.max_length)
+    if not len(fitting):
+        return {"loss": None, "accuracy": None}
+    pairs, heads = pairs.take(fitting).prefixed(model.spec.prefix), heads[fitting]
+    train = config_of(model).train
+    size = train.batch_tokens // train.accumulate
+    step = parallel_eval_step(Transformer(model.spec))
+    devices, bos = jax.local_device_count(), model.spec.special_ids.bos
+    totals = np.zeros(3)
+    for weights, members in model.weights_for(heads):
+        params, own = replicate(to_params(model.spec, weights)), pairs.take(members)
+        lengths = own.sources.lengths, own.targets.lengths
+        for plan in plan_batches(*lengths, heads[members], size, False, np.random.RandomState(0)):
+            batch = plan.build(own.sources, own.targets, devices, 0, bos)
+            totals += np.sum(jax.device_get(step(params, shard(batch))), axis=1)
+    nll, correct, tokens = totals.tolist()
+    return {"loss": nll / tokens, "accuracy": 100 * correct / tokens}

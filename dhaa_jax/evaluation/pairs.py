@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from dhaa_jax.config.model_settings import config_of
-from dhaa_jax.config.schema import DataConfig, validate
-from dhaa_jax.data.corpus import digest
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.splits import SPLITS, read_data, split_corpus
+from dhaa_jax.config.schema import changed
+from dhaa_jax.corpus.corpus import digest
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.corpus.splits import SPLITS, read_data, split_corpus
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.storage.lookup import is_run
@@ -27,7 +27,7 @@ def pairs_to_score(
         raise DhaaError(f"--split {split}: expected one of {', '.join(SPLITS)}, all")
     run = RunFolder(folder)
     data = (run.config if is_run(folder) else config_of(model)).data
-    data = validate(DataConfig, data.model_dump() | given, "options")
+    data = changed(data, given, "options")
     if "source" not in given and (not is_run(folder) or run.info.model_only):
         raise DhaaError("this model comes without its corpus; give pairs to score with --data")
     if not given and split in (None, "valid", "test"):
@@ -39,7 +39,7 @@ def pairs_to_score(
     if split == "all":
         return split, list(corpus.pairs)
     if not own:
-        data = data.model_copy(update={"valid": None, "test": None})
+        data = changed(data, {"valid": None, "test": None})
     pairs = split_corpus(corpus, data).pairs[split]
     if own and not is_run(folder) and digest(pairs) != (model.provenance.splits or {}).get(split):
         raise DhaaError(

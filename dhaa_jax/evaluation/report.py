@@ -5,19 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.prepare import EncodedPairs
+from dhaa_jax.batching.encoding import EncodedPairs
+from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.engines.protocol import finite_or_none
+from dhaa_jax.evaluation.likelihood import teacher_forced
 from dhaa_jax.evaluation.scores import score_text
-from dhaa_jax.evaluation.teacher_forcing import teacher_forced
-from dhaa_jax.model.cost import forward_flops
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.model.spec import ModelSpec, forward_flops
 from dhaa_jax.text.tokens import TokenIds
-from dhaa_jax.translation.request import Request
+from dhaa_jax.translation.options import Request
+from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.results import Translations
-from dhaa_jax.translation.terms import Terms
-from dhaa_jax.translation.translator import Translator
 
 
 class Evaluation(NamedTuple):
@@ -57,19 +55,17 @@ def _heads_by_line(translations: Translations, full: int) -> tuple[np.ndarray, n
     """Each line's highest count, and its mean over the tokens. A copied line counts as full."""
     segments, heads = translations.results.segments, translations.results.heads
     highest, total, tokens = np.zeros((3, len(translations.bounds) - 1), np.int32)
-    np.maximum.at(highest, segments.lines, heads)
-    np.add.at(total, segments.lines, heads * segments.sources.lengths)
-    np.add.at(tokens, segments.lines, segments.sources.lengths)
+    np.maximum.at(highest, segments.line_index, heads)
+    np.add.at(total, segments.line_index, heads * segments.sources.lengths)
+    np.add.at(tokens, segments.line_index, segments.sources.lengths)
     return np.where(tokens, highest, full), np.where(tokens, total / np.maximum(tokens, 1), full)
 
 
-def evaluate(
-    translator: Translator, pairs: list[Pair], request: Request, terms: Terms | None = None
-) -> Evaluation:
+def evaluate(pipeline: Pipeline, pairs: list[Pair], request: Request) -> Evaluation:
     """Translate the sources, and score the result against the targets."""
-    model, lines, references = translator._model, [s for s, _ in pairs], [t for _, t in pairs]
+    model, lines, references = pipeline.model, [s for s, _ in pairs], [t for _, t in pairs]
     started = time.perf_counter()
-    translations = translator._run(lines, request, terms)
+    translations = pipeline.run(lines, request)
     hypotheses = translations.texts()
     seconds = time.perf_counter() - started
     translations.warn()
@@ -79,7 +75,7 @@ def evaluate(
     counts = np.bincount(heads, minlength=model.spec.heads + 1)
     report = {
         "sentences": len(pairs),
-        "engine": translator._engine.name,
+        "engine": pipeline.engine.name,
         "beam": request.search.beam,
         "margin": finite_or_none(request.search.margin),
         **score_text(hypotheses, references),

@@ -9,8 +9,7 @@ import numpy as np
 
 from dhaa_jax.algorithm.budget import thresholds_for
 from dhaa_jax.model.model import Allocation, Model
-from dhaa_jax.text.packing import group_by
-from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.text.tokens import TokenIds, group_by
 
 _TOKENS_AT_ONCE = 512
 # A threshold is a training sentence's C, computed in float32. That sentence must still reach it.

@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from dhaa_jax.model.corrections import Corrections, corrected
 from dhaa_jax.model.spec import ModelSpec, Record
-from dhaa_jax.model.weights import Weights, named_arrays
+from dhaa_jax.model.weights import LoraAdapters, Weights, named_arrays, with_adapters
 from dhaa_jax.text.vocabulary import Vocabulary
 
 MAX_BEAM = 64
 MAX_LENGTH = 1024
 MAX_OUTPUT = 4096
 LENGTH_SLACK = 10
+WORD_FILTER_BYTES = 2**17  # of a Bloom filter: about 1 false positive in 400 at 50,000 words
 
 
 class Allocation(Record, frozen=True):
@@ -92,7 +92,7 @@ class Provenance(Record, frozen=True):
     origin: Origin | None = None
 
 
-class Rung(Record, frozen=True):
+class SpeedPreset(Record, frozen=True):
     """Settings that `dhaa dial` measured, and that no others beat in both BLEU and speed.
 
     `speed` is against the model's default settings. A `margin` of None is infinite.
@@ -131,19 +131,19 @@ class Model:
     vocabulary: Vocabulary
     weights: Weights
     calibration: Calibration
-    ladder: tuple[Rung, ...] = ()
+    speed_presets: tuple[SpeedPreset, ...] = ()
     confidence: Confidence | None = None
     words: np.ndarray | None = None
-    corrections: dict[int, Corrections] = field(default_factory=dict)
+    adapters: dict[int, LoraAdapters] = field(default_factory=dict)
 
     def weights_at(self, heads: int) -> Weights:
         """Those that run at a head count: `weights`, with any corrections that it was taught."""
-        if heads not in self.corrections:
+        if heads not in self.adapters:
             return self.weights
-        return corrected(self.spec, dict(named_arrays(self.weights)), self.corrections[heads])
+        return with_adapters(self.spec, dict(named_arrays(self.weights)), self.adapters[heads])
 
     def weights_for(self, heads: np.ndarray) -> Iterator[tuple[Weights, np.ndarray]]:
         """Each set of weights that these head counts use, and the indices of those that use it."""
-        sets = np.where(np.isin(heads, list(self.corrections)), heads, self.spec.heads)
+        sets = np.where(np.isin(heads, list(self.adapters)), heads, self.spec.heads)
         for count in np.unique(sets).tolist():
             yield self.weights_at(count), np.flatnonzero(sets == count)

@@ -2,10 +2,10 @@
 
 import math
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from dhaa_jax.algorithm.budget import check_tiers
 from dhaa_jax.text.tokens import BOS, EOS, PAD, UNK
@@ -46,11 +46,6 @@ class Norm(Record, frozen=True):
     kind: Literal["rms", "layer"] = "rms"
     epsilon: Positive = 1e-6
 
-    @property
-    def follows(self) -> bool:
-        """Whether it follows the residual sum."""
-        return self.kind == "layer"
-
 
 class Positions(Record, frozen=True):
     """A `sinusoidal` code is added to a token's embedding, once that is scaled by sqrt(width).
@@ -71,6 +66,24 @@ class Positions(Record, frozen=True):
         scaled = scaled / np.float32(math.log(max(self.max_distance, exact + 1) / exact))
         far = np.minimum(exact + (scaled * (count - exact)).astype(int), count - 1)
         return np.where(distance < exact, distance, far) + count * ((ahead > 0) & (not causal))
+
+
+class Block(NamedTuple):
+    """One residual block: self-attention, cross-attention, or a feed-forward network."""
+
+    stack: str  # "encoder" or "decoder"
+    kind: str  # "self", "cross" or "feed"
+    layer: int
+
+    @property
+    def is_feed_forward(self) -> bool:
+        """Whether its width counts feed-forward units rather than heads."""
+        return self.kind == "feed"
+
+    @property
+    def name(self) -> str:
+        """Its key within its stack's Flax parameters, such as `cross_0`."""
+        return f"{self.kind}_{self.layer}"
 
 
 class ModelSpec(Record, frozen=True):
@@ -100,7 +113,7 @@ class ModelSpec(Record, frozen=True):
     tied: bool = True
     output_bias: bool = False
     prefix: tuple[int, ...] = ()
-    kept: tuple[tuple[Count, ...], ...] = ()
+    block_widths: tuple[tuple[Count, ...], ...] = field(default=(), name="kept")
 
     def __post_init__(self) -> None:
         check_tiers(self.tiers)
@@ -108,23 +121,34 @@ class ModelSpec(Record, frozen=True):
             raise ValueError(f"tiers must end at heads ({self.heads})")
         if not all(0 <= i < self.vocab_size for i in self.prefix):
             raise ValueError("the prefix is outside the vocabulary")
-        if self.kept and len(self.kept) != len(self.blocks):
+        if self.block_widths and len(self.block_widths) != len(self.blocks):
             raise ValueError("kept must have a row for each block")
-        for block, row in zip(self.blocks if self.kept else (), self.kept, strict=True):
-            whole = self.ff_width if "feed" in block else self.heads
+        for block, row in zip(
+            self.blocks if self.block_widths else (), self.block_widths, strict=True
+        ):
+            whole = self.full_width(block)
             if len(row) != self.heads or list(row) != sorted(row) or row[-1] != whole:
-                raise ValueError(f"kept must rise to all of {block}")
+                raise ValueError(f"kept must rise to all of {block.stack}/{block.name}")
 
     @property
-    def blocks(self) -> tuple[str, ...]:
-        """Their names in order, such as `decoder/cross_0`."""
+    def blocks(self) -> tuple[Block, ...]:
+        """Every residual block, in the order in which they run."""
         return _blocks(self.encoder_layers, self.decoder_layers)
 
-    def block_width(self, block: str, heads: Any) -> Any:
+    @property
+    def post_norm(self) -> bool:
+        """Whether each norm follows its block's residual sum, rather than preceding the block."""
+        return self.norm.kind == "layer"
+
+    def full_width(self, block: Block) -> int:
+        """The number of heads, or of feed-forward units, that a block has."""
+        return self.ff_width if block.is_feed_forward else self.heads
+
+    def block_width(self, block: Block, heads: Any) -> Any:
         """The heads or units in use, where the block's stack has that count, or those counts."""
-        if not self.kept:
-            return self.ff_units(heads) if "feed" in block else heads
-        row = self.kept[self.blocks.index(block)]
+        if not self.block_widths:
+            return self.ff_units(heads) if block.is_feed_forward else heads
+        row = self.block_widths[self.blocks.index(block)]
         return sum((heads > i) * step for i, step in enumerate(np.diff(row, prepend=0).tolist()))
 
     @property
@@ -148,9 +172,11 @@ class ModelSpec(Record, frozen=True):
 
 
 @lru_cache(32)
-def _blocks(encoder_layers: int, decoder_layers: int) -> tuple[str, ...]:
-    encoder = (f"encoder/{k}_{i}" for i in range(encoder_layers) for k in ("self", "feed"))
-    decoder = (f"decoder/{k}_{i}" for i in range(decoder_layers) for k in ("self", "cross", "feed"))
+def _blocks(encoder_layers: int, decoder_layers: int) -> tuple[Block, ...]:
+    encoder = (Block("encoder", k, i) for i in range(encoder_layers) for k in ("self", "feed"))
+    decoder = (
+        Block("decoder", k, i) for i in range(decoder_layers) for k in ("self", "cross", "feed")
+    )
     return *encoder, *decoder
 
 
@@ -160,3 +186,25 @@ def _sinusoids(base: float, half: int, length: int) -> np.ndarray:
     table = np.concatenate([np.sin(angles), np.cos(angles)], axis=1).astype(np.float32)
     table.flags.writeable = False
     return table
+
+
+def forward_flops(
+    spec: ModelSpec, source: np.ndarray, target: np.ndarray, heads: np.ndarray | int
+) -> float:
+    """Twice the multiply-adds in the matrix products for pairs of these lengths, unpadded."""
+    source, target = source.astype(float) + len(spec.prefix), target.astype(float)
+
+    def attention(queries: np.ndarray, keys: np.ndarray, used: np.ndarray | int) -> np.ndarray:
+        projections = 2 * (queries + keys) * spec.width
+        return used * spec.head_width * (projections + 2 * queries * keys)
+
+    total = target * spec.width * spec.vocab_size
+    for block in spec.blocks:
+        decodes = block.stack == "decoder"
+        used = spec.block_width(block, spec.decoder_heads(heads) if decodes else heads)
+        queries = target if decodes else source
+        if block.is_feed_forward:
+            total = total + queries * (2 + spec.gated) * spec.width * used
+        else:
+            total = total + attention(queries, source if block.kind == "cross" else queries, used)
+    return 2 * float(total.sum())

@@ -1,11 +1,11 @@
 """A model's weights as typed records of NumPy arrays. JAX takes the same records as pytrees."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.model.spec import Block, ModelSpec
 
 
 class Linear(NamedTuple):
@@ -113,7 +113,7 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray
 
     def stack(name: str, count: int) -> Stack:
         layers = [layer(f"{name}.layers.{i}", name == "decoder") for i in range(count)]
-        return Stack(layers, None if spec.norm.follows else norm(name))
+        return Stack(layers, None if spec.post_norm else norm(name))
 
     return Weights(
         fetch("embedding", (spec.vocab_size, width)),
@@ -124,7 +124,7 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray
     )
 
 
-def selected(stack: Stack, spec: ModelSpec, choose: Callable[[str], Any]) -> Stack:
+def selected(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) -> Stack:
     """A stack with the heads and units that `choose` gives each block, as a slice or indices."""
     name = "decoder" if stack.layers[0].cross_attention else "encoder"
 
@@ -146,9 +146,9 @@ def selected(stack: Stack, spec: ModelSpec, choose: Callable[[str], Any]) -> Sta
 
     layers = [
         Layer(
-            attention(own, choose(f"{name}/self_{i}")),
-            attention(cross, choose(f"{name}/cross_{i}")) if cross else None,
-            feed_forward(feed, choose(f"{name}/feed_{i}")),
+            attention(own, choose(Block(name, "self", i))),
+            attention(cross, choose(Block(name, "cross", i))) if cross else None,
+            feed_forward(feed, choose(Block(name, "feed", i))),
         )
         for i, (own, cross, feed) in enumerate(stack.layers)
     ]
@@ -163,3 +163,26 @@ def narrowed(stack: Stack, spec: ModelSpec, heads: int) -> Stack:
 def fused(*maps: Linear) -> Linear:
     """One map that gives the outputs of all of these, side by side."""
     return Linear(np.hstack([m.kernel for m in maps]), np.hstack([m.bias for m in maps]))
+
+
+class LoraAdapter(NamedTuple):
+    """A kernel becomes scale * kernel + left @ right, with a scale for each input."""
+
+    scale: np.ndarray
+    left: np.ndarray
+    right: np.ndarray
+
+
+LoraAdapters: TypeAlias = dict[str, LoraAdapter]  # by the kernel's path
+
+
+def with_adapters(spec: ModelSpec, arrays: Mapping[str, Any], corrections: LoraAdapters) -> Weights:
+    """The weights whose `named_arrays` these are, corrected. The arrays may be JAX's."""
+
+    def fetch(name: str, _: tuple[int, ...]) -> Any:
+        if name not in corrections:
+            return arrays[name]
+        scale, left, right = corrections[name]
+        return scale[:, None] * arrays[name] + left @ right
+
+    return assemble(spec, fetch)

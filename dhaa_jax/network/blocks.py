@@ -1,5 +1,7 @@
 """The blocks of a layer. Each takes `used`: its heads or units, as an int or for each example."""
 
+import math
+import zlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +10,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Float
+from jaxtyping import Float, UInt32
 
 from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.multi_head import Matmul, affine, multi_head_attention
@@ -67,7 +69,7 @@ class Dense(nn.Module):
         return affine(x, kernel[: x.shape[-1], :used], bias[:used], self.matmul)
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     """A residual block with its norm. A subclass gives its `branch`.
 
     A caller may put factors for each token's heads or units in the collection `gates`.
@@ -86,13 +88,13 @@ class Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, used: Heads, *context: Array | None) -> Array:
-        norm, follows = Norm(self.spec, name="norm"), self.spec.norm.follows
-        y = self.branch(x if follows else norm(x), used, *context)
+        norm, post_norm = Norm(self.spec, name="norm"), self.spec.post_norm
+        y = self.branch(x if post_norm else norm(x), used, *context)
         x = x + (self.drop(y) if self.drop else y)
-        return norm(x) if follows else x
+        return norm(x) if post_norm else x
 
 
-class AttentionBlock(Block):
+class AttentionBlock(ResidualBlock):
     """Attention of x to a memory, or to itself. Its context is that memory or None, and a mask."""
 
     causal: bool = False
@@ -130,7 +132,7 @@ class AttentionBlock(Block):
         )
 
 
-class FeedForwardBlock(Block):
+class FeedForwardBlock(ResidualBlock):
     """The position-wise network."""
 
     def branch(self, x: Array, used: Heads, *context: Any) -> Array:
@@ -145,3 +147,35 @@ class FeedForwardBlock(Block):
         return Dense(spec.ff_width, spec.width, self.matmul, name="down")(
             mask_units(y, used), spec.width
         )
+
+
+def embed(
+    spec: ModelSpec, table: Float[Array, "V D"], tokens: Array, positions: Array, limit: int
+) -> Array:
+    """The first layer's input, on which complexity is measured too. Positions are below `limit`."""
+    scaled = jnp.asarray(table).at[tokens].get(mode="clip") * math.sqrt(spec.width)
+    return scaled + jnp.asarray(spec.position_table(limit)).at[positions].get(mode="clip")
+
+
+def _mix(x: Array) -> Array:
+    """MurmurHash3's finaliser."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def dropout(
+    x: Float[Array, "B ..."], rate: float, seeds: UInt32[Array, "B"] | None, site: str
+) -> Float[Array, "B ..."]:
+    """Zero each element with probability `rate`; without seeds, do nothing.
+
+    The mask is a hash of a row's seed, the layer's name and the position. A row then gets the same
+    mask on any number of devices, and the hash fuses into the neighbouring arithmetic, where a
+    counter-based generator would be a kernel of its own.
+    """
+    if seeds is None or rate == 0:
+        return x
+    start = _mix(seeds ^ jnp.uint32(zlib.crc32(site.encode())))
+    count = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32)
+    bits = _mix(start[:, None] + count[None] * jnp.uint32(0x9E3779B9)).reshape(x.shape)
+    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), x * (1 / (1 - rate)), 0)

@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float
 
 from dhaa_jax.algorithm.attention import Heads, apply_attention, computed_heads, mask_heads
 from dhaa_jax.algorithm.multi_head import affine
-from dhaa_jax.network.products import tuned_matmul
+from dhaa_jax.network.matmul import tuned_matmul
 
 
 def folded_attention(

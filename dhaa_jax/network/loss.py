@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from dhaa_jax.network.products import contract_columns, contract_rows
+from dhaa_jax.network.matmul import contract_columns, contract_rows
 
 
 class Totals(NamedTuple):

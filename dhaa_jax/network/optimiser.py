@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import Float
 
 from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network.products import contract_columns, rounded_matmul
+from dhaa_jax.network.matmul import contract_columns, rounded_matmul
 from dhaa_jax.network.transformer import Params
 
 # The quintic of Jordan et al.'s Muon: five rounds take singular values to between 0.7 and 1.2.

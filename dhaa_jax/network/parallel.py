@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from dhaa_jax.batching.batches import Batch
 from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.data.batches import Batch
-from dhaa_jax.network.products import full_precision
+from dhaa_jax.network.matmul import full_precision
 from dhaa_jax.network.step import AXIS, eval_step, train_step
 from dhaa_jax.network.transformer import Transformer
 

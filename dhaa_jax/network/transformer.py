@@ -15,11 +15,9 @@ from jaxtyping import Bool, Float, Int
 
 from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.multi_head import Matmul
-from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.network.blocks import AttentionBlock, FeedForwardBlock, Norm
-from dhaa_jax.network.dropout import dropout
-from dhaa_jax.network.embedding import embed
-from dhaa_jax.network.products import rounded_matmul, tuned_matmul
+from dhaa_jax.model.spec import Block, ModelSpec
+from dhaa_jax.network.blocks import AttentionBlock, FeedForwardBlock, Norm, dropout, embed
+from dhaa_jax.network.matmul import rounded_matmul, tuned_matmul
 
 Params: TypeAlias = dict[str, Any]
 
@@ -78,19 +76,20 @@ class LayerStack(nn.Module):
         def drop(site: str, y: Array) -> Array:
             return dropout(y, self.dropout_rate, seeds, f"{self.name}/{site}")
 
-        def through(x: Array, kind: Any, name: str, *context: Any, **more: Any) -> Array:
-            block = kind(
-                spec, self.matmul, None if seeds is None else partial(drop, name), name=name, **more
-            )
-            return block(x, spec.block_width(f"{self.name}/{name}", heads), *context)
+        def through(x: Array, kind: str, layer: int, *context: Any, **more: Any) -> Array:
+            block = Block(str(self.name), kind, layer)
+            module: Any = FeedForwardBlock if block.is_feed_forward else AttentionBlock
+            drop_here = None if seeds is None else partial(drop, block.name)
+            module = module(spec, self.matmul, drop_here, name=block.name, **more)
+            return module(x, spec.block_width(block, heads), *context)
 
         x = drop("input", x.astype(spec.dtype))
         for i in range(self.layers):
-            x = through(x, AttentionBlock, f"self_{i}", None, mask, causal=memory is not None)
+            x = through(x, "self", i, None, mask, causal=memory is not None)
             if memory is not None:
-                x = through(x, AttentionBlock, f"cross_{i}", memory, memory_mask)
-            x = through(x, FeedForwardBlock, f"feed_{i}")
-        return x if spec.norm.follows else Norm(spec, name="norm")(x)
+                x = through(x, "cross", i, memory, memory_mask)
+            x = through(x, "feed", i)
+        return x if spec.post_norm else Norm(spec, name="norm")(x)
 
 
 class Transformer(nn.Module):

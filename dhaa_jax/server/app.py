@@ -173,7 +173,7 @@ def _settings(service: Service, keyed: bool) -> dict[str, Any]:
                 "source": m.source,
                 "target": m.target,
                 "speeds": [1, *m.speeds],
-                "heads": m.translator._model.spec.heads,
+                "heads": m.pipeline.model.spec.heads,
             }
             for m in service.models.all
         ],

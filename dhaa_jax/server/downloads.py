@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.server.protocol import Refusal
-from dhaa_jax.storage.disk import atomic_write
 
 KEPT_SECONDS, MOST_BYTES = 600, 2**29
 _TOKEN = re.compile(r"[0-9a-f]{32}")

@@ -5,12 +5,12 @@ from typing import Any
 
 from langcodes import Language
 
-from dhaa_jax.data.languages import language
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.server.protocol import Refusal
-from dhaa_jax.translation.confidence import WORD
-from dhaa_jax.translation.request import rung_for
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.text.languages import language
+from dhaa_jax.text.words import LETTERS
+from dhaa_jax.translation.options import preset_for
+from dhaa_jax.translation.pipeline import Pipeline
 
 _DETECTED_FROM, _REMEMBERED = 2000, 10_000  # characters
 
@@ -19,7 +19,7 @@ _DETECTED_FROM, _REMEMBERED = 2000, 10_000  # characters
 class Served:
     """`seconds` is what a character costs one thread at speed 1, as last measured."""
 
-    translator: Translator
+    pipeline: Pipeline
     source: str
     target: str
     seconds: float = 1e-5
@@ -33,11 +33,11 @@ class Served:
     @property
     def speeds(self) -> list[float]:
         """Those of its ladder's rungs that are faster than its default."""
-        return [rung.speed for rung in self.translator._model.ladder if rung.speed > 1]
+        return [rung.speed for rung in self.pipeline.model.speed_presets if rung.speed > 1]
 
     def speed_of(self, asked: float | None) -> float:
         """That of the rung which serves this one."""
-        return 1.0 if asked is None else rung_for(self.translator._model, asked).speed
+        return 1.0 if asked is None else preset_for(self.pipeline.model, asked).speed
 
 
 def open_served(name: str, engine: str) -> Served:
@@ -45,12 +45,12 @@ def open_served(name: str, engine: str) -> Served:
     path, at, named = name.rpartition("@")
     if not (at and named.count(",") == 1):
         path, named = name, ""
-    translator = Translator.load(path, engine=engine, threads=1)
-    names = named.split(",") if named else translator._model.languages.names or ("", "")
+    pipeline = Pipeline.load(path, engine=engine, threads=1)
+    names = named.split(",") if named else pipeline.model.languages.names or ("", "")
     source, target = (language(one) for one in names)
     if not source or not target or {source, target} & {"source", "target"}:
         raise DhaaError(f"{path} does not name two known languages; give them, as in {path}@en,fr")
-    return Served(translator, source, target)
+    return Served(pipeline, source, target)
 
 
 def language_name(code: str) -> str:
@@ -67,7 +67,7 @@ class Models:
         if len({(model.source, model.target) for model in served}) < len(served):
             raise DhaaError("two of the models have the same languages; serve one of them")
         for model in served:
-            known = model.translator._model.confidence
+            known = model.pipeline.model.confidence
             sides = (known.source_words, known.target_words) if known else ((), ())
             for code, words in zip((model.source, model.target), sides, strict=True):
                 self._words.setdefault(code, set()).update(word.lower() for word in words)
@@ -85,7 +85,7 @@ class Models:
 
     def detect(self, text: str) -> list[dict[str, Any]]:
         """The served languages, by the percentage of the text's words that are common in each."""
-        words = WORD.findall(text[:_DETECTED_FROM].lower())
+        words = LETTERS.findall(text[:_DETECTED_FROM].lower())
         found: list[dict[str, Any]] = [
             {
                 "language": code,

@@ -27,7 +27,7 @@ class Settings(NamedTuple):
 class Answer(NamedTuple):
     """A record for each text, and the speed that was used."""
 
-    records: list[dict[str, Any]]
+    records: list[Any]
     speed: float
 
 
@@ -96,7 +96,7 @@ class Lane:
     def _translate(self, batch: list[_Work], speed: float | None) -> None:
         model, _, n_best, glossary = batch[0].settings
         started = time.monotonic()
-        records = model.translator.records(
+        records = model.pipeline.records(
             [text for work in batch for text in work.texts],
             speed=speed,
             n_best=n_best if n_best > 1 else None,

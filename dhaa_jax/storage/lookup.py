@@ -8,7 +8,7 @@ from dhaa_jax.model.model import Model
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.model_folder import MANIFEST, WEIGHTS, load_model
 
-BUNDLED = Path(__file__).parent.parent / "models"
+BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
 def is_run(folder: Path) -> bool:

@@ -11,22 +11,21 @@ import numpy as np
 import safetensors.numpy
 
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.model.corrections import Correction
+from dhaa_jax.formats.writing import atomic_write, new_folder
 from dhaa_jax.model.model import (
+    WORD_FILTER_BYTES,
     Allocation,
     Calibration,
     Confidence,
     Languages,
     Model,
     Provenance,
-    Rung,
     SearchDefaults,
+    SpeedPreset,
     TextLimits,
 )
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import assemble, named_arrays
-from dhaa_jax.storage.disk import atomic_write
-from dhaa_jax.text import known_words
+from dhaa_jax.model.weights import LoraAdapter, assemble, named_arrays
 from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 
@@ -45,7 +44,7 @@ class _Manifest(msgspec.Struct, kw_only=True):
     languages: Languages
     search: SearchDefaults
     provenance: Provenance
-    ladder: tuple[Rung, ...] = ()
+    speed_presets: tuple[SpeedPreset, ...] = msgspec.field(default=(), name="ladder")
     confidence: Confidence | None = None
     sha256: dict[str, str]
 
@@ -70,7 +69,7 @@ def save_model(model: Model, folder: Path, dtype: type[np.floating] = np.float32
     arrays = {name: np.ascontiguousarray(x, dtype) for name, x in named_arrays(model.weights)}
     arrays |= dict(named_arrays(model.calibration, "calibration"))
     arrays |= dict(named_arrays(model.words, "words"))
-    for heads, corrections in model.corrections.items():
+    for heads, corrections in model.adapters.items():
         for name, correction in corrections.items():
             arrays |= dict(named_arrays(correction, f"corrections.{heads}.{name}"))
     files = {WEIGHTS: safetensors.numpy.save(arrays), VOCABULARY: model.vocabulary.proto}
@@ -80,7 +79,8 @@ def save_model(model: Model, folder: Path, dtype: type[np.floating] = np.float32
 
 
 def _write_manifest(folder: Path, model: Any, checksums: dict[str, str]) -> None:
-    sections = {name: msgspec.to_builtins(getattr(model, name)) for name in _SECTIONS}
+    keys = zip(_SECTIONS, _Manifest.__struct_encode_fields__[1:-1], strict=True)
+    sections = {key: msgspec.to_builtins(getattr(model, name)) for name, key in keys}
     manifest = {"format_version": FORMAT_VERSION, **sections, "sha256": checksums}
     checksums[MANIFEST] = _manifest_checksum(json.dumps(manifest))
     atomic_write(folder / MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
@@ -89,7 +89,7 @@ def _write_manifest(folder: Path, model: Any, checksums: dict[str, str]) -> None
 def save_measurements(folder: Path, model: Model) -> None:
     """Give a stored model this one's ladder and confidence, and change nothing else."""
     manifest = _read_manifest(folder / MANIFEST)
-    manifest.ladder, manifest.confidence = model.ladder, model.confidence
+    manifest.speed_presets, manifest.confidence = model.speed_presets, model.confidence
     _write_manifest(folder, manifest, manifest.sha256)
 
 
@@ -163,13 +163,13 @@ def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
     calibration = Calibration(
         fetch("calibration.scale", (2,), float), fetch("calibration.quantiles", (count,), float)
     )
-    words = fetch("words", (known_words.SIZE,), np.uint8) if "words" in arrays else None
+    words = fetch("words", (WORD_FILTER_BYTES,), np.uint8) if "words" in arrays else None
     weights = assemble(manifest.spec, fetch)
 
-    def correction(name: str, inputs: int, outputs: int) -> Correction:
+    def correction(name: str, inputs: int, outputs: int) -> LoraAdapter:
         rank = np.size(arrays.get(f"{name}.left", ())) // inputs
         shapes = {"scale": (inputs,), "left": (inputs, rank), "right": (rank, outputs)}
-        return Correction(*(fetch(f"{name}.{part}", shape) for part, shape in shapes.items()))
+        return LoraAdapter(*(fetch(f"{name}.{part}", shape) for part, shape in shapes.items()))
 
     kernels = {name: x.shape for name, x in named_arrays(weights) if name.endswith(".kernel")}
     corrections = {
@@ -181,7 +181,7 @@ def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
         "weights": weights,
         "calibration": calibration,
         "words": words,
-        "corrections": corrections,
+        "adapters": corrections,
     }
 
 
@@ -206,3 +206,15 @@ def load_model(folder: Path) -> Model:
         **_read_arrays(folder / WEIGHTS, manifest),
         vocabulary=_read_vocabulary(folder / VOCABULARY, manifest),
     )
+
+
+def write_compactly(model: Model, folder: Path) -> None:
+    """Write a model with float16 weights, or float32 ones if float16 cannot hold them."""
+    largest = max(np.abs(array).max() for _, array in named_arrays(model.weights))
+    save_model(model, folder, np.float16 if largest <= np.finfo("f2").max else np.float32)
+
+
+def export_model(model: Model, out: Path) -> None:
+    """Write a new folder, whole or not at all."""
+    with new_folder(out) as staging:
+        write_compactly(model, staging)

@@ -10,15 +10,14 @@ import msgspec
 
 from dhaa_jax.config.loading import Presets, dump_config, format_2_presets, load_config
 from dhaa_jax.config.schema import Config, differences
-from dhaa_jax.data.corpus import Corpus, digest
-from dhaa_jax.data.languages import source_language
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.readers import read_corpus
-from dhaa_jax.data.splits import Splits
+from dhaa_jax.corpus.corpus import Corpus, digest
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.corpus.splits import Splits
 from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.formats.writing import atomic_write, require_unused
 from dhaa_jax.model.model import Languages, Model, SearchDefaults
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
-from dhaa_jax.storage.disk import atomic_write, require_unused
 from dhaa_jax.storage.lookup import is_model
 from dhaa_jax.storage.model_folder import (
     FORMAT_VERSION,
@@ -27,6 +26,7 @@ from dhaa_jax.storage.model_folder import (
     newer_format,
     save_model,
 )
+from dhaa_jax.text.languages import source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 
 

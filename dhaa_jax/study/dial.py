@@ -6,13 +6,13 @@ from threading import Event
 
 import numpy as np
 
-from dhaa_jax.data.pair_file import Pair
+from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.evaluation.report import evaluate
+from dhaa_jax.evaluation.timing import time_alternately
 from dhaa_jax.model.model import Model
 from dhaa_jax.study.results import Dial, with_times
-from dhaa_jax.timer import time_alternately
-from dhaa_jax.translation.request import Request, make_request
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.options import Request, make_request
+from dhaa_jax.translation.pipeline import Pipeline
 
 _KEPT = ("bleu", "chrf", "head_share", "flop_share")
 
@@ -27,16 +27,16 @@ def _points(model: Model) -> list[dict[str, Request]]:
     return points
 
 
-def _translate(translator: Translator, sources: list[str], request: Request) -> list[str]:
-    return translator._run(sources, request).texts()
+def _translate(pipeline: Pipeline, sources: list[str], request: Request) -> list[str]:
+    return pipeline.run(sources, request).texts()
 
 
 def time_dial(
-    translator: Translator, sources: list[str], rounds: int, stop: Event | None = None
+    pipeline: Pipeline, sources: list[str], rounds: int, stop: Event | None = None
 ) -> Dial:
     """`time_share` is the median over the rounds of the time against that round's at budget 1."""
-    points = _points(translator._model)
-    tasks = {r: partial(_translate, translator, sources, r) for p in points for r in p.values()}
+    points = _points(pipeline.model)
+    tasks = {r: partial(_translate, pipeline, sources, r) for p in points for r in p.values()}
     seconds = {r: own["seconds"] for r, own in time_alternately(tasks, rounds, stop).items()}
     full = seconds[points[-1]["allocated"]]
     return [
@@ -51,14 +51,14 @@ def time_dial(
     ]
 
 
-def measure_dial(translator: Translator, pairs: list[Pair], rounds: int = 3) -> Dial:
+def measure_dial(pipeline: Pipeline, pairs: list[Pair], rounds: int = 3) -> Dial:
     """Each head count's budget, and the scores and times of `allocated` or `uniform` heads."""
-    points = _points(translator._model)
+    points = _points(pipeline.model)
     requests = dict.fromkeys(request for point in points for request in point.values())
-    reports = {request: evaluate(translator, pairs, request).report for request in requests}
+    reports = {request: evaluate(pipeline, pairs, request).report for request in requests}
     dial = [
         {"budget": point["allocated"].budget}
         | {way: {name: reports[r][name] for name in _KEPT} for way, r in point.items()}
         for point in points
     ]
-    return with_times(dial, time_dial(translator, [source for source, _ in pairs], rounds))
+    return with_times(dial, time_dial(pipeline, [source for source, _ in pairs], rounds))

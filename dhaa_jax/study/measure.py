@@ -17,11 +17,11 @@ from dhaa_jax.evaluation.report import evaluate
 from dhaa_jax.evaluation.scores import sentence_statistics
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.study.dial import measure_dial
-from dhaa_jax.text.packing import group_by
+from dhaa_jax.text.tokens import group_by
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.run import train
-from dhaa_jax.translation.request import make_request
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.options import make_request
+from dhaa_jax.translation.pipeline import Pipeline
 
 _CURVES = ("loss", "accuracy")
 
@@ -69,11 +69,11 @@ def measure_run(config: Config, folder: Path, callbacks: Callbacks) -> dict[str,
     if not progress.finished:
         return None
     run = RunFolder(folder)
-    translator, pairs = Translator.load(folder, engine="jax"), run.held_out_pairs("test")
-    request = make_request(translator._model, margin=math.inf, plain=True)
-    report, hypotheses, lengths, heads, _ = evaluate(translator, pairs, request)
+    pipeline, pairs = Pipeline.load(folder, engine="jax"), run.held_out_pairs("test")
+    request = make_request(pipeline.model, margin=math.inf, plain=True)
+    report, hypotheses, lengths, heads, _ = evaluate(pipeline, pairs, request)
     started = time.perf_counter()  # once more, now that nothing needs compiling
-    translator.translate([source for source, _ in pairs], margin=math.inf, plain=True)
+    pipeline.run([source for source, _ in pairs], request).texts()
     report["translate_seconds"] = time.perf_counter() - started
     del report["seconds"]
     report |= {
@@ -91,7 +91,7 @@ def measure_run(config: Config, folder: Path, callbacks: Callbacks) -> dict[str,
         "heads_by_length": [[n, round(heads[members].mean(), 3)] for (n,), members in by_length],
     }
     if config.train.elastic:
-        result["dial"] = measure_dial(translator, pairs)
+        result["dial"] = measure_dial(pipeline, pairs)
     if not config.data.folds:
         counts = sentence_statistics(hypotheses, [target for _, target in pairs])
         result["sentences"] = ";".join(" ".join(map(str, row)) for row in counts)

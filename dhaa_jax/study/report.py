@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dhaa_jax.storage.disk import atomic_write
+from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.study.design import BASELINE, Study
 from dhaa_jax.study.figures import draw_figures
 from dhaa_jax.study.findings import ALPHA, PUBLISHED, Comparison, bootstrap, compare, verdicts

@@ -10,7 +10,7 @@ import numpy as np
 
 from dhaa_jax.config.schema import Config, differences, validate
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.storage.disk import atomic_write
+from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.study.design import Run, Study, runs_of
 
 FORMAT_VERSION = 2

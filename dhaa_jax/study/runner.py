@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from dhaa_jax.config.loading import dump_config
 from dhaa_jax.config.schema import Config
-from dhaa_jax.cores import cores
 from dhaa_jax.errors import DhaaError, DhaaWarning
-from dhaa_jax.storage.disk import atomic_write, locked, require_unused
+from dhaa_jax.formats.writing import atomic_write, locked, require_unused
+from dhaa_jax.runtime import cores
 from dhaa_jax.study.design import Study
 from dhaa_jax.study.progress import Show, StudyProgress
 from dhaa_jax.study.results import blocks_of, store, stored, timing_job

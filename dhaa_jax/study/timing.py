@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from dhaa_jax.batching.encoding import encode_pairs, learn_vocabulary
 from dhaa_jax.config.schema import Config
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.prepare import encode_pairs, learn_vocabulary
-from dhaa_jax.data.splits import read_data, sample, split_corpus
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.corpus.splits import read_data, sample, split_corpus
+from dhaa_jax.evaluation.timing import Stopped, time_alternately
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.study.dial import time_dial
 from dhaa_jax.study.measure import machine
-from dhaa_jax.timer import Stopped, time_alternately
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.progress import TrainProgress
 from dhaa_jax.training.trainer import Trainer
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.options import make_request
+from dhaa_jax.translation.pipeline import Pipeline
 
 _STEPS = 60
 _SENTENCES = 2000
@@ -50,6 +51,10 @@ def _training(configs: dict[str, Config], pairs: Sequence[Pair]) -> dict[str, Ca
     return tasks
 
 
+def _translate(pipeline: Pipeline, sources: list[str]) -> list[str]:
+    return pipeline.run(sources, make_request(pipeline.model, margin=math.inf, plain=True)).texts()
+
+
 def time_arms(
     configs: dict[str, Config], folders: dict[str, Path], callbacks: Callbacks
 ) -> dict[str, Any] | None:
@@ -62,19 +67,18 @@ def time_arms(
     sources = [source for source, _ in sample(splits["test"], _SENTENCES, 0)]
     runs = {arm: RunFolder(folder) for arm, folder in folders.items()}
     at_hand = runs if all(run.best.is_dir() for run in runs.values()) else {}
-    translators = {arm: Translator.load(run.path, engine="jax") for arm, run in at_hand.items()}
+    pipelines = {arm: Pipeline.load(run.path, engine="jax") for arm, run in at_hand.items()}
     translating = {
-        arm: partial(t.translate, sources, margin=math.inf, plain=True)
-        for arm, t in translators.items()
+        arm: partial(_translate, pipeline, sources) for arm, pipeline in pipelines.items()
     }
     try:
         times = time_alternately(_training(configs, splits["train"]), _ROUNDS, callbacks.stop)
         for arm, own in time_alternately(translating, _ROUNDS, callbacks.stop).items():
             times[arm]["translate_seconds"] = own["seconds"]
         dials = {
-            arm: time_dial(translator, sources, _ROUNDS, callbacks.stop)
-            for arm, translator in translators.items()
-            if translator._model.allocation.elastic
+            arm: time_dial(pipeline, sources, _ROUNDS, callbacks.stop)
+            for arm, pipeline in pipelines.items()
+            if pipeline.model.allocation.elastic
         }
     except Stopped:
         return None

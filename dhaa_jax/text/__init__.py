@@ -1,1 +1,1 @@
-"""Lines, sentences, subwords and token ids. Nothing here imports JAX."""
+"""Languages, sentences, words, subwords and token ids. Nothing here imports JAX."""

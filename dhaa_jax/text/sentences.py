@@ -1,10 +1,10 @@
 """Lines into sentences, and the sentences' translations back into lines."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from heapq import nlargest
 from itertools import islice, product
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sentencex
@@ -15,6 +15,19 @@ WIDE_STOPS = ("\u3002", "\uff01", "\uff1f")
 
 Span: TypeAlias = tuple[int, int]
 """The characters from a start up to an end, as in a slice."""
+
+
+class Sentence(NamedTuple):
+    """Its line's index, its offsets in that line, and the protected spans that lie in it.
+
+    `strict` is whether its line has any such span, inside a sentence or not.
+    """
+
+    line: int
+    start: int
+    end: int
+    protected: Sequence[Any] = ()
+    strict: bool = False
 
 
 class Candidate(NamedTuple):

@@ -1,6 +1,7 @@
 """Many sentences of token ids in two flat arrays."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Self
 
@@ -64,3 +65,34 @@ class TokenIds:
 
         tokens = mix(((self.positions() << 32) + self.ids).astype(np.uint64))
         return mix(np.add.reduceat(tokens, self.starts) + np.uint64(seed)) / 2.0**64
+
+
+FIRST_SLOT = 0xF0000
+SLOT = "\U000f0000-\U000f00ff"
+SLOTS = re.compile(f"[{SLOT}]")
+MAX_PROTECTED = 12
+
+
+def slot(index: int) -> str:
+    """The character for a sentence's span of that index. It has no case."""
+    return chr(FIRST_SLOT + index)
+
+
+# A vocabulary that has these pieces is one whose model was trained to copy slots. A glossary's
+# term comes after HINT and before its slot, so that the words around it can agree with it.
+HINT = slot(0xFF)
+SLOT_PIECES = (*map(slot, range(MAX_PROTECTED)), HINT)
+
+
+def hinted(term: str, own: str) -> str:
+    """What such a model reads in place of a glossary's term. It writes only the slot."""
+    return f"{HINT} {term}{own}"
+
+
+def group_by(*keys: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """Each combination of keys that occurs, with the indices at which it does."""
+    if len(keys[0]):
+        order = np.lexsort(keys[::-1])
+        changes = np.flatnonzero(np.diff(np.stack(keys)[:, order]).any(0)) + 1
+        for members in np.split(order, changes):
+            yield tuple(int(key[members[0]]) for key in keys), members

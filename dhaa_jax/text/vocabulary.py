@@ -12,8 +12,7 @@ import sentencepiece as spm
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.text.sentences import WIDE_STOPS, Span
-from dhaa_jax.text.slots import HINT, SLOT_PIECES
-from dhaa_jax.text.tokens import BOS, EOS, PAD, UNK, TokenIds
+from dhaa_jax.text.tokens import BOS, EOS, HINT, PAD, SLOT_PIECES, UNK, TokenIds
 
 _RESERVED = 4 + 256
 _MOST_BYTES = 2**26

@@ -3,8 +3,8 @@
 import threading
 from typing import Any
 
-from dhaa_jax.data.corpus import Corpus
-from dhaa_jax.data.splits import Splits
+from dhaa_jax.corpus.corpus import Corpus
+from dhaa_jax.corpus.splits import Splits
 from dhaa_jax.training.trainer import Trainer
 
 

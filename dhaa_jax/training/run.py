@@ -20,13 +20,13 @@ from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks
-from dhaa_jax.training.deadline import Deadline
 from dhaa_jax.training.history import History
 from dhaa_jax.training.progress import TrainProgress
+from dhaa_jax.training.sizing import Deadline
 from dhaa_jax.training.start import Started, start_run
 from dhaa_jax.training.trainer import diverged
-from dhaa_jax.translation.request import make_request
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.options import make_request
+from dhaa_jax.translation.pipeline import Pipeline
 
 LOG_EVERY = 50
 _SCORES = ("loss", "accuracy", "bleu", "chrf", "head_share")
@@ -38,7 +38,7 @@ class _Loop:
     def __init__(
         self, started: Started, run: RunFolder, history: History | None, deadline: Deadline
     ) -> None:
-        self.trainer, self.require_ours = started.trainer, started.require_ours
+        self.trainer, self.check_lock = started.trainer, started.check_lock
         self.run, self.history, self.deadline = run, history, deadline
         self.valid = list(started.splits.pairs["valid"])
         self.metric = self.trainer.config.train.metric
@@ -49,7 +49,7 @@ class _Loop:
     def save(self, model: Model) -> None:
         with hosts.fail_together():
             if self.history:
-                self.require_ours()
+                self.check_lock()
                 step = self.trainer.progress.step
                 checkpoint.save(self.run.latest, step, *self.trainer.contents(model), keep=2)
                 self.run.first_save.unlink(missing_ok=True)
@@ -69,7 +69,7 @@ class _Loop:
         progress.window = {}
         progress.history.append(row)
         if self.history:
-            self.require_ours()
+            self.check_lock()
             self.history.append(row)
         return row
 
@@ -78,8 +78,8 @@ class _Loop:
         model = self.trainer.model()
         request = make_request(model, beam=1, plain=True, detailed=True)
         # Compiling the search would take much of a few minutes.
-        translator = Translator._from_model(model, "auto" if config.train.minutes else "jax")
-        report, *_, translations = evaluate(translator, self.valid, request)
+        pipeline = Pipeline(model, "auto" if config.train.minutes else "jax")
+        report, *_, translations = evaluate(pipeline, self.valid, request)
         agreed = hosts.broadcast(np.array([report[name] for name in _SCORES]))
         scores = dict(zip(_SCORES, agreed.tolist(), strict=True))
         if not np.isfinite(agreed).all():

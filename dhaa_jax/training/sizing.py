@@ -4,18 +4,20 @@ docs/training.md has the experiments that the constants come from.
 """
 
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dhaa_jax.batching.encoding import encode_pairs
 from dhaa_jax.config.schema import Config, override, validate
-from dhaa_jax.data.pair_file import Pair
-from dhaa_jax.data.prepare import encode_pairs
-from dhaa_jax.data.splits import sample
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.corpus.splits import sample
 from dhaa_jax.text.vocabulary import Vocabulary
-from dhaa_jax.training.machine import Machine
-from dhaa_jax.training.memory import parameter_count
+from dhaa_jax.training import hosts
+from dhaa_jax.training.hardware import Machine, parameter_count
+from dhaa_jax.training.trainer import Trainer
 
 CHOSEN = (
     *("data.vocab_size", "data.max_length", "model.width", "model.ff_width", "model.heads"),
@@ -142,3 +144,38 @@ class Sizing:
         self._choose_batch(tokens, corpus, pairs.targets.ids, len(vocabulary))
         self._choose_schedule(tokens, corpus)
         return self.config
+
+
+_LEAST_TIMED, _TIMED_SHARE = 20, 1 / 6
+_VALIDATION_SECONDS, _COMPILING_SECONDS = 2, 4
+
+
+class Deadline:
+    """Times a run's first steps. From then on the clock has no part in the run's result."""
+
+    def __init__(self, started: float) -> None:
+        self._started = started
+        self._seconds: list[float] = []
+
+    def stepped(self, trainer: Trainer, seconds: float) -> bool:
+        """Count a step, and say whether the plan was made just now."""
+        train, progress = trainer.config.train, trainer.progress
+        if not train.minutes or progress.planned_steps:
+            return False
+        self._seconds.append(seconds)
+        if progress.step < train.warmup_steps or len(self._seconds) < _LEAST_TIMED:
+            return False
+        # A shared machine's speed drifts, so a short look at it would mislead.
+        if sum(self._seconds) < 60 * train.minutes * _TIMED_SHARE:
+            return False
+        # The slowest steps compiled, or prepared a pool, which recurs.
+        usual = np.array(self._seconds)
+        usual = usual[usual < 4 * np.median(usual)]
+        step = usual.mean() + trainer.pool_seconds / trainer.pool_steps
+        step += _VALIDATION_SECONDS / (train.validate_every or trainer.pool_steps)
+        # An elastic step makes two passes, which those that were timed may not have.
+        step *= 1 + 0.6 * (1 - train.elastic_from) * trainer.before_elastic
+        left = 60 * train.minutes - (time.monotonic() - self._started) - _COMPILING_SECONDS
+        steps = np.array([progress.step + max(1, int(left / step))])
+        progress.planned_steps = int(hosts.broadcast(steps)[0])
+        return True

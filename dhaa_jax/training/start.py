@@ -5,26 +5,25 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from dhaa_jax.batching.encoding import encode_for_training, encode_pairs, learn_vocabulary
 from dhaa_jax.config.loading import Presets
 from dhaa_jax.config.schema import Config, flatten, override, validate
-from dhaa_jax.data.corpus import Corpus
-from dhaa_jax.data.languages import source_language
-from dhaa_jax.data.mixture import training_data
-from dhaa_jax.data.prepare import encode_for_training, encode_pairs, learn_vocabulary
-from dhaa_jax.data.splits import Splits, read_data, sample
+from dhaa_jax.corpus.corpus import Corpus
+from dhaa_jax.corpus.mixture import training_data
+from dhaa_jax.corpus.splits import Splits, read_data, sample
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.formats.writing import locked
 from dhaa_jax.model.model import Languages, Model
+from dhaa_jax.protect.names import learn_words
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
-from dhaa_jax.storage.disk import locked
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.text.known_words import learn_words
+from dhaa_jax.text.languages import source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.fine_tuning import optimiser_arrays, starting_model
-from dhaa_jax.training.machine import measure_machine
-from dhaa_jax.training.memory import require_memory
+from dhaa_jax.training.hardware import measure_machine, require_memory
 from dhaa_jax.training.sizing import CHOSEN, Sizing
 from dhaa_jax.training.trainer import Trainer
 
@@ -32,12 +31,12 @@ _WORDS_FROM = 500_000
 
 
 class Started(NamedTuple):
-    """`require_ours` fails if the folder is no longer the one that was locked."""
+    """`check_lock` fails if the folder is no longer the one that was locked."""
 
     trainer: Trainer
     corpus: Corpus
     splits: Splits
-    require_ours: Callable[[], None]
+    check_lock: Callable[[], None]
 
 
 def _with_stored_choices(config: Config, fixed: set[str], run: RunFolder) -> Config:
@@ -72,7 +71,7 @@ def start_run(
     run.check_config(config)
     require_memory(config)
     locking = hosts.is_leader() and run.path.is_dir()
-    require_ours = stack.enter_context(locked(run.path)) if locking else lambda: None
+    check_lock = stack.enter_context(locked(run.path)) if locking else lambda: None
     run.require_latest()
     saved = saved_steps(run.latest)
     start = starting_model(config) if config.init and not saved else None
@@ -106,7 +105,7 @@ def start_run(
         trainer.restore(*contents)
         if not run.require_best(trainer.progress.best_step, trainer.progress.finished):
             trainer.progress.best = None
-        return Started(trainer, corpus, splits, require_ours)
+        return Started(trainer, corpus, splits, check_lock)
     # A fine-tuned model knows its first corpus's words too, so it has a list only if that had.
     if (start.words is not None) if start else config.augment.names and vocabulary.has_slots:
         words = learn_words(sample(train, _WORDS_FROM, config.data.split_seed))
@@ -115,7 +114,7 @@ def start_run(
         trainer.adopt_optimiser(optimiser_arrays(config))
     if hosts.is_leader():
         if not locking:
-            require_ours = stack.enter_context(locked(run.path))
+            check_lock = stack.enter_context(locked(run.path))
             run.check_config(config)
         run.create(config, presets, corpus, splits, vocabulary)
-    return Started(trainer, corpus, splits, require_ours)
+    return Started(trainer, corpus, splits, check_lock)

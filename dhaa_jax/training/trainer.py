@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 import optax
+from jax import Array
 
+from dhaa_jax.augmentation.pool import augmented
+from dhaa_jax.batching.batches import BatchPlan, Candidates, draw_candidates, plan_batches
+from dhaa_jax.batching.encoding import EncodedPairs
 from dhaa_jax.config.model_settings import as_static, model_of, spec_of
 from dhaa_jax.config.schema import Config
-from dhaa_jax.data.augmentation import augmented
-from dhaa_jax.data.batches import BatchPlan, plan_batches
-from dhaa_jax.data.candidates import Candidates, draw_candidates
-from dhaa_jax.data.prepare import EncodedPairs
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Languages, Model
 from dhaa_jax.model.weights import named_arrays
@@ -27,7 +27,6 @@ from dhaa_jax.network.transformer import Params, Transformer
 from dhaa_jax.storage.checkpoint import model_contents
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
-from dhaa_jax.training.averaging import running_mean
 from dhaa_jax.training.calibration import calibrate
 from dhaa_jax.training.progress import TrainProgress
 
@@ -262,3 +261,9 @@ def diverged(step: int) -> DhaaError:
         f"training diverged at step {step}: the loss or the weights are not finite. Earlier "
         "checkpoints are whole; try a lower train.learning_rate in a new folder"
     )
+
+
+@jax.jit
+def running_mean(mean: Params, params: Params, count: Array) -> Params:
+    """The mean of `count` sets of weights, from that of all but the last, `params`."""
+    return dict(jax.tree.map(lambda old, new: old + (new - old) / count, mean, params))

@@ -1,21 +1,20 @@
 """Word alignments, from where the decoder looks as it writes a finished translation."""
 
-import re
 from typing import Any
 
 import numpy as np
 
-from dhaa_jax.data.prepare import encode_pairs
+from dhaa_jax.batching.encoding import encode_pairs
 from dhaa_jax.engines.jax.forced import attention_to_source
 from dhaa_jax.model.model import MAX_LENGTH, Model
 from dhaa_jax.text.sentences import Span
-
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+(?:['’.,]\w+)*")
+from dhaa_jax.text.words import find_words
+from dhaa_jax.translation.results import LineRecord
 
 
 def _words(model: Model, text: str, target: bool) -> tuple[list[Span], np.ndarray]:
     """Their spans, and [words, tokens] with a 1 where they overlap."""
-    spans = [word.span() for word in _WORD.finditer(text)]
+    spans = [word.span() for word in find_words(text)]
     words, tokens = (
         np.reshape(s, (-1, 2)) for s in (spans, model.vocabulary.offsets(text, target))
     )
@@ -34,7 +33,7 @@ def _aligned(model: Model, pair: tuple[str, str], start: int, weights: np.ndarra
     ]
 
 
-def add_alignments(model: Model, lines: list[str], records: list[dict[str, Any]]) -> None:
+def add_alignments(model: Model, lines: list[str], records: list[LineRecord]) -> None:
     """Give each sentence, for each word of its text, the source word that was attended to most."""
     owned = [(line, s) for line, r in zip(lines, records, strict=True) for s in r["sentences"]]
     texts = [(line[s["start"] : s["end"]], s["text"]) for line, s in owned]

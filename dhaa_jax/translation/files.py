@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.data.languages import language
 from dhaa_jax.documents.formats import format_of, translate_document
 from dhaa_jax.documents.job import MAX_DOCUMENT, Job
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.model.model import Model
-from dhaa_jax.progress import Progress, silent
-from dhaa_jax.storage.disk import atomic_write
+from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.text.languages import language
 
 
 def target_language(model: Model) -> str | None:
@@ -21,7 +21,7 @@ def target_language(model: Model) -> str | None:
 
 def translate_file(
     model: Model,
-    records: Callable[[list[str]], list[dict[str, Any]]],
+    records: Callable[[list[str]], list[Any]],
     source: Path,
     out: Path,
     format: str | None,

@@ -1,45 +1,48 @@
 """The translations of some lines, and the forms in which a caller gets them."""
 
 import warnings
-from collections.abc import Sequence
 from itertools import chain, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
+from dhaa_jax.engines.segments import SegmentResults
 from dhaa_jax.errors import DhaaWarning
 from dhaa_jax.text.sentences import WIDE_STOPS, Candidate, join_best
-from dhaa_jax.text.tokens import TokenIds
-from dhaa_jax.translation.request import Request
-from dhaa_jax.translation.segments import Segments
+from dhaa_jax.translation.options import Request
 
 
-class SegmentResults(NamedTuple):
-    """One entry for each segment. `tokens` are those of its best hypothesis.
+class WordAlignment(TypedDict):
+    """A word of a translation and the source word that it translates, each as [start, end]."""
 
-    `variance`, `complexity` and `confidence` may be empty unless the request was detailed.
-    """
-
-    segments: Segments
-    variance: np.ndarray
-    complexity: np.ndarray
-    heads: np.ndarray
-    tokens: list[list[int]]
-    candidates: list[list[Candidate]]
-    flags: list[tuple[str, ...]]
-    confidence: np.ndarray
+    source: list[int]
+    target: list[int]
 
 
-def joined(parts: Sequence[Any]) -> Any:
-    """Records, lists, arrays or token ids, end to end; records field by field."""
-    first = parts[0]
-    if len(parts) == 1:
-        return first
-    if isinstance(first, tuple):
-        return type(first)(*map(joined, zip(*parts, strict=True)))
-    if isinstance(first, list):
-        return list(chain.from_iterable(parts))
-    return TokenIds.joined(parts) if isinstance(first, TokenIds) else np.concatenate(parts)
+class _Translated(TypedDict):
+    text: str
+    score: float | None  # log-probability per token
+    complexity: float
+    heads: int
+    confidence: float  # from 0 to 1
+    flags: list[str]  # reasons to check the translation
+
+
+class SentenceRecord(_Translated):
+    """A sentence's translation. `start` and `end` are its offsets in the source line."""
+
+    start: int
+    end: int
+    tokens: int
+    alignment: NotRequired[list[WordAlignment]]
+
+
+class LineRecord(_Translated):
+    """A line's translation: its sentences' highest complexity and heads, and lowest confidence."""
+
+    n_best: NotRequired[list[dict[str, Any]]]
+    sentences: list[SentenceRecord]
+    notices: list[str]
 
 
 class Translations:
@@ -47,8 +50,8 @@ class Translations:
 
     def __init__(self, lines: list[str], results: SegmentResults, request: Request) -> None:
         self._lines, self.results, self._request = lines, results, request
-        owners = np.array(results.segments.lines, int)
-        self.bounds: list[int] = owners.searchsorted(np.arange(len(lines) + 1)).tolist()
+        line_index = np.array(results.segments.line_index, int)
+        self.bounds: list[int] = line_index.searchsorted(np.arange(len(lines) + 1)).tolist()
 
     def _in_layout(self, line: str, first: int, last: int) -> list[Candidate]:
         """The line with each sentence translated, and all else as it is."""
@@ -58,7 +61,9 @@ class Translations:
         if not spans:
             return [Candidate(line, 0.0)] if line.strip() else []
         parts, before = [], line[: spans[0][0]]
-        for (_, end), (start, _), own in zip(spans, [*spans[1:], (None, None)], found, strict=True):
+        for (_, end), (start, _), candidates in zip(
+            spans, [*spans[1:], (None, None)], found, strict=True
+        ):
             # Sentences that had no space between them need one in most other scripts.
             gap = line[end:start]
             spaced = start is not None and not gap and line[end - 1] in WIDE_STOPS
@@ -68,7 +73,7 @@ class Translations:
                         before + text + (" " if spaced and not text.endswith(WIDE_STOPS) else gap),
                         score,
                     )
-                    for text, score in own
+                    for text, score in candidates
                 ]
             )
             before = ""
@@ -79,7 +84,9 @@ class Translations:
         found, bounds = self.results.candidates, pairwise(self.bounds)
         if self._request.plain:
             return [join_best(found[first:last], self._request.n_best) for first, last in bounds]
-        return [self._in_layout(line, *own) for line, own in zip(self._lines, bounds, strict=True)]
+        return [
+            self._in_layout(line, *span) for line, span in zip(self._lines, bounds, strict=True)
+        ]
 
     def texts(self) -> list[str]:
         """Each line's translation."""
@@ -90,14 +97,14 @@ class Translations:
         for index, notice in self.results.segments.notices:
             warnings.warn(f"line {index + 1} {notice}", DhaaWarning, stacklevel=3)
 
-    def records(self, listed: bool) -> list[dict[str, Any]]:
-        """What docs/commands.md defines for `--json`; with `n_best` if `listed`."""
+    def records(self, listed: bool) -> list[LineRecord]:
+        """The record of each line, which has `n_best` if `listed`."""
         each = self.results
         sources, _, spans, notices = each.segments
         complexity, heads = each.complexity.tolist(), each.heads.tolist()
         confidence = each.confidence.tolist()
         columns = spans, sources.lengths.tolist(), each.candidates
-        sentences = [
+        sentences: list[SentenceRecord] = [
             {
                 "start": start,
                 "end": end,
@@ -113,17 +120,18 @@ class Translations:
         ]
         records = []
         for best, (first, last) in zip(self.best(), pairwise(self.bounds), strict=True):
-            record: dict[str, Any] = {
+            record: LineRecord = {
                 "text": best[0].text if best else "",
                 "score": best[0].score if best else None,
                 "complexity": max(complexity[first:last], default=0.0),
                 "heads": max(heads[first:last], default=0),
                 "confidence": min(confidence[first:last], default=1.0),
                 "flags": list(dict.fromkeys(chain(*each.flags[first:last]))),
+                "sentences": sentences[first:last],
+                "notices": [],
             }
             if listed:
                 record["n_best"] = [candidate._asdict() for candidate in best]
-            record["sentences"], record["notices"] = sentences[first:last], []
             records.append(record)
         for index, notice in notices:
             records[index]["notices"].append(notice)

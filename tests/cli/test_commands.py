@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.translator import Translator
 from tests.helpers import ROOT, contents, finish, small_arguments, spawn, write_pairs
 
@@ -14,7 +15,7 @@ def test_the_grammar_is_learned_and_bleu_equals_the_sacrebleu_command(dhaa, trai
     report = json.loads(out)
     assert (status, report["split"], report["sentences"]) == (0, "test", 40)
     assert json.loads(dhaa("eval", trained, "--json", "--engine", "jax")[1])["engine"] == "jax"
-    assert report["engine"] == Translator.load(trained)._engine.name
+    assert report["engine"] == Pipeline.load(trained).engine.name
     assert min(report["bleu"], report["accuracy"], report["f1"]) > 90
     assert sum(report["tiers"].values()) == 40
     assert 0.5 < report["head_share"] < report["flop_share"] < 1

@@ -6,9 +6,9 @@ from matplotlib.image import imread
 
 from dhaa_jax import DhaaError
 from dhaa_jax.cli.attention_figure import draw_attention
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.explanation import AttentionMap, explain
-from dhaa_jax.translation.request import make_request
+from dhaa_jax.translation.options import make_request
 
 SOURCE = min((source for source, _ in demo_pairs(50)), key=len)
 
@@ -39,9 +39,9 @@ def test_it_agrees_with_translating_and_overwrites_nothing(
     assert "of 4, at budget 0.75" in out
 
 
-def test_the_maps_hold_the_heads_in_use_and_each_row_is_a_distribution(translator):
+def test_the_maps_hold_the_heads_in_use_and_each_row_is_a_distribution(pipeline):
     explanation, (encoder, cross) = explain(
-        translator, SOURCE, make_request(translator._model, 1, detailed=True)
+        pipeline, SOURCE, make_request(pipeline.model, beam=1, detailed=True)
     )
     assert encoder.weights.shape == (2, explanation.length, explanation.length)
     assert cross.weights.shape == (4, len(cross.queries), explanation.length)
@@ -58,6 +58,6 @@ def test_pieces_are_drawn_as_text_and_unused_heads_differ_from_idle_ones():
 @pytest.mark.parametrize(
     ("text", "message"), [(" ", "has 0"), ("Go home. Run away!", "has 2"), ("a " * 200, "of up to")]
 )
-def test_anything_but_one_sentence_is_refused(translator, text, message):
+def test_anything_but_one_sentence_is_refused(pipeline, text, message):
     with pytest.raises(DhaaError, match=message):
-        explain(translator, text, make_request(translator._model))
+        explain(pipeline, text, make_request(pipeline.model))

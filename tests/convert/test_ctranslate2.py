@@ -9,11 +9,11 @@ import pytest
 import sentencepiece
 
 from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.spec import Norm, Positions
-from dhaa_jax.translation.request import Request
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.options import Request
+from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import contents, variant
 
 SOURCES = [source for source, _ in demo_pairs(200)]
@@ -35,7 +35,7 @@ def translate(folder):
 
 def agreement(model, heads, folder):
     request = Request(SearchOptions(1), 1.0, heads)
-    ours = Translator._from_model(model, "jax")._run(SOURCES, request).texts()
+    ours = Pipeline(model, "jax").run(SOURCES, request).texts()
     return sum(map(str.__eq__, ours, translate(folder)))
 
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.translation.test_guarantee import writing
+from tests.stubs import writing
 
 
 def backwards(text):
@@ -21,7 +21,7 @@ def translate(tmp_path):
         source.write_bytes(content.encode() if isinstance(content, str) else content)
         translator = writing(write)
         translate.flagged = translator.translate_file(source, out, **options)
-        translate.seen = translator._engine.seen
+        translate.seen = translator.seen
         return out.read_bytes().decode() if isinstance(content, str) else out.read_bytes()
 
     return translate

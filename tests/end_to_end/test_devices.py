@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from tests.end_to_end.test_interruption import SIGNAL_AT
 from tests.helpers import assert_close, finish, metrics, newest, small_arguments, spawn
 

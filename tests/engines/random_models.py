@@ -8,7 +8,6 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dhaa_jax.engines.protocol import SearchOptions
-from dhaa_jax.model.corrections import Correction
 from dhaa_jax.model.model import (
     Allocation,
     Calibration,
@@ -19,7 +18,7 @@ from dhaa_jax.model.model import (
     TextLimits,
 )
 from dhaa_jax.model.spec import ModelSpec, Norm, Positions, SpecialIds
-from dhaa_jax.model.weights import assemble, named_arrays
+from dhaa_jax.model.weights import LoraAdapter, assemble, named_arrays
 from dhaa_jax.text.tokens import TokenIds
 
 
@@ -30,9 +29,9 @@ def random_model(seed=0, ranked=False, **changes):
     special = SpecialIds(*rng.choice(sizes["vocab_size"], 4, replace=False).tolist())
     spec = ModelSpec(**sizes, tiers=(sizes["heads"],), special_ids=special)
     if ranked:
-        wholes = [spec.ff_width if "feed" in block else spec.heads for block in spec.blocks]
+        wholes = [spec.ff_width if block.is_feed_forward else spec.heads for block in spec.blocks]
         rows = [[*sorted(rng.integers(1, n + 1, spec.heads - 1).tolist()), n] for n in wholes]
-        spec = msgspec.structs.replace(spec, kept=tuple(map(tuple, rows)))
+        spec = msgspec.structs.replace(spec, block_widths=tuple(map(tuple, rows)))
 
     def fetch(name, shape):
         x = rng.standard_normal(shape, np.float32)
@@ -65,10 +64,10 @@ def with_corrections(model, heads):
         inputs, outputs = arrays[name].shape
         shapes = (inputs,), (inputs, 3), (3, outputs)
         scale, left, right = (rng.standard_normal(shape, np.float32) / 5 for shape in shapes)
-        corrections[name] = Correction(1 + scale, left, right)
+        corrections[name] = LoraAdapter(1 + scale, left, right)
         arrays[name] = np.diag(1 + scale) @ arrays[name] + left @ right
     merged = replace(model, weights=assemble(model.spec, lambda name, _: arrays[name]))
-    return replace(model, corrections={heads: corrections}), merged
+    return replace(model, adapters={heads: corrections}), merged
 
 
 def random_sources(model, count, seed=0):
@@ -101,7 +100,7 @@ options = st.builds(
     SearchOptions,
     beam=st.sampled_from([1, 1, 2, 5, 12]),
     length_penalty=st.sampled_from([0.0, 0.6, 1.0]),
-    keep=st.integers(1, 3),
+    num_hypotheses=st.integers(1, 3),
     scored=st.just(True),
     margin=st.sampled_from([0.0, 1.0, np.inf]),
 )

@@ -43,9 +43,9 @@ def _run_stack(model, stack, ids, heads, memory=None):
         return hidden @ block.down.kernel + block.down.bias
 
     def residual(x, branch, block, label, *context):
-        used = spec.ff_units(heads) if "feed" in label else heads
-        if spec.kept:
-            used = spec.kept[spec.blocks.index(f"{name}/{label}")][heads - 1]
+        used = spec.ff_units(heads) if label[0] == "feed" else heads
+        if spec.block_widths:
+            used = spec.block_widths[spec.blocks.index((name, *label))][heads - 1]
         if follows:
             return norm(x + branch(x, block, used, *context), block.norm)
         return x + branch(norm(x, block.norm), block, used, *context)
@@ -53,10 +53,10 @@ def _run_stack(model, stack, ids, heads, memory=None):
     x = model.weights.embedding[ids] * np.sqrt(spec.width) + spec.position_table(len(ids))
     causal = 0 if memory is None else np.where(np.tri(len(ids)), 0, -np.inf)
     for i, (own, cross, feed) in enumerate(stack.layers):
-        x = residual(x, attend, own, f"self_{i}", None, causal)
+        x = residual(x, attend, own, ("self", i), None, causal)
         if cross:
-            x = residual(x, attend, cross, f"cross_{i}", memory, 0)
-        x = residual(x, feed_forward, feed, f"feed_{i}")
+            x = residual(x, attend, cross, ("cross", i), memory, 0)
+        x = residual(x, feed_forward, feed, ("feed", i))
     return x if follows else norm(x, stack.norm)
 
 
@@ -100,7 +100,7 @@ def search(model, source, heads, options):
         live = [(logp, tokens) for logp, tokens in live if logp >= leader - options.margin]
         if not live or (finished and options.beam == 1):
             break
-    best = sorted(finished or live, reverse=True)[: options.keep]
+    best = sorted(finished or live, reverse=True)[: options.num_hypotheses]
     return [score for score, _ in best], [tokens for _, tokens in best]
 
 

@@ -98,7 +98,7 @@ def test_a_taught_tier_runs_with_its_corrections_and_no_other_does(backend, fast
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param(SearchOptions(3, keep=2), marks=pytest.mark.slow),
+        pytest.param(SearchOptions(3, num_hypotheses=2), marks=pytest.mark.slow),
         SearchOptions(4, margin=0.7),
         SearchOptions(3, 0.5, margin=0.3),
     ],
@@ -116,7 +116,7 @@ def test_beam_search_finds_what_a_plain_one_does(backend, options):
 
 
 def test_a_sentence_does_not_depend_on_its_batch(backend):
-    model, options = random_model(heads=2), SearchOptions(3, keep=2)
+    model, options = random_model(heads=2), SearchOptions(3, num_hypotheses=2)
     engine, (sources, heads) = (
         engine_for(model, backend),
         random_sources(model, 12 if backend == "jax" else 150),

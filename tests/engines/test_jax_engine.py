@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.engine import JaxEngine
 from dhaa_jax.engines.jax.programs import encode_rows, search_sources
 from dhaa_jax.engines.protocol import SearchOptions

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from dhaa_jax.batching.batches import Candidates
 from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.data.candidates import Candidates
 from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import Sources, decoder_weights, empty_cache
 from dhaa_jax.engines.protocol import SearchOptions

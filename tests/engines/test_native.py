@@ -18,7 +18,7 @@ from tests.engines.random_models import random_model, random_sources
 native = pytest.importorskip("_dhaa_native")
 
 from dhaa_jax.engines.native.engine import NativeEngine  # noqa: E402
-from dhaa_jax.engines.native.packing import pack_stack  # noqa: E402
+from dhaa_jax.engines.native.layout import pack_stack  # noqa: E402
 
 
 def named(kernel):
@@ -72,7 +72,7 @@ def test_any_weights_give_known_ids_or_an_error(kernel, which, value, whole):
     with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"), suppress(DhaaError):
         patch.setenv("DHAA_KERNEL", kernel)
         tokens, scores = NativeEngine(model, 1).search(
-            *random_sources(model, 4), SearchOptions(3, keep=2)
+            *random_sources(model, 4), SearchOptions(3, num_hypotheses=2)
         )
         assert set(chain.from_iterable(chain(*tokens))) <= set(range(model.spec.vocab_size))
         assert np.isfinite(scores[:, 0]).all()

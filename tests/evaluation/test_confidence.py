@@ -4,34 +4,34 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dhaa_jax import Translator
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.confidence import calibrate_confidence, confidence_report
 from dhaa_jax.evaluation.scores import sentence_chrf
-from dhaa_jax.translation.request import make_request
+from dhaa_jax.translation.options import make_request
+from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import variant, write_pairs
 
 
 def test_confidence_is_calibrated_and_ranks_other_sentences(model):
     # With too few heads for its training, the model is right on some sentences and not on others.
-    weak = Translator._from_model(
+    weak = Pipeline(
         variant(
             model, {"allocation.scope": "all", "train.elastic": True, "allocation.budget": 0.5}
         ),
         "auto",
     )
     valid, test = demo_pairs(600)[:300], demo_pairs(600)[300:]
-    request = make_request(weak._model, detailed=True)
-    fitted = calibrate_confidence(weak._run([s for s, _ in valid], request), valid, 1.0)
-    weak._model = replace(weak._model, confidence=fitted)
-    translations = weak._run([s for s, _ in test], request)
+    request = make_request(weak.model, detailed=True)
+    fitted = calibrate_confidence(weak.run([s for s, _ in valid], request), valid, 1.0)
+    weak.model = replace(weak.model, confidence=fitted)
+    translations = weak.run([s for s, _ in test], request)
     quality = np.mean(sentence_chrf(translations.texts(), [t for _, t in test])) / 100
     assert quality < 0.9
     assert np.mean([r["confidence"] for r in translations.records(False)]) == pytest.approx(
         quality, abs=0.05
     )
     assert confidence_report(translations, test)["confidence_correlation"] > 0.3
-    assert calibrate_confidence(weak._run([valid[0][0]], request), valid[:1], 1.0) is None
+    assert calibrate_confidence(weak.run([valid[0][0]], request), valid[:1], 1.0) is None
 
 
 def test_a_run_s_best_model_is_calibrated_and_eval_reports_on_it(dhaa, trained, model, tmp_path):

@@ -7,13 +7,13 @@ import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from dhaa_jax.data.candidates import draw_candidates
-from dhaa_jax.model.cost import forward_flops
+from dhaa_jax.batching.batches import draw_candidates
+from dhaa_jax.model.spec import forward_flops
 from dhaa_jax.model.weights import assemble, named_arrays
-from dhaa_jax.network.dropout import dropout
+from dhaa_jax.network.blocks import dropout
 from dhaa_jax.network.loss import cross_entropy, elastic_cross_entropy
+from dhaa_jax.network.matmul import tuned_matmul
 from dhaa_jax.network.params import to_params, to_weights
-from dhaa_jax.network.products import tuned_matmul
 from dhaa_jax.network.step import batch_loss
 from dhaa_jax.network.transformer import PackedRows
 from tests.helpers import assert_close

@@ -5,7 +5,7 @@ from functools import cache
 import jax
 import numpy as np
 
-from dhaa_jax.data.batches import BatchPlan
+from dhaa_jax.batching.batches import BatchPlan
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.text.tokens import EOS, TokenIds

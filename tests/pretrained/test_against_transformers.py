@@ -10,10 +10,11 @@ import pytest
 import sentencepiece
 
 from dhaa_jax import Translator
-from dhaa_jax.data.prepare import encode_pairs
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.batching.encoding import encode_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.forced import log_probabilities
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import write_pairs
 
 torch = pytest.importorskip("torch")
@@ -138,16 +139,16 @@ def test_tokens_and_probabilities_are_theirs(imported):
 def test_greedy_output_is_theirs_in_jax_and_in_ctranslate2(imported, dhaa, tmp_path):
     import ctranslate2
 
-    from dhaa_jax.translation.request import make_request
+    from dhaa_jax.translation.options import make_request
 
     theirs, tokenizer, prefix, folder = imported
-    translator = Translator.load(folder, engine="jax")
-    request = make_request(translator._model, beam=1, plain=True)
-    ours = translator._run(SOURCES[:6], request).results.tokens
+    pipeline = Pipeline.load(folder, engine="jax")
+    request = make_request(pipeline.model, beam=1, plain=True)
+    ours = pipeline.run(SOURCES[:6], request).results.tokens
     assert dhaa("export", folder, "--out", tmp_path / "ct2")[0] == 0
     runtime, pieces = (
         ctranslate2.Translator(str(tmp_path / "ct2")),
-        translator._model.vocabulary.pieces(),
+        pipeline.model.vocabulary.pieces(),
     )
     for source, tokens in zip(SOURCES, ours, strict=False):
         expected = their_greedy(theirs, tokenizer, prefix + source, 12)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.helpers import ROOT
 from tests.server.conftest import KEY
-from tests.translation.test_guarantee import bundled
+from tests.stubs import bundled
 
 playwright = pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.browser

@@ -13,7 +13,7 @@ from libretranslatepy import LibreTranslateAPI
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.server.conftest import KEY, serving
-from tests.translation.test_guarantee import bundled
+from tests.stubs import bundled, bundled_pipeline
 
 TEXTS = ["I like tea.", "Where is the station? I have 2.5 hours.", ""]
 
@@ -34,7 +34,7 @@ def test_the_real_clients_work_unchanged(url):
 
 
 def test_lists_alternatives_auto_and_our_own_fields(url):
-    terms, speed = {"tea": "mate"}, bundled()._model.ladder[-1].speed
+    terms, speed = {"tea": "mate"}, bundled_pipeline().model.speed_presets[-1].speed
     answer = post(url, q=TEXTS, source="auto", glossary=terms, speed=speed).json()
     records = bundled().records(TEXTS, glossary=terms, speed=speed)
     for ours, theirs in (("translatedText", "text"), ("confidence",) * 2, ("flags",) * 2):

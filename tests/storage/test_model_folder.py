@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, Translator
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage import model_folder
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import load_model, save_model

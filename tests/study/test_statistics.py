@@ -3,7 +3,7 @@ import pytest
 from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.scores import sentence_statistics
 from dhaa_jax.study.statistics import holm, p_text, paired_bootstrap, paired_t, repeated_anova
 

@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
+from dhaa_jax.batching.batches import BatchPlan
 from dhaa_jax.config.schema import flatten
-from dhaa_jax.data.batches import BatchPlan
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.scores import score_text, sentence_statistics
+from dhaa_jax.evaluation.timing import Stopped, time_alternately
 from dhaa_jax.study.design import Study, load_study, runs_of
 from dhaa_jax.study.dial import measure_dial, time_dial
 from dhaa_jax.study.findings import bootstrap, verdicts
@@ -24,9 +25,8 @@ from dhaa_jax.study.markdown import table
 from dhaa_jax.study.report import dial_table
 from dhaa_jax.study.results import Block
 from dhaa_jax.study.timing import time_arms
-from dhaa_jax.timer import Stopped, time_alternately
 from dhaa_jax.training.callbacks import Callbacks
-from dhaa_jax.translation.translator import Translator
+from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import SMALL, contents, finish, small_config, spawn, variant
 
 
@@ -121,9 +121,7 @@ def test_an_arm_with_one_run_is_judged_by_the_bootstrap_while_others_have_more()
 
 
 def test_the_dial_is_scored_at_each_budget_beside_one_head_count(model):
-    elastic = Translator._from_model(
-        variant(model, {"train.elastic": True, "search.beam": 1}), "jax"
-    )
+    elastic = Pipeline(variant(model, {"train.elastic": True, "search.beam": 1}), "jax")
     pairs = demo_pairs(40)
     dial = measure_dial(elastic, pairs, rounds=1)
     assert [point["budget"] for point in dial] == [0.5, 0.75, 1]
@@ -151,7 +149,7 @@ def test_a_time_share_is_the_median_of_each_round_s_own_ratio(model, monkeypatch
         return {request: {"seconds": seconds[request.budget]} for request in tasks}
 
     monkeypatch.setattr("dhaa_jax.study.dial.time_alternately", clock)
-    times = time_dial(Translator._from_model(model, "jax"), [], 3)
+    times = time_dial(Pipeline(model, "jax"), [], 3)
     assert [point["allocated"]["time_share"] for point in times] == [0.5, 0.375, 1]
 
 

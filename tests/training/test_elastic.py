@@ -5,10 +5,10 @@ import json
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning
+from dhaa_jax.batching.encoding import encode_pairs
 from dhaa_jax.config.loading import load_config
 from dhaa_jax.config.model_settings import allocation_of
-from dhaa_jax.data.prepare import encode_pairs
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.report import Evaluation
 from dhaa_jax.network import parallel
 from dhaa_jax.network.loss import Totals
@@ -18,7 +18,7 @@ from dhaa_jax.training import run as training
 from dhaa_jax.training.fine_tuning import fine_tuning_config
 from dhaa_jax.training.run import train
 from dhaa_jax.training.trainer import Trainer
-from dhaa_jax.translation.request import make_request
+from dhaa_jax.translation.options import make_request
 from tests.helpers import At, assert_close, contents, newest, small_config
 
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.config.schema import AugmentConfig
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.config.schema import AugmentConfig, as_dict
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.network.params import to_params
+from dhaa_jax.protect.names import KnownWords
 from dhaa_jax.storage.lookup import open_model
-from dhaa_jax.text.known_words import KnownWords
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.run import train
 from tests.helpers import At, assert_close, metrics, newest, small_config, write_pairs
@@ -19,7 +19,7 @@ def test_a_mixed_augmented_averaged_run_resumes_to_the_same_bits(tmp_path):
     extra = write_pairs(
         tmp_path / "extra.tsv", [(f"Ana: {s}", f"Ana: {t}") for s, t in demo_pairs(90)]
     )
-    settings = {f"augment.{name}": 0.1 for name in AugmentConfig.model_fields} | {
+    settings = {f"augment.{name}": 0.1 for name in as_dict(AugmentConfig())} | {
         "data.source": ["demo:", f"{extra}@0.7"],
         "data.clean": True,
         "data.max_length": 40,

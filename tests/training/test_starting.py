@@ -9,14 +9,13 @@ import pytest
 import sentencepiece
 
 from dhaa_jax import Translator
+from dhaa_jax.batching.encoding import learn_vocabulary
 from dhaa_jax.config.loading import load_config
-from dhaa_jax.data.prepare import learn_vocabulary
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.training import deadline
-from dhaa_jax.training.machine import Machine
-from dhaa_jax.training.memory import parameter_count
+from dhaa_jax.training import sizing
+from dhaa_jax.training.hardware import Machine, parameter_count
 from dhaa_jax.training.run import train
 from dhaa_jax.training.sizing import CHOSEN, Sizing
 from tests.helpers import At, assert_close, newest, small_arguments, small_config
@@ -56,11 +55,11 @@ def test_longer_sentences_get_longer_rows_and_a_stray_one_does_not():
 
 
 def test_the_steps_are_fixed_early_and_a_resumed_run_keeps_them(tmp_path, monkeypatch):
-    stepped, speeds = deadline.Deadline.stepped, itertools.chain([1.0] * 40, itertools.repeat(9.0))
-    monkeypatch.setattr(deadline.Deadline, "stepped", lambda s, t, _: stepped(s, t, next(speeds)))
-    monkeypatch.setattr(deadline, "time", type("Still", (), {"monotonic": staticmethod(lambda: 0)}))
+    stepped, speeds = sizing.Deadline.stepped, itertools.chain([1.0] * 40, itertools.repeat(9.0))
+    monkeypatch.setattr(sizing.Deadline, "stepped", lambda s, t, _: stepped(s, t, next(speeds)))
+    monkeypatch.setattr(sizing, "time", type("Still", (), {"monotonic": staticmethod(lambda: 0)}))
     monkeypatch.setattr(
-        deadline.Deadline, "__init__", lambda s, _: vars(s).update(_started=0, _seconds=[])
+        sizing.Deadline, "__init__", lambda s, _: vars(s).update(_started=0, _seconds=[])
     )
     config = small_config({"train.minutes": 0.5, "train.epochs": 99, "train.validate_every": 999})
     planned = train(config, tmp_path, At(22)).planned_steps

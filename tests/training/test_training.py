@@ -13,14 +13,14 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
+from dhaa_jax.batching.encoding import encode_pairs
 from dhaa_jax.config.loading import dump_config, load_config
-from dhaa_jax.data.prepare import encode_pairs
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.formats.writing import locked
 from dhaa_jax.network import parallel
 from dhaa_jax.network.loss import Totals
 from dhaa_jax.network.params import to_params
 from dhaa_jax.storage.checkpoint_dir import saved_steps
-from dhaa_jax.storage.disk import locked
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.run import train
@@ -312,8 +312,8 @@ def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch):
         raise portalocker.LockException
 
     monkeypatch.setattr(portalocker, "lock", fail)
-    with pytest.warns(DhaaWarning, match="cannot be locked"), locked(tmp_path) as require_ours:
-        require_ours()
+    with pytest.warns(DhaaWarning, match="cannot be locked"), locked(tmp_path) as check_lock:
+        check_lock()
 
 
 def test_with_short_references_chrf_picks_the_best_model(tmp_path, monkeypatch):

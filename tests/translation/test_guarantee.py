@@ -1,21 +1,18 @@
 """What holds with any model: one that writes nonsense, one that copies, and the bundled one."""
 
-import copy
 import random
 import re
 import warnings
 from collections import Counter
-from functools import cache
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dhaa_jax import DhaaError, Translator
-from dhaa_jax.engines.protocol import Hypotheses
-from dhaa_jax.text.style import Normaliser
+from dhaa_jax import DhaaError
+from dhaa_jax.protect.truecasing import Truecaser
+from tests.stubs import bundled, bundled_pipeline, writing
 
 NUMBERS = ["7", "30", "20", "2.5", "1,340,500", "-4", "15%", "$30", "10:30", "2024-01-05", "٣٤"]
 LITERALS = [
@@ -62,40 +59,6 @@ BABBLE = [
     "</i>",
     *"{}<>%$.,/@`-_",
 ]
-
-
-class Writer:
-    """An engine whose output is any function of its input's text."""
-
-    name, concurrency = "stub", 1
-
-    def __init__(self, vocabulary, write):
-        self.vocabulary, self.write, self.seen = vocabulary, write, []
-
-    def chunk_count(self, *_):
-        return 1
-
-    def search(self, sources, heads, options):
-        texts = self.vocabulary.decode(
-            [sources.take(np.array([i])).ids.tolist() for i in range(len(sources))]
-        )
-        self.seen += texts
-        found = [
-            [self.vocabulary.encode([self.write(t)]).ids[:-1].tolist() for _ in range(options.keep)]
-            for t in texts
-        ]
-        return Hypotheses(found, np.full((len(texts), options.keep), -0.1))
-
-
-@cache
-def bundled():
-    return Translator.load("en-es")
-
-
-def writing(write):
-    translator = copy.copy(bundled())
-    translator._engine = Writer(translator._model.vocabulary, write)
-    return translator
 
 
 def nonsense(seed):
@@ -186,7 +149,7 @@ def test_a_model_that_copies_gives_the_text_back(text):
 )
 def test_a_line_with_nothing_to_translate_is_copied(text):
     translator = writing(str.upper)
-    assert (translator.translate([text]), translator._engine.seen) == ([text], [])
+    assert (translator.translate([text]), translator.seen) == ([text], [])
 
 
 @pytest.mark.parametrize(
@@ -207,8 +170,8 @@ def test_the_model_gets_the_plain_sentence(text, plain):
     translator = writing(str)
     translator.translate([text])
     translator.translate([text], plain=True)
-    assert translator._engine.seen[0] == plain
-    assert " ".join(translator._engine.seen[1:]) == text
+    assert translator.seen[0] == plain
+    assert " ".join(translator.seen[1:]) == text
 
 
 @pytest.mark.parametrize(
@@ -246,7 +209,7 @@ def test_words_in_a_script_that_the_model_lacks_are_copied(words):
 
 def test_a_script_that_needs_its_joiners_keeps_them():
     text = "می\u200cخواهم"
-    assert Normaliser(bundled()._model.vocabulary, "fa").plain(text)[0] == text
+    assert Truecaser(bundled_pipeline().model.vocabulary, "fa").plain(text)[0] == text
     assert nonsense(0).translate([text]) == [text]
 
 

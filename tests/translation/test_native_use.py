@@ -9,7 +9,8 @@ import jax
 import pytest
 
 from dhaa_jax import DhaaError, Translator
-from dhaa_jax.data.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.translation.pipeline import Pipeline
 from tests.end_to_end.test_bundled import PAIRS
 from tests.helpers import finish, spawn
 
@@ -62,8 +63,8 @@ def test_a_child_that_is_forked_in_the_middle_of_a_call_translates():
     ids=["sentences", "one"],
 )
 def test_ctrl_c_waits_only_for_the_chunks_that_have_begun(threads, text, monkeypatch):
-    translator, calls = Translator.load("en-es", threads=threads), []
-    search = translator._engine.search
+    pipeline, calls = Pipeline.load("en-es", threads=threads), []
+    search = pipeline.engine.search
 
     def interrupted(*arguments):
         calls.append(None)
@@ -71,9 +72,9 @@ def test_ctrl_c_waits_only_for_the_chunks_that_have_begun(threads, text, monkeyp
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return search(*arguments)
 
-    monkeypatch.setattr(translator._engine, "search", interrupted)
+    monkeypatch.setattr(pipeline.engine, "search", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        translator.translate([text])
+        Translator(pipeline).translate([text])
     assert len(calls) <= 4 + 3 * threads
 
 
@@ -118,7 +119,7 @@ def test_auto_asks_jax_where_a_plug_in_is_installed(
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delenv("JAX_PLATFORMS")
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    assert Translator.load(trained)._engine.name == expected
+    assert Pipeline.load(trained).engine.name == expected
 
 
 @pytest.mark.parametrize("options", [{"engine": "fast"}, {"threads": 0}, {"threads": 1.5}])

@@ -8,26 +8,32 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
-from dhaa_jax.data.readers.demo import demo_pairs
-from dhaa_jax.text.layout import Sentence
-from dhaa_jax.translation.request import make_request
-from dhaa_jax.translation.segments import find_sentences
+from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.protect.layout import find_sentences
+from dhaa_jax.text.sentences import Sentence
+from dhaa_jax.translation.options import make_request
+from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import variant
 
 SOURCES = [source for source, _ in demo_pairs(2000)]
 
 
 @pytest.fixture(scope="module", params=["native", "jax"])
-def translator(trained, request):
+def pipeline(trained, request):
     if request.param == "native":
         pytest.importorskip("_dhaa_native")
-    return Translator.load(trained, engine=request.param)
+    return Pipeline.load(trained, engine=request.param)
 
 
-def with_embedding(translator, table):
-    model = translator._model
+@pytest.fixture(scope="module")
+def translator(pipeline):
+    return Translator(pipeline)
+
+
+def with_embedding(pipeline, table):
+    model = pipeline.model
     changed = replace(model, weights=model.weights._replace(embedding=table))
-    return Translator._from_model(changed, translator._engine.name)
+    return Translator(Pipeline(changed, pipeline.engine.name))
 
 
 @pytest.mark.parametrize("beam", [1, 4])
@@ -43,9 +49,9 @@ def test_a_sentence_does_not_depend_on_its_batch(translator, beam):
     assert translator.translate(lines, beam=beam) == [record["text"] for record in together]
 
 
-def test_threads_that_share_a_new_translator_get_what_one_gets_alone(trained, translator):
+def test_threads_that_share_a_new_translator_get_what_one_gets_alone(trained, pipeline, translator):
     calls = [(SOURCES[30 * i : 30 * i + 30], 1 + 3 * (i % 2)) for i in range(12)]
-    shared, start = Translator.load(trained, engine=translator._engine.name), threading.Barrier(6)
+    shared, start = Translator.load(trained, engine=pipeline.engine.name), threading.Barrier(6)
 
     def call(arguments):
         start.wait()
@@ -68,7 +74,7 @@ def test_blank_lines_stay_blank_and_no_plain_output_holds_a_line_break(trained):
 def test_a_model_that_writes_line_feeds_still_gives_one_line(translator, model):
     table, pieces = model.weights.embedding.copy(), model.vocabulary.pieces()
     table[pieces.index("<0x0A>")] = 1.5 * table[pieces.index("▁en")]
-    texts = with_embedding(translator, table).translate(SOURCES[:30], beam=1)
+    texts = with_embedding(pipeline, table).translate(SOURCES[:30], beam=1)
     assert texts != translator.translate(SOURCES[:30], beam=1)
     assert not any("\n" in text for text in texts)
 

@@ -16,10 +16,9 @@ from jaxtyping import Float, Int
 from dhaa_jax.algorithm.attention import MASKED, Heads, mask_heads
 from dhaa_jax.algorithm.multi_head import affine
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
-from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.model.spec import Block, ModelSpec
 from dhaa_jax.model.weights import Linear, Weights, fused, narrowed
-from dhaa_jax.network.blocks import ACTIVATIONS, mask_units, normalise
-from dhaa_jax.network.embedding import embed
+from dhaa_jax.network.blocks import ACTIVATIONS, embed, mask_units, normalise
 
 
 class KeyValue(NamedTuple):
@@ -110,7 +109,7 @@ def empty_cache(
     spec: ModelSpec, heads: int, rows: int, places: int, kind: str = "cross"
 ) -> list[KeyValue]:
     """For each layer's attention of that kind, room for its heads at every place of `rows` rows."""
-    used = (spec.block_width(f"decoder/{kind}_{i}", heads) for i in range(spec.decoder_layers))
+    used = (spec.block_width(Block("decoder", kind, i), heads) for i in range(spec.decoder_layers))
     shapes = ((rows, count, places, spec.head_width) for count in used)
     return [KeyValue(jnp.zeros(s, spec.dtype), jnp.zeros(s, spec.dtype)) for s in shapes]
 
@@ -160,20 +159,20 @@ def make_scorer(
     """
 
     def entering(x: Array, norm: Any) -> Array:
-        return x if spec.norm.follows else normalise(spec, x, norm)
+        return x if spec.post_norm else normalise(spec, x, norm)
 
     def leaving(x: Array, norm: Any) -> Array:
-        return normalise(spec, x, norm) if spec.norm.follows else x
+        return normalise(spec, x, norm) if spec.post_norm else x
 
-    def merge_heads(out: Linear, attended: Array, block: str) -> Array:
-        attended = mask_heads(attended, spec.block_width(f"decoder/{block}", heads))
+    def merge_heads(out: Linear, attended: Array, block: Block) -> Array:
+        attended = mask_heads(attended, spec.block_width(block, heads))
         return _apply(out, attended.reshape(*attended.shape[:2], -1))
 
-    def feed_forward(layer: DecoderLayer, x: Array, block: str) -> Array:
+    def feed_forward(layer: DecoderLayer, x: Array, block: Block) -> Array:
         hidden, *gate = jnp.split(_apply(layer.up, x), 1 + spec.gated, -1)
         hidden = ACTIVATIONS[spec.activation](hidden)
         hidden = hidden * gate[0] if gate else hidden
-        return _apply(layer.down, mask_units(hidden, spec.block_width(f"decoder/{block}", heads)))
+        return _apply(layer.down, mask_units(hidden, spec.block_width(block, heads)))
 
     def scorer(
         cache: list[KeyValue], step: DecodeStep
@@ -193,15 +192,21 @@ def make_scorer(
             updated.append(KeyValue(key, value))
             bias = None if layer.relative is None else jnp.asarray(layer.relative)[buckets]
             attended = _attend(query, key, value, step.backpointers, bias)
-            x = leaving(x + merge_heads(layer.self_out, attended, f"self_{i}"), layer.self_norm)
+            x = leaving(
+                x + merge_heads(layer.self_out, attended, Block("decoder", "self", i)),
+                layer.self_norm,
+            )
 
             projected = _apply(layer.cross_query, entering(x, layer.cross_norm))
             (query,) = _split(projected, 1, spec.head_width)
             key, value = (side.at[row].get(mode="clip") for side in sources.memory[i])
             attended = _attend(query, key, value, in_source)
-            x = leaving(x + merge_heads(layer.cross_out, attended, f"cross_{i}"), layer.cross_norm)
+            x = leaving(
+                x + merge_heads(layer.cross_out, attended, Block("decoder", "cross", i)),
+                layer.cross_norm,
+            )
 
-            x += feed_forward(layer, entering(x, layer.feed_norm), f"feed_{i}")
+            x += feed_forward(layer, entering(x, layer.feed_norm), Block("decoder", "feed", i))
             x = leaving(x, layer.feed_norm)
         states = entering(x, weights.norm).reshape(slots * beam, -1)
         logits = jnp.matmul(states, weights.output, preferred_element_type=jnp.float32)

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from dhaa_jax.batching.packing import bucket_length, fill_rows, pack
 from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import DecoderWeights, Sources, decoder_weights
 from dhaa_jax.engines.jax.programs import Shape, shape_for
 from dhaa_jax.engines.jax.search import Finished
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
-from dhaa_jax.forking import require_unforked
 from dhaa_jax.model.model import Model
+from dhaa_jax.network.matmul import full_precision
 from dhaa_jax.network.params import to_params
-from dhaa_jax.network.products import full_precision
 from dhaa_jax.network.transformer import Params
-from dhaa_jax.text.packing import bucket_length, fill_rows, group_by, pack
-from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.runtime import require_unforked
+from dhaa_jax.text.tokens import TokenIds, group_by
 
 _CALL_CHARACTERS = 300_000
 
@@ -44,10 +44,10 @@ class _Replica:
         """For the encoder and the decoder. Masked head counts share them, unless taught."""
         model = self._model
         used = self._tier(heads) or model.spec.heads
-        key = heads if heads in model.corrections else used
+        key = heads if heads in model.adapters else used
         if key not in self._tiers:
             weights, params = model.weights_at(key), self._params
-            if key in model.corrections:
+            if key in model.adapters:
                 params = params | {"encoder": to_params(model.spec, weights)["encoder"]}
             decoder = decoder_weights(model.spec, weights, used)
             self._tiers[key] = jax.device_put((params, decoder), self._device)
@@ -138,7 +138,7 @@ class JaxEngine:
         """See `Engine.search`."""
         require_unforked()
         tokens: list[list[list[int]]] = [[] for _ in range(len(sources))]
-        scores = np.zeros((len(sources), options.keep))
+        scores = np.zeros((len(sources), options.num_hypotheses))
 
         def work(job: _Job) -> None:
             replica = self._idle.get()

@@ -11,13 +11,14 @@ import optax
 from jax import Array
 
 from dhaa_jax.algorithm.attention import mask_heads
-from dhaa_jax.data.batches import Batch, BatchPlan, plan_batches
-from dhaa_jax.data.prepare import EncodedPairs
-from dhaa_jax.forking import require_unforked
+from dhaa_jax.batching.batches import Batch, BatchPlan, plan_batches
+from dhaa_jax.batching.encoding import EncodedPairs
 from dhaa_jax.model.model import Model
+from dhaa_jax.model.spec import Block
+from dhaa_jax.network.matmul import full_precision
 from dhaa_jax.network.params import to_params
-from dhaa_jax.network.products import full_precision
 from dhaa_jax.network.transformer import Params, Transformer, output_layer, source_and_target
+from dhaa_jax.runtime import require_unforked
 
 _BATCH_TOKENS = 1280
 
@@ -35,9 +36,9 @@ def _cross_attention(network: Transformer, params: Params, batch: Batch) -> Arra
     inputs = *source_and_target(batch), batch.heads
     sown = network.apply({"params": params}, *inputs, mutable="intermediates")[1]
     spec = network.spec
-    block = f"cross_{spec.decoder_layers * 2 // 3}"
-    weights = sown["intermediates"]["decoder"][block]["weights"][0]
-    used = spec.block_width(f"decoder/{block}", spec.decoder_heads(batch.heads))
+    block = Block("decoder", "cross", spec.decoder_layers * 2 // 3)
+    weights = sown["intermediates"]["decoder"][block.name]["weights"][0]
+    used = spec.block_width(block, spec.decoder_heads(batch.heads))
     return mask_heads(weights.swapaxes(1, 2), used).sum(2)
 
 

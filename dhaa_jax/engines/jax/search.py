@@ -145,7 +145,7 @@ def search(
     Beam search goes on while a live hypothesis could join the `keep` best finished ones. A sentence
     that never finishes gives its best unfinished texts.
     """
-    beam, keep = options.beam, options.keep
+    beam, keep = options.beam, options.num_hypotheses
 
     def none_finished(rows: int) -> Finished:
         zeros = jnp.zeros((rows, keep, steps), jnp.int32)

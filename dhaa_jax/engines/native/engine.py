@@ -11,13 +11,12 @@ import _dhaa_native as native
 import numpy as np
 
 from dhaa_jax.engines.native.balancing import balanced_table, with_output_divided
-from dhaa_jax.engines.native.packing import pack_linear, pack_stack
+from dhaa_jax.engines.native.layout import pack_linear, pack_stack
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.weights import Linear, named_arrays
-from dhaa_jax.text.packing import group_by
-from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.text.tokens import TokenIds, group_by
 
 # A call should take about a twentieth of a second. Ctrl-C, which waits for the calls under way, is
 # then prompt, and threads end together. Its cost goes by characters times parameters.
@@ -87,7 +86,7 @@ class NativeEngine:
         """See `Engine.search`."""
         spec, limits = self._model.spec, self._model.limits
         tokens: list[list[list[int]]] = [[]] * len(sources)
-        scores = np.zeros((len(sources), options.keep))
+        scores = np.zeros((len(sources), options.num_hypotheses))
         for (count,), members in group_by(heads):
             part = sources if len(members) == len(sources) else sources.take(members)
             found, scores[members] = self._searcher.run(

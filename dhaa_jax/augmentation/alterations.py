@@ -1,0 +1,206 @@
+"""The ways to alter a training pair. Each gives the pair back unchanged if it does not fit."""
+
+import re
+from collections import Counter, defaultdict
+from functools import cached_property
+from itertools import count
+from random import Random
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.protect.spans import Protected, find_protected
+from dhaa_jax.protect.truecasing import with_first_letter
+from dhaa_jax.text.sentences import Span
+from dhaa_jax.text.tokens import MAX_PROTECTED, SLOTS, hinted, slot
+
+_NAME = re.compile(r"(?<![\w'’])[A-ZÀ-Þ][^\W\d_]{2,}(?!\w)")
+_VOWEL = re.compile("[aeiou]")
+_ACCENTS = {"a": "áäå", "e": "éèë", "i": "í", "o": "óöø", "u": "úü"}
+_SLOT_FOR_NAME, _ACCENTED, _UNHINTED, _LONGEST_TERM = 0.15, 0.1, 0.25, 30
+
+
+def _replaced(text: str, changes: list[tuple[Span, str]]) -> str:
+    for (start, end), new in sorted(changes, reverse=True):
+        text = text[:start] + new + text[end:]
+    return text
+
+
+def _is_open(text: str) -> bool:
+    return text[-1].isalnum() or bool(SLOTS.match(text[-1]))
+
+
+def _as_sentence(text: str) -> str:
+    return with_first_letter(text, str.upper) + "."
+
+
+class Alterations:
+    """Each method is named as its setting is. Names and terms come from `pairs` themselves."""
+
+    def __init__(self, pairs: list[Pair], has_slots: bool, rng: Random) -> None:
+        self._pairs, self._has_slots, self._rng = pairs, has_slots, rng
+
+    @cached_property
+    def _lexicon(self) -> dict[str, list[str]]:
+        return learn_lexicon(self._pairs)
+
+    @cached_property
+    def _entries(self) -> list[Pair]:
+        return [(source, targets[0]) for source, targets in self._lexicon.items()]
+
+    @cached_property
+    def _names(self) -> dict[str, None]:
+        """The words with a capital that nearly all of their translations keep."""
+        seen, kept = Counter[str](), Counter[str]()
+        for source, target in self._pairs:
+            names = _NAME.findall(source)
+            seen.update(names)
+            kept.update(name for name in names if name in target)
+        return {name: None for name, count in kept.items() if count >= 0.8 * seen[name]}
+
+    @cached_property
+    def _name_list(self) -> list[str]:
+        return list(self._names)
+
+    def _new_name(self) -> str:
+        """The start of one name and the end of another, which the model cannot know by heart."""
+        rng = self._rng
+        first, second = rng.choice(self._name_list), rng.choice(self._name_list)
+        name = first[: rng.randint(2, len(first))] + second[rng.randint(1, len(second)) :]
+        if rng.random() < _ACCENTED and (vowels := list(_VOWEL.finditer(name))):
+            vowel = rng.choice(vowels)
+            name = _replaced(name, [(vowel.span(), rng.choice(_ACCENTS[vowel[0]]))])
+        return name
+
+    def _free_slots(self, source: str) -> list[str]:
+        """In any order, so that the last slots are trained as often as the first."""
+        order = self._rng.sample(range(MAX_PROTECTED), MAX_PROTECTED * self._has_slots)
+        return [slot(i) for i in order if slot(i) not in source]
+
+    def protected(self, pair: Pair) -> Pair:
+        """Slots for the addresses, code and placeholders that both sides have, and no marks."""
+        found = [span for span in find_protected(pair[0]) if span.kind != "number"]
+        if not found or not (free := self._free_slots(pair[0])):
+            return pair
+        others = [span for span in find_protected(pair[1]) if span.kind != "number"]
+        changes: list[list[tuple[Span, str]]] = [
+            [
+                ((span.start, span.end), " " * (span.kind == "block"))
+                for span in side
+                if not span.is_word
+            ]
+            for side in (found, others)
+        ]
+        waiting: dict[str, list[Protected]] = {}
+        for span in others:
+            waiting.setdefault(span.text, []).append(span)
+        for span in found:
+            if span.is_word and waiting.get(span.text) and free:
+                own, twin = free.pop(), waiting[span.text].pop(0)
+                changes[0].append(((span.start, span.end), own))
+                changes[1].append(((twin.start, twin.end), own))
+        source, target = (" ".join(_replaced(*s).split()) for s in zip(pair, changes, strict=True))
+        return (source, target) if source and target else pair
+
+    def names(self, pair: Pair) -> Pair:
+        """New names for those that both sides have once, or now and then a slot."""
+        source, target = (_NAME.findall(text) for text in pair)
+        shared = [n for n in source if n in self._names and source.count(n) == target.count(n) == 1]
+        if not shared:
+            return pair
+        new = {name: self._new_name() for name in shared}
+        if self._rng.random() < _SLOT_FOR_NAME and (free := self._free_slots(pair[0])):
+            new = {self._rng.choice(shared): free[0]}
+        swapped = [_NAME.sub(lambda name: new.get(name[0], name[0]), text) for text in pair]
+        return swapped[0], swapped[1]
+
+    def _aligned(self, pair: Pair) -> list[tuple[Span, Span]]:
+        """The words that translate each other and occur once; neighbours on both sides are one."""
+        sides = [list(WORD.finditer(text)) for text in pair]
+        counts = [Counter(word[0] for word in side) for side in sides]
+        sources, targets = (
+            {word[0]: word.span() for word in side if own[word[0]] == 1}
+            for side, own in zip(sides, counts, strict=True)
+        )
+        aligned: list[tuple[Span, Span]] = []
+        for word, here in sources.items():
+            if twin := next((t for t in self._lexicon.get(word, ()) if t in targets), None):
+                there = targets.pop(twin)
+                if aligned and here[0] == aligned[-1][0][1] + 1:
+                    (start, _), before = aligned[-1]
+                    first, second = sorted((before, there))
+                    if second[0] - first[1] <= 5 and second[1] - first[0] <= _LONGEST_TERM:
+                        here, there = (start, here[1]), (first[0], second[1])
+                        aligned.pop()
+                aligned.append((here, there))
+        return aligned
+
+    def terms(self, pair: Pair) -> Pair:
+        """A slot for one term, with its translation as a hint; or with none, as code would be."""
+        if not (aligned := self._aligned(pair)) or not (free := self._free_slots(pair[0])):
+            return pair
+        here, there = self._rng.choice(aligned)
+        own = free[0]
+        given = own if self._rng.random() < _UNHINTED else hinted(pair[1][slice(*there)], own)
+        return _replaced(pair[0], [(here, given)]), _replaced(pair[1], [(there, own)])
+
+    def words(self, pair: Pair) -> Pair:
+        """One word and its translation, in the pair's place."""
+        return self._rng.choice(self._entries) if self._entries else pair
+
+    def phrases(self, pair: Pair) -> Pair:
+        """A capital and a stop for a heading or a single word, as translation gives them."""
+        cased = all(text.lower() != text.upper() for text in pair)
+        if cased and all(map(_is_open, pair)):
+            return _as_sentence(pair[0]), _as_sentence(pair[1])
+        return pair
+
+    def stops(self, pair: Pair) -> Pair:
+        """No final full stop on either side."""
+        if all(text[-1] in ".。" and len(text) > 1 and _is_open(text[:-1]) for text in pair):
+            return pair[0][:-1], pair[1][:-1]
+        return pair
+
+    def case(self, pair: Pair) -> Pair:
+        """Capitals or Title Case on both sides."""
+        if self._rng.random() < 0.5:
+            return pair[0].upper(), pair[1].upper()
+        titled = [" ".join(with_first_letter(w, str.upper) for w in t.split(" ")) for t in pair]
+        return titled[0], titled[1]
+
+
+WORD = re.compile(r"(?<![\w'’-])[^\W\d_]{3,}(?![\w'’-])")
+_MOST_PAIRS, _LEAST_SHARED, _LEAST_DICE = 100_000, 3, 0.3
+# Words in a larger share of the sentences are grammar, and not terms.
+_COMMONEST = 0.02
+
+
+def _incidence(texts: list[str]) -> tuple[csr_array, list[str]]:
+    """A row for each text, with a 1 in the column of each word that it has in lower case."""
+    columns: dict[str, int] = defaultdict(count().__next__)
+    rows = [
+        [columns[word] for word in dict.fromkeys(WORD.findall(text)) if word.islower()]
+        for text in texts
+    ]
+    starts = np.cumsum([0, *map(len, rows)])
+    indices = np.array([column for row in rows for column in row], np.int64)
+    shape = len(texts), len(columns)
+    return csr_array((np.ones(len(indices), np.int32), indices, starts), shape), list(columns)
+
+
+def learn_lexicon(pairs: list[Pair]) -> dict[str, list[str]]:
+    """Each source word's translations, the likeliest first, by Dice's coefficient."""
+    pairs = list(dict.fromkeys(pairs[:_MOST_PAIRS]))
+    (source, source_words), (target, target_words) = (
+        _incidence([pair[side] for pair in pairs]) for side in (0, 1)
+    )
+    shared = (source.T @ target).tocoo()
+    counts = source.sum(0)[shared.row], target.sum(0)[shared.col]
+    dice = 2 * shared.data / (counts[0] + counts[1])
+    rare = np.maximum(*counts) <= max(_COMMONEST * len(pairs), 100)
+    kept = np.flatnonzero(rare & (shared.data >= _LEAST_SHARED) & (dice >= _LEAST_DICE))
+    lexicon: dict[str, list[str]] = {}
+    for i in kept[np.lexsort((shared.col[kept], shared.row[kept], -dice[kept]))].tolist():
+        lexicon.setdefault(source_words[shared.row[i]], []).append(target_words[shared.col[i]])
+    return lexicon

@@ -1,0 +1,77 @@
+"""Altering a pool of training pairs. The result depends on the pool and the seed alone.
+
+Subword sampling is done here, since SentencePiece's own sampler draws from a generator of the
+process, which a resumed run cannot set.
+"""
+
+from random import Random
+
+import numpy as np
+
+from dhaa_jax.augmentation.alterations import Alterations
+from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs
+from dhaa_jax.config.schema import AugmentConfig
+from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.text.vocabulary import Vocabulary
+
+_IN_ORDER = "words", "protected", "names", "terms", "phrases", "stops", "case"
+
+
+def altered(pairs: list[Pair], config: AugmentConfig, has_slots: bool, rng: Random) -> list[Pair]:
+    """One pair for each that is given."""
+    alterations = Alterations(pairs, has_slots, rng)
+    for name in _IN_ORDER:
+        if share := getattr(config, name):
+            alter = getattr(alterations, name)
+            pairs = [alter(pair) if rng.random() < share else pair for pair in pairs]
+    return pairs
+
+
+def augmented(
+    pool: EncodedPairs,
+    vocabulary: Vocabulary,
+    config: AugmentConfig,
+    max_length: int,
+    rng: np.random.RandomState,
+) -> EncodedPairs:
+    """The pool, in its order. A pair that would grow past `max_length` stays as it is."""
+    new = pool
+    if any(getattr(config, name) for name in _IN_ORDER):
+        sides = (vocabulary.decode(side.lists()) for side in (pool.sources, pool.targets))
+        pairs, seed = list(zip(*sides, strict=True)), int(rng.randint(2**31))
+        new = encode_pairs(altered(pairs, config, vocabulary.has_slots, Random(seed)), vocabulary)
+    if share := config.subwords:
+        new = EncodedPairs(
+            sampled(new.sources, vocabulary, share, rng),
+            sampled(new.targets, vocabulary, share, rng),
+        )
+    if new is pool:
+        return pool
+    chosen = np.arange(len(pool))
+    chosen[new.no_longer_than(max_length)] += len(pool)
+    return EncodedPairs(
+        TokenIds.joined([pool.sources, new.sources]), TokenIds.joined([pool.targets, new.targets])
+    ).take(chosen)
+
+
+def _halves(vocabulary: Vocabulary) -> np.ndarray:
+    """For each id, the two commonest pieces that spell it; or -1 where no two do."""
+    ids = {piece: i for i, piece in enumerate(vocabulary.pieces())}
+    halves = np.full((len(ids), 2), -1, np.int32)
+    for piece, i in ids.items():
+        cuts = [(piece[:at], piece[at:]) for at in range(1, len(piece)) if piece[0] != "<"]
+        if ways := [(ids[a], ids[b]) for a, b in cuts if a in ids and b in ids]:
+            halves[i] = min(ways, key=sum)
+    return halves
+
+
+def sampled(
+    sentences: TokenIds, vocabulary: Vocabulary, share: float, rng: np.random.RandomState
+) -> TokenIds:
+    """The sentences with a `share` of their pieces cut in two."""
+    halves = _halves(vocabulary)[sentences.ids]
+    cut = (rng.random_sample(len(halves)) < share) & (halves[:, 0] >= 0)
+    halves[~cut, 0], halves[~cut, 1] = sentences.ids[~cut], -1
+    lengths = sentences.lengths + np.add.reduceat(cut, sentences.starts, dtype=np.int32)
+    return TokenIds(halves[halves >= 0], lengths)

@@ -1,0 +1,1 @@
+"""From pairs of sentences to the arrays of a batch. Nothing here imports JAX."""

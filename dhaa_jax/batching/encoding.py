@@ -1,0 +1,160 @@
+"""From a data config to what training needs: a vocabulary, token ids and held-out text."""
+
+import mmap
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from dhaa_jax.config.schema import DataConfig
+from dhaa_jax.corpus.mixture import epoch_members, times_seen
+from dhaa_jax.corpus.pair_file import Pair, no_room, pairs_at
+from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.model.model import LENGTH_SLACK
+from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.text.vocabulary import Vocabulary
+
+VOCABULARY_SAMPLE = 300_000
+_CHUNK = 20_000
+
+
+@dataclass(frozen=True)
+class EncodedPairs:
+    """Pairs as token ids. `weights` are the times that an epoch sees each, unless all are 1."""
+
+    sources: TokenIds
+    targets: TokenIds
+    weights: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def take(self, index: np.ndarray) -> "EncodedPairs":
+        """The pairs at `index`."""
+        weights = None if self.weights is None else self.weights[index]
+        return EncodedPairs(self.sources.take(index), self.targets.take(index), weights)
+
+    def prefixed(self, prefix: Sequence[int]) -> "EncodedPairs":
+        """As the network reads them, where a model's sources have a prefix."""
+        return EncodedPairs(self.sources.prefixed(prefix), self.targets, self.weights)
+
+    def epoch(self, number: int) -> np.ndarray:
+        """The indices of that epoch's pairs."""
+        return np.arange(len(self)) if self.weights is None else epoch_members(self.weights, number)
+
+    def tokens_in(self, epochs: int) -> int:
+        """The target tokens of the first `epochs`."""
+        if self.weights is None:
+            return epochs * len(self.targets.ids)
+        return int(times_seen(self.weights, epochs) @ self.targets.lengths)
+
+    def no_longer_than(self, max_length: int) -> np.ndarray:
+        """The indices of the pairs with at most `max_length` tokens on each side."""
+        return np.flatnonzero(np.maximum(self.sources.lengths, self.targets.lengths) <= max_length)
+
+    def length_ratio(self) -> float:
+        """An r for which r * source length + LENGTH_SLACK covers 99.95% of the targets."""
+        needed = (self.targets.lengths - LENGTH_SLACK) / self.sources.lengths
+        return max(1.5, float(np.ceil(2 * np.quantile(needed, 0.9995)) / 2))
+
+
+def learn_vocabulary(
+    train: Sequence[Pair],
+    config: DataConfig,
+    slots: bool = False,
+    weights: np.ndarray | None = None,
+) -> Vocabulary:
+    """A joint vocabulary from an epoch's pairs, or from a seeded sample of very many."""
+    epoch = np.arange(len(train)) if weights is None else epoch_members(weights, 0)
+    chosen = np.random.RandomState(config.split_seed).permutation(epoch)[:VOCABULARY_SAMPLE]
+    texts = [text for pair in pairs_at(train, chosen) for text in pair]
+    return Vocabulary.train(texts, config.vocab_size, slots)
+
+
+def encode_pairs(pairs: Iterable[Pair], vocabulary: Vocabulary) -> EncodedPairs:
+    """Encode both sides, in memory."""
+    pairs = list(pairs)
+    sources, targets = (vocabulary.encode([p[side] for p in pairs], side == 1) for side in (0, 1))
+    return EncodedPairs(sources, targets)
+
+
+def encode_for_training(
+    pairs: Sequence[Pair],
+    vocabulary: Vocabulary,
+    max_length: int,
+    weights: np.ndarray | None = None,
+    progress: Progress = silent,
+) -> EncodedPairs:
+    """Encode them onto disk. Those that are too long are left out, with a warning."""
+    sources, targets, rest = IdWriter(), IdWriter(), iter(pairs)
+    fits = np.zeros(len(pairs), bool)
+    for start in range(0, len(pairs), _CHUNK):
+        progress("encoding", start, len(pairs))
+        chunk = encode_pairs(islice(rest, _CHUNK), vocabulary)
+        kept = chunk.no_longer_than(max_length)
+        fits[start + kept] = True
+        sources.add(chunk.sources.take(kept))
+        targets.add(chunk.targets.take(kept))
+    encoded = EncodedPairs(
+        sources.finish(), targets.finish(), None if weights is None else weights[fits]
+    )
+    fault = (
+        f"{len(pairs) - len(encoded):,} of {len(pairs):,} training pairs are longer than "
+        f"data.max_length ({max_length} tokens)"
+    )
+    if not len(encoded):
+        raise DhaaError(f"{fault}; raise it with --set data.max_length=N")
+    if len(encoded) < len(pairs):
+        warnings.warn(f"{fault} and are left out", DhaaWarning, stacklevel=2)
+    return encoded
+
+
+_WINDOW = 2**24  # the ids that are mapped in at once
+
+
+class MappedIds(TokenIds):
+    """Made by `IdWriter`."""
+
+    def __init__(self, mapping: mmap.mmap, lengths: np.ndarray) -> None:
+        super().__init__(np.frombuffer(mapping, np.int32), lengths)
+        self._mapping = mapping
+
+    def take(self, index: np.ndarray) -> TokenIds:
+        """It reads through the file once, and lets go of each window's pages."""
+        order = np.argsort(index, kind="stable")
+        windows = self.starts[index[order]] // _WINDOW
+        parts = []
+        for inside in np.split(index[order], np.flatnonzero(np.diff(windows)) + 1):
+            parts.append(super().take(inside))
+            if hasattr(mmap, "MADV_DONTNEED"):
+                self._mapping.madvise(mmap.MADV_DONTNEED)
+        return TokenIds.joined(parts).take(np.argsort(order))
+
+
+class IdWriter:
+    """Gathers sentences, a chunk at a time."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115
+        self._lengths: list[np.ndarray] = []
+
+    def add(self, sentences: TokenIds) -> None:
+        """Append them."""
+        try:
+            self._file.write(sentences.ids.astype(np.int32).tobytes())
+            self._file.flush()
+        except OSError as error:
+            raise no_room(error) from None
+        self._lengths.append(sentences.lengths)
+
+    def finish(self) -> TokenIds:
+        """All of them. The file lasts as long as the result."""
+        with self._file as file:
+            if not file.tell():
+                return TokenIds.of([])
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return MappedIds(mapping, np.concatenate(self._lengths))

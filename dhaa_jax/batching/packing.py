@@ -1,0 +1,73 @@
+"""Packing sentences end to end into rows of a fixed length, which leaves almost no padding."""
+
+from collections import deque
+
+import numpy as np
+
+from dhaa_jax.text.tokens import TokenIds, group_by
+
+
+def bucket_length(lengths: np.ndarray, smallest: int, factor: int) -> np.ndarray:
+    """The first of smallest, smallest * factor, ... that holds each length."""
+    ladder = smallest * factor ** np.arange(16 // (factor // 2), dtype=np.int64)
+    return ladder[np.searchsorted(ladder, lengths)]
+
+
+def _next_size(room: int, sizes: list[int]) -> int:
+    """The largest of `sizes` that starts a fullest filling of `room`, or 0 if none fits."""
+    sums, within = 1, (2 << room) - 1  # bit n of `sums` is set if some sizes add up to n
+    for size in sizes:
+        for doubling in range((room // size).bit_length()):
+            sums |= (sums << (size << doubling)) & within
+    fullest = sums.bit_length() - 1
+    return max((n for n in sizes if n <= fullest and sums >> (fullest - n) & 1), default=0)
+
+
+def pack(first: np.ndarray, second: np.ndarray, row_length: int) -> np.ndarray:
+    """A row for each item such that neither of its two lengths sums past `row_length` in any row.
+
+    An item's size is its greater length. A row starts with the largest item left, and is
+    completed as fully as the remaining sizes allow. Within a size it takes the item that
+    leans to the side with more room. The time is linear in the number of items.
+    """
+    waiting = {
+        size: deque(members[np.argsort((first - second)[members], kind="stable")].tolist())
+        for (size,), members in group_by(np.maximum(first, second))
+    }
+    firsts, seconds, rows = first.tolist(), second.tolist(), [0] * len(first)
+    choices: dict[int, int] = {}
+    row = 0
+    while waiting:
+        size, left_first, left_second = next(reversed(waiting)), row_length, row_length
+        while size:
+            queue = waiting[size]
+            item = queue.pop() if left_first > left_second else queue.popleft()
+            rows[item] = row
+            left_first -= firsts[item]
+            left_second -= seconds[item]
+            if not queue:
+                del waiting[size]
+                choices.clear()
+            room = min(left_first, left_second)
+            if room not in choices:
+                choices[room] = _next_size(room, list(waiting))
+            size = choices[room]
+        row += 1
+    return np.array(rows, np.int64)
+
+
+def fill_rows(
+    sentences: TokenIds, rows: np.ndarray, row_count: int, row_length: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Write sentences into their rows, which must be in rising order.
+
+    Returns tokens, segments and positions as one [3, row_count, row_length] array, and where each
+    sentence starts when the rows are read as one line.
+    """
+    first = np.searchsorted(rows, rows)
+    starts = rows * row_length + sentences.starts - sentences.starts[first]
+    positions = sentences.positions()
+    segments = np.repeat(np.arange(len(rows)) - first + 1, sentences.lengths)
+    grid = np.zeros((3, row_count * row_length), np.int32)
+    grid[:, np.repeat(starts, sentences.lengths) + positions] = sentences.ids, segments, positions
+    return grid.reshape(3, row_count, row_length), starts

@@ -1,0 +1,1 @@
+"""Corpora: reading, cleaning, mixing and splitting. Nothing here imports JAX."""

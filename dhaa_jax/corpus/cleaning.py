@@ -1,0 +1,89 @@
+"""Making training pairs into sentences that translate each other."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dhaa_jax.corpus.pair_file import Pair, PairFile
+from dhaa_jax.text.languages import Langs, source_language
+from dhaa_jax.text.sentences import sentence_spans
+
+SPLIT = "paragraphs split"
+_INNER_STOP = re.compile(r"[.?!]\W*\s|[。？！].")
+_TWO_WORDS = re.compile(r"[^\W\d_]\W+[^\W\d_]")
+_DIGIT = re.compile(r"\d")
+# Short sentences vary more, so some characters are added to both sides before they are compared.
+_SLACK, _RATIO, _SENTENCE_RATIO = 15, 1.8, 1.4
+
+
+@dataclass
+class Cleaning:
+    """How many pairs each rule met, and the first of them."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, Pair] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.counts)
+
+    def __str__(self) -> str:
+        return ", ".join(f"{count:,} {rule}" for rule, count in self.counts.most_common())
+
+    def note(self, rule: str, pair: Pair) -> None:
+        """Count one."""
+        self.counts[rule] += 1
+        self.examples.setdefault(rule, pair)
+
+
+def _length_ratio(pair: Pair, usual: float) -> float:
+    """The longer side over the shorter, where a target is `usual` times as long as its source."""
+    source, target = len(pair[0]) * usual**0.5 + _SLACK, len(pair[1]) / usual**0.5 + _SLACK
+    return float(max(source / target, target / source))
+
+
+def _digits(text: str) -> list[int]:
+    """In any script and order, since languages write dates and thousands differently."""
+    return sorted(map(unicodedata.decimal, _DIGIT.findall(text)))
+
+
+def _fault(pair: Pair, usual: float) -> str | None:
+    source, target = pair
+    if source.casefold() == target.casefold() and _TWO_WORDS.search(source):
+        return "untranslated"
+    if _length_ratio(pair, usual) > _RATIO:
+        return "odd length ratio"
+    return "numbers differ" if _digits(source) != _digits(target) else None
+
+
+def _sentences(pair: Pair, languages: list[str], usual: float) -> list[Pair]:
+    """A pair stays whole unless its sides have equally many sentences, of matching lengths."""
+    if not all(map(_INNER_STOP.search, pair)):
+        return [pair]
+    sources, targets = (
+        [text[start:end] for start, end in sentence_spans(text, language)]
+        for text, language in zip(pair, languages, strict=True)
+    )
+    parts = list(zip(sources, targets, strict=False))
+    matching = all(_length_ratio(part, usual) <= _SENTENCE_RATIO for part in parts)
+    return parts if len(sources) == len(targets) and matching else [pair]
+
+
+def cleaned(pairs: Sequence[Pair], langs: Langs | None, account: Cleaning) -> PairFile:
+    """The pairs' sentences, less the faulty ones. An unnamed language is split as English is."""
+    languages = [source_language(langs and (langs[side], "")) or "en" for side in (0, 1)]
+    ratios = np.fromiter((len(target) / len(source) for source, target in pairs), float)
+    usual, kept = float(np.median(ratios)) if pairs else 1, PairFile()
+    for pair in pairs:
+        parts = _sentences(pair, languages, usual)
+        if len(parts) > 1:
+            account.note(SPLIT, pair)
+        for part in parts:
+            if fault := _fault(part, usual):
+                account.note(fault, part)
+            else:
+                kept.append(part)
+    return kept

@@ -1,0 +1,81 @@
+"""One training set from several corpora, each with its weight."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from dhaa_jax.config.schema import DataConfig
+from dhaa_jax.corpus.cleaning import Cleaning, cleaned
+from dhaa_jax.corpus.corpus import Corpus
+from dhaa_jax.corpus.pair_file import PairFile
+from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.corpus.splits import Part, Splits, TooFewSourcesError, split_corpus, weighted_sources
+from dhaa_jax.errors import DhaaError
+
+HELD_OUT = "with a held-out source"
+_PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡¿«»\u2010-\u205e\u3001-\u3020]+")
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def _words(source: str) -> str:
+    return _PUNCTUATION.sub("", unicodedata.normalize("NFKC", source).casefold())
+
+
+def read_others(first: Corpus, config: DataConfig) -> Iterator[tuple[Corpus, float]]:
+    """Each corpus after the `first`, in its direction, with its weight."""
+    for spec, weight in weighted_sources(config)[1:]:
+        corpus = read_corpus(spec, config.langs, config.encoding, first.progress)
+        corpus.orient(first.langs)
+        yield corpus, weight
+
+
+def training_data(first: Corpus, config: DataConfig) -> Splits:
+    """The `first` corpus's splits, with the others' pairs added to its training pairs.
+
+    With cleaning or several corpora, no training source has the words of a held-out one.
+    """
+    sources = weighted_sources(config)
+    if not config.clean and [weight for _, weight in sources] == [1]:
+        return split_corpus(first, config)
+    splits = split_corpus(first, config, warn=False)
+    held_out = {_words(source) for name in ("valid", "test") for source, _ in splits.pairs[name]}
+    train, parts, cleaning = PairFile(), [], Cleaning()
+    for corpus, weight in chain([(first, sources[0][1])], read_others(first, config)):
+        pairs = splits.pairs["train"]
+        if corpus is not first:
+            pairs = corpus.pairs[corpus.parts.get("train", slice(0 if corpus.parts else None))]
+        if config.clean:
+            first.progress("cleaning", 0, None)
+            pairs = cleaned(pairs, corpus.langs or first.langs, cleaning)
+        before = len(train)
+        for pair in pairs:
+            if _words(pair[0]) in held_out:
+                cleaning.note(HELD_OUT, pair)
+            else:
+                train.append(pair)
+        if len(train) == before:
+            raise TooFewSourcesError(
+                f"{corpus.name}: no training pair is left once faulty and held-out ones are taken "
+                "out; --set data.clean=false keeps the faulty ones"
+            )
+        parts.append(Part(corpus.name, len(train) - before, weight))
+    if all(part.weight < 1 and part.size * part.weight < 10 for part in parts):
+        raise DhaaError("at these weights an epoch would see almost no pair; raise them")
+    pairs_of = splits.pairs | {"train": train}
+    overlap = splits.overlap | {"train and valid": 0, "train and test": 0}
+    return replace(splits, pairs=pairs_of, overlap=overlap, parts=tuple(parts), cleaning=cleaning)
+
+
+def times_seen(weights: np.ndarray, epochs: int) -> np.ndarray:
+    """How often each pair is seen in the first `epochs`. At weight 0.5 that is every other one."""
+    return np.floor(epochs * weights + np.arange(len(weights)) * _GOLDEN % 1).astype(np.int64)
+
+
+def epoch_members(weights: np.ndarray, epoch: int) -> np.ndarray:
+    """The index of each pair, as many times as it is seen in that epoch."""
+    times = times_seen(weights, epoch + 1) - times_seen(weights, epoch)
+    return np.repeat(np.arange(len(weights)), times)

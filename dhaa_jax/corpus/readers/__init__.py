@@ -1,0 +1,124 @@
+"""From a `--data` specification to a corpus."""
+
+import re
+import warnings
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from dhaa_jax.corpus.corpus import Corpus
+from dhaa_jax.corpus.readers.columnar import parquet_records, sheet_rows
+from dhaa_jax.corpus.readers.delimited import read_csv, read_tsv
+from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.corpus.readers.po import read_po
+from dhaa_jax.corpus.readers.records import array_records, json_records, read_records
+from dhaa_jax.corpus.readers.tables import read_table
+from dhaa_jax.corpus.readers.tmx import TmxUnits
+from dhaa_jax.corpus.readers.units import read_units
+from dhaa_jax.corpus.readers.xliff import XliffUnits
+from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.formats.files import open_file, read_lines, read_whole
+from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.text.languages import Langs, column_numbers, find, language, pick
+
+DEMO = "demo:"
+_UNREAD = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst", ".docx", ".pdf", ".mo"}
+_XLIFF = {".xlf", ".xliff", ".sdlxliff", ".mxliff", ".mqxliff"}
+_JSON, _SHEETS, _PO = {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xls", ".ods"}, {".po", ".pot"}
+STRUCTURED = {".tmx", ".xml", ".csv", ".parquet"} | _XLIFF | _JSON | _SHEETS | _PO | _UNREAD
+
+
+def _is_array(stream: Any) -> bool:
+    return bool(stream.peek(200).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"["))
+
+
+def read_file(path: Path, corpus: Corpus, langs: Langs | None, encoding: str) -> None:
+    """Read one file by its suffix; anything unknown is tab-separated."""
+    with open_file(path) as (stream, corpus.name, suffix):
+        name = corpus.name
+        if suffix in _UNREAD:
+            raise DhaaError(f"{path}: {suffix} is not read; docs/data.md lists what is")
+        if suffix in (".tmx", ".xml", *_XLIFF):
+            units = XliffUnits(name) if suffix in _XLIFF else TmxUnits(name)
+            read_records(read_units(units, stream, encoding), corpus, langs)
+        elif suffix == ".json" and _is_array(stream):
+            read_records(array_records(read_whole(stream, name, encoding), name), corpus, langs)
+        elif suffix in _JSON:
+            read_records(json_records(read_lines(stream, name, encoding), name), corpus, langs)
+        elif suffix in _PO:
+            read_po(read_whole(stream, name, encoding), corpus, langs)
+        elif suffix in _SHEETS:
+            read_table(sheet_rows(stream, name), corpus, langs, "cells")
+        elif suffix == ".parquet":
+            read_records(parquet_records(stream, name), corpus, langs)
+        else:
+            read = read_csv if suffix == ".csv" else read_tsv
+            read(read_lines(stream, name, encoding), corpus, langs)
+
+
+def _file_language(path: Path) -> str:
+    """The last part of a name like `train.en.gz` that is a language, or nothing."""
+    return next((part for part in reversed(re.split(r"[._]", path.name)) if language(part)), "")
+
+
+def _read_aligned(paths: list[Path], corpus: Corpus, langs: Langs | None, encoding: str) -> None:
+    names = [_file_language(path) for path in paths]
+    if column_numbers(langs) or (langs and all(find(names, wanted) for wanted in langs)):
+        order = pick(names, langs, corpus.name)
+        paths, names = [paths[i] for i in order], [names[i] for i in order]
+    elif langs:
+        names = list(langs)
+    corpus.langs = (names[0], names[1]) if all(names) and names[0] != names[1] else None
+    sources = targets = 0
+    with open_file(paths[0]) as first, open_file(paths[1]) as second:
+        sides = (read_lines(file.stream, file.name, encoding) for file in (first, second))
+        uneven = False
+        for source, target in zip_longest(*sides):
+            sources += source is not None
+            targets += target is not None
+            if sources == targets:
+                corpus.add(source, target)
+            elif (source or target or "").strip():
+                uneven = True
+    if uneven:
+        raise DhaaError(
+            f"aligned files must have equally many lines, but {paths[0]} has {sources:,} "
+            f"and {paths[1]} has {targets:,}"
+        )
+
+
+def read_corpus(
+    spec: str, langs: Langs | None = None, encoding: str = "utf-8", progress: Progress = silent
+) -> Corpus:
+    """Read a file, `SRC,TGT`, `tfds:NAME`, `tatoeba:LANGUAGE` or `demo:`."""
+    corpus = Corpus(spec, progress)
+    scheme, _, name = spec.partition(":")
+    if spec == DEMO:
+        read_records(((spec, {"en": s, "es": t}) for s, t in demo_pairs()), corpus, langs)
+    elif scheme in ("tfds", "tatoeba") and name:
+        from dhaa_jax.corpus.readers.tfds import read_tfds
+
+        read_tfds(scheme, name, corpus, langs)
+    elif spec.count(",") == 1 and not Path(spec).expanduser().exists():
+        paths = [Path(part.strip()).expanduser() for part in spec.split(",")]
+        _read_aligned(paths, corpus, langs, encoding)
+    else:
+        read_file(Path(spec).expanduser(), corpus, langs, encoding)
+    if not corpus.pairs:
+        raise DhaaError(f"{corpus.name}: holds no sentence pairs")
+    for reason in ("one side blank", "a language missing"):
+        if count := corpus.dropped[reason]:
+            message = f"{corpus.name}: dropped {count:,} of the pairs for {reason}"
+            warnings.warn(message, DhaaWarning, stacklevel=2)
+    return corpus
+
+
+def source_lines(spec: str, encoding: str, most: int) -> list[str] | None:
+    """The first filled lines of a text file that has no columns; None for anything else."""
+    if not (path := Path(spec).expanduser()).is_file():
+        return None
+    with open_file(path) as (stream, name, suffix):
+        if suffix in STRUCTURED:
+            return None
+        lines = list(islice(filter(str.strip, read_lines(stream, name, encoding)), most))
+    return None if 2 * sum("\t" in line.strip() for line in lines) >= len(lines) else lines

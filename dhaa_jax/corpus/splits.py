@@ -1,0 +1,162 @@
+"""Training, validation and test sets in which no source sentence is on two sides."""
+
+import hashlib
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dhaa_jax.config.schema import DataConfig
+from dhaa_jax.corpus.cleaning import Cleaning
+from dhaa_jax.corpus.corpus import Corpus, digest
+from dhaa_jax.corpus.pair_file import Pair, PairFile, pairs_at
+from dhaa_jax.corpus.readers import DEMO, read_corpus
+from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.runtime import Progress, silent
+
+SPLITS = ("train", "valid", "test")
+
+
+class TooFewSourcesError(DhaaError):
+    """The corpus was read well, but is too small to split."""
+
+
+def source_keys(pairs: Sequence[Pair], seed: int = 0) -> np.ndarray:
+    """A seeded 64-bit hash of each source, which ignores case, spacing and Unicode form."""
+
+    def key(source: str) -> int:
+        plain = " ".join(unicodedata.normalize("NFKC", source).casefold().split())
+        return int.from_bytes(hashlib.blake2b(f"{seed} {plain}".encode(), digest_size=8).digest())
+
+    return np.fromiter((key(source) for source, _ in pairs), np.uint64, len(pairs))
+
+
+class Part(NamedTuple):
+    """One corpus's stretch of the training pairs."""
+
+    name: str
+    size: int
+    weight: float
+
+    def __str__(self) -> str:
+        return f"{self.size:,} pairs at weight {self.weight:g} from {self.name}"
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The pairs of each split, and how many sources each two splits share."""
+
+    pairs: dict[str, Sequence[Pair]]
+    overlap: dict[str, int]
+    parts: tuple[Part, ...] = ()
+    cleaning: Cleaning = field(default_factory=Cleaning)
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Each training pair's, unless all are 1."""
+        if all(part.weight == 1 for part in self.parts):
+            return None
+        return np.repeat([part.weight for part in self.parts], [part.size for part in self.parts])
+
+    @property
+    def is_mixture(self) -> bool:
+        """Whether there are several corpora, or a weight."""
+        return [part.weight for part in self.parts] not in ([], [1])
+
+    def fingerprints(self) -> dict[str, str]:
+        """One for each split. The training split's covers its weights."""
+        weighted = self.weights is not None
+        weights = [(str(part.size), str(part.weight)) for part in self.parts if weighted]
+        return {
+            name: digest(chain(pairs, weights if name == "train" else ()))
+            for name, pairs in self.pairs.items()
+        }
+
+
+def sample(pairs: Sequence[Pair], count: int | None, seed: int) -> Sequence[Pair]:
+    """At most `count` pairs, in their order."""
+    if count is None or count >= len(pairs):
+        return pairs
+    return PairFile(pairs_at(pairs, np.random.RandomState(seed).permutation(len(pairs))[:count]))
+
+
+def read_data(config: DataConfig, progress: Progress = silent) -> Corpus:
+    """The first corpus that a config names, which is the one that held-out pairs come from."""
+    return read_corpus(weighted_sources(config)[0][0], config.langs, config.encoding, progress)
+
+
+def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Splits:
+    """Take supplied sets as they are, and hold the others out of the training pairs.
+
+    Sources are held out in the order of their hashes, so the choice does not depend on the
+    file's order. A held-out source keeps its first translation only. With folds, the
+    fold is the test set. `warn` is false where the caller will remove training's overlap.
+    """
+    corpus.progress("splitting", 0, None)
+    pairs: dict[str, Sequence[Pair]] = {n: corpus.pairs[part] for n, part in corpus.parts.items()}
+    for name, spec in (("valid", config.valid), ("test", config.test)):
+        if spec:
+            supplied = read_corpus(spec, config.langs, config.encoding)
+            supplied.orient(corpus.langs)
+            pairs[name] = supplied.pairs
+    pool = pairs.get("train", []) if corpus.parts else corpus.pairs
+    pool = sample(pool, config.sample, config.split_seed)
+    distinct, first, rank = np.unique(
+        source_keys(pool, config.split_seed), return_index=True, return_inverse=True
+    )
+    size = min(config.held_out, max(1, round(config.held_out_share * len(first))))
+    free = np.arange(len(first))
+    for name in ("test", "valid"):
+        if name == "test" and config.folds:
+            held = free[config.fold :: config.folds]
+        elif not pairs.get(name):
+            held = free[:size]
+        else:
+            continue
+        pairs[name] = list(pairs_at(pool, first[held]))
+        free = np.setdiff1d(free, held, assume_unique=True)
+    kept = np.flatnonzero(np.isin(rank, free))
+    pairs["train"] = PairFile(pairs_at(pool, kept))
+    if not all(pairs.values()):
+        raise TooFewSourcesError(
+            f"{corpus.name}: {len(first)} distinct training sources are too few to train on "
+            "and to hold some out; add pairs, or supply --valid and --test"
+        )
+
+    valid, test = (source_keys(pairs[name], config.split_seed) for name in ("valid", "test"))
+    overlap = {
+        "train and valid": len(np.intersect1d(distinct[free], valid)),
+        "train and test": len(np.intersect1d(distinct[free], test)),
+        "valid and test": len(np.intersect1d(valid, test)),
+    }
+    left = {names: count for names, count in overlap.items() if warn or "train" not in names}
+    if shared := [f"{names} share {count:,}" for names, count in left.items() if count]:
+        message = f"sources in two splits will flatter the scores: {'; '.join(shared)}"
+        warnings.warn(message, DhaaWarning, stacklevel=2)
+    held_out = {name: list(pairs[name]) for name in ("valid", "test")}
+    return Splits({"train": pairs["train"], **held_out}, overlap)
+
+
+MAX_WEIGHT = 100
+_WEIGHTED = re.compile(r"(.+)@(-?(?:\d+\.?\d*|\.\d+))", re.DOTALL)
+
+
+def _weighted(spec: str) -> tuple[str, float]:
+    found = _WEIGHTED.fullmatch(spec)
+    if not found or Path(spec).expanduser().exists():
+        return spec, 1.0
+    if not 0 < float(found[2]) <= MAX_WEIGHT:
+        raise DhaaError(f"{spec}: a corpus's weight must be above 0, and at most {MAX_WEIGHT}")
+    return found[1], float(found[2])
+
+
+def weighted_sources(config: DataConfig) -> list[tuple[str, float]]:
+    """Each one's specification, and how many times an epoch sees each of its pairs."""
+    source = config.source or DEMO
+    return [_weighted(spec) for spec in ([source] if isinstance(source, str) else source)]

@@ -1,1 +1,0 @@
-"""Corpora: reading, splitting, encoding and batching. Nothing here imports JAX."""

@@ -1,0 +1,1 @@
+"""Trading quality for speed: pruning heads, distilling narrow tiers, and speed presets."""

@@ -1,0 +1,147 @@
+"""From text to text through an engine: encode, give out heads, search, and decode.
+
+A *segment* is what the engine translates: a sentence, or a part of one that is too long for the
+model.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from threading import Event
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dhaa_jax.engines.protocol import Engine, Hypotheses, SearchOptions
+from dhaa_jax.model.allocation import complexities, head_counts, sole_tier, variances
+from dhaa_jax.model.model import Model
+from dhaa_jax.text.sentences import Candidate, Sentence, Span, candidates_of, trimmed
+from dhaa_jax.text.tokens import TokenIds
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+class Segments(NamedTuple):
+    """Each segment's tokens, the index of its line, and its offsets in that line.
+
+    `notices` pairs a line's index with a warning about it, worded to follow "line N".
+    """
+
+    sources: TokenIds
+    line_index: list[int]
+    spans: list[Span]
+    notices: list[tuple[int, str]]
+
+
+class SegmentResults(NamedTuple):
+    """Each field has one entry for each segment. `tokens` are those of its best hypothesis.
+
+    `variance`, `complexity` and `confidence` may be empty unless the request was detailed.
+    """
+
+    segments: Segments
+    variance: np.ndarray
+    complexity: np.ndarray
+    heads: np.ndarray
+    tokens: list[list[int]]
+    candidates: list[list[Candidate]]
+    flags: list[tuple[str, ...]]
+    confidence: np.ndarray
+
+
+def concatenated(parts: Sequence[Any]) -> Any:
+    """Lists, arrays or token ids end to end; named tuples of those, field by field."""
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    if isinstance(first, tuple):
+        return type(first)(*map(concatenated, zip(*parts, strict=True)))
+    if isinstance(first, list):
+        return list(chain.from_iterable(parts))
+    return TokenIds.joined(parts) if isinstance(first, TokenIds) else np.concatenate(parts)
+
+
+def _part_spans(model: Model, line: str, span: Span, lengths: np.ndarray) -> list[Span]:
+    """Where the parts of a cut sentence lie in its line. Each length counts an end marker."""
+    start, end = span
+    tokens = model.vocabulary.offsets(line[start:end])
+    cuts = [start + tokens[first][0] for first in np.cumsum(lengths - 1)[:-1]]
+    return [trimmed(line, *part) for part in pairwise([start, *cuts, end])]
+
+
+def segment(model: Model, lines: list[str], sentences: list[Sentence]) -> Segments:
+    """Encode sentences of these lines, and cut those that are over the model's length."""
+    whole = model.vocabulary.encode([lines[s.line][s.start : s.end] for s in sentences])
+    sources, counts = model.vocabulary.cut(whole, model.limits.max_length)
+    if len(sources) == len(sentences):
+        return Segments(
+            sources, [s.line for s in sentences], [(s.start, s.end) for s in sentences], []
+        )
+    result = Segments(sources, [], [], [])
+    for (i, start, end, *_), count, length in zip(sentences, counts, whole.lengths, strict=True):
+        lengths = sources.lengths[len(result.spans) :][:count]
+        result.spans.extend(_part_spans(model, lines[i], (start, end), lengths))
+        result.line_index.extend([i] * count)
+        if count > 1:
+            notice = (
+                f"has {length:,} tokens in one sentence, more than the model's "
+                f"{model.limits.max_length}, and that is translated in {count} parts"
+            )
+            result.notices.append((i, notice))
+    return result
+
+
+@dataclass(frozen=True)
+class SegmentTranslator:
+    """Translates sentences exactly as they are written.
+
+    `heads`, if given, takes the place of `budget`. Complexity is computed only where allocation
+    needs it, unless `detailed`. Setting `stop` cancels a long call.
+    """
+
+    model: Model
+    engine: Engine
+    search: SearchOptions
+    budget: float
+    heads: int | None
+    n_best: int
+    detailed: bool
+    stop: Event
+
+    def _search_in_turns(self, sources: TokenIds, heads: np.ndarray) -> Hypotheses:
+        """Search a chunk at a time, so that Ctrl-C is prompt even within a very long sentence."""
+        count = self.engine.chunk_count(_CHARACTERS_PER_TOKEN * len(sources.ids), self.search)
+        found = []
+        for index in np.array_split(np.arange(len(sources)), count):
+            if self.stop.is_set():
+                raise CancelledError
+            found.append(self.engine.search(sources.take(index), heads[index], self.search))
+        return Hypotheses(*concatenated(found))
+
+    def __call__(self, lines: list[str], sentences: list[Sentence]) -> SegmentResults:
+        """A sentence over the model's length gives several segments."""
+        model = self.model
+        segments = segment(model, lines, sentences)
+        sources = segments.sources
+        uniform = self.heads or sole_tier(model, self.budget)
+        variance = complexity = np.zeros(0)
+        if self.detailed or not uniform:
+            variance = variances(model, sources)
+            complexity = complexities(model, variance, sources)
+        if uniform:
+            heads = np.full(len(sources), uniform, np.int32)
+        else:
+            heads = head_counts(model, complexity, sources, self.budget)
+        inputs = sources.prefixed(model.spec.prefix)
+        if segments.notices:
+            tokens, scores = self._search_in_turns(inputs, heads)
+        else:
+            tokens, scores = self.engine.search(inputs, heads, self.search)
+        texts = model.vocabulary.decode(list(chain.from_iterable(tokens)))
+        candidates = candidates_of(texts, scores, list(map(len, tokens)), self.n_best)
+        best = [found[0] for found in tokens]
+        flags: list[tuple[str, ...]] = [()] * len(sources)
+        return SegmentResults(
+            segments, variance, complexity, heads, best, candidates, flags, np.zeros(0)
+        )

@@ -1,0 +1,1 @@
+"""Reading and writing files, once for corpora and documents alike. Nothing here imports JAX."""

@@ -1,0 +1,81 @@
+"""Writing to a folder so that neither a crash nor a second process can spoil it."""
+
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dhaa_jax.errors import DhaaError, DhaaWarning
+
+_LOCK = ".lock"
+_PARTIAL = ".partial"
+
+
+def atomic_write(path: Path, content: str | bytes) -> None:
+    """Replace a file so that a reader, or a crash, sees the old one or the new one."""
+    partial = path.with_name(path.name + _PARTIAL)
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise DhaaError(f"{path}: could not be written: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Callable[[], None]]:
+    """Create a folder and hold it against other processes, until exit or death.
+
+    It gives a check to make before each write, which fails once another folder has its place.
+    """
+    import portalocker  # not needed for translating, which should start quickly
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / _LOCK).open("a") as file:
+
+        def check_lock() -> None:
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(file.fileno()), (folder / _LOCK).stat()):
+                    return
+            raise DhaaError(f"{folder} was removed or replaced during the run, which stops here")
+
+        try:
+            portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            raise DhaaError(f"{folder} is in use by another run") from None
+        except portalocker.LockException:
+            message = f"{folder} cannot be locked on its file system; start no second run in it"
+            warnings.warn(message, DhaaWarning, stacklevel=3)
+        yield check_lock
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A place to fill, which becomes `folder` only once it is complete."""
+    if folder.is_file() or any(folder.glob("*")):
+        raise _occupied(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=f".{folder.name}-") as scratch:
+        staging = Path(scratch) / "new"
+        staging.mkdir()
+        yield staging
+        staging.replace(folder)
+
+
+def _occupied(folder: Path) -> DhaaError:
+    return DhaaError(f"{folder} already holds other files; give a new or empty folder")
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse a place that holds anything of the user's."""
+    if folder.is_file() or any(
+        entry.name not in (_LOCK, ".DS_Store") and entry.suffix != _PARTIAL
+        for entry in folder.glob("*")
+    ):
+        raise _occupied(folder)

@@ -1,0 +1,116 @@
+"""A user's terms: whole words, the longest first, in any case."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.model import Languages
+from dhaa_jax.protect.spans import Protected
+from dhaa_jax.text.words import find_words_and_symbols
+
+_FOLDS = str.maketrans({"’": "'", "\xad": None})
+
+
+def _fold(word: str) -> str:
+    return unicodedata.normalize("NFC", word).casefold().translate(_FOLDS)
+
+
+def _words(text: str) -> list[str]:
+    fold = str.lower if text.isascii() else _fold
+    return [fold(word[0]) for word in find_words_and_symbols(text)]
+
+
+class Glossary:
+    """Looking a text up takes the same time for any number of terms."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        # None stands for a term that is paired with itself, which keeps the text's own spelling.
+        self._targets: dict[tuple[str, ...], str | None] = {}
+        self._longest: dict[str, int] = {}
+        for source, target in pairs:
+            key, target = tuple(_words(source)), " ".join(target.split())
+            if not key or not target:
+                raise DhaaError(
+                    f"the glossary has a blank term, in the pair {source!r}, {target!r}"
+                )
+            own = None if target == " ".join(source.split()) else target
+            known = self._targets.setdefault(key, own)
+            if _words(known or source) != _words(target):
+                raise DhaaError(f"the glossary has two targets for {source!r}; keep one")
+            self._longest[key[0]] = max(len(key), self._longest.get(key[0], 0))
+
+    def add_terms(self, text: str, protected: list[Protected]) -> list[Protected]:
+        """The spans with the text's terms among them. A term may hold a span, but not cut one."""
+        words = _words(text)
+        if self._longest.keys().isdisjoint(words):
+            return protected
+        spans = [m.span() for m in find_words_and_symbols(text)]
+        inside = {at for span in protected for at in range(span.start + 1, span.end)}
+        matches = [
+            (count, first)
+            for first, word in enumerate(words)
+            for count in range(1, min(self._longest.get(word, 0), len(words) - first) + 1)
+            if tuple(words[first : first + count]) in self._targets
+        ]
+        terms, taken = [], set[int]()
+        for count, first in sorted(matches, key=lambda match: -match[0]):
+            start, end = spans[first][0], spans[first + count - 1][1]
+            source = text[start:end]
+            one_line = "\t" not in source and len(source.splitlines()) == 1
+            if one_line and taken.isdisjoint(range(start, end)) and inside.isdisjoint((start, end)):
+                taken.update(range(start, end))
+                target = self._targets[tuple(words[first : first + count])]
+                terms.append(
+                    Protected(start, end, "term" if target else "literal", target or source)
+                )
+        return sorted(terms + [span for span in protected if span.start not in taken])
+
+
+Terms: TypeAlias = str | os.PathLike[str] | Mapping[str, str]
+
+
+def _read(spec: str | os.PathLike[str], languages: Languages) -> Glossary:
+    """A file is read as a corpus is, and turned round if it names the languages the other way."""
+    from dhaa_jax.corpus.readers import read_corpus  # slow to import, and seldom needed
+
+    try:
+        corpus = read_corpus(os.fspath(spec))
+    except DhaaError as error:
+        # A corpus's remedies are flags, which do not apply to a glossary.
+        remedy = "save a glossary as UTF-8, with one source and one target column"
+        raise DhaaError(re.sub(r"name the .*--(encoding|langs)[^;]*", remedy, str(error))) from None
+    corpus.orient(languages.names)
+    return Glossary(corpus.pairs)
+
+
+class GlossaryCache:
+    """Keeps the last glossary, so that many calls with the same terms prepare them once."""
+
+    def __init__(self, languages: Languages) -> None:
+        self._languages = languages
+        self._last: tuple[object, Glossary] | None = None
+
+    def open(self, terms: Terms) -> Glossary:
+        """A file is read again once it has changed."""
+        key: object = terms
+        if not isinstance(terms, Mapping):
+            file = Path(terms).expanduser()
+            key = (
+                (file.resolve(), file.stat().st_size, file.stat().st_mtime_ns)
+                if file.is_file()
+                else object()
+            )
+        if (last := self._last) and last[0] == key:
+            return last[1]
+        if isinstance(terms, Mapping):
+            if not all(isinstance(term, str) for pair in terms.items() for term in pair):
+                raise TypeError("a glossary must map source terms to target terms, all strings")
+            key, glossary = dict(terms), Glossary(terms.items())
+        else:
+            glossary = _read(terms, self._languages)
+        self._last = key, glossary
+        return glossary

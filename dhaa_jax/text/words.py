@@ -1,0 +1,42 @@
+"""What a word is, and which scripts are written without spaces between words."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+# These are the insides of a regular expression's character class.
+KANA, HAN = "\u3040-\u30ff", "\u3400-\u9fff"
+# Thai, Lao, Tibetan and Burmese; Khmer; the Tai scripts, Balinese and Javanese; Yi.
+OTHER_UNSPACED = (
+    "\u0e00-\u109f\u1780-\u17ff\u1950-\u19ff\u1a20-\u1aaf\u1b00-\u1b7f\ua980-\ua9ff\ua000-\ua4cf"
+)
+UNSPACED = f"\u3000-\u303f{KANA}{HAN}{OTHER_UNSPACED}"  # with CJK punctuation
+
+LETTERS = re.compile(r"[^\W\d_]+")
+"""A run of letters. The word lists in stored models are made of these, so it must not change."""
+
+
+@cache
+def _pattern(ascii_only: bool, apostrophes: bool, symbols: bool) -> Any:
+    if ascii_only:
+        run, single, compile_pattern = r"\w+", r"\S" if symbols else "(?!)", re.compile
+    else:
+        import regex  # It knows combining marks, but is slow to import.
+
+        run, compile_pattern = rf"(?V1:[[\w\xad]--[{UNSPACED}]]+)", regex.compile
+        single = r"\X(?<!\s)" if symbols else r"(?=\w)\X"
+    return compile_pattern(f"{run}(?:['’]{run})*|{single}" if apostrophes else f"{run}|{single}")
+
+
+def find_words(text: str) -> Iterator[re.Match[str]]:
+    """Runs of letters and digits, with any apostrophes inside them.
+
+    In a script without spaces, each character counts as a word.
+    """
+    return _pattern(text.isascii(), True, False).finditer(text)
+
+
+def find_words_and_symbols(text: str) -> Iterator[re.Match[str]]:
+    """Words, and each other visible character alone. An apostrophe divides a word here."""
+    return _pattern(text.isascii(), False, True).finditer(text)

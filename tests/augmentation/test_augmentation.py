@@ -1,0 +1,95 @@
+import re
+from random import Random
+
+import numpy as np
+import pytest
+
+from dhaa_jax.augmentation.alterations import learn_lexicon
+from dhaa_jax.augmentation.pool import altered, augmented
+from dhaa_jax.batching.encoding import encode_pairs
+from dhaa_jax.config.schema import AugmentConfig, as_dict
+from dhaa_jax.text.tokens import HINT, SLOTS
+from dhaa_jax.text.vocabulary import Vocabulary
+
+NOUNS = {"door": "puerta", "book": "libro", "horse": "caballo", "table": "mesa", "key": "llave"}
+VERBS = {"sees": "mira", "wants": "quiere", "paints": "pinta", "sells": "vende"}
+NAMES = ["Priya", "Ingrid", "Okafor", "Mateo", "Yuki", "Chidi"]
+PAIRS = [
+    (f"{name} {verb} a {noun}.", f"{name} {VERBS[verb]} un {NOUNS[noun]}.")
+    for name in NAMES
+    for verb in VERBS
+    for noun in NOUNS
+]
+
+
+def alter(pairs, slots=True, **shares):
+    return altered(pairs, AugmentConfig(**shares), slots, Random(0))
+
+
+@pytest.fixture(scope="module")
+def vocabulary():
+    return Vocabulary.train([text for pair in PAIRS for text in pair], 400, slots=True)
+
+
+def test_the_lexicon_finds_each_words_translation():
+    assert {word: found[0] for word, found in learn_lexicon(PAIRS).items()} == NOUNS | VERBS
+
+
+def test_spans_get_the_same_slot_on_both_sides_and_marks_go():
+    pair = "Send <b>%s</b> to a@b.org in 5 days.", "En 5 días, a a@b.org envía <b>%s</b>."
+    [(source, target)] = alter([pair], protected=1)
+    first, second = SLOTS.findall(source)
+    assert source == f"Send {first} to {second} in 5 days."
+    assert target == f"En 5 días, a {second} envía {first}."
+    assert alter([pair], slots=False, protected=1, terms=1) == [pair]
+
+
+def test_a_name_is_swapped_on_both_sides_and_a_translated_one_is_not():
+    pairs = [*PAIRS, ("London is big.", "Londres es grande.")]
+    *swapped, last = alter(pairs, names=1)
+    assert last == pairs[-1]
+    for old, new in zip(PAIRS, swapped, strict=True):
+        assert new[0].split()[0] == new[1].split()[0]
+        assert [text.split()[1:] for text in new] == [text.split()[1:] for text in old]
+    assert len({source.split()[0] for source, _ in swapped} - set(NAMES)) > 50
+
+
+def test_a_terms_hint_is_what_its_slot_replaced():
+    hinted = 0
+    for (_, reference), (source, target) in zip(PAIRS, alter(PAIRS, terms=1), strict=True):
+        [own] = SLOTS.findall(target)
+        assert own in source
+        if hint := re.search(f"{HINT} (.+){own}", source):
+            hinted += 1
+            assert target.replace(own, hint[1]) == reference
+    assert 60 < hinted < len(PAIRS)
+
+
+def test_words_phrases_stops_and_case():
+    assert set(alter(PAIRS, words=1)) == set((NOUNS | VERBS).items())
+    phrases = [("never", "nunca"), ("Why?", "¿Por qué?"), ("cat", "猫")]
+    assert alter(phrases, phrases=1) == [("Never.", "Nunca."), *phrases[1:]]
+    stopped = [("Go on.", "Sigue."), ("Well...", "Pues..."), ("Go.", "¡Ve!")]
+    assert alter(stopped, stops=1) == [("Go on", "Sigue"), *stopped[1:]]
+    cased = set(alter([("It's me.", "Soy yo.")] * 20, case=1))
+    assert cased == {("IT'S ME.", "SOY YO."), ("It's Me.", "Soy Yo.")}
+
+
+def test_sampled_subwords_spell_the_same_text_within_the_limit(vocabulary):
+    pool = encode_pairs(PAIRS, vocabulary)
+    limit = int(pool.targets.lengths.max()) + 1
+    new = augmented(pool, vocabulary, AugmentConfig(subwords=0.3), limit, np.random.RandomState(0))
+    texts = (vocabulary.decode(side.lists()) for side in (new.sources, new.targets))
+    assert list(zip(*texts, strict=True)) == PAIRS
+    assert len(new.targets.ids) > len(pool.targets.ids)
+    assert len(new.no_longer_than(limit)) == len(PAIRS)
+
+
+def test_the_seed_alone_decides(vocabulary):
+    pool, config = encode_pairs(PAIRS, vocabulary), dict.fromkeys(as_dict(AugmentConfig()), 0.3)
+
+    def ids(seed):
+        new = augmented(pool, vocabulary, AugmentConfig(**config), 99, np.random.RandomState(seed))
+        return new.sources.lists(), new.targets.lists()
+
+    assert ids(1) == ids(1) != ids(2)
