@@ -1,4 +1,4 @@
-"""`dhaa serve`."""
+"""The command `dhaa serve`, which runs the HTTP server."""
 
 import signal
 import socket
@@ -47,9 +47,8 @@ def command(
     uvicorn = extra("uvicorn", "serve", "dhaa serve")
     process.tune()
     from dhaa_jax.server.app import make_app
-    from dhaa_jax.server.downloads import Downloads
     from dhaa_jax.server.models import Models, open_served
-    from dhaa_jax.server.service import Service
+    from dhaa_jax.server.service import Downloads, Service
 
     allowed = keys.read_text("utf-8-sig", "replace").split() if keys else []
     if keys and not allowed:
@@ -57,9 +56,7 @@ def command(
     served = [open_served(name, engine) for name in models]
     for name, model in zip(models, served, strict=True):
         if latency and not model.speeds:
-            raise DhaaError(
-                f"--latency needs a ladder of speeds; measure one with dhaa dial {name}"
-            )
+            raise DhaaError(f"--latency needs speed presets; measure them with dhaa dial {name}")
         for speed in None, *(model.speeds if latency else ()):
             model.pipeline.records(["Ready for {name}."], speed=speed)
     warnings.simplefilter("ignore", DhaaWarning)
@@ -67,12 +64,12 @@ def command(
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     with (
         socket.create_server((host, port), family=family, backlog=2048) as listener,
-        TemporaryDirectory() as own,
+        TemporaryDirectory() as temporary,
     ):
-        # Small answers must not wait for more to send with them.
+        # Nagle's algorithm would delay small answers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         sites = [origin.rstrip("/") for origin in origins or ()]
-        app = make_app(service, Downloads(files or Path(own)), allowed, sites)
+        app = make_app(service, Downloads(files or Path(temporary)), allowed, sites)
         # An access log would hold the text of a request that sends it in its query.
         config = uvicorn.Config(app, access_log=False, log_level="error", server_header=False)
         say(

@@ -1,4 +1,4 @@
-"""The routes. Nothing here logs a request's text, nor an error's, which may quote it."""
+"""The HTTP routes. They log neither a request's text nor an error's message, which may quote it."""
 
 import asyncio
 import base64
@@ -25,20 +25,18 @@ from starlette.routing import Route
 from dhaa_jax.documents.formats import SUFFIXES
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.server import protocol
-from dhaa_jax.server.downloads import Downloads
 from dhaa_jax.server.models import language_name
-from dhaa_jax.server.protocol import MAX_BODY, MAX_FILE, Refusal
-from dhaa_jax.server.reading import read_fields, validated
-from dhaa_jax.server.service import Service
+from dhaa_jax.server.protocol import MAX_BODY, MAX_FILE, Refusal, read_fields, texts_of, validated
+from dhaa_jax.server.service import Downloads, Service
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Any]]
 
-_GONE = 499  # for the metrics alone: nobody is there to be answered
-_MOST_FLAGS = 1000
+_CLIENT_CLOSED = 499  # nginx's status for a client that left; only the metrics see it
+_MAX_FLAGS = 1000
 
 
 def _page() -> Response:
-    """Its policy lets it run its own script and style, and reach this server alone."""
+    """The web page, with a policy that allows only its inline script and style, and this server."""
     text = files("dhaa_jax.server").joinpath("page.html").read_text("utf-8")
     policy = ["default-src 'none'", "connect-src 'self'", "img-src data:", "frame-ancestors 'none'"]
     for kind, content in re.findall(r"<(script|style)>(.*?)</\1>", text, re.DOTALL):
@@ -48,7 +46,7 @@ def _page() -> Response:
 
 
 async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
-    """The work is dropped if its client leaves. The body must have been read."""
+    """Await the work, or cancel it if the client leaves. The request's body must have been read."""
     task, left = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait((task, left), return_when=asyncio.FIRST_COMPLETED)
@@ -61,7 +59,7 @@ async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
 
 
 class Routes:
-    """A handler gives a response, or what is to be JSON."""
+    """The routes' handlers, each of which returns a response or a value to send as JSON."""
 
     def __init__(self, service: Service, downloads: Downloads, keys: list[str]) -> None:
         self._service, self._downloads, self._keys = service, downloads, keys
@@ -80,7 +78,7 @@ class Routes:
         queued.set_function(lambda: service.short.queued + service.long.queued)
 
     def route(self, path: str, handler: Handler, *methods: str) -> Route:
-        """With its errors as answers, and counted."""
+        """A route that turns its handler's errors into responses, and records its metrics."""
 
         async def endpoint(request: Request) -> Response:
             started = time.monotonic()
@@ -94,7 +92,7 @@ class Routes:
                     {"error": cause}, status, {"Retry-After": "1"} if status == 429 else None
                 )
             except ClientDisconnect:
-                response = Response(status_code=_GONE)
+                response = Response(status_code=_CLIENT_CLOSED)
             except Exception as error:
                 logging.getLogger("uvicorn.error").error("%s in %s", type(error).__name__, path)
                 response = JSONResponse({"error": "the server failed"}, 500)
@@ -114,20 +112,20 @@ class Routes:
 
     async def translate(self, request: Request) -> Any:
         """POST /translate."""
-        asked = validated(protocol.Translate, await self._fields(request))
+        asked = validated(protocol.TranslateRequest, await self._fields(request))
         answer = await _while_connected(request, self._service.translate(asked))
-        self._characters.labels(answer["speed"]).inc(sum(map(len, asked.texts)))
+        self._characters.labels(answer["speed"]).inc(sum(map(len, texts_of(asked.q))))
         return answer
 
     async def detect(self, request: Request) -> Any:
         """POST /detect."""
-        asked = validated(protocol.Texts, await self._fields(request))
-        return self._service.models.detect(" ".join(asked.texts))
+        asked = validated(protocol.DetectRequest, await self._fields(request))
+        return self._service.models.detect(" ".join(texts_of(asked.q)))
 
     async def translate_file(self, request: Request) -> Any:
         """POST /translate_file."""
         fields = await self._fields(request, MAX_FILE)
-        asked = validated(protocol.Direction, fields)
+        asked = validated(protocol.FileRequest, fields)
         if not isinstance(upload := fields.get("file"), tuple):
             raise Refusal(400, "file: send it as multipart/form-data")
         name = PurePosixPath(re.sub(r"[^\w. -]", "_", PurePosixPath(upload[0] or "").name)[-100:])
@@ -135,12 +133,12 @@ class Routes:
             raise Refusal(400, f"file: its name must end in one of {' '.join(SUFFIXES)}")
         work = self._service.translate_file(asked, str(name), upload[1])
         data, job = await _while_connected(request, work)
-        token = await asyncio.to_thread(self._downloads.keep, data)
+        token = await asyncio.to_thread(self._downloads.store, data)
         suffix = ".po" if name.suffix.lower() == ".pot" else name.suffix
         url = (
             f"{request.base_url}download_file/{token}/{quote(f'{name.stem}.{job.target}{suffix}')}"
         )
-        return {"translatedFileUrl": url, "flags": job.flagged[:_MOST_FLAGS]}
+        return {"translatedFileUrl": url, "flags": job.flagged[:_MAX_FLAGS]}
 
     async def download(self, request: Request) -> Response:
         """GET /download_file/TOKEN/NAME. The name is only for the client to save it under."""
@@ -183,7 +181,7 @@ def _settings(service: Service, keyed: bool) -> dict[str, Any]:
 def make_app(
     service: Service, downloads: Downloads, keys: list[str], origins: list[str]
 ) -> Starlette:
-    """Pages from `origins`, and no others, may call it from a browser."""
+    """The ASGI application. In a browser, only pages from `origins` may read its answers."""
 
     def constant(value: Any) -> Handler:
         async def handler(_: Request) -> Any:
@@ -194,18 +192,18 @@ def make_app(
     async def no_route(_: Request, error: Any) -> Response:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
 
-    own = Routes(service, downloads, keys)
+    api = Routes(service, downloads, keys)
     routes = [
-        own.route("/translate", own.translate, "POST"),
-        own.route("/translate_file", own.translate_file, "POST"),
-        own.route("/detect", own.detect, "POST"),
-        own.route("/download_file/{token}/{name}", own.download),
-        own.route("/languages", constant(service.models.languages()), "GET", "POST"),
-        own.route("/frontend/settings", constant(_settings(service, bool(keys)))),
-        own.route("/health", constant({"status": "ok"})),
-        own.route("/openapi.json", constant(protocol.openapi())),
-        own.route("/metrics", own.metrics),
-        own.route("/", constant(_page())),
+        api.route("/translate", api.translate, "POST"),
+        api.route("/translate_file", api.translate_file, "POST"),
+        api.route("/detect", api.detect, "POST"),
+        api.route("/download_file/{token}/{name}", api.download),
+        api.route("/languages", constant(service.models.languages()), "GET", "POST"),
+        api.route("/frontend/settings", constant(_settings(service, bool(keys)))),
+        api.route("/health", constant({"status": "ok"})),
+        api.route("/openapi.json", constant(protocol.openapi())),
+        api.route("/metrics", api.metrics),
+        api.route("/", constant(_page())),
     ]
     cors = Middleware(CORSMiddleware, origins, allow_methods=["GET", "POST"], allow_headers=["*"])
     return Starlette(

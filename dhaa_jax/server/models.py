@@ -12,12 +12,12 @@ from dhaa_jax.text.words import LETTERS
 from dhaa_jax.translation.options import preset_for
 from dhaa_jax.translation.pipeline import Pipeline
 
-_DETECTED_FROM, _REMEMBERED = 2000, 10_000  # characters
+_DETECTION_SAMPLE, _TIMING_WINDOW = 2000, 10_000  # characters
 
 
 @dataclass(eq=False)
-class Served:
-    """`seconds` is what a character costs one thread at speed 1, as last measured."""
+class ServedModel:
+    """A model and its languages. `seconds` is one thread's time for a character at speed 1."""
 
     pipeline: Pipeline
     source: str
@@ -26,22 +26,22 @@ class Served:
     _timed: int = 0
 
     def note_time(self, seconds: float, characters: int) -> None:
-        """Keep the mean over the latest text. The first measurement replaces the guess."""
-        self._timed = min(self._timed, _REMEMBERED) + characters
+        """Update the moving average in `seconds`. The first measurement replaces the default."""
+        self._timed = min(self._timed, _TIMING_WINDOW) + characters
         self.seconds += (seconds - characters * self.seconds) / max(1, self._timed)
 
     @property
     def speeds(self) -> list[float]:
-        """Those of its ladder's rungs that are faster than its default."""
-        return [rung.speed for rung in self.pipeline.model.speed_presets if rung.speed > 1]
+        """The speeds of the model's presets that are faster than its default settings."""
+        return [preset.speed for preset in self.pipeline.model.speed_presets if preset.speed > 1]
 
     def speed_of(self, asked: float | None) -> float:
-        """That of the rung which serves this one."""
+        """The speed of the preset that a request for the speed `asked` gets."""
         return 1.0 if asked is None else preset_for(self.pipeline.model, asked).speed
 
 
-def open_served(name: str, engine: str) -> Served:
-    """MODEL, or MODEL@SRC,TGT to name its languages. Each call takes one thread."""
+def open_served(name: str, engine: str) -> ServedModel:
+    """Load MODEL, or MODEL@SRC,TGT to name its languages, with one thread for each batch."""
     path, at, named = name.rpartition("@")
     if not (at and named.count(",") == 1):
         path, named = name, ""
@@ -50,18 +50,18 @@ def open_served(name: str, engine: str) -> Served:
     source, target = (language(one) for one in names)
     if not source or not target or {source, target} & {"source", "target"}:
         raise DhaaError(f"{path} does not name two known languages; give them, as in {path}@en,fr")
-    return Served(pipeline, source, target)
+    return ServedModel(pipeline, source, target)
 
 
 def language_name(code: str) -> str:
-    """In English."""
+    """The English name of a language."""
     return str(Language.get(code, normalize=False).display_name())
 
 
 class Models:
-    """At most one for each direction."""
+    """The served models: at most one for each pair of source and target languages."""
 
-    def __init__(self, served: list[Served]) -> None:
+    def __init__(self, served: list[ServedModel]) -> None:
         self.all = served
         self._words: dict[str, set[str]] = {}
         if len({(model.source, model.target) for model in served}) < len(served):
@@ -73,7 +73,7 @@ class Models:
                 self._words.setdefault(code, set()).update(word.lower() for word in words)
 
     def languages(self) -> list[dict[str, Any]]:
-        """As /languages gives them."""
+        """The answer of /languages."""
         return [
             {
                 "code": code,
@@ -85,18 +85,16 @@ class Models:
 
     def detect(self, text: str) -> list[dict[str, Any]]:
         """The served languages, by the percentage of the text's words that are common in each."""
-        words = LETTERS.findall(text[:_DETECTED_FROM].lower())
+        words = LETTERS.findall(text[:_DETECTION_SAMPLE].lower())
+        percent = 100 / max(1, len(words))
         found: list[dict[str, Any]] = [
-            {
-                "language": code,
-                "confidence": round(100 * sum(w in own for w in words) / max(1, len(words)), 1),
-            }
-            for code, own in self._words.items()
+            {"language": code, "confidence": round(percent * sum(w in common for w in words), 1)}
+            for code, common in self._words.items()
         ]
         return sorted(found, key=lambda guess: -guess["confidence"])
 
-    def find(self, source: str, target: str, text: str) -> Served:
-        """With `auto`, the likeliest source among those of the models for that target."""
+    def find(self, source: str, target: str, text: str) -> ServedModel:
+        """The model for two languages. The source `auto` means the text's likeliest language."""
         by_source = {m.source: m for m in self.all if m.target == language(target)}
         wanted = (
             [g["language"] for g in self.detect(text)] if source == "auto" else [language(source)]

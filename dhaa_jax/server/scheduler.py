@@ -6,19 +6,19 @@ from collections import deque
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from dhaa_jax.server.models import Served
+from dhaa_jax.server.models import ServedModel
 from dhaa_jax.server.protocol import Refusal
 
 _BATCH_CHARACTERS = 4000
-# The share of the latency that the queue may take, before a batch's own time and the answer's.
+# The share of the target latency that may be spent in the queue; the rest is for translating.
 _WAITING_SHARE = 0.25
-_PER_TEXT = 10  # characters' worth of work, which also bounds a queue of empty texts
+_PER_TEXT = 10  # a text's overhead in characters, which also bounds a queue of empty texts
 
 
 class Settings(NamedTuple):
-    """Requests with the same ones can share a batch."""
+    """How to translate. Requests with equal settings can share a batch."""
 
-    model: Served
+    model: ServedModel
     speed: float | None = None
     n_best: int = 1
     glossary: tuple[tuple[str, str], ...] = ()
@@ -31,7 +31,7 @@ class Answer(NamedTuple):
     speed: float
 
 
-class _Work(NamedTuple):
+class _Item(NamedTuple):
     settings: Settings
     texts: list[str]
     size: int
@@ -40,24 +40,24 @@ class _Work(NamedTuple):
 
 
 def size_of(texts: list[str]) -> int:
-    """The work in them, in characters."""
+    """The cost of translating the texts, in characters."""
     return sum(map(len, texts)) + _PER_TEXT * len(texts)
 
 
-class Lane:
+class BatchQueue:
     """A queue of at most `capacity` characters, and the threads that drain it in order."""
 
     def __init__(self, threads: int, capacity: int, latency: float | None = None) -> None:
         self._threads, self._capacity, self._latency = threads, capacity, latency
-        self._waiting: deque[_Work] = deque()
+        self._waiting: deque[_Item] = deque()
         self._changed = threading.Condition()
         self.queued = 0
         for _ in range(threads):
             threading.Thread(target=self._drain, daemon=True).start()
 
     def submit(self, settings: Settings, texts: list[str]) -> "Future[Answer]":
-        """Cancelling the future drops the work, if that has not begun."""
-        work = _Work(settings, texts, size_of(texts), time.monotonic(), Future())
+        """Queue the texts. Cancelling the future drops them, unless their batch has begun."""
+        work = _Item(settings, texts, size_of(texts), time.monotonic(), Future())
         with self._changed:
             if self._waiting and self.queued + work.size > self._capacity:
                 raise Refusal(429, "the queue is full; try again shortly")
@@ -66,8 +66,8 @@ class Lane:
             self._changed.notify()
         return work.future
 
-    def _speed(self, first: _Work) -> float | None:
-        """The slowest at which all that waits would be done in time. Its own is the least."""
+    def _speed(self, first: _Item) -> float | None:
+        """The lowest speed that would clear the queue in time, and at least the one asked for."""
         model, asked = first.settings.model, first.settings.speed
         if not self._latency or first.settings.n_best > 1:
             return asked
@@ -79,21 +79,21 @@ class Lane:
         faster = [speed for speed in model.speeds if speed > (asked or 1)]
         return next((s for s in faster if s >= needed and not late), max(faster, default=asked))
 
-    def _next_batch(self) -> tuple[list[_Work], float | None]:
+    def _next_batch(self) -> tuple[list[_Item], float | None]:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting)
             speed, settings = self._speed(self._waiting[0]), self._waiting[0].settings
-            # Leave some for the other threads.
-            room, batch = min(_BATCH_CHARACTERS, self.queued / self._threads), []
-            while self._waiting and room > 0 and self._waiting[0].settings == settings:
+            # Leave a share of the queue for the other threads.
+            remaining, batch = min(_BATCH_CHARACTERS, self.queued / self._threads), []
+            while self._waiting and remaining > 0 and self._waiting[0].settings == settings:
                 work = self._waiting.popleft()
                 self.queued -= work.size
                 if work.future.set_running_or_notify_cancel():
                     batch.append(work)
-                    room -= work.size
+                    remaining -= work.size
             return batch, speed
 
-    def _translate(self, batch: list[_Work], speed: float | None) -> None:
+    def _translate(self, batch: list[_Item], speed: float | None) -> None:
         model, _, n_best, glossary = batch[0].settings
         started = time.monotonic()
         records = model.pipeline.records(
@@ -110,10 +110,10 @@ class Lane:
         for work in batch:
             work.future.set_result(Answer([next(rest) for _ in work.texts], used))
 
-    def _serve(self, batch: list[_Work], speed: float | None) -> None:
+    def _serve(self, batch: list[_Item], speed: float | None) -> None:
         try:
             self._translate(batch, speed)
-        except Exception as error:  # it goes to the one request that caused it
+        except Exception as error:  # retry singly, so that only the request at fault fails
             if len(batch) == 1:
                 batch[0].future.set_exception(error)
             for work in batch if batch[1:] else ():

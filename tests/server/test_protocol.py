@@ -64,7 +64,7 @@ def test_html_and_files(url):
         ({"q": ["a", 1]}, 400, "q: "),
         ({"q": "\ud800"}, 400, "q: "),
         ({"q": "a" * 100_001}, 400, "limit of 100,000 characters"),
-        ({"q": [""] * 1001}, 400, "at most 1000"),
+        ({"q": [""] * 1001}, 400, "length <= 1000"),
         ({"target": "fr"}, 400, "this server has en to es"),
         ({"speed": 999}, 400, "speed must be at most"),
         ({"glossary": "/etc/passwd"}, 400, "glossary: "),

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.server.models import Served
+from dhaa_jax.server.models import ServedModel
 from dhaa_jax.server.protocol import Refusal
-from dhaa_jax.server.scheduler import Lane, Settings
+from dhaa_jax.server.scheduler import BatchQueue, Settings
 
 
 class Held:
@@ -16,7 +16,7 @@ class Held:
 
     def __init__(self):
         self.calls, self.begun, self.free = [], threading.Event(), threading.Event()
-        self.translator = SimpleNamespace(records=self.records)
+        self.pipeline = SimpleNamespace(records=self.records)
 
     def speed_of(self, asked):
         return asked or 1
@@ -33,15 +33,15 @@ class Held:
         return texts
 
 
-def behind_one(lane, model, *requests):
-    lane.submit(Settings(model), ["first"])
+def behind_one(queue, model, *requests):
+    queue.submit(Settings(model), ["first"])
     assert model.begun.wait(30)
-    return [lane.submit(Settings(model), texts) for texts in requests]
+    return [queue.submit(Settings(model), texts) for texts in requests]
 
 
 def test_waiting_requests_share_a_batch_but_for_those_that_left_or_fail():
     model = Held()
-    one, left, two, bad = behind_one(Lane(1, 999), model, ["a"], ["b"], ["c", "d"], ["bad"])
+    one, left, two, bad = behind_one(BatchQueue(1, 999), model, ["a"], ["b"], ["c", "d"], ["bad"])
     left.cancel()
     model.free.set()
     assert (one.result(30).records, two.result(30).records) == (["a"], ["c", "d"])
@@ -50,23 +50,23 @@ def test_waiting_requests_share_a_batch_but_for_those_that_left_or_fail():
 
 
 def test_a_full_queue_refuses_at_once():
-    lane, model = Lane(1, 100), Held()
-    behind_one(lane, model, ["a" * 80])
+    queue, model = BatchQueue(1, 100), Held()
+    behind_one(queue, model, ["a" * 80])
     with pytest.raises(Refusal, match="queue is full"):
-        lane.submit(Settings(model), ["b" * 20])
+        queue.submit(Settings(model), ["b" * 20])
     model.free.set()
 
 
 @pytest.mark.parametrize(("latency", "loaded"), [(None, 1), (28, 2)])
 def test_the_dial_turns_with_the_queue_only_given_a_latency(latency, loaded):
-    lane, model = Lane(1, 10**6, latency), Held()
-    futures = behind_one(lane, model, *[["a" * 4000]] * 3)
+    queue, model = BatchQueue(1, 10**6, latency), Held()
+    futures = behind_one(queue, model, *[["a" * 4000]] * 3)
     model.free.set()
     assert [futures[i].result(30).speed for i in (0, -1)] == [loaded, 1]
 
 
 def test_the_first_time_replaces_the_guess_and_later_ones_follow_a_change():
-    model = Served(None, "en", "es")
+    model = ServedModel(None, "en", "es")
     model.note_time(1.0, 100)
     assert model.seconds == pytest.approx(0.01)
     for _ in range(50):
