@@ -25,7 +25,7 @@ def translate_document(
     encoding: str | None,
     asked: dict[str, Any],
 ) -> None:
-    """Standard input and output take the place of a file that is not named."""
+    """Translate a document, from standard input or to standard output if no file is named."""
     source = Path("/dev/stdin") if file is None or str(file) == "-" else file
     format = format_of(source.name, out.name if out else "", format)
     records = partial(pipeline.records, **asked | {"plain": asked.get("plain", False)})

@@ -1,9 +1,7 @@
-"""`dhaa translate`."""
+"""`dhaa translate`: lines from a file or a pipe to standard output, or else documents."""
 
 import json
-import sys
 from collections import Counter
-from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,21 +11,10 @@ import typer
 from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import say
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.files import open_file, read_lines
 from dhaa_jax.runtime import cores
-from dhaa_jax.translation.streaming import LineFeed
+from dhaa_jax.translation.streaming import LineFeed, input_lines
 
 _LINES_PER_CORE = 2048
-
-
-def _lines(file: Path | None, encoding: str) -> Iterator[str]:
-    if file is None or str(file) == "-":
-        # Not sys.stdin: Python cannot shut down while a thread is blocked reading that.
-        with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
-            yield from read_lines(stream, "standard input", encoding)
-    else:
-        with open_file(file) as opened:
-            yield from read_lines(opened.stream, opened.name, encoding)
 
 
 def _as_rows(record: Any, line: int) -> str:
@@ -69,7 +56,7 @@ def command(
         raise DhaaError("--align adds to the records of --json; give both")
     if (document := out or format) and (as_json or n_best):
         raise DhaaError("--json and --n-best are for lines on standard output, not for a document")
-    lines_in = () if document else _lines(file, encoding or "utf-8")
+    lines_in = () if document else input_lines(file, encoding or "utf-8")
     feed = LineFeed(lines_in, _LINES_PER_CORE * max(2, cores()))
     process.tune(threads)
     from dhaa_jax.translation.pipeline import Pipeline

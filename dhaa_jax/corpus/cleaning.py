@@ -1,4 +1,4 @@
-"""Making training pairs into sentences that translate each other."""
+"""Cleaning training pairs: splitting paragraphs, and dropping pairs that are not translations."""
 
 import re
 import unicodedata
@@ -22,7 +22,7 @@ _SLACK, _RATIO, _SENTENCE_RATIO = 15, 1.8, 1.4
 
 @dataclass
 class Cleaning:
-    """How many pairs each rule met, and the first of them."""
+    """How many pairs each cleaning rule applied to, and the first such pair as an example."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, Pair] = field(default_factory=dict)
@@ -34,33 +34,36 @@ class Cleaning:
         return ", ".join(f"{count:,} {rule}" for rule, count in self.counts.most_common())
 
     def note(self, rule: str, pair: Pair) -> None:
-        """Count one."""
+        """Count a pair to which a rule applied."""
         self.counts[rule] += 1
         self.examples.setdefault(rule, pair)
 
 
-def _length_ratio(pair: Pair, usual: float) -> float:
-    """The longer side over the shorter, where a target is `usual` times as long as its source."""
-    source, target = len(pair[0]) * usual**0.5 + _SLACK, len(pair[1]) / usual**0.5 + _SLACK
+def _length_ratio(pair: Pair, median_ratio: float) -> float:
+    """The longer side's length over the shorter's, corrected for the corpus's median ratio."""
+    source, target = (
+        len(pair[0]) * median_ratio**0.5 + _SLACK,
+        len(pair[1]) / median_ratio**0.5 + _SLACK,
+    )
     return float(max(source / target, target / source))
 
 
 def _digits(text: str) -> list[int]:
-    """In any script and order, since languages write dates and thousands differently."""
+    """A text's digits, sorted, since languages order dates and group thousands differently."""
     return sorted(map(unicodedata.decimal, _DIGIT.findall(text)))
 
 
-def _fault(pair: Pair, usual: float) -> str | None:
+def _fault(pair: Pair, median_ratio: float) -> str | None:
     source, target = pair
     if source.casefold() == target.casefold() and _TWO_WORDS.search(source):
         return "untranslated"
-    if _length_ratio(pair, usual) > _RATIO:
+    if _length_ratio(pair, median_ratio) > _RATIO:
         return "odd length ratio"
     return "numbers differ" if _digits(source) != _digits(target) else None
 
 
-def _sentences(pair: Pair, languages: list[str], usual: float) -> list[Pair]:
-    """A pair stays whole unless its sides have equally many sentences, of matching lengths."""
+def _sentences(pair: Pair, languages: list[str], median_ratio: float) -> list[Pair]:
+    """Split a pair into sentences, if its sides have equally many, of matching lengths."""
     if not all(map(_INNER_STOP.search, pair)):
         return [pair]
     sources, targets = (
@@ -68,22 +71,22 @@ def _sentences(pair: Pair, languages: list[str], usual: float) -> list[Pair]:
         for text, language in zip(pair, languages, strict=True)
     )
     parts = list(zip(sources, targets, strict=False))
-    matching = all(_length_ratio(part, usual) <= _SENTENCE_RATIO for part in parts)
+    matching = all(_length_ratio(part, median_ratio) <= _SENTENCE_RATIO for part in parts)
     return parts if len(sources) == len(targets) and matching else [pair]
 
 
-def cleaned(pairs: Sequence[Pair], langs: Langs | None, account: Cleaning) -> PairFile:
-    """The pairs' sentences, less the faulty ones. An unnamed language is split as English is."""
+def cleaned(pairs: Sequence[Pair], langs: Langs | None, report: Cleaning) -> PairFile:
+    """The sentence pairs that pass every rule. An unnamed language is split as English is."""
     languages = [source_language(langs and (langs[side], "")) or "en" for side in (0, 1)]
     ratios = np.fromiter((len(target) / len(source) for source, target in pairs), float)
-    usual, kept = float(np.median(ratios)) if pairs else 1, PairFile()
+    median_ratio, kept = float(np.median(ratios)) if pairs else 1, PairFile()
     for pair in pairs:
-        parts = _sentences(pair, languages, usual)
+        parts = _sentences(pair, languages, median_ratio)
         if len(parts) > 1:
-            account.note(SPLIT, pair)
+            report.note(SPLIT, pair)
         for part in parts:
-            if fault := _fault(part, usual):
-                account.note(fault, part)
+            if fault := _fault(part, median_ratio):
+                report.note(fault, part)
             else:
                 kept.append(part)
     return kept

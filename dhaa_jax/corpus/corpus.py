@@ -1,4 +1,4 @@
-"""What every reader fills in: the pairs kept, and an account of the rest."""
+"""What every reader fills in: the pairs kept, and counts of the rows dropped."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ _BREAK = re.compile(r"(?:\r*\n|\t)+")
 
 @dataclass
 class Corpus:
-    """Pairs in file order. `parts` gives the range of each split that the source itself names."""
+    """Pairs in file order. `parts` gives the range of each split that a data set defines itself."""
 
     name: str
     progress: Progress = silent
@@ -34,17 +34,17 @@ class Corpus:
         else:
             self.dropped["one side blank" if source or target else "blank row"] += 1
 
-    def turn_round(self) -> None:
-        """Make the sources the targets."""
+    def reverse(self) -> None:
+        """Swap the source and the target of every pair."""
         self.pairs = PairFile((target, source) for source, target in self.pairs)
         self.langs = self.langs and (self.langs[1], self.langs[0])
 
     def orient(self, langs: Langs | None) -> None:
-        """Turn the pairs round if their languages are known to be the reverse of `langs`."""
+        """Reverse the pairs if their languages are known to be the reverse of `langs`."""
         if langs and self.langs:
-            ours, theirs = ([language(n) or n for n in names] for names in (self.langs, langs))
-            if ours != theirs and ours == theirs[::-1]:
-                self.turn_round()
+            found, wanted = ([language(n) or n for n in names] for names in (self.langs, langs))
+            if found != wanted and found == wanted[::-1]:
+                self.reverse()
                 self.langs = langs
 
 

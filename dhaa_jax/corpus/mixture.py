@@ -21,12 +21,13 @@ _PUNCTUATION = re.compile(r"[\s!-/:-@\[-`{-~¡¿«»\u2010-\u205e\u3001-\u3020]+
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def _words(source: str) -> str:
+def _match_key(source: str) -> str:
+    """A source without its case, spacing and punctuation, for finding held-out sources."""
     return _PUNCTUATION.sub("", unicodedata.normalize("NFKC", source).casefold())
 
 
 def read_others(first: Corpus, config: DataConfig) -> Iterator[tuple[Corpus, float]]:
-    """Each corpus after the `first`, in its direction, with its weight."""
+    """Yield each further corpus, turned to the direction of the `first`, with its weight."""
     for spec, weight in weighted_sources(config)[1:]:
         corpus = read_corpus(spec, config.langs, config.encoding, first.progress)
         corpus.orient(first.langs)
@@ -42,7 +43,9 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
     if not config.clean and [weight for _, weight in sources] == [1]:
         return split_corpus(first, config)
     splits = split_corpus(first, config, warn=False)
-    held_out = {_words(source) for name in ("valid", "test") for source, _ in splits.pairs[name]}
+    held_out = {
+        _match_key(source) for name in ("valid", "test") for source, _ in splits.pairs[name]
+    }
     train, parts, cleaning = PairFile(), [], Cleaning()
     for corpus, weight in chain([(first, sources[0][1])], read_others(first, config)):
         pairs = splits.pairs["train"]
@@ -53,7 +56,7 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
             pairs = cleaned(pairs, corpus.langs or first.langs, cleaning)
         before = len(train)
         for pair in pairs:
-            if _words(pair[0]) in held_out:
+            if _match_key(pair[0]) in held_out:
                 cleaning.note(HELD_OUT, pair)
             else:
                 train.append(pair)
@@ -71,7 +74,7 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
 
 
 def times_seen(weights: np.ndarray, epochs: int) -> np.ndarray:
-    """How often each pair is seen in the first `epochs`. At weight 0.5 that is every other one."""
+    """How often each pair is seen in the first `epochs`. Weight 0.5 means every other epoch."""
     return np.floor(epochs * weights + np.arange(len(weights)) * _GOLDEN % 1).astype(np.int64)
 
 

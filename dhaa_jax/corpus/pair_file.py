@@ -13,7 +13,7 @@ from dhaa_jax.errors import DhaaError
 Pair: TypeAlias = tuple[str, str]
 
 IN_MEMORY = 2**26
-_BLOCK, _WAITING = 2**20, 4096
+_BLOCK, _BUFFERED_PAIRS = 2**20, 4096
 
 
 def no_room(error: OSError) -> DhaaError:
@@ -25,12 +25,12 @@ def no_room(error: OSError) -> DhaaError:
 
 
 class PairFile(Sequence[Pair]):
-    """Made to be filled and then read in order. No text may hold a tab or a line feed."""
+    """A sequence of pairs to fill, and then read in order. No text may hold a tab or line feed."""
 
     def __init__(self, pairs: Iterable[Pair] = ()) -> None:
         self._file = SpooledTemporaryFile(IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._waiting: list[str] = []
+        self._buffer: list[str] = []
         self._count = 0
         for pair in pairs:
             self.append(pair)
@@ -38,16 +38,16 @@ class PairFile(Sequence[Pair]):
     def _flush(self) -> None:
         try:
             self._file.seek(0, 2)
-            self._file.write("".join(self._waiting).encode())
+            self._file.write("".join(self._buffer).encode())
         except OSError as error:
             raise no_room(error) from None
-        self._waiting = []
+        self._buffer = []
 
     def append(self, pair: Pair) -> None:
-        """Add one at the end."""
-        self._waiting.append(f"{pair[0]}\t{pair[1]}\n")
+        """Add a pair at the end."""
+        self._buffer.append(f"{pair[0]}\t{pair[1]}\n")
         self._count += 1
-        if len(self._waiting) == _WAITING:
+        if len(self._buffer) == _BUFFERED_PAIRS:
             self._flush()
 
     def __len__(self) -> int:
@@ -63,7 +63,7 @@ class PairFile(Sequence[Pair]):
             self._file.seek(at)
 
     def __getitem__(self, index: Any) -> Any:
-        """It reads from the start each time."""
+        """A pair or a slice. Each call reads the file from its start."""
         chosen = range(len(self))[index]
         if isinstance(chosen, int):
             return next(islice(self, chosen, None))
@@ -76,7 +76,7 @@ class PairFile(Sequence[Pair]):
 
 
 def pairs_at(pairs: Sequence[Pair], index: np.ndarray) -> Iterator[Pair]:
-    """In one pass, and so in their own order, each as many times as `index` names it."""
+    """Yield the pairs that `index` names, with repeats, in file order and in one pass."""
     times = np.bincount(index, minlength=len(pairs))
     for pair, count in zip(compress(pairs, times), times[times > 0], strict=False):
         yield from [pair] * count

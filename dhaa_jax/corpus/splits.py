@@ -31,14 +31,14 @@ def source_keys(pairs: Sequence[Pair], seed: int = 0) -> np.ndarray:
     """A seeded 64-bit hash of each source, which ignores case, spacing and Unicode form."""
 
     def key(source: str) -> int:
-        plain = " ".join(unicodedata.normalize("NFKC", source).casefold().split())
-        return int.from_bytes(hashlib.blake2b(f"{seed} {plain}".encode(), digest_size=8).digest())
+        folded = " ".join(unicodedata.normalize("NFKC", source).casefold().split())
+        return int.from_bytes(hashlib.blake2b(f"{seed} {folded}".encode(), digest_size=8).digest())
 
     return np.fromiter((key(source) for source, _ in pairs), np.uint64, len(pairs))
 
 
 class Part(NamedTuple):
-    """One corpus's stretch of the training pairs."""
+    """One corpus's consecutive share of the training pairs."""
 
     name: str
     size: int
@@ -59,7 +59,7 @@ class Splits:
 
     @property
     def weights(self) -> np.ndarray | None:
-        """Each training pair's, unless all are 1."""
+        """The weight of each training pair, or None if all weights are 1."""
         if all(part.weight == 1 for part in self.parts):
             return None
         return np.repeat([part.weight for part in self.parts], [part.size for part in self.parts])
@@ -70,7 +70,7 @@ class Splits:
         return [part.weight for part in self.parts] not in ([], [1])
 
     def fingerprints(self) -> dict[str, str]:
-        """One for each split. The training split's covers its weights."""
+        """A digest of each split. The training split's digest also covers its weights."""
         weighted = self.weights is not None
         weights = [(str(part.size), str(part.weight)) for part in self.parts if weighted]
         return {
@@ -80,7 +80,7 @@ class Splits:
 
 
 def sample(pairs: Sequence[Pair], count: int | None, seed: int) -> Sequence[Pair]:
-    """At most `count` pairs, in their order."""
+    """A seeded random sample of at most `count` pairs, in their original order."""
     if count is None or count >= len(pairs):
         return pairs
     return PairFile(pairs_at(pairs, np.random.RandomState(seed).permutation(len(pairs))[:count]))
@@ -157,6 +157,6 @@ def _weighted(spec: str) -> tuple[str, float]:
 
 
 def weighted_sources(config: DataConfig) -> list[tuple[str, float]]:
-    """Each one's specification, and how many times an epoch sees each of its pairs."""
+    """Each corpus's specification, and how many times an epoch sees each of its pairs."""
     source = config.source or DEMO
     return [_weighted(spec) for spec in ([source] if isinstance(source, str) else source)]

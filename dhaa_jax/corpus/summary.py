@@ -1,4 +1,4 @@
-"""An account of a corpus, for a person to check before training."""
+"""A summary of a corpus, for a person to check before training."""
 
 import numpy as np
 

@@ -10,11 +10,11 @@ Word: TypeAlias = Parts
 
 LINE_WIDTH = 42
 # A cut after punctuation may lie so many characters further from its due place.
-_PAUSE_WORTH = 10
+_PAUSE_BONUS = 10
 
 
 def words_of(parts: Parts) -> list[Word]:
-    """What lies between spaces, with the codes that cling to it."""
+    """Split a text at its spaces, keeping each code with the word that it touches."""
     words: list[Word] = [[]]
     for part in parts:
         first, *rest = [part] if isinstance(part, Code) else re.split(" +", part)
@@ -39,7 +39,7 @@ def _cut(words: list[Word], sizes: list[int], between_cues: bool) -> list[list[W
             distance = abs(ends[cut - 1] - ends[-1] * due / sum(sizes))
             return between_cues and depths[
                 cut - 1
-            ] > 0, distance - _PAUSE_WORTH * pause * between_cues
+            ] > 0, distance - _PAUSE_BONUS * pause * between_cues
 
         places = range(cuts[-1] + 1, max(cuts[-1] + 1, len(words) + left) + 1)
         cuts.append(min((cut for cut in places if cut <= len(words)), key=cost, default=len(words)))
@@ -47,7 +47,7 @@ def _cut(words: list[Word], sizes: list[int], between_cues: bool) -> list[list[W
 
 
 def shared(words: list[Word], sizes: list[int]) -> list[list[Word]]:
-    """In proportion to `sizes`, each with a word if there are enough, and best outside any tags."""
+    """Divide words among cues in proportion to `sizes`, if possible outside any tags."""
     return _cut(words, sizes, True)
 
 

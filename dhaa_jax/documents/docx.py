@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 from dhaa_jax.documents.inline import Code, Parts
 from dhaa_jax.documents.job import MAX_DOCUMENT, Job, Unit
-from dhaa_jax.documents.xml import name_of, parse, serialised, sibling_tag
 from dhaa_jax.formats.files import check_unpacked_size
+from dhaa_jax.formats.xml import XML, name_of, parse_xml, serialised, sibling_tag
 
 _WITH_TEXT = re.compile(r"word/(document\d*|header\d*|footer\d*|footnotes|endnotes)\.xml")
 _CONTAINERS = (
@@ -29,7 +29,7 @@ _CONTAINERS = (
 )
 _DROPPED = "proofErr", "lastRenderedPageBreak", "softHyphen"
 _BREAKS = "br", "cr", "tab", "ptab"
-_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
+_SPACE = f"{XML}space"
 _MOST_UNPACKED = 4 * MAX_DOCUMENT
 
 
@@ -42,8 +42,8 @@ class _Text(NamedTuple):
 
 
 def _look(properties: Any) -> str:
-    own = [] if properties is None else properties.iterdescendants("{*}*")
-    return repr([(e.tag, e.items()) for e in own if name_of(e) not in ("lang", "noProof")])
+    items = [] if properties is None else properties.iterdescendants("{*}*")
+    return repr([(e.tag, e.items()) for e in items if name_of(e) not in ("lang", "noProof")])
 
 
 def _pieces(parent: Any) -> Iterator[_Text | Code]:
@@ -76,14 +76,14 @@ def _parts(paragraph: Any) -> tuple[Parts, Any]:
     usual = max(sizes, key=sizes.__getitem__, default="")
     parts: Parts = []
     for look, run in groupby(pieces, lambda piece: getattr(piece, "look", None)):
-        own: Parts = [piece.text if isinstance(piece, _Text) else piece for piece in run]
+        items: Parts = [piece.text if isinstance(piece, _Text) else piece for piece in run]
         if look not in (None, usual):
-            own = [
+            items = [
                 Code("open", ("style", properties[look])),
-                *own,
+                *items,
                 Code("close", ("style", properties[usual])),
             ]
-        parts += own
+        parts += items
     return parts, properties.get(usual)
 
 
@@ -135,7 +135,11 @@ def _members(job: Job) -> dict[str, bytes]:
 def translate(job: Job) -> bytes:
     """The body with its tables and text boxes, headers, footers, footnotes and endnotes."""
     members = _members(job)
-    roots = {name: parse(members[name], job) for name in members if _WITH_TEXT.fullmatch(name)}
+    roots = {
+        name: parse_xml(io.BytesIO(members[name]), job.name, None)
+        for name in members
+        if _WITH_TEXT.fullmatch(name)
+    }
     if not any("document" in name for name in roots):
         raise job.error("not DOCX: it has no word/document.xml")
     paragraphs, units = [], []

@@ -1,16 +1,18 @@
-"""Which module translates which file."""
+"""The table of document formats, and the simplest of them, plain text."""
 
 from importlib import import_module
 from pathlib import PurePath
 
-from dhaa_jax.documents.job import MAX_DOCUMENT, Job
+from dhaa_jax.documents.inline import text_of
+from dhaa_jax.documents.job import MAX_DOCUMENT, Job, Unit
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.formats import xliff
 
 # Each format's module and suffixes.
 FORMATS = {
-    "text": ("lines", ".txt"),
+    "text": ("formats", ".txt"),
     "po": ("gettext", ".po", ".pot"),
-    "xliff": ("xliff", ".xlf", ".xliff"),
+    "xliff": ("xliff", *xliff.SUFFIXES),
     "srt": ("subtitles", ".srt"),
     "vtt": ("subtitles", ".vtt"),
     "markdown": ("markdown", ".md", ".markdown"),
@@ -23,7 +25,7 @@ _UNREAD = {".doc", ".odt", ".pdf", ".pptx", ".xlsx", ".epub", ".rtf", ".zip", ".
 
 
 def format_of(source: str, out: str, asked: str | None) -> str:
-    """The one asked for, or else the one that the names' suffixes show, or else `text`."""
+    """The format that is `asked` for, or else the one that the suffixes show, or else `text`."""
     if asked is not None:
         if (name := SUFFIXES.get(f".{asked.lower()}", asked.lower())) not in FORMATS:
             raise DhaaError(f"the format must be one of {', '.join(FORMATS)}")
@@ -35,6 +37,12 @@ def format_of(source: str, out: str, asked: str | None) -> str:
     if len(set(shown)) > 1:
         raise DhaaError(f"a translation keeps its format, so {source} cannot become {out}")
     return shown[0] if shown else "text"
+
+
+def translate(job: Job) -> str:
+    """Translate plain text line by line, keeping its line ends."""
+    units = [Unit(f"line {i}", [line]) for i, line in enumerate(job.text().split("\n"), 1)]
+    return "\n".join(text_of(result.parts) for result in job.translate(units))
 
 
 def translate_document(job: Job, name: str) -> bytes:

@@ -3,14 +3,13 @@
 import re
 from contextlib import suppress
 from gettext import c2py
-from typing import Any
 
 from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from dhaa_jax.documents.inline import text_of
-from dhaa_jax.documents.job import Job, Unit
-from dhaa_jax.formats.po import declared_encoding, parse_catalogue
+from dhaa_jax.documents.job import Job, Unit, spliced
+from dhaa_jax.formats.po import declared_encoding, parse_catalogue, read_header, spell
 from dhaa_jax.protect.spans import find_protected
 
 _MARKERS = "_&~"
@@ -40,7 +39,7 @@ def _accelerator(message: str, marker: str | None) -> int | None:
 
 
 def _with_accelerator(text: str, marker: str, letter: str) -> str:
-    """It keeps its letter if the translation has that, and otherwise takes the first."""
+    """Mark the source's accelerator `letter` in a translation, or else its first letter."""
     taken = {at for span in find_protected(text) for at in range(span.start, span.end)}
     places = [at for at, c in enumerate(text) if c.isalpha() and at not in taken]
     same = [at for at in places if text[at] == letter] or [
@@ -51,7 +50,7 @@ def _with_accelerator(text: str, marker: str, letter: str) -> str:
 
 
 def _usual_forms(language: str) -> str:
-    """Babel's, but without the form for round millions that catalogues do not have."""
+    """A language's plural rule from Babel, without the rarely used form for round millions."""
     rule = get_plural("en")
     with suppress(UnknownLocaleError, ValueError):
         rule = get_plural(language)
@@ -61,9 +60,8 @@ def _usual_forms(language: str) -> str:
     return str(rule.plural_forms)
 
 
-def _complete_header(catalogue: Any, job: Job) -> list[set[int]]:
+def _complete_header(header: dict[str, str], job: Job) -> list[set[int]]:
     """Fill in what a template leaves open, and give the numbers that each plural form serves."""
-    header = catalogue.metadata
     job.require_target(header.get("Language"))
     header["Content-Type"] = "text/plain; charset=UTF-8"
     if job.target and not header.get("Language"):
@@ -79,19 +77,24 @@ def _complete_header(catalogue: Any, job: Job) -> list[set[int]]:
 
 
 def translate(job: Job) -> str:
-    """Empty entries are filled and marked fuzzy. Flags become translator's comments."""
-    catalogue = parse_catalogue(job.text(declared_encoding(job.data)), job.name)
-    forms, marker = _complete_header(catalogue, job), _marker_in_use([e.msgid for e in catalogue])
+    """Fill a catalogue's empty entries and mark them fuzzy. Flags become translator's comments."""
+    text = job.text(declared_encoding(job.data)).removeprefix("\ufeff").replace("\r\n", "\n")
+    if not any(entry.is_header for entry in parse_catalogue(text, job.name)):
+        text = f'msgid ""\nmsgstr ""\n\n{text}'
+    entries = parse_catalogue(text, job.name)
+    forms = _complete_header(header := read_header(entries), job)
+    marker = _marker_in_use([entry.msgid for entry in entries])
+    fields = spell("msgstr", "".join(f"{key}: {value}\n" for key, value in header.items()))
+    changes = [(entry.msgstr_start, entry.end, fields) for entry in entries if entry.is_header]
     empty = [
         entry
-        for entry in catalogue
-        if not (entry.obsolete or entry.msgstr or any(entry.msgstr_plural.values()))
-        and entry.msgid not in _CREDITS
+        for entry in entries
+        if entry.msgid not in ("", *_CREDITS) and not (entry.obsolete or any(entry.translations))
     ]
-    messages = [(e, m) for e in empty for m in (e.msgid, e.msgid_plural) if m]
+    messages = [(e, m) for e in empty for m in (e.msgid, e.plural) if m]
     keys = [_accelerator(message, marker) for _, message in messages]
     units = [
-        Unit(f"line {entry.linenum}", [message if at is None else message[:at] + message[at + 1 :]])
+        Unit(f"line {entry.line}", [message if at is None else message[:at] + message[at + 1 :]])
         for (entry, message), at in zip(messages, keys, strict=True)
     ]
     texts: dict[str, str] = {}
@@ -99,17 +102,18 @@ def translate(job: Job) -> str:
         texts[message] = text_of(result.parts) if result.changed else message
         if result.changed and marker and at is not None:
             texts[message] = _with_accelerator(texts[message], marker, message[at + 1])
-        if result.flags and result.note not in entry.tcomment:
-            entry.tcomment = f"{entry.tcomment}\n{result.note}".strip()
+        if result.flags:
+            changes.append((entry.start, entry.start, f"# {result.note}\n"))
     for entry in empty:
-        entry.flags = list(dict.fromkeys(["fuzzy", *entry.flags]))
-        if not entry.msgid_plural:
-            entry.msgstr = texts.get(entry.msgid, "")
-            continue
-        # A form that also serves 21 needs the number's place, which "One file" lacks.
-        alike = len(find_protected(entry.msgid)) == len(find_protected(entry.msgid_plural))
-        entry.msgstr_plural = {}
-        for form, numbers in enumerate(forms):
+        comments = re.sub(r"(?m)^#,.*\n", "", text[entry.start : entry.keywords_start])
+        flags = ", ".join(dict.fromkeys(["fuzzy", *entry.flags]))
+        changes.append((entry.start, entry.keywords_start, f"{comments}#, {flags}\n"))
+        lines = [] if entry.plural else [spell("msgstr", texts[entry.msgid])]
+        for form, numbers in enumerate(forms if entry.plural else ()):
+            # A form that also serves 21 needs the number's placeholder, which "One file" lacks.
+            alike = len(find_protected(entry.msgid)) == len(find_protected(entry.plural or ""))
             singular = 1 in numbers and 2 not in numbers and (alike or max(numbers) == 1)
-            entry.msgstr_plural[form] = texts[(singular and entry.msgid) or entry.msgid_plural]
-    return str(catalogue)
+            source = entry.msgid if singular else entry.plural or ""
+            lines.append(spell(f"msgstr[{form}]", texts[source]))
+        changes.append((entry.msgstr_start, entry.end, "\n".join(lines)))
+    return spliced(text, list(set(changes)))

@@ -133,11 +133,11 @@ def _tokens(text: str, job: Job) -> list[_Token]:
 
 def _parts(run: list[_Token]) -> Parts:
     parts: Parts = []
-    for kind, own in groupby(run, lambda token: token.kind):
+    for kind, tokens in groupby(run, lambda token: token.kind):
         if kind == "text":
-            parts.append(_SPACES.sub(" ", html.unescape("".join(token.raw for token in own))))
+            parts.append(_SPACES.sub(" ", html.unescape("".join(token.raw for token in tokens))))
         else:
-            parts.append(Code(kind, list(own)))
+            parts.append(Code(kind, list(tokens)))
     return parts
 
 

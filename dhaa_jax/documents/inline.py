@@ -11,7 +11,7 @@ _NOT_TEXT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 class Code(NamedTuple):
-    """Markup inside a unit's text. `value` is its format's own.
+    """Markup inside a unit's text. Only the format reads `value`.
 
     One that `open`s clings to the next word and one that `close`s to the last; these and `break`s,
     which end a sentence, keep their order. A `word`, such as a piece of code, may move.
@@ -25,12 +25,12 @@ Parts: TypeAlias = list[str | Code]
 
 
 def text_of(parts: Iterable[str | Code]) -> str:
-    """Without the codes."""
+    """A unit's text without its codes."""
     return "".join(part for part in parts if isinstance(part, str))
 
 
 def _runs(parts: Parts) -> Iterable[str | list[Code]]:
-    """Marks with no text between them stay together, so that none can come between them."""
+    """Group adjacent tags into one, so that no translated word can come between them."""
     for marks, run in groupby(
         filter(None, parts), lambda p: isinstance(p, Code) and p.kind != "word"
     ):
@@ -59,7 +59,7 @@ class Encoded:
         return f"<{name}>" if codes[-1].kind == "open" else f"</{name}>"
 
     def decode(self, translation: str) -> Parts | None:
-        """A translation of `text`, with the codes back; None unless it has each, in order."""
+        """Put the codes back into a translation, or give None if any is lost or out of order."""
         translation = _NOT_TEXT.sub(lambda found: found[0] * (found[0] in self._plain), translation)
         texts = re.split(rf"(?:\{{|</?|<br ){self._name}(\d+)[}}>]", translation)
         found = list(map(int, texts[1::2]))

@@ -37,7 +37,7 @@ class Translated(NamedTuple):
 
 @dataclass
 class Job:
-    """`records` is `Translator.records`, and `target` its language's code if that is known."""
+    """A file to translate with `records`, which is `Translator.records`, into `target`."""
 
     name: str
     data: bytes
@@ -48,11 +48,11 @@ class Job:
     flagged: list[dict[str, Any]] = field(default_factory=list)
 
     def error(self, cause: str, line: int | None = None) -> DhaaError:
-        """For a file that cannot be translated."""
+        """The error to raise for a file that cannot be translated."""
         return DhaaError(f"{self.name}{f', line {line}' if line else ''}: {cause}")
 
     def text(self, declared: str | None = None) -> str:
-        """The file's, with its line ends. The user's encoding goes before one that it declares."""
+        """The file's text, with its line ends. The user's encoding overrides a declared one."""
         encoding = self.encoding or declared or "utf-8"
         read_whole(BytesIO(self.data), self.name, encoding)  # for its errors, which give the line
         return self.data.decode(encoding)
@@ -80,17 +80,17 @@ class Job:
         return found
 
     def translate(self, units: list[Unit]) -> list[Translated]:
-        """Each distinct text is translated once. One whose codes do not survive stays, flagged."""
+        """Translate each distinct unit once. A unit that loses a code is kept, and flagged."""
         encoded = [Encoded(unit.parts) for unit in units]
-        for unit, own in zip(units, encoded, strict=True):
-            if len(own.text) > MAX_LINE:
+        for unit, encoding in zip(units, encoded, strict=True):
+            if len(encoding.text) > MAX_LINE:
                 raise self.error(f"{unit.place} is over the limit of {MAX_LINE:,} characters")
         records = self._records(list(dict.fromkeys(e.text for e in encoded if e.text.strip())))
         results = []
-        for unit, own in zip(units, encoded, strict=True):
-            record = records.get(own.text, {"text": own.text, "flags": []})
-            changed = record["text"] != own.text
-            parts = own.decode(record["text"]) if changed else unit.parts
+        for unit, encoding in zip(units, encoded, strict=True):
+            record = records.get(encoding.text, {"text": encoding.text, "flags": []})
+            changed = record["text"] != encoding.text
+            parts = encoding.decode(record["text"]) if changed else unit.parts
             if parts is None:
                 results.append(Translated(unit.parts, False, ["untranslated"]))
             else:

@@ -138,7 +138,7 @@ def _parts(prose: _Prose, spans: list[tuple[int, int, str, int]]) -> Parts:
 
 
 def _written(parts: Parts, bare: str) -> str:
-    """With every special character escaped, but those in `bare`."""
+    """Write a unit as Markdown, escaping each special character that is not in `bare`."""
     out, starts_line = [], True
     for part in parts:
         if isinstance(part, str):
@@ -166,7 +166,9 @@ def translate(job: Job) -> str:
         bare = "".join(
             c for c in "_*[]~$|" if c in text_of(unit.parts) and f"\\{c}" not in prose.content
         )
-        tries = (_written(result.parts, own + "|" * prose.in_table) for own in (bare, ""))
+        tries = (
+            _written(result.parts, unescaped + "|" * prose.in_table) for unescaped in (bare, "")
+        )
         if new := next((new for new in tries if _shape(parser, env, new) == shape), None):
             changes.append(
                 (prose.start, prose.end, new.replace("|", "\\|") if prose.in_table else new)

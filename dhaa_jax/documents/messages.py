@@ -38,7 +38,9 @@ def translate(job: Job) -> str:
     except json.JSONDecodeError as error:
         raise job.error(f"bad JSON: {error.msg}", error.lineno) from None
     found = zip(_STRING.finditer(text), _strings(tree, "", True), strict=True)
-    messages = [(token, *own) for token, own in found if own and not _SURROGATE.search(own[1])]
+    messages = [
+        (token, *entry) for token, entry in found if entry and not _SURROGATE.search(entry[1])
+    ]
     results = job.translate([Unit(path, [message]) for _, path, message in messages])
     changes = [
         (*token.span(), json.dumps(text_of(result.parts), ensure_ascii=False))

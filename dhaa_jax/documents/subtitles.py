@@ -32,7 +32,7 @@ class _Speech:
     after: str
 
     def goes_on_in(self, other: "_Speech") -> bool:
-        """Whether the same sentence does."""
+        """Whether this speech's last sentence continues in the `other` speech."""
         ended = _ENDED.search(self.text) or "♪" in self.after or _SPEAKER.match(other.before)
         return (
             not ended
@@ -48,16 +48,22 @@ def _seconds(hours: str | None, minutes: str, seconds: str) -> int:
 def _cues(lines: list[str], webvtt: bool, job: Job) -> Iterator[tuple[list[int], tuple[int, int]]]:
     """The indices of each cue's lines of text, and its start and end in seconds."""
     for filled, block in groupby(range(len(lines)), lambda i: bool(lines[i].strip())):
-        own = list(block)
-        if not filled or (webvtt and re.match(r"\ufeff?WEBVTT|NOTE\b|STYLE|REGION", lines[own[0]])):
+        indices = list(block)
+        if not filled or (
+            webvtt and re.match(r"\ufeff?WEBVTT|NOTE\b|STYLE|REGION", lines[indices[0]])
+        ):
             continue
-        timed = [i for i in own if "-->" in lines[i] and (i in own[:2] or _TIMING.match(lines[i]))]
-        if not timed or timed[0] > own[0] + 1:
+        timed = [
+            i
+            for i in indices
+            if "-->" in lines[i] and (i in indices[:2] or _TIMING.match(lines[i]))
+        ]
+        if not timed or timed[0] > indices[0] + 1:
             raise job.error(
-                "expected a cue's times, as in 00:00:01,000 --> 00:00:02,500", own[0] + 1
+                "expected a cue's times, as in 00:00:01,000 --> 00:00:02,500", indices[0] + 1
             )
         # The blank line between two cues may be missing.
-        ends = [i - lines[i - 1].strip().isdecimal() for i in timed[1:]] + [own[-1] + 1]
+        ends = [i - lines[i - 1].strip().isdecimal() for i in timed[1:]] + [indices[-1] + 1]
         for at, end in zip(timed, ends, strict=True):
             if not (times := _TIMING.match(lines[at].removeprefix("\ufeff"))):
                 raise job.error("expected times such as 00:00:01,000 --> 00:00:02,500", at + 1)
@@ -68,9 +74,9 @@ def _cues(lines: list[str], webvtt: bool, job: Job) -> Iterator[tuple[list[int],
 
 
 def _speeches(lines: list[str], webvtt: bool, job: Job) -> Iterator[_Speech]:
-    for own, times in _cues(lines, webvtt, job):
-        firsts = [i for i in own if i == own[0] or _SPEAKER.match(lines[i])]
-        for first, end in pairwise([*firsts, own[-1] + 1] if own else []):
+    for indices, times in _cues(lines, webvtt, job):
+        firsts = [i for i in indices if i == indices[0] or _SPEAKER.match(lines[i])]
+        for first, end in pairwise([*firsts, indices[-1] + 1] if indices else []):
             text = _REOPENED.sub(" ", " ".join(line.strip() for line in lines[first:end]))
             if len(text) > _LONGEST_TEXT:
                 raise job.error(

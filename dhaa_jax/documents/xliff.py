@@ -1,34 +1,27 @@
 """XLIFF 1.2 and 2."""
 
-import re
 from collections.abc import Iterator
 from copy import deepcopy
+from io import BytesIO
 from typing import Any
 
 from dhaa_jax.documents.inline import Code, Kind, Parts
 from dhaa_jax.documents.job import Job, Translated, Unit
-from dhaa_jax.documents.xml import name_of, parse, serialised, sibling_tag
+from dhaa_jax.formats.xliff import LINE_WRAP, SEGMENTS, translated_target
+from dhaa_jax.formats.xml import XML, inherited, name_of, parse_xml, serialised, sibling_tag
 
 _PAIRED = "g", "pc", "mrk"
 _ALONE: dict[str, Kind] = {
     **dict.fromkeys(("bx", "bpt", "sc", "sm"), "open"),
     **dict.fromkeys(("ex", "ept", "ec", "em", "it", ""), "close"),
 }
-_UNFINISHED = "new", "needs-translation"
-_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
-_WRAP = re.compile(r"[ \t]*\n\s+")
-
-
-def _inherited(element: Any, attribute: str) -> str | None:
-    values = (own.get(attribute) for own in (element, *element.iterancestors()))
-    return next(filter(None, values), None)
 
 
 def _parts(element: Any, wrapped: bool) -> Iterator[str | Code]:
     """A code's value is its element, and whether that is whole or only begins; None ends one."""
 
     def text(raw: str | None) -> str:
-        return _WRAP.sub(" ", raw or "") if wrapped else raw or ""
+        return LINE_WRAP.sub(" ", raw or "") if wrapped else raw or ""
 
     yield text(element.text)
     for child in element:
@@ -61,13 +54,11 @@ def _fill(target: Any, parts: Parts) -> None:
 
 
 def _source_to_translate(segment: Any) -> Any:
-    """None if the segment is finished, or is not to be translated."""
-    target = segment.find("{*}target")
-    filled = target is not None and (len(target) or (target.text or "").strip())
-    if filled and target.get("state") not in _UNFINISHED:
+    """A segment's source element, or None if the segment is finished or excluded."""
+    if translated_target(segment) is not None:
         return None
     settled = segment.get("approved") == "yes" or segment.get("state") in ("reviewed", "final")
-    if settled or _inherited(segment, "translate") == "no":
+    if settled or inherited(segment, "translate") == "no":
         return None
     segmented = segment.find("{*}seg-source")
     return segment.find("{*}source") if segmented is None else segmented
@@ -99,19 +90,17 @@ def _write(source: Any, result: Translated) -> None:
 
 def translate(job: Job) -> bytes:
     """Targets are added, in a state that asks for review. Flags become notes."""
-    root = parse(job.data, job, job.encoding)
-    if name_of(root) != "xliff":
-        raise job.error(f"not XLIFF: the root element is <{name_of(root)}>", root.sourceline)
+    root = parse_xml(BytesIO(job.data), job.name, job.encoding, "xliff")
     second = root.get("version", "1").startswith("2")
     attribute = "trgLang" if second else "target-language"
     for holder in [root] if second else root.iterfind("{*}file"):
         job.require_target(holder.get(attribute))
         if job.target and not holder.get(attribute):
             holder.set(attribute, job.target)
-    segments = root.iter("{*}segment" if second else "{*}trans-unit")
+    segments = root.iter("{*}" + SEGMENTS[second])
     sources = [source for source in map(_source_to_translate, segments) if source is not None]
     units = [
-        Unit(f"line {s.sourceline}", list(_parts(s, _inherited(s, _SPACE) != "preserve")))
+        Unit(f"line {s.sourceline}", list(_parts(s, inherited(s, f"{XML}space") != "preserve")))
         for s in sources
     ]
     for source, result in zip(sources, job.translate(units), strict=True):

@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
@@ -27,6 +26,24 @@ _UNDECODED = re.compile("[\0\ud800-\udfff]")
 _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation)\b|(thumbs\.db|desktop\.ini)$", re.I)
 
 
+class ReadError(DhaaError):
+    """A file that a flag such as `--encoding` would make readable.
+
+    A caller that has no such flag names its own remedy, through `with_remedy`.
+    """
+
+    def __init__(self, problem: str, remedy: str, detail: str = "") -> None:
+        super().__init__(problem, remedy, detail)
+        self.problem, self.remedy, self.detail = problem, remedy, detail
+
+    def __str__(self) -> str:
+        return f"{self.problem}{self.remedy}{self.detail}"
+
+    def with_remedy(self, remedy: str) -> "ReadError":
+        """The same error, with other advice."""
+        return ReadError(self.problem, remedy, self.detail)
+
+
 class Opened(NamedTuple):
     """A file's unpacked bytes. `name` is for messages; `suffix` tells the format."""
 
@@ -36,7 +53,7 @@ class Opened(NamedTuple):
 
 
 def check_unpacked_size(path: Path, unpacked: int, packed: int) -> None:
-    """Refuse an archive that is past a limit."""
+    """Refuse an archive that unpacks to too many bytes, or to too many times its size."""
     if unpacked > MAX_UNPACKED:
         limit = f"{MAX_UNPACKED // 2**30} GiB"
     elif unpacked > max(RATIO_APPLIES_FROM, MAX_RATIO * packed):
@@ -92,7 +109,7 @@ def open_file(path: Path) -> Iterator[Opened]:
 
 
 def decode(stream: IO[bytes], encoding: str) -> io.TextIOWrapper:
-    """Text in which only LF ends a line, and bytes that do not decode become surrogates."""
+    """Read a stream as text. Only LF ends a line, and undecodable bytes become surrogates."""
     try:
         return io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
     except LookupError:
@@ -108,11 +125,10 @@ def read_whole(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_WHO
 
 
 def read_lines(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_LINE) -> Iterator[str]:
-    """Each line without its LF or CRLF. Any other control character is text."""
+    """Yield each line without its LF or CRLF. Any other control character is text."""
     text = decode(stream, encoding)
-    undecodable = f"not {encoding} text; name the file's encoding, as in --encoding "
-    others = (other for other in _USUAL if other != codecs.lookup(encoding).name)
-    undecodable += " or --encoding ".join(islice(others, 2))
+    others = [f"--encoding {other}" for other in _USUAL if other != codecs.lookup(encoding).name]
+    remedy = f"name the file's encoding, as in {' or '.join(others[:2])}"
     number = 0
     try:
         while raw := text.readline(limit + 2):
@@ -121,13 +137,15 @@ def read_lines(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_LIN
             if found := _UNDECODED.search(line):
                 nul = "holds a NUL, so it is damaged or " * (found[0] == "\0")
                 place = f"byte {ord(found[0]) & 0xFF:#04x}, which is character {found.start() + 1}"
-                raise DhaaError(f"{name}, line {number}: {nul}{undecodable}; or mend {place}")
+                problem = f"{name}, line {number}: {nul}not {encoding} text; "
+                raise ReadError(problem, remedy, f"; or mend {place}")
             if number == 1 and "\r" in line and not raw.endswith("\n"):
                 raise DhaaError(f"{name}: {ONLY_CR}")
             if len(line) > limit or (len(raw) > limit + 1 and not raw.endswith("\n")):
                 raise DhaaError(f"{name}, line {number}: over the limit of {limit:,} characters")
             yield line
     except UnicodeError:
-        raise DhaaError(f"{name}, at or after line {number + 1}: {undecodable}") from None
+        problem = f"{name}, at or after line {number + 1}: not {encoding} text; "
+        raise ReadError(problem, remedy) from None
     finally:
         text.close()

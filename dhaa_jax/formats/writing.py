@@ -30,9 +30,9 @@ def atomic_write(path: Path, content: str | bytes) -> None:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[Callable[[], None]]:
-    """Create a folder and hold it against other processes, until exit or death.
+    """Create a folder and lock it against other processes, until the block or process ends.
 
-    It gives a check to make before each write, which fails once another folder has its place.
+    It yields a function to call before each write, which raises if the folder has been replaced.
     """
     import portalocker  # not needed for translating, which should start quickly
 
@@ -57,7 +57,7 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """A place to fill, which becomes `folder` only once it is complete."""
+    """Yield a temporary folder to fill, which is renamed to `folder` once it is complete."""
     if folder.is_file() or any(folder.glob("*")):
         raise _occupied(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -73,7 +73,7 @@ def _occupied(folder: Path) -> DhaaError:
 
 
 def require_unused(folder: Path) -> None:
-    """Refuse a place that holds anything of the user's."""
+    """Refuse an output folder that already holds files, other than our lock and leftovers."""
     if folder.is_file() or any(
         entry.name not in (_LOCK, ".DS_Store") and entry.suffix != _PARTIAL
         for entry in folder.glob("*")

@@ -14,7 +14,7 @@ from dhaa_jax.text.languages import language
 
 
 def target_language(model: Model) -> str | None:
-    """Its code, if the model's corpus named it."""
+    """The code of a model's target language, if its corpus named one."""
     code = language(model.languages.names[1]) if model.languages.names else None
     return None if code in ("source", "target") else code
 

@@ -1,12 +1,27 @@
 """Reading lines as they arrive, in order and in bounded memory."""
 
+import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Self
+
+from dhaa_jax.formats.files import open_file, read_lines
+
+
+def input_lines(file: Path | None, encoding: str) -> Iterator[str]:
+    """Yield the lines of a file, or of standard input if `file` is None or `-`."""
+    if file is None or str(file) == "-":
+        # Not sys.stdin: Python cannot shut down while a thread is blocked reading that.
+        with open(sys.stdin.fileno(), "rb", closefd=False) as stream:
+            yield from read_lines(stream, "standard input", encoding)
+    else:
+        with open_file(file) as opened:
+            yield from read_lines(opened.stream, opened.name, encoding)
 
 
 class LineFeed:
-    """Reads up to `limit` lines ahead in the background, starting now."""
+    """An iterator over chunks of lines, which a thread reads up to `limit` lines ahead."""
 
     def __init__(self, lines: Iterable[str], limit: int) -> None:
         self._limit, self._changed = limit, threading.Condition()
@@ -34,7 +49,7 @@ class LineFeed:
         return self
 
     def __next__(self) -> list[str]:
-        """Whatever has arrived, never waiting for more than one line."""
+        """The lines that have arrived. It waits only while there are none."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._end)
             if self._end and not self._waiting:

@@ -17,6 +17,8 @@ from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, DhaaWarning
 from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.formats.files import ReadError
+from dhaa_jax.text.languages import language_tag, same_language
 
 PAIRS = [("Good morning, Ana.", "Buenos días, Ana."), ('"Wait', "Espera"), ("None", "007")]
 TURNED = [(target, source) for source, target in PAIRS]
@@ -222,7 +224,7 @@ REFUSED = {
     "twice.jsonl": ('{"en":"a","en":"b","es":"c"}', "given twice"),
     "surrogate.jsonl": ('{"en":"\\ud800","es":"b"}', "surrogate"),
     "three.jsonl": (jsonl([{"en": "a", "es": "b"}, *THREE]), "line 2: .*--langs"),
-    "cut.tmx": (tmx(THREE)[:90], "bad XML.*line 1"),
+    "cut.tmx": (tmx(THREE)[:90], "line 1: bad XML"),
     "page.tmx": ("<html></html>", "not TMX"),
     "entities.tmx": (tmx([], '<!DOCTYPE tmx [<!ENTITY a "aa">]>'), "entity"),
     "two.zip": (zipped({"a.tsv": tsv(), "b.tsv": tsv()}), "a.tsv, b.tsv"),
@@ -367,3 +369,41 @@ def test_a_catalogue_turns_round_and_a_missing_extra_is_named(read, monkeypatch)
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(DhaaError, match=r"dhaa-jax\[sheets\]"):
         read("a.xlsx", SAME["book.xlsx"])
+
+
+def test_a_caller_without_flags_can_name_its_own_remedy(read):
+    for content in ("en\tes\tfr\na\tb\tc\n", "a\tb\né\tc\n".encode("latin-1")):
+        with pytest.raises(ReadError) as error:
+            read("a.tsv", content)
+        message = str(error.value.with_remedy("save it anew"))
+        assert ("a.tsv" in message, "save it anew" in message, "--" in message) == (
+            True,
+            True,
+            False,
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "tag"),
+    [
+        ("pt_BR", "pt-BR"),
+        ("zh-hans", "zh-Hans"),
+        ("sr@latin", "sr-Latn"),
+        ("de_AT.UTF-8", "de-AT"),
+        ("az", "az"),
+        ("nb", "nb"),
+        ("spa", "es"),
+        ("Spanish", "es"),
+        ("src", None),
+        ("auto", None),
+        ("LANGUAGE", None),
+        ("", None),
+    ],
+)
+def test_any_tag_locale_or_name_gives_its_standard_tag(name, tag):
+    assert language_tag(name) == tag
+
+
+def test_a_language_is_the_same_in_any_region_but_not_in_another_script():
+    assert all(same_language(*p) for p in [("pt", "pt_BR"), ("zh", "zh-Hans"), ("nb", "no")])
+    assert not any(same_language(*p) for p in [("zh", "zh_TW"), ("sr", "sr@latin"), ("be", "es")])

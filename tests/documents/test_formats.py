@@ -263,10 +263,10 @@ def word_file():
     paragraph.add_run("e ")
     paragraph.add_run("red door").bold = True
     paragraph.add_run(" and ")
-    link = etree.SubElement(
-        paragraph._p, docx.oxml.ns.qn("w:hyperlink"), {docx.oxml.ns.qn("w:anchor"): "top"}
-    )
-    link.append(paragraph.add_run("this link")._r)
+    run, qualified = paragraph.add_run("this link").element, docx.oxml.ns.qn
+    etree.SubElement(
+        run.getparent(), qualified("w:hyperlink"), {qualified("w:anchor"): "top"}
+    ).append(run)
     paragraph.add_run(".\tThe end")
     pytest.importorskip("PIL.Image").new("RGB", (1, 1)).save(picture, "PNG")
     paragraph.add_run().add_picture(picture)

@@ -6,26 +6,25 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+from dhaa_jax.corpus.columns import column_numbers, find, pick
 from dhaa_jax.corpus.corpus import Corpus
 from dhaa_jax.corpus.readers.columnar import parquet_records, sheet_rows
 from dhaa_jax.corpus.readers.delimited import read_csv, read_tsv
 from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.corpus.readers.po import read_po
+from dhaa_jax.corpus.readers.localisation import read_po, tmx_records, xliff_records
 from dhaa_jax.corpus.readers.records import array_records, json_records, read_records
 from dhaa_jax.corpus.readers.tables import read_table
-from dhaa_jax.corpus.readers.tmx import TmxUnits
-from dhaa_jax.corpus.readers.units import read_units
-from dhaa_jax.corpus.readers.xliff import XliffUnits
 from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.formats import xliff
 from dhaa_jax.formats.files import open_file, read_lines, read_whole
 from dhaa_jax.runtime import Progress, silent
-from dhaa_jax.text.languages import Langs, column_numbers, find, language, pick
+from dhaa_jax.text.languages import Langs, language
 
 DEMO = "demo:"
 _UNREAD = {".tar", ".tgz", ".bz2", ".xz", ".7z", ".zst", ".docx", ".pdf", ".mo"}
-_XLIFF = {".xlf", ".xliff", ".sdlxliff", ".mxliff", ".mqxliff"}
+_XLIFF = set(xliff.SUFFIXES)
 _JSON, _SHEETS, _PO = {".jsonl", ".ndjson", ".json"}, {".xlsx", ".xls", ".ods"}, {".po", ".pot"}
-STRUCTURED = {".tmx", ".xml", ".csv", ".parquet"} | _XLIFF | _JSON | _SHEETS | _PO | _UNREAD
+_STRUCTURED = {".tmx", ".xml", ".csv", ".parquet"} | _XLIFF | _JSON | _SHEETS | _PO | _UNREAD
 
 
 def _is_array(stream: Any) -> bool:
@@ -37,10 +36,11 @@ def read_file(path: Path, corpus: Corpus, langs: Langs | None, encoding: str) ->
     with open_file(path) as (stream, corpus.name, suffix):
         name = corpus.name
         if suffix in _UNREAD:
-            raise DhaaError(f"{path}: {suffix} is not read; docs/data.md lists what is")
+            raise DhaaError(f"{path}: {suffix} is not read; docs/corpora.md lists what is")
         if suffix in (".tmx", ".xml", *_XLIFF):
-            units = XliffUnits(name) if suffix in _XLIFF else TmxUnits(name)
-            read_records(read_units(units, stream, encoding), corpus, langs)
+            records = xliff_records if suffix in _XLIFF else tmx_records
+            override = None if encoding == "utf-8" else encoding  # XML declares its encoding.
+            read_records(records(stream, name, override), corpus, langs)
         elif suffix == ".json" and _is_array(stream):
             read_records(array_records(read_whole(stream, name, encoding), name), corpus, langs)
         elif suffix in _JSON:
@@ -57,7 +57,7 @@ def read_file(path: Path, corpus: Corpus, langs: Langs | None, encoding: str) ->
 
 
 def _file_language(path: Path) -> str:
-    """The last part of a name like `train.en.gz` that is a language, or nothing."""
+    """The last part of a name like `train.en.gz` that is a language, or an empty string."""
     return next((part for part in reversed(re.split(r"[._]", path.name)) if language(part)), "")
 
 
@@ -114,11 +114,11 @@ def read_corpus(
 
 
 def source_lines(spec: str, encoding: str, most: int) -> list[str] | None:
-    """The first filled lines of a text file that has no columns; None for anything else."""
+    """The first `most` non-blank lines of a monolingual text file, or None for any other spec."""
     if not (path := Path(spec).expanduser()).is_file():
         return None
     with open_file(path) as (stream, name, suffix):
-        if suffix in STRUCTURED:
+        if suffix in _STRUCTURED:
             return None
         lines = list(islice(filter(str.strip, read_lines(stream, name, encoding)), most))
     return None if 2 * sum("\t" in line.strip() for line in lines) >= len(lines) else lines

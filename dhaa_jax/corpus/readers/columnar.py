@@ -1,4 +1,4 @@
-"""Spreadsheets and Parquet files."""
+"""Reading rows from spreadsheets, and records from Parquet files."""
 
 import zipfile
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from dhaa_jax.corpus.readers.records import Record
 from dhaa_jax.corpus.readers.tables import Row
-from dhaa_jax.corpus.readers.units import Record
 from dhaa_jax.errors import DhaaError, extra
 from dhaa_jax.formats.files import check_unpacked_size
 
@@ -19,7 +19,7 @@ def _as_text(value: Any) -> Any:
 
 
 def sheet_rows(stream: IO[bytes], name: str) -> Iterator[Row]:
-    """The rows of a workbook's one filled sheet."""
+    """Yield the rows of a workbook, which may have only one sheet that is not empty."""
     calamine = extra("python_calamine", "sheets", f"{name}: reading a spreadsheet")
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(stream) as archive:
         members = archive.infolist()
@@ -40,7 +40,7 @@ def sheet_rows(stream: IO[bytes], name: str) -> Iterator[Row]:
 
 
 def parquet_records(stream: IO[bytes], name: str) -> Iterator[Record]:
-    """Each row, by its columns' names."""
+    """Yield each row of a Parquet file as {column name: value}."""
     import pyarrow.parquet  # it comes with TensorFlow Datasets
 
     try:

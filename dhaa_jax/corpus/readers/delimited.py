@@ -22,10 +22,10 @@ _MOST_LINES_IN_A_ROW = 100
 
 
 def _quoted_like_a_spreadsheet(lines: Iterator[str], held: list[str], name: str, at: int) -> bool:
-    """Whether every cell with a quote is valid quoting, and that cannot be chance.
+    """Whether the rest of a file, from line `at`, is quoted as spreadsheets quote cells.
 
-    It reads into `held` until it knows. A corpus can quote a whole sentence, so it takes a doubled
-    quote, or quotes around every cell.
+    The lines that it reads are added to `held`. An ordinary corpus can quote a whole sentence, so
+    the evidence must include a doubled quote, or quotes around every cell.
     """
     row, doubled, every = "", False, at == 1
     for line in lines:
@@ -60,7 +60,7 @@ def _tsv_rows(lines: Iterator[str], name: str) -> Iterator[Row]:
 
 
 def read_tsv(lines: Iterator[str], corpus: Corpus, langs: Langs | None) -> None:
-    """Cells end at tabs. A quote is text, unless the whole file is quoted as a spreadsheet's is."""
+    """Add tab-separated pairs. A quote is text, unless the file is quoted as spreadsheets do."""
     read_table(_tsv_rows(lines, corpus.name), corpus, langs, "tabs")
 
 
@@ -82,16 +82,16 @@ def _csv_rows(lines: Iterable[str], delimiter: str, name: str) -> Iterator[Row]:
 
 
 def _delimiter(lines: list[str], langs: Langs | None, name: str) -> str:
-    """The one that reveals a header or else splits most rows alike, best into two cells."""
-    merit = {}
+    """The delimiter that reveals a header, or else splits most rows evenly, at best in two."""
+    scores = {}
     for delimiter in ",;\t|":
         head: list[Row] = []
         with suppress(DhaaError):
             head.extend(_csv_rows(lines, delimiter, name))
         width, rows = usual_width(head)
-        merit[delimiter] = (find_header(head, langs) is not None, rows, width == 2)
-    first, second = sorted(merit, key=merit.__getitem__, reverse=True)[:2]
-    if merit[first] == merit[second] and merit[first][1]:
+        scores[delimiter] = (find_header(head, langs) is not None, rows, width == 2)
+    first, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
+    if scores[first] == scores[second] and scores[first][1]:
         raise DhaaError(
             f"{name}: either {first!r} or {second!r} could separate the columns; "
             "add a header row that names the languages"
@@ -100,7 +100,7 @@ def _delimiter(lines: list[str], langs: Langs | None, name: str) -> str:
 
 
 def read_csv(lines: Iterator[str], corpus: Corpus, langs: Langs | None) -> None:
-    """CSV as spreadsheets write it, with commas, semicolons, tabs or bars."""
+    """Add the pairs of a spreadsheet's CSV, with commas, semicolons, tabs or bars."""
     head = list(islice(lines, LOOK_AHEAD))
     if head and (declared := re.fullmatch(r'sep=([^"\s]|\t)', head[0])):
         delimiter, head[0] = declared[1], ""

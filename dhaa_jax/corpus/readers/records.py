@@ -2,12 +2,16 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
+from dhaa_jax.corpus.columns import column_numbers, find, language_columns, pick
 from dhaa_jax.corpus.corpus import Corpus
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import MAX_NESTING
-from dhaa_jax.text.languages import Langs, column_numbers, find, language_columns, pick
+from dhaa_jax.text.languages import Langs
+
+Record: TypeAlias = tuple[str, Mapping[str, Any]]
+"""Where a record is in its file, for messages, and its texts by language or key."""
 
 
 def _text(value: Any, key: str, place: str) -> str:
@@ -20,10 +24,8 @@ def _text(value: Any, key: str, place: str) -> str:
     return value or ""
 
 
-def read_records(
-    records: Iterable[tuple[str, Mapping[str, Any]]], corpus: Corpus, langs: Langs | None
-) -> None:
-    """Add each (place, record). Without `langs`, the first full record sets the direction."""
+def read_records(records: Iterable[Record], corpus: Corpus, langs: Langs | None) -> None:
+    """Add each record's pair. Without `langs`, the first complete record sets the direction."""
     named = None if column_numbers(langs) else langs
     keys_for: dict[tuple[str, ...], Langs | None] = {}
 
@@ -53,11 +55,11 @@ def read_records(
         raise DhaaError(f"{corpus.name}: no record holds both {both}; it has: {seen}")
 
 
-def _too_deep(value: Any, room: int = MAX_NESTING) -> bool:
+def _too_deep(value: Any, levels_left: int = MAX_NESTING) -> bool:
     if not isinstance(value, dict | list):
         return False
     inner = value.values() if isinstance(value, dict) else value
-    return room == 0 or any(_too_deep(item, room - 1) for item in inner)
+    return levels_left == 0 or any(_too_deep(item, levels_left - 1) for item in inner)
 
 
 def _unique(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -68,7 +70,7 @@ def _unique(items: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _decoded(text: str, place: str, expected: str) -> Any:
-    """Numbers stay text, as they were written."""
+    """Parse JSON, keeping each number as the text in which it was written."""
     try:
         value = json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_unique)
         if text.count("{") + text.count("[") > MAX_NESTING and _too_deep(value):
@@ -81,8 +83,8 @@ def _decoded(text: str, place: str, expected: str) -> Any:
     return value
 
 
-def json_records(lines: Iterator[str], name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """One object from each line that is not blank."""
+def json_records(lines: Iterator[str], name: str) -> Iterator[Record]:
+    """Yield the JSON object on each line that is not blank."""
     expected = "expected one JSON object on each line, or one array"
     for number, line in enumerate(lines, 1):
         if line.strip():
@@ -92,8 +94,8 @@ def json_records(lines: Iterator[str], name: str) -> Iterator[tuple[str, Mapping
             yield place, record
 
 
-def array_records(text: str, name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """The objects of an array; or its arrays of a source and a target."""
+def array_records(text: str, name: str) -> Iterator[Record]:
+    """Yield the items of a JSON array, which are objects or [source, target] arrays."""
     for number, item in enumerate(_decoded(text, name, "bad JSON"), 1):
         place = f"{name}, item {number}"
         if isinstance(item, list) and len(item) == 2:

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import TypeAlias
 
+from dhaa_jax.corpus.columns import column_numbers, find, language_columns, pick
 from dhaa_jax.corpus.corpus import Corpus
 from dhaa_jax.errors import DhaaError, DhaaWarning
-from dhaa_jax.formats.files import ONLY_CR
-from dhaa_jax.text.languages import Langs, column_numbers, find, language_columns, pick
+from dhaa_jax.formats.files import ONLY_CR, ReadError
+from dhaa_jax.text.languages import Langs
 
 Row: TypeAlias = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
@@ -39,7 +40,7 @@ def _is_header(cells: list[str], langs: Langs | None) -> bool:
 
 
 def find_header(head: list[Row], langs: Langs | None) -> int | None:
-    """The header's index. Only comments, and titles of one cell, may stand above it."""
+    """The header row's index. Only comments, and titles of one cell, may stand above it."""
     for index, (_, cells) in enumerate(head):
         if _is_header(cells, langs):
             return index
@@ -55,7 +56,7 @@ def usual_width(head: list[Row]) -> tuple[int, int]:
 
 
 def _text_columns(rows: list[list[str]]) -> list[int]:
-    """Those with letters, but for attributions. Where two hold phrases, the others are keys."""
+    """The columns that hold sentences, and not numbers, attributions or one-word keys."""
     columns = [[cell for cell in cells if cell.strip()] for cells in zip(*rows, strict=True)]
     lettered = [
         i
@@ -79,9 +80,10 @@ def _unnamed_columns(head: list[Row], langs: Langs | None, name: str) -> tuple[i
         counted = [cells[0] for cells in full[1:5]] in (list("0123"), list("1234"), list("2345"))
         if text[:2] != [0, 1] and (width > 2 or counted):
             likely = ",".join(str(i + 1) for i in text[:2]) if len(text) > 1 else "2,3"
-            raise DhaaError(
-                f"{name}: column {1 + (0 in text)} holds no sentences; pick the source and target "
-                f"columns by number, as in --langs {likely}. They begin {listed}"
+            raise ReadError(
+                f"{name}: column {1 + (0 in text)} holds no sentences; ",
+                f"pick the source and target columns by number, as in --langs {likely}",
+                f". They begin {listed}",
             )
         if len(text) > 2:
             _warn(f"{name}: columns 1 and 2 are taken; --langs picks others of {listed}")
@@ -93,8 +95,8 @@ def _unnamed_columns(head: list[Row], langs: Langs | None, name: str) -> tuple[i
     return 0, 1
 
 
-def read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, between: str) -> None:
-    """`between` names what parts the cells. Only after tabs may a row have more than the others."""
+def read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, separator: str) -> None:
+    """Add a table's pairs. `separator` is for messages; only "tabs" allows extra cells in a row."""
     head = list(islice(rows, LOOK_AHEAD))
     if len(head) == 1 and len(head[0][1]) > 2 and "\r" in "".join(head[0][1]):
         raise DhaaError(f"{corpus.name}: {ONLY_CR}")
@@ -120,9 +122,9 @@ def read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, between
             continue
         short = len(cells) <= max(source, target)
         extra = [c for c in cells[width:] if c.strip() and not _ATTRIBUTION.match(c)]
-        if (extra and between != "tabs") or (short and _filled(cells)):
+        if (extra and separator != "tabs") or (short and _filled(cells)):
             raise DhaaError(
-                f"{corpus.name}, line {line}: expected {width} columns separated by {between}, "
+                f"{corpus.name}, line {line}: expected {width} columns separated by {separator}, "
                 f"found {len(cells)}"
             )
         if extra:

@@ -12,7 +12,7 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core import naming, read_only_builder, registered
 
 from dhaa_jax.corpus.corpus import Corpus
-from dhaa_jax.corpus.readers.records import read_records
+from dhaa_jax.corpus.readers.records import Record, read_records
 from dhaa_jax.corpus.readers.tatoeba import CORPORA, DhaaTatoeba
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.text.languages import Langs
@@ -26,7 +26,7 @@ _READ_AT_ONCE = 10_000
 
 
 def _find_builder(name: str) -> Any:
-    """A prepared set on disk, or else its code. `tfds.builder` might ask a remote index."""
+    """Find a data set on disk or in TFDS's code, without the remote look-up of `tfds.builder`."""
     parsed, options = naming.parse_builder_name_kwargs(name)
     if parsed.namespace:
         raise DhaaError("a name with a namespace needs a remote index; prepare the set first")
@@ -49,7 +49,7 @@ def _text(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _records(builder: Any, split: str, name: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _records(builder: Any, split: str, name: str) -> Iterator[Record]:
     source = builder.as_data_source(split=split)
     direction = builder.info.supervised_keys or ()
     for start in range(0, len(source), _READ_AT_ONCE):
@@ -95,9 +95,7 @@ def read_tfds(scheme: str, name: str, corpus: Corpus, langs: Langs | None) -> No
         raise DhaaError(f"{corpus.name}: its builder needs {error.name}; {remedy}") from None
     except Exception as error:  # a builder is anybody's code, and may raise anything
         cause = " ".join(str(error).split())[:400]
-        raise DhaaError(
-            cause if cause.startswith(corpus.name) else f"{corpus.name}: {cause}"
-        ) from None
+        raise DhaaError(f"{corpus.name}: {cause.removeprefix(f'{corpus.name}: ')}") from None
     if scheme == "tatoeba" and len(corpus.pairs) != CORPORA[name][1]:
         warnings.warn(
             f"{corpus.name} holds {len(corpus.pairs):,} pairs, not the {CORPORA[name][1]:,} of the "
