@@ -1,4 +1,4 @@
-"""The two ways in which the package tells a user that something is wrong."""
+"""The package's error and warning, and the error for a missing optional dependency."""
 
 from importlib import import_module
 from typing import Any
@@ -13,7 +13,7 @@ class DhaaWarning(UserWarning):
 
 
 def extra(module: str, name: str, purpose: str) -> Any:
-    """Import a module that the extra of that `name` installs."""
+    """Import a module that the extra `name` installs, or say how to install it."""
     try:
         return import_module(module)
     except ImportError:

@@ -1,13 +1,13 @@
-"""A user's terms: whole words, the longest first, in any case."""
+"""A user's glossary. Its terms match whole words, the longest term first, in any case."""
 
 import os
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.formats.files import ReadError
 from dhaa_jax.model.model import Languages
 from dhaa_jax.protect.spans import Protected
 from dhaa_jax.text.words import find_words_and_symbols
@@ -25,7 +25,7 @@ def _words(text: str) -> list[str]:
 
 
 class Glossary:
-    """Looking a text up takes the same time for any number of terms."""
+    """Source terms and their targets. Matching takes the same time for any number of terms."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
         # None stands for a term that is paired with itself, which keeps the text's own spelling.
@@ -37,8 +37,8 @@ class Glossary:
                 raise DhaaError(
                     f"the glossary has a blank term, in the pair {source!r}, {target!r}"
                 )
-            own = None if target == " ".join(source.split()) else target
-            known = self._targets.setdefault(key, own)
+            replacement = None if target == " ".join(source.split()) else target
+            known = self._targets.setdefault(key, replacement)
             if _words(known or source) != _words(target):
                 raise DhaaError(f"the glossary has two targets for {source!r}; keep one")
             self._longest[key[0]] = max(len(key), self._longest.get(key[0], 0))
@@ -79,10 +79,10 @@ def _read(spec: str | os.PathLike[str], languages: Languages) -> Glossary:
 
     try:
         corpus = read_corpus(os.fspath(spec))
-    except DhaaError as error:
+    except ReadError as error:
         # A corpus's remedies are flags, which do not apply to a glossary.
         remedy = "save a glossary as UTF-8, with one source and one target column"
-        raise DhaaError(re.sub(r"name the .*--(encoding|langs)[^;]*", remedy, str(error))) from None
+        raise error.with_remedy(remedy) from None
     corpus.orient(languages.names)
     return Glossary(corpus.pairs)
 

@@ -17,7 +17,7 @@ _MARKERS = "<pad>", "<unk>", "<pad>", "</s>"
 
 
 class MappedVocabulary(Vocabulary):
-    """Its `proto` is an uncompressed zip of the two models and the list."""
+    """A `Vocabulary` whose `proto` is an uncompressed zip of the two models and the list."""
 
     has_slots = spells_everything = False
 
@@ -34,7 +34,7 @@ class MappedVocabulary(Vocabulary):
 
     @classmethod
     def of(cls, source: bytes, target: bytes, pieces: list[str]) -> Self:
-        """From the two models, and each id's piece."""
+        """Build one from the two SentencePiece models and the list of pieces in id order."""
         data = io.BytesIO()
         with zipfile.ZipFile(data, "w") as archive:
             for name, content in zip(
@@ -52,7 +52,6 @@ class MappedVocabulary(Vocabulary):
         return len(self._pieces)
 
     def pieces(self) -> list[str]:
-        """See `Vocabulary`, as for the methods below."""
         return self._pieces
 
     def files(self) -> dict[str, bytes]:
@@ -63,7 +62,7 @@ class MappedVocabulary(Vocabulary):
         _, unknown, _, end = self._special
         cut = (self._sides[target].encode(text, out_type=str) for text in texts)
         return TokenIds.of(
-            [[*(self._ids.get(piece, unknown) for piece in own), end] for own in cut]
+            [[*(self._ids.get(piece, unknown) for piece in pieces), end] for pieces in cut]
         )
 
     def can_spell(self, text: str) -> bool:
@@ -80,5 +79,5 @@ class MappedVocabulary(Vocabulary):
 
 
 def open_vocabulary(proto: bytes) -> Vocabulary:
-    """Whichever kind a `vocab.model` holds."""
+    """Open the bytes of a `vocab.model`, which holds one SentencePiece model or a zip of two."""
     return MappedVocabulary(proto) if proto.startswith(b"PK") else Vocabulary(proto)

@@ -18,7 +18,7 @@ Span: TypeAlias = tuple[int, int]
 
 
 class Sentence(NamedTuple):
-    """Its line's index, its offsets in that line, and the protected spans that lie in it.
+    """A sentence, as its line's index, its offsets in that line, and its protected spans.
 
     `strict` is whether its line has any such span, inside a sentence or not.
     """
@@ -65,7 +65,7 @@ def _one_line(text: str) -> str:
 
 
 def distinct(candidates: Iterable[tuple[str, float]], count: int) -> list[Candidate]:
-    """The first `count` different texts. Other pieces can spell the same text."""
+    """The first `count` different texts, since two sequences of pieces can spell one text."""
     found: dict[str, float] = {}
     for text, score in candidates:
         found.setdefault(text, score)

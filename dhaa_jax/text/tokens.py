@@ -1,4 +1,4 @@
-"""Many sentences of token ids in two flat arrays."""
+"""Token ids in flat arrays, the special ids, and the slot characters that are special pieces."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,29 @@ from typing import Self
 import numpy as np
 
 PAD, UNK, BOS, EOS = range(4)
+
+
+# A slot is a private-use character that holds the place of a span which must be copied.
+FIRST_SLOT = 0xF0000
+SLOT = "\U000f0000-\U000f00ff"
+SLOTS = re.compile(f"[{SLOT}]")
+MAX_PROTECTED = 12
+
+
+def slot(index: int) -> str:
+    """The character for a sentence's span of that index. It has no case."""
+    return chr(FIRST_SLOT + index)
+
+
+# A vocabulary that has these pieces is one whose model was trained to copy slots. A glossary's
+# term comes after HINT and before its slot, so that the words around it can agree with it.
+HINT = slot(0xFF)
+SLOT_PIECES = (*map(slot, range(MAX_PROTECTED)), HINT)
+
+
+def hinted(term: str, term_slot: str) -> str:
+    """What a model trained with slots reads for a glossary term. It writes only the slot."""
+    return f"{HINT} {term}{term_slot}"
 
 
 class TokenIds:
@@ -20,7 +43,7 @@ class TokenIds:
 
     @classmethod
     def of(cls, lists: Sequence[Sequence[int]]) -> Self:
-        """From one list of ids per sentence."""
+        """Build the arrays from one list of ids per sentence."""
         lengths = np.fromiter(map(len, lists), np.int32, len(lists))
         return cls(np.fromiter(chain.from_iterable(lists), np.int32, lengths.sum()), lengths)
 
@@ -39,7 +62,7 @@ class TokenIds:
         return [ids[start:end] for start, end in zip(self.starts.tolist(), ends, strict=True)]
 
     def prefixed(self, prefix: Sequence[int]) -> "TokenIds":
-        """With these ids before each sentence."""
+        """The same sentences, each with the ids of `prefix` before it."""
         if not prefix:
             return self
         ids = np.insert(self.ids, np.repeat(self.starts, len(prefix)), np.tile(prefix, len(self)))
@@ -65,28 +88,6 @@ class TokenIds:
 
         tokens = mix(((self.positions() << 32) + self.ids).astype(np.uint64))
         return mix(np.add.reduceat(tokens, self.starts) + np.uint64(seed)) / 2.0**64
-
-
-FIRST_SLOT = 0xF0000
-SLOT = "\U000f0000-\U000f00ff"
-SLOTS = re.compile(f"[{SLOT}]")
-MAX_PROTECTED = 12
-
-
-def slot(index: int) -> str:
-    """The character for a sentence's span of that index. It has no case."""
-    return chr(FIRST_SLOT + index)
-
-
-# A vocabulary that has these pieces is one whose model was trained to copy slots. A glossary's
-# term comes after HINT and before its slot, so that the words around it can agree with it.
-HINT = slot(0xFF)
-SLOT_PIECES = (*map(slot, range(MAX_PROTECTED)), HINT)
-
-
-def hinted(term: str, own: str) -> str:
-    """What such a model reads in place of a glossary's term. It writes only the slot."""
-    return f"{HINT} {term}{own}"
 
 
 def group_by(*keys: np.ndarray) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:

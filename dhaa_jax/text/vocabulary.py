@@ -14,13 +14,13 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.text.sentences import WIDE_STOPS, Span
 from dhaa_jax.text.tokens import BOS, EOS, HINT, PAD, SLOT_PIECES, UNK, TokenIds
 
-_RESERVED = 4 + 256
-_MOST_BYTES = 2**26
+_RESERVED = 4 + 256  # the special pieces and the bytes
+_MAX_BYTES = 2**26
 _CHUNK = 20_000
 
 
 def _scripts(text: str) -> set[str]:
-    """A letter's name begins with its script's. Modifier letters belong to none."""
+    """The scripts of a text's letters, which are the first words of their Unicode names."""
     letters = (c for c in set(text) if unicodedata.category(c) in ("Lu", "Ll", "Lo"))
     return {unicodedata.name(letter, "").partition(" ")[0] for letter in letters}
 
@@ -77,11 +77,11 @@ class Vocabulary:
 
     @classmethod
     def read(cls, file: Path) -> Self:
-        """A user's own SentencePiece model."""
+        """Open a SentencePiece model that the user has trained."""
         with file.open("rb") as stream:
-            proto = stream.read(_MOST_BYTES + 1)
+            proto = stream.read(_MAX_BYTES + 1)
         try:
-            vocabulary = cls(proto) if 0 < len(proto) <= _MOST_BYTES else None
+            vocabulary = cls(proto) if 0 < len(proto) <= _MAX_BYTES else None
         except RuntimeError:
             vocabulary = None
         if vocabulary is None:
@@ -92,7 +92,7 @@ class Vocabulary:
 
     @property
     def special_ids(self) -> tuple[int, ...]:
-        """Padding, unknown, start and end. Unknown serves for a missing padding or start."""
+        """The padding, unknown, start and end ids. The unknown id replaces one that is missing."""
         model = self._model
         pad, bos = (i if i >= 0 else model.unk_id() for i in (model.pad_id(), model.bos_id()))
         return pad, model.unk_id(), bos, model.eos_id()
@@ -130,16 +130,19 @@ class Vocabulary:
 
     @cached_property
     def characters(self) -> frozenset[str]:
-        """Those that need no spelling in bytes, in lower case."""
+        """The characters that have a piece, and so need no byte fallback, in lower case."""
         return frozenset(piece.lower() for piece in self.pieces() if len(piece) == 1)
 
     def blank(self) -> np.ndarray:
-        """Which ids are invisible."""
+        """A mask of the ids whose text is invisible."""
         texts = self.decode([[i] for i in range(len(self))])
         return np.array([not any(map(str.isprintable, "".join(t.split()))) for t in texts])
 
     def encode(self, texts: Sequence[str], target: bool = False) -> TokenIds:
-        """Token ids, with the end marker after each text. Both sides are cut up alike here."""
+        """Token ids, with the end marker after each text.
+
+        `target` only matters to a vocabulary with a separate model for each language.
+        """
         if len(texts) == 1:  # given a list, SentencePiece starts a thread
             return TokenIds.of([self._model.encode(texts[0], add_eos=True)])
         chunks = [TokenIds.of([])]
@@ -163,7 +166,7 @@ class Vocabulary:
         return list(self._model.decode(sentences, num_threads=1))
 
     def cut(self, sentences: TokenIds, limit: int) -> tuple[TokenIds, np.ndarray]:
-        """Cut what is over `limit` tokens into parts; also returns each one's number of parts.
+        """Cut sentences of over `limit` tokens into parts; also returns each one's part count.
 
         A cut falls after the last full stop that fits or, failing that, between two words.
         """

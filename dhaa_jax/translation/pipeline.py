@@ -8,7 +8,7 @@ leaves none to lose in a fork.
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from typing import Self, Unpack
@@ -52,16 +52,18 @@ def _map_in_threads(
     work: Callable[[list[Sentence], threading.Event], SegmentResults],
     chunks: list[list[Sentence]],
     threads: int,
+    stop: threading.Event,
 ) -> list[SegmentResults]:
-    """Work on each chunk. After an error or Ctrl-C no chunk begins, and an event stops the rest."""
-    stop = threading.Event()
+    """Work on each chunk. After an error or Ctrl-C no chunk begins, and `stop` ends the rest."""
     if min(len(chunks), threads) == 1:
         return [work(chunk, stop) for chunk in chunks]
     pool = ThreadPoolExecutor(threads)
     try:
         return list(pool.map(lambda chunk: work(chunk, stop), chunks))
-    finally:
+    except BaseException:
         stop.set()
+        raise
+    finally:
         pool.shutdown(cancel_futures=True)
 
 
@@ -86,6 +88,8 @@ class Pipeline:
     def _translate_chunk(
         self, lines: list[str], request: Request, sentences: list[Sentence], stop: threading.Event
     ) -> SegmentResults:
+        if stop.is_set():
+            raise CancelledError
         translate = SegmentTranslator(
             model=self.model,
             engine=self.engine,
@@ -104,13 +108,19 @@ class Pipeline:
             return estimate_quality(self.model, lines, results, request.search.length_penalty)
         return results
 
-    def run(self, lines: list[str], request: Request) -> Translations:
-        """Translate lines, for a request that `make_request` has made for this model."""
+    def run(
+        self, lines: list[str], request: Request, stop: threading.Event | None = None
+    ) -> Translations:
+        """Translate lines, for a request that `make_request` has made for this model.
+
+        Once another thread sets `stop`, the call raises `CancelledError`. A failure sets it too.
+        """
+        stop = stop or threading.Event()
         glossary = None if request.glossary is None else self._glossaries.open(request.glossary)
         sentences = find_sentences(self.model, lines, request.plain, glossary)
         chunks = _chunks(sentences, self.engine, request.search)
         work = partial(self._translate_chunk, lines, request)
-        results = concatenated(_map_in_threads(work, chunks, self.engine.concurrency))
+        results = concatenated(_map_in_threads(work, chunks, self.engine.concurrency, stop))
         return Translations(lines, results, request)
 
     def records(
@@ -119,12 +129,13 @@ class Pipeline:
         *,
         n_best: int | None = None,
         align: bool = False,
+        stop: threading.Event | None = None,
         **options: Unpack[TranslationOptions],
     ) -> list[LineRecord]:
         """Each line's translation with all its details; see `Translator.records`."""
         count = 1 if n_best is None else n_best
         request = make_request(self.model, n_best=count, detailed=True, **options)
-        records = self.run(lines, request).records(listed=n_best is not None)
+        records = self.run(lines, request, stop).records(listed=n_best is not None)
         if align:
             from dhaa_jax.translation.alignment import add_alignments  # it needs JAX
 

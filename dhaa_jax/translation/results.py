@@ -46,7 +46,7 @@ class LineRecord(_Translated):
 
 
 class Translations:
-    """Line i has the segments from `bounds[i]` up to `bounds[i + 1]`."""
+    """The result of a pipeline's run. Line i has the segments `bounds[i]` to `bounds[i + 1]`."""
 
     def __init__(self, lines: list[str], results: SegmentResults, request: Request) -> None:
         self._lines, self.results, self._request = lines, results, request
@@ -80,7 +80,7 @@ class Translations:
         return join_best(parts, self._request.n_best, str.__add__)
 
     def best(self) -> list[list[Candidate]]:
-        """Each line's best, scored by their segments' mean; none if the line is blank."""
+        """Each line's best translations, scored by their segments' mean. A blank line has none."""
         found, bounds = self.results.candidates, pairwise(self.bounds)
         if self._request.plain:
             return [join_best(found[first:last], self._request.n_best) for first, last in bounds]
@@ -93,7 +93,7 @@ class Translations:
         return [best[0].text if best else "" for best in self.best()]
 
     def warn(self) -> None:
-        """Give each notice as a warning to whoever called the caller."""
+        """Issue each notice as a warning, attributed to the caller of the public method."""
         for index, notice in self.results.segments.notices:
             warnings.warn(f"line {index + 1} {notice}", DhaaWarning, stacklevel=3)
 
