@@ -1,1 +1,4 @@
-"""Benchmarks beside real peers. `python -m benchmarks --help` lists them."""
+"""Benchmarks against other toolkits. `python -m benchmarks --help` lists them.
+
+A side is one contender, which runs in a separate process; a peer is another toolkit's side.
+"""

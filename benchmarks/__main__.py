@@ -5,16 +5,13 @@ import json
 from pathlib import Path
 
 from benchmarks import (
-    budget,
     commands,
     engine,
-    ladder,
     layer,
+    presets,
     pretrained,
-    products,
     quality,
     server,
-    style,
     time_to_quality,
     training,
 )
@@ -35,18 +32,16 @@ BENCHMARKS = {
     "kernels": engine.kernels,
     "news": engine.news,
     "latency": engine.latency,
-    "products": products.products,
-    "ladder": ladder.ladder,
+    "ladder": presets.presets,
     "quality": quality.quality,
-    "style": style.style,
-    "translation-budget": budget.budget,
+    "style": quality.style,
+    "translation-budget": engine.budget,
     "pretrained": pretrained.pretrained,
     "server": server.server,
     "start": commands.start,
-    "pipe": commands.pipe,
     "preparation": commands.preparation,
 }
-# The option without which a benchmark is left out.
+# These benchmarks are skipped unless the option that names their input is given.
 _INPUTS = {"news": "news", "pretrained": "pretrained", "time-to-quality": "multi30k"}
 PAPER_MODEL = {
     "allocation.scope": "all",
@@ -66,7 +61,7 @@ def main() -> None:
     parser.add_argument("--model", default="en-es", help="a model that was trained on --data")
     parser.add_argument("--news", help="long sentence pairs, as for --data; without it, no `news`")
     parser.add_argument("--messages", help="a program's translated messages, for `quality`")
-    parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a ranked import")
+    parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a pruned import")
     parser.add_argument("--multi30k", nargs=2, metavar=("TRAIN", "VALID"), help="as for --data")
     parser.add_argument("--paper-model", help="a run; by default one is trained under runs/")
     parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")

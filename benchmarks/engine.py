@@ -1,4 +1,4 @@
-"""The native engine beside CTranslate2 int8 on the same weights, text in and text out."""
+"""Translation speed: against CTranslate2 int8 on the same weights, and across our settings."""
 
 import tempfile
 from argparse import Namespace
@@ -12,6 +12,7 @@ from dhaa_jax.corpus.readers import read_corpus
 from dhaa_jax.engines.segments import segment
 from dhaa_jax.protect.layout import find_sentences
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.storage.run_folder import RunFolder
 
 CORES = 1, 2
 SEARCHES = {"greedy": 1, "beam 4": 4}
@@ -22,7 +23,7 @@ _NEWS_SENTENCES = 400
 def beside_peer(
     model: str, rounds: int, pairs: list[Pair], calls: list[list[str]], cores: Sequence[int] = ()
 ) -> dict[str, Any]:
-    """For each search, both engines on each number of cores."""
+    """Time our engine and CTranslate2, for each search and each number of cores."""
     results = {}
     with exported(model) as export:
         for label, beam in SEARCHES.items():
@@ -34,18 +35,20 @@ def beside_peer(
                 sides[name] = Side("ctranslate2_translation", cores=count, **settings[name])
             with running(sides):
                 results[label] = scored(compare(sides, rounds, calls=calls, beam=beam), pairs)
-            for name, own in settings.items():
-                results[label][name]["settings"] = {k: own[k] for k in ("batch", "mkl", "split")}
+            for name, overrides in settings.items():
+                results[label][name]["settings"] = {
+                    k: overrides[k] for k in ("batch", "mkl", "split")
+                }
     return results
 
 
 def _beside_itself(
     options: Namespace, pairs: list[Pair], variants: dict[str, Any], rounds: int
 ) -> dict[str, Any]:
-    """For each search, the native engine on one core, and then these variants of that."""
+    """Time the native engine on one core against variants of that setting, for each search."""
     sides = {
-        name: Side("dhaa_translation", model=options.model, **{"cores": 1} | own)
-        for name, own in {"one core": {}, **variants}.items()
+        name: Side("dhaa_translation", model=options.model, **{"cores": 1} | overrides)
+        for name, overrides in {"one core": {}, **variants}.items()
     }
     calls = [[source for source, _ in pairs]]
     with running(sides):
@@ -56,13 +59,13 @@ def _beside_itself(
 
 
 def throughput(options: Namespace) -> dict[str, Any]:
-    """The test split in one call."""
+    """Time the whole test split in one call."""
     pairs = held_out(options, "test")
     return beside_peer(options.model, options.rounds, pairs, [[source for source, _ in pairs]])
 
 
 def whole_sentences(name: str, data: str) -> list[Pair]:
-    """The pairs whose source is one sentence that fits the model, so that all do equal work."""
+    """Keep the pairs whose source is one sentence that fits the model, so sides do equal work."""
     model = open_model(name)
 
     def whole(line: str) -> bool:
@@ -72,29 +75,21 @@ def whole_sentences(name: str, data: str) -> list[Pair]:
 
 
 def news(options: Namespace) -> dict[str, Any]:
-    """Long sentences."""
+    """Time long sentences, from a news test set."""
     pairs = whole_sentences(options.model, options.news)[:_NEWS_SENTENCES]
-    variants = {
-        "two cores": {"cores": 2},
-        "half the heads": {"budget": 0.5},
-        "text handling": {"plain": False},
-    }
-    return {
-        "peer": beside_peer(
-            options.model, options.rounds, pairs, [[source for source, _ in pairs]]
-        ),
-        "variants": _beside_itself(options, pairs, variants, options.rounds),
-    }
+    return beside_peer(options.model, options.rounds, pairs, [[source for source, _ in pairs]])
 
 
 def latency(options: Namespace) -> dict[str, Any]:
-    """One sentence a call."""
+    """Time one sentence per call, on one core."""
     pairs = held_out(options, "test")[::_EVERY]
-    return beside_peer(options.model, options.rounds, pairs, [[source] for source, _ in pairs])
+    return beside_peer(
+        options.model, options.rounds, pairs, [[source] for source, _ in pairs], (1,)
+    )
 
 
 def variants(options: Namespace) -> dict[str, Any]:
-    """Cores, heads and text handling. Their differences are small, so they get more rounds."""
+    """Time cores, heads and text handling, with more rounds since the differences are small."""
     pairs = held_out(options, "test")
     # Terms that begin with the text's own words, and so are looked up, but never match.
     words = sorted({word for source, _ in pairs for word in source.split() if word.isalpha()})
@@ -111,9 +106,22 @@ def variants(options: Namespace) -> dict[str, Any]:
 
 
 def kernels(options: Namespace) -> dict[str, Any]:
-    """Each slower kernel, and the JAX engine in float32."""
+    """Time the fastest kernel that this processor runs against each slower one."""
     import _dhaa_native
 
     settings = {kernel.name: {"kernel": kernel.name} for kernel in _dhaa_native.kernels()[1:]}
-    settings["JAX, float32"] = {"engine": "jax"}
-    return _beside_itself(options, held_out(options, "test"), settings, options.rounds)
+    return _beside_itself(options, held_out(options, "test")[::_EVERY], settings, options.rounds)
+
+
+def budget(options: Namespace) -> dict[str, Any]:
+    """Time the JAX engine on a `paper`-size model, at its training budget and with all heads."""
+    run = RunFolder(options.paper_model)
+    config, pairs = run.config, run.held_out_pairs("valid")
+    widths = {"all heads": config.model.heads, f"budget {config.budget:g}": None}
+    sides = {
+        n: Side("dhaa_translation", model=options.paper_model, engine="jax", heads=h)
+        for n, h in widths.items()
+    }
+    calls = [[source for source, _ in pairs] * 2]
+    with running(sides):
+        return scored(compare(sides, options.rounds, calls=calls, beam=1), pairs)

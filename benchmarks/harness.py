@@ -1,4 +1,4 @@
-"""Running contenders in turn, and recording what they did and on what."""
+"""Running contenders in turn, and recording their speeds and the hardware."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from typing import Any
 from dhaa_jax.evaluation.timing import alternate
 
 ROOT = Path(__file__).parent.parent
-# What `dhaa` sets for itself, as variables, so that the peers have it too.
+# The allocator settings that `dhaa` makes for itself, so that the peers get them too.
 ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
     "MALLOC_TOP_PAD_": str(2**24),
@@ -29,7 +29,7 @@ JAX_SETTINGS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_ENABLE_COMPILATIO
 
 
 def pinned(cores: int | None) -> list[str]:
-    """What goes before a command to keep it to so many cores."""
+    """Return the prefix that restricts a command to this many cores."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     return ["taskset", "-c", ",".join(map(str, allowed))] if cores else []
 
@@ -67,7 +67,7 @@ class Side:
         raise SystemExit(f"{self._module} failed; is its package installed?")
 
     def run(self, **request: Any) -> dict[str, Any]:
-        """One round."""
+        """Send the process one round's request, and return its result."""
         print(json.dumps(request), file=self._process.stdin, flush=True)
         return self._reply()
 
@@ -112,13 +112,13 @@ def speeds(
 
 
 def compare(sides: Mapping[str, Side], rounds: int, **request: Any) -> dict[str, dict[str, Any]]:
-    """`speeds` of running sides that are all given the same request."""
+    """Send the same request to each running side, and summarise their `speeds`."""
     results = speeds({name: partial(s.run, **request) for name, s in sides.items()}, rounds)
     return {name: result | {"versions": sides[name].versions} for name, result in results.items()}
 
 
 def machine() -> dict[str, Any]:
-    """The hardware and the versions."""
+    """Describe the hardware and the library versions."""
     import jax
 
     cpu = re.search(r"model name\s*: (.*)", info := Path("/proc/cpuinfo").read_text())

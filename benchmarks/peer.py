@@ -1,4 +1,4 @@
-"""A model's pairs, its CTranslate2 twin at that library's fastest settings, and scoring sides."""
+"""Helpers for comparing with CTranslate2: exporting a model, tuning the peer, and scoring."""
 
 import tempfile
 from argparse import Namespace
@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.harness import Side, compare, running
 from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
 from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.evaluation.pairs import pairs_to_score
+from dhaa_jax.evaluation.report import pairs_to_score
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.storage.lookup import find_model, open_model
 
@@ -26,7 +26,7 @@ def held_out(options: Namespace, split: str) -> list[Pair]:
 
 @contextmanager
 def exported(name: str) -> Iterator[dict[str, Any]]:
-    """What a CTranslate2 side needs to run the model with all heads."""
+    """Export a model with all its heads, and yield the settings of a CTranslate2 side."""
     model = open_model(name)
     with tempfile.TemporaryDirectory() as folder:
         export_ctranslate2(model, model.spec.heads, Path(folder), "int8")
@@ -36,8 +36,8 @@ def exported(name: str) -> Iterator[dict[str, Any]]:
 def fastest(
     export: dict[str, Any], cores: int, calls: list[list[str]], beam: int
 ) -> dict[str, Any]:
-    """`export` with the batch size, products and use of cores that do these calls soonest."""
-    # A third of the text tells them apart.
+    """Add to `export` the batch size, matmul backend and threading that run `calls` fastest."""
+    # A third of the text is enough to tell the candidates apart.
     calls = [calls[0][::3]] if len(calls) == 1 else calls[::3]
 
     def best(candidates: list[dict[str, Any]]) -> dict[str, Any]:
@@ -55,13 +55,13 @@ def fastest(
 
 
 def scored(results: dict[str, dict[str, Any]], pairs: list[Pair]) -> dict[str, Any]:
-    """Swap each side's texts for their BLEU, their length, and how many equal the first side's."""
+    """Replace each side's texts with their BLEU, word count and agreement with the first side."""
     texts = {name: result.pop("texts")[: len(pairs)] for name, result in results.items()}
     first = next(iter(texts.values()))
-    for name, own in texts.items():
+    for name, lines in texts.items():
         results[name] |= {
-            "bleu": score_text(own, [target for _, target in pairs])["bleu"],
-            "words": sum(len(text.split()) for text in own),
-            "same_as_first": sum(map(str.__eq__, own, first)) / len(own),
+            "bleu": score_text(lines, [target for _, target in pairs])["bleu"],
+            "words": sum(len(text.split()) for text in lines),
+            "same_as_first": sum(map(str.__eq__, lines, first)) / len(lines),
         }
     return results

@@ -1,4 +1,4 @@
-"""An imported model that `dhaa dial` has ranked: its speed beside its peers, and its dial."""
+"""An imported model that `dhaa dial` has pruned: its speed against peers, and its budgets."""
 
 from argparse import Namespace
 from typing import Any
@@ -22,7 +22,7 @@ _BUDGETS = 0.5, 0.625, 0.75, 0.875
 
 
 def _engines(name: str, pairs: list[Pair]) -> dict[str, Any]:
-    """Greedy search. transformers is first, so that the others' texts are compared with its own."""
+    """Time greedy search. transformers is first, so that it is the reference for agreement."""
     model = open_model(name)
     assert model.provenance.origin
     sides = {
@@ -53,7 +53,7 @@ def _budgets(name: str, pairs: list[Pair], rounds: int) -> dict[str, Any]:
 
 
 def _allocations(name: str, pairs: list[Pair]) -> dict[str, dict[str, float]]:
-    """Greedy BLEU at each budget, by the order in which sentences get the larger tier."""
+    """Score each budget when the larger tier is given by complexity, by length or by chance."""
     translator, (lines, references) = Translator.load(name), zip(*pairs, strict=True)
     tiers = (model := open_model(name)).spec.tiers
     texts = {heads: translator.translate(lines, beam=1, heads=heads, plain=True) for heads in tiers}
@@ -81,7 +81,7 @@ def _allocations(name: str, pairs: list[Pair]) -> dict[str, dict[str, float]]:
 
 
 def pretrained(options: Namespace) -> dict[str, Any]:
-    """Speeds are on all cores and the first sentences; the dial's BLEU is on all sentences."""
+    """Measure speeds on the first 200 sentences, and each budget's BLEU on all sentences."""
     name, data = options.pretrained
     pairs = whole_sentences(name, data)
     timed = pairs[:_TIMED]

@@ -7,10 +7,10 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.ladder import draw
+from benchmarks.presets import draw
 from benchmarks.tables import tables
 
-PAGES = "en-es.md", "performance.md", "pretrained.md", "text.md"
+PAGES = "models.md", "performance.md", "translating.md"
 
 
 def _plot(results: dict[str, Any], file: Path) -> None:

@@ -1,4 +1,4 @@
-"""`dhaa serve` on loopback against the library, and a document against its sentences.
+"""`dhaa serve` on loopback against the library, and a document against its bare sentences.
 
 The clients share the machine's cores with the server, and their time counts against it.
 """
@@ -45,7 +45,7 @@ def _serving(*arguments: str) -> Iterator[tuple[int, psutil.Process]]:
 
 
 class _Client:
-    """As little HTTP as keeps one connection going."""
+    """A minimal HTTP client with one keep-alive connection."""
 
     def __init__(self, port: int) -> None:
         self._port = port
@@ -84,20 +84,27 @@ async def _closed_loop(port: int, bodies: list[bytes], clients: int) -> None:
     await asyncio.gather(*(one() for _ in range(clients)))
 
 
-async def _open_loop(port: int, groups: list[list[str]], rate: float, rude: bool) -> list[Any]:
-    """Requests come at random at that rate, whatever the answers. Each is timed from then."""
+async def _open_loop(
+    port: int, groups: list[list[str]], rate: float, with_faults: bool
+) -> list[Any]:
+    """Send requests at Poisson-distributed times, and time each from when it was due.
+
+    `with_faults` makes 15% of the requests abandoned, oversized or malformed.
+    """
     dues = np.cumsum(np.random.default_rng(0).exponential(1 / rate, int(rate * _SECONDS)))
     idle: list[_Client] = []
     results, tasks, started = [], [], time.perf_counter()
 
     async def one(i: int, due: float) -> None:
         client, body = idle.pop() if idle else _Client(port), _body(groups[i % len(groups)])
-        if rude and i % 20 == 0:
+        if with_faults and i % 20 == 0:
             await client.send(body)
             return client.close()
-        declared = 10**9 if rude and i % 20 == 1 else None
+        declared = 10**9 if with_faults and i % 20 == 1 else None
         with suppress(ConnectionError, asyncio.IncompleteReadError):
-            status, answer = await client.ask(body[:-9] if rude and i % 20 == 2 else body, declared)
+            status, answer = await client.ask(
+                body[:-9] if with_faults and i % 20 == 2 else body, declared
+            )
             results.append((i % len(groups), status, answer, time.perf_counter() - started - due))
         return client.close() if declared else idle.append(client)
 
@@ -111,7 +118,9 @@ async def _open_loop(port: int, groups: list[list[str]], rate: float, rude: bool
 
 
 def _medians(tasks: dict[str, Any], rounds: int) -> list[float]:
-    return [float(np.median(own["seconds"])) for own in time_alternately(tasks, rounds).values()]
+    return [
+        float(np.median(times["seconds"])) for times in time_alternately(tasks, rounds).values()
+    ]
 
 
 def _documents(translator: Translator, sources: list[str], rounds: int) -> dict[str, float]:
@@ -155,15 +164,15 @@ def server(options: Namespace) -> dict[str, Any]:
         library, many = _medians(bulk, options.rounds)
         capacity, memory, flooded = len(groups) / many, [], []
         for _ in range(3):
-            flooded += asyncio.run(_open_loop(port, groups, 10 * capacity, rude=True))
+            flooded += asyncio.run(_open_loop(port, groups, 10 * capacity, with_faults=True))
             memory.append(round(process.memory_info().rss / 2**20))
-        with _serving(options.model, "--latency", str(_LATENCY)) as (dialled, process):
+        with _serving(options.model, "--latency", str(_LATENCY)) as (latency_port, process):
             loaded = []
-            for _ in range(options.rounds):  # the machine drifts, so each measures the capacity
+            for _ in range(options.rounds):  # speed drifts, so each round measures the capacity
                 started = time.perf_counter()
                 bulk["server"]()
                 rate = 1.5 * len(groups) / (time.perf_counter() - started)
-                loaded += asyncio.run(_open_loop(dialled, groups, rate, rude=False))
+                loaded += asyncio.run(_open_loop(latency_port, groups, rate, with_faults=False))
     return {
         "seconds": many,
         "added_ms": 1000 * (one - alone) / len(lines[:200]),

@@ -93,21 +93,15 @@ def _variants(results: dict[str, Any]) -> str:
     return table(["", *(f"{s}, {what}" for s in results for what in ("speed", "BLEU"))], rows)
 
 
-def _products(results: dict[str, Any]) -> str:
-    rows = (
-        [kernel, f"{shapes['peak']['rate']['median'] / 1e9:.0f}"]
-        + [f"{1 / r['speed_of_first']['median']:.0%}" for r in list(shapes.values())[1:]]
-        for kernel, shapes in results.items()
-    )
-    return table(["kernel", "peak (G products/s)", *list(next(iter(results.values())))[1:]], rows)
-
-
-def _ladder(results: dict[str, Any]) -> str:
-    def settings(rung: dict[str, Any] | None) -> str:
-        if not rung:
+def _presets(results: dict[str, Any]) -> str:
+    def settings(preset: dict[str, Any] | None) -> str:
+        if not preset:
             return ""
-        pruned = f", margin {rung['margin'] or math.inf:g}" * (rung["beam"] > 1)
-        return f"beam {rung['beam']}{pruned}, budget {rung['budget']:g}"
+        pruned = f", margin {preset['margin'] or math.inf:g}" * (preset["beam"] > 1)
+        return f"beam {preset['beam']}{pruned}, budget {preset['budget']:g}"
+
+    # The figure shows every preset, and the table every third one.
+    shown = [name for name in results if name.startswith("speed")][::-3]
 
     rows = (
         [
@@ -117,8 +111,9 @@ def _ladder(results: dict[str, Any]) -> str:
             f"{r['bleu']:.2f}",
         ]
         for name, r in results.items()
+        if name in shown or not name.startswith(("speed", "CTranslate2"))
     )
-    return table(["", "the rung's settings", "times as fast", "test BLEU"], rows)
+    return table(["", "settings", "times as fast", "test BLEU"], rows)
 
 
 def _server(results: dict[str, Any]) -> str:
@@ -126,18 +121,20 @@ def _server(results: dict[str, Any]) -> str:
     memory, document = ", ".join(map(str, results["memory_mb"])), results["document"]
     rows = {
         "one client, one sentence": f"{results['added_ms']:.1f} ms more than the library",
-        "32 clients, 16 sentences a request": f"{results['throughput']:.0%} of its throughput",
-        "1.5 times that capacity, with a latency of 200": (
+        "32 clients, 16 sentences a request": (
+            f"{results['throughput']:.0%} of the library's throughput"
+        ),
+        "1.5 times that load, with a latency target of 200 ms": (
             f"{results['within_latency']:.1%} within it and {results['refused']} refused, "
             f"at a mean speed of {results['mean_speed']:.2f}"
         ),
-        "ten times, thrice; three in 20 requests bad or abandoned": (
-            f"{statuses}; {results['wrong']} wrong; {memory} MB after each"
+        "ten times that load, in three runs, with 15% of requests malformed or abandoned": (
+            f"{statuses}; {results['wrong']} wrong; {memory} MB after each run"
         ),
         "a PO file of 10,000 entries": (
             f"{document['ratio']:.2f} times as long as its sentences alone"
         ),
-        "one of 100,000": f"{document['tenfold']:.1f} times as long again",
+        "a PO file of 100,000 entries": f"{document['tenfold']:.1f} times as long as 10,000",
     }
     return table(["load", "result"], map(list, rows.items()))
 
@@ -155,7 +152,7 @@ def _against_first(results: dict[str, Any], title: str) -> str:
     return table([title, "times as fast", "BLEU", "texts equal to the first row's"], rows)
 
 
-def _ranked(results: dict[str, Any]) -> str:
+def _pruned(results: dict[str, Any]) -> str:
     rows = (
         [
             budget,
@@ -172,7 +169,7 @@ def _pretrained(results: dict[str, Any]) -> dict[str, str]:
     return {
         "pretrained-peer": _beside_peer(results["peer"]),
         "pretrained-engines": _against_first(results["engines"], "greedy"),
-        "pretrained-dial": _ranked(results),
+        "pretrained-dial": _pruned(results),
     }
 
 
@@ -203,11 +200,6 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     matmul = {key: value / 1e9 for key, value in paper.pop("matmul")["rate"].items()}
     share = _spread(paper["all heads"]["share_of_matmul_rate"], ".0%")
     start = ([name, _spread(r["seconds"], ".2f")] for name, r in results["start"].items())
-    pipe = (
-        [name, *(f"{r['peak_mb']:.0f}" for r in marks.values())]
-        for name, marks in results["pipe"].items()
-    )
-    marks = [f"{int(count):,}" for count in results["pipe"]["dhaa"]]
     styles = (
         [name, f"{r['handled']:.1f}", f"{r['plain']:.1f}"] for name, r in results["style"].items()
     )
@@ -227,17 +219,14 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "training-paper": _speeds(paper, "target tokens/s")
         + f"\n\nThe matmul rate is {_spread(matmul)} GFLOP/s; all heads train at {share} of it.",
         "throughput": _beside_peer(results["throughput"]),
-        "news": _beside_peer(results["news"]["peer"]),
+        "news": _beside_peer(results["news"]),
         "latency": _beside_peer(results["latency"]),
-        "news-variants": _variants(results["news"]["variants"]),
         "variants": _variants(results["variants"]),
         "kernels": _variants(results["kernels"]),
-        "products": _products(results["products"]),
-        "ladder": _ladder(results["ladder"]),
+        "ladder": _presets(results["ladder"]),
         "translation-budget": _speeds(
             results["translation-budget"], "sentences/s", words=("words written", ",")
         ),
         "start": table(["", "seconds to the first line"], start),
-        "pipe": table(["peak MB after this many lines", *marks], pipe),
         "preparation": _processes(results["preparation"], "pairs"),
     }

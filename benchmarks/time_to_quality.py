@@ -18,7 +18,9 @@ from dhaa_jax.corpus.readers import read_corpus
 TARGET = 30
 _GROWTH, _MOST_RUNS = 1.25, 8
 _FIRST_MINUTES = {"dhaa": 1.25, "Joey NMT": 5}
-# docs/performance.md says how these were chosen.
+# Chosen from two-minute runs on one core, in which they scored 18.6 BLEU, against 13.8 with 6,000
+# pieces and half the rate. Width 64 scored 19.4 there, but only 27.8 in 300 s on two cores. That
+# run made a fifth fewer steps on a busy machine, so it does not rule width 64 out.
 _JOEY: dict[str, Any] = {
     "pieces": 4000,
     "shape": {
@@ -44,7 +46,7 @@ _JOEY: dict[str, Any] = {
 
 
 def _ours(train: str, valid: str, minutes: float) -> dict[str, Any]:
-    """The whole command, with nothing compiled beforehand."""
+    """Time a whole `dhaa train` command, with an empty compilation cache."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "dhaa_jax", "train", "--data", train, "--valid", valid]
         command += ["--minutes", f"{minutes:.2f}", "--out", f"{folder}/run"]
@@ -67,10 +69,10 @@ def _joey(python: str, train: str, valid: str, minutes: float) -> dict[str, Any]
 
 
 def until_reached(run: Callable[[float], dict[str, Any]], minutes: float) -> dict[str, Any]:
-    """Shorter or longer runs, each from nothing, until two lie on either side of the target.
+    """Train from scratch for more or fewer minutes, until two runs bracket the target BLEU.
 
-    A schedule that knows its end does better than one that is cut short, so no run is reused.
-    The time to the target is interpolated between those two.
+    The time to the target is interpolated between those two runs. A schedule that knows its end
+    does better than one that is cut short, so no run is reused.
     """
     runs = [run(minutes)]
     reached = runs[0]["bleu"] >= TARGET
@@ -85,7 +87,7 @@ def until_reached(run: Callable[[float], dict[str, Any]], minutes: float) -> dic
 
 
 def time_to_quality(options: Namespace) -> dict[str, Any]:
-    """On Multi30k English-German, with greedy search."""
+    """Measure the time to the target on Multi30k English-German, with greedy search."""
     sides = {"dhaa": partial(_ours, *options.multi30k)}
     if options.joey_python:
         sides["Joey NMT"] = partial(_joey, options.joey_python, *options.multi30k)

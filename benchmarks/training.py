@@ -32,7 +32,7 @@ def _config(preset: str, options: Namespace, **allocation: Any) -> Config:
 
 @contextmanager
 def _sample(config: Config, steps: int) -> Iterator[tuple[str, EncodedPairs]]:
-    """A folder with evenly spaced buckets of the sorted corpus, so the peers hardly ever pad."""
+    """Write evenly spaced length buckets of the corpus to a folder, so that peers hardly pad."""
     train = split_corpus(read_data(config.data), config.data).pairs["train"]
     vocabulary = learn_vocabulary(train, config.data)
     pairs = encode_pairs(train, vocabulary)

@@ -3,12 +3,11 @@
 import json
 import shutil
 from argparse import Namespace
-from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, engine, harness, ladder, layer, peer, products, server, training
+from benchmarks import commands, engine, harness, layer, peer, presets, server, training
 from benchmarks.__main__ import BENCHMARKS
 from benchmarks.report import PAGES, write_report
 from benchmarks.time_to_quality import until_reached
@@ -22,13 +21,11 @@ def options(trained, tmp_path, monkeypatch):
     for module, name, value in (
         (layer, "_LENGTHS", (16,)),
         (layer, "_BUDGETS", (0.25,)),
-        (commands, "_PIPE_MARKS", (1, 1000)),  # the peer reads whole blocks of 1,000 lines
         (commands, "_COPIES", (1,)),
         (engine, "CORES", (1,)),
         (engine, "SEARCHES", {"greedy": 1}),
-        (ladder, "PEER_BEAMS", (1,)),
+        (presets, "PEER_BEAMS", (1,)),
         (peer, "BATCHES", (64,)),
-        (products, "_PRODUCTS", 1000),
         (server, "_SECONDS", 0.1),
         (server, "_ENTRIES", 3),
         (
@@ -66,7 +63,7 @@ def figures(results):
 )
 def test_a_benchmark_runs(name, options):
     if name == "server":
-        options.model = "en-es"  # which has a ladder
+        options.model = "en-es"  # which has speed presets
     results = json.loads(json.dumps(BENCHMARKS[name](options)))
     assert min(figures(results)) > 0
 
@@ -75,11 +72,6 @@ def test_a_benchmark_runs(name, options):
 def test_the_time_to_quality_is_found_from_either_side(first):
     found = until_reached(lambda minutes: {"seconds": 60 * minutes, "bleu": 10 * minutes}, first)
     assert found["seconds"] == pytest.approx(180)
-
-
-@pytest.mark.parametrize("name", ["allocation", "catalogue"])
-def test_a_script_imports(name):
-    assert callable(import_module(f"benchmarks.{name}").main)
 
 
 def test_the_manual_s_tables_are_those_of_the_stored_results(tmp_path):

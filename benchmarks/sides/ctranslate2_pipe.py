@@ -1,4 +1,4 @@
-"""The least that a command around CTranslate2 needs: lines in, and lines out."""
+"""A minimal command around CTranslate2, which reads lines and writes their translations."""
 
 import json
 import sys

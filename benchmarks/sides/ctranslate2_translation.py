@@ -12,7 +12,7 @@ import sentencepiece
 def load(
     model: str, length_ratio: float, batch: int, mkl: bool = False, split: bool = False
 ) -> Any:
-    """From texts and a beam's size to translations, with int8 weights.
+    """Return a function that translates texts at a given beam size, with int8 weights.
 
     Each core works on a batch of its own or, if `split`, all share one. `mkl` chooses Intel's
     products with packed weights, in place of the library's own choice.
@@ -32,10 +32,10 @@ def load(
     def translate(texts: list[str], beam: int) -> list[str]:
         threads = cores if len(texts) > 1 else 1
         pieces = vocabulary.encode(texts, out_type=str, num_threads=threads)
-        # It takes one cap for a call, so sentences whose lengths are far apart go in separate ones.
+        # A call has one length limit, so sentences of very different lengths go in separate calls.
         groups: dict[int, list[int]] = {}
-        for index, own in enumerate(pieces):
-            groups.setdefault(len(own) // 16, []).append(index)
+        for index, sentence in enumerate(pieces):
+            groups.setdefault(len(sentence) // 16, []).append(index)
         pending: dict[int, Any] = {}
         for members in groups.values():
             group = [prefix + pieces[index] for index in members]

@@ -15,7 +15,7 @@ def prepare(model: str, engine: str = "native", kernel: str = "", **fixed: Any) 
     warnings.simplefilter("ignore", DhaaWarning)
     translator = Translator.load(model, engine=engine)
 
-    settings: dict[str, Any] = {"plain": True} | fixed  # CTranslate2 handles no text either
+    settings: dict[str, Any] = {"plain": True} | fixed  # CTranslate2 has no text handling
 
     def translate(calls: list[list[str]], **options: Any) -> dict[str, Any]:
         texts = [t for call in calls for t in translator.translate(call, **settings | options)]

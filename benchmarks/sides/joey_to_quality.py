@@ -31,7 +31,7 @@ def _learn_pieces(home: Path, size: int) -> dict[str, Any]:
 
 
 def prepare(folder: str, pieces: int, shape: dict[str, Any], training: dict[str, Any]) -> Work:
-    """Its clock runs during training steps alone: not while it starts, prepares or validates."""
+    """Only training steps are timed: not starting up, preparing data or validating."""
     home = Path(folder)
     trainer, train, valid = set_up(home, shape, _learn_pieces(home, pieces), training)
     trainer.args = trainer.args._replace(validation_freq=1)

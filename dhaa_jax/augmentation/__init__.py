@@ -1,1 +1,1 @@
-"""Altering training pairs, so that a model learns to copy and meets many styles."""
+"""Data augmentation, from which a model learns to copy spans and to read many styles."""

@@ -1,4 +1,4 @@
-"""The ways to alter a training pair. Each gives the pair back unchanged if it does not fit."""
+"""The ways to alter a training pair, and the bilingual lexicon that some of them draw on."""
 
 import re
 from collections import Counter, defaultdict
@@ -14,11 +14,46 @@ from dhaa_jax.protect.spans import Protected, find_protected
 from dhaa_jax.protect.truecasing import with_first_letter
 from dhaa_jax.text.sentences import Span
 from dhaa_jax.text.tokens import MAX_PROTECTED, SLOTS, hinted, slot
+from dhaa_jax.text.words import LETTERS
 
-_NAME = re.compile(r"(?<![\w'’])[A-ZÀ-Þ][^\W\d_]{2,}(?!\w)")
+# Names and terms are whole words of three letters or more. A term is no part of a compound.
+_NAME = re.compile(rf"(?<![\w'’])[A-ZÀ-Þ](?=\w\w){LETTERS.pattern}(?!\w)")
+_TERM = re.compile(rf"(?<![\w'’-])(?=\w\w\w){LETTERS.pattern}(?![\w'’-])")
 _VOWEL = re.compile("[aeiou]")
 _ACCENTS = {"a": "áäå", "e": "éèë", "i": "í", "o": "óöø", "u": "úü"}
 _SLOT_FOR_NAME, _ACCENTED, _UNHINTED, _LONGEST_TERM = 0.15, 0.1, 0.25, 30
+_MAX_PAIRS, _MIN_SHARED, _MIN_DICE = 100_000, 3, 0.3
+_MAX_FREQUENCY = 0.02  # a word in a larger share of the sentences is a function word, not a term
+
+
+def _incidence(texts: list[str]) -> tuple[csr_array, list[str]]:
+    """Build a sparse 0/1 matrix of texts by lower-case words, and list its columns' words."""
+    columns: dict[str, int] = defaultdict(count().__next__)
+    rows = [
+        [columns[word] for word in dict.fromkeys(_TERM.findall(text)) if word.islower()]
+        for text in texts
+    ]
+    starts = np.cumsum([0, *map(len, rows)])
+    indices = np.array([column for row in rows for column in row], np.int64)
+    shape = len(texts), len(columns)
+    return csr_array((np.ones(len(indices), np.int32), indices, starts), shape), list(columns)
+
+
+def learn_lexicon(pairs: list[Pair]) -> dict[str, list[str]]:
+    """Map each source word to its translations, in falling order of Dice's coefficient."""
+    pairs = list(dict.fromkeys(pairs[:_MAX_PAIRS]))
+    (source, source_words), (target, target_words) = (
+        _incidence([pair[side] for pair in pairs]) for side in (0, 1)
+    )
+    shared = (source.T @ target).tocoo()
+    counts = source.sum(0)[shared.row], target.sum(0)[shared.col]
+    dice = 2 * shared.data / (counts[0] + counts[1])
+    rare = np.maximum(*counts) <= max(_MAX_FREQUENCY * len(pairs), 100)
+    kept = np.flatnonzero(rare & (shared.data >= _MIN_SHARED) & (dice >= _MIN_DICE))
+    lexicon: dict[str, list[str]] = {}
+    for i in kept[np.lexsort((shared.col[kept], shared.row[kept], -dice[kept]))].tolist():
+        lexicon.setdefault(source_words[shared.row[i]], []).append(target_words[shared.col[i]])
+    return lexicon
 
 
 def _replaced(text: str, changes: list[tuple[Span, str]]) -> str:
@@ -27,7 +62,7 @@ def _replaced(text: str, changes: list[tuple[Span, str]]) -> str:
     return text
 
 
-def _is_open(text: str) -> bool:
+def _lacks_final_stop(text: str) -> bool:
     return text[-1].isalnum() or bool(SLOTS.match(text[-1]))
 
 
@@ -36,7 +71,11 @@ def _as_sentence(text: str) -> str:
 
 
 class Alterations:
-    """Each method is named as its setting is. Names and terms come from `pairs` themselves."""
+    """One method for each `augment` setting. Each returns a pair unchanged if it cannot apply.
+
+    Names and terms are learned from `pairs`. A slot is a vocabulary piece that stands for a
+    protected span, and `has_slots` says whether the vocabulary has such pieces.
+    """
 
     def __init__(self, pairs: list[Pair], has_slots: bool, rng: Random) -> None:
         self._pairs, self._has_slots, self._rng = pairs, has_slots, rng
@@ -51,7 +90,7 @@ class Alterations:
 
     @cached_property
     def _names(self) -> dict[str, None]:
-        """The words with a capital that nearly all of their translations keep."""
+        """The capitalised words that at least 80% of their translations keep unchanged."""
         seen, kept = Counter[str](), Counter[str]()
         for source, target in self._pairs:
             names = _NAME.findall(source)
@@ -64,7 +103,7 @@ class Alterations:
         return list(self._names)
 
     def _new_name(self) -> str:
-        """The start of one name and the end of another, which the model cannot know by heart."""
+        """Splice two names into a new one, which the model cannot have memorised."""
         rng = self._rng
         first, second = rng.choice(self._name_list), rng.choice(self._name_list)
         name = first[: rng.randint(2, len(first))] + second[rng.randint(1, len(second)) :]
@@ -74,12 +113,12 @@ class Alterations:
         return name
 
     def _free_slots(self, source: str) -> list[str]:
-        """In any order, so that the last slots are trained as often as the first."""
+        """List the unused slots in random order, so that all slots are trained equally often."""
         order = self._rng.sample(range(MAX_PROTECTED), MAX_PROTECTED * self._has_slots)
         return [slot(i) for i in order if slot(i) not in source]
 
     def protected(self, pair: Pair) -> Pair:
-        """Slots for the addresses, code and placeholders that both sides have, and no marks."""
+        """Replace the URLs, code and placeholders on both sides with slots, and remove tags."""
         found = [span for span in find_protected(pair[0]) if span.kind != "number"]
         if not found or not (free := self._free_slots(pair[0])):
             return pair
@@ -97,14 +136,14 @@ class Alterations:
             waiting.setdefault(span.text, []).append(span)
         for span in found:
             if span.is_word and waiting.get(span.text) and free:
-                own, twin = free.pop(), waiting[span.text].pop(0)
-                changes[0].append(((span.start, span.end), own))
-                changes[1].append(((twin.start, twin.end), own))
+                token, counterpart = free.pop(), waiting[span.text].pop(0)
+                changes[0].append(((span.start, span.end), token))
+                changes[1].append(((counterpart.start, counterpart.end), token))
         source, target = (" ".join(_replaced(*s).split()) for s in zip(pair, changes, strict=True))
         return (source, target) if source and target else pair
 
     def names(self, pair: Pair) -> Pair:
-        """New names for those that both sides have once, or now and then a slot."""
+        """Replace the names that occur once on each side with new names, or one with a slot."""
         source, target = (_NAME.findall(text) for text in pair)
         shared = [n for n in source if n in self._names and source.count(n) == target.count(n) == 1]
         if not shared:
@@ -116,91 +155,61 @@ class Alterations:
         return swapped[0], swapped[1]
 
     def _aligned(self, pair: Pair) -> list[tuple[Span, Span]]:
-        """The words that translate each other and occur once; neighbours on both sides are one."""
-        sides = [list(WORD.finditer(text)) for text in pair]
+        """Align the words that occur once on each side, and merge neighbours into phrases."""
+        sides = [list(_TERM.finditer(text)) for text in pair]
         counts = [Counter(word[0] for word in side) for side in sides]
         sources, targets = (
-            {word[0]: word.span() for word in side if own[word[0]] == 1}
-            for side, own in zip(sides, counts, strict=True)
+            {word[0]: word.span() for word in side if seen[word[0]] == 1}
+            for side, seen in zip(sides, counts, strict=True)
         )
         aligned: list[tuple[Span, Span]] = []
-        for word, here in sources.items():
-            if twin := next((t for t in self._lexicon.get(word, ()) if t in targets), None):
-                there = targets.pop(twin)
-                if aligned and here[0] == aligned[-1][0][1] + 1:
+        for word, source_span in sources.items():
+            if counterpart := next((t for t in self._lexicon.get(word, ()) if t in targets), None):
+                target_span = targets.pop(counterpart)
+                if aligned and source_span[0] == aligned[-1][0][1] + 1:
                     (start, _), before = aligned[-1]
-                    first, second = sorted((before, there))
+                    first, second = sorted((before, target_span))
                     if second[0] - first[1] <= 5 and second[1] - first[0] <= _LONGEST_TERM:
-                        here, there = (start, here[1]), (first[0], second[1])
+                        source_span, target_span = (start, source_span[1]), (first[0], second[1])
                         aligned.pop()
-                aligned.append((here, there))
+                aligned.append((source_span, target_span))
         return aligned
 
     def terms(self, pair: Pair) -> Pair:
-        """A slot for one term, with its translation as a hint; or with none, as code would be."""
+        """Replace one term with a slot. Usually the source also gets its translation as a hint."""
         if not (aligned := self._aligned(pair)) or not (free := self._free_slots(pair[0])):
             return pair
-        here, there = self._rng.choice(aligned)
-        own = free[0]
-        given = own if self._rng.random() < _UNHINTED else hinted(pair[1][slice(*there)], own)
-        return _replaced(pair[0], [(here, given)]), _replaced(pair[1], [(there, own)])
+        source_span, target_span = self._rng.choice(aligned)
+        token = free[0]
+        given = (
+            token if self._rng.random() < _UNHINTED else hinted(pair[1][slice(*target_span)], token)
+        )
+        return _replaced(pair[0], [(source_span, given)]), _replaced(
+            pair[1], [(target_span, token)]
+        )
 
     def words(self, pair: Pair) -> Pair:
-        """One word and its translation, in the pair's place."""
+        """Replace the whole pair with one word and its translation."""
         return self._rng.choice(self._entries) if self._entries else pair
 
     def phrases(self, pair: Pair) -> Pair:
-        """A capital and a stop for a heading or a single word, as translation gives them."""
+        """Add a capital and a full stop to a heading, as truecasing does before translation."""
         cased = all(text.lower() != text.upper() for text in pair)
-        if cased and all(map(_is_open, pair)):
+        if cased and all(map(_lacks_final_stop, pair)):
             return _as_sentence(pair[0]), _as_sentence(pair[1])
         return pair
 
     def stops(self, pair: Pair) -> Pair:
-        """No final full stop on either side."""
-        if all(text[-1] in ".。" and len(text) > 1 and _is_open(text[:-1]) for text in pair):
+        """Remove the final full stop from both sides."""
+        if all(
+            text[-1] in ".。" and len(text) > 1 and _lacks_final_stop(text[:-1]) for text in pair
+        ):
             return pair[0][:-1], pair[1][:-1]
         return pair
 
     def case(self, pair: Pair) -> Pair:
-        """Capitals or Title Case on both sides."""
+        """Put both sides in capitals or in Title Case."""
         if self._rng.random() < 0.5:
             return pair[0].upper(), pair[1].upper()
         titled = [" ".join(with_first_letter(w, str.upper) for w in t.split(" ")) for t in pair]
         return titled[0], titled[1]
-
-
-WORD = re.compile(r"(?<![\w'’-])[^\W\d_]{3,}(?![\w'’-])")
-_MOST_PAIRS, _LEAST_SHARED, _LEAST_DICE = 100_000, 3, 0.3
-# Words in a larger share of the sentences are grammar, and not terms.
-_COMMONEST = 0.02
-
-
-def _incidence(texts: list[str]) -> tuple[csr_array, list[str]]:
-    """A row for each text, with a 1 in the column of each word that it has in lower case."""
-    columns: dict[str, int] = defaultdict(count().__next__)
-    rows = [
-        [columns[word] for word in dict.fromkeys(WORD.findall(text)) if word.islower()]
-        for text in texts
-    ]
-    starts = np.cumsum([0, *map(len, rows)])
-    indices = np.array([column for row in rows for column in row], np.int64)
-    shape = len(texts), len(columns)
-    return csr_array((np.ones(len(indices), np.int32), indices, starts), shape), list(columns)
-
-
-def learn_lexicon(pairs: list[Pair]) -> dict[str, list[str]]:
-    """Each source word's translations, the likeliest first, by Dice's coefficient."""
-    pairs = list(dict.fromkeys(pairs[:_MOST_PAIRS]))
-    (source, source_words), (target, target_words) = (
-        _incidence([pair[side] for pair in pairs]) for side in (0, 1)
-    )
-    shared = (source.T @ target).tocoo()
-    counts = source.sum(0)[shared.row], target.sum(0)[shared.col]
-    dice = 2 * shared.data / (counts[0] + counts[1])
-    rare = np.maximum(*counts) <= max(_COMMONEST * len(pairs), 100)
-    kept = np.flatnonzero(rare & (shared.data >= _LEAST_SHARED) & (dice >= _LEAST_DICE))
-    lexicon: dict[str, list[str]] = {}
-    for i in kept[np.lexsort((shared.col[kept], shared.row[kept], -dice[kept]))].tolist():
-        lexicon.setdefault(source_words[shared.row[i]], []).append(target_words[shared.col[i]])
-    return lexicon

@@ -19,7 +19,7 @@ _IN_ORDER = "words", "protected", "names", "terms", "phrases", "stops", "case"
 
 
 def altered(pairs: list[Pair], config: AugmentConfig, has_slots: bool, rng: Random) -> list[Pair]:
-    """One pair for each that is given."""
+    """Apply each alteration to its configured share of the pairs, keeping their order."""
     alterations = Alterations(pairs, has_slots, rng)
     for name in _IN_ORDER:
         if share := getattr(config, name):
@@ -35,7 +35,7 @@ def augmented(
     max_length: int,
     rng: np.random.RandomState,
 ) -> EncodedPairs:
-    """The pool, in its order. A pair that would grow past `max_length` stays as it is."""
+    """Augment a pool, keeping its order. A pair that would exceed `max_length` is unchanged."""
     new = pool
     if any(getattr(config, name) for name in _IN_ORDER):
         sides = (vocabulary.decode(side.lists()) for side in (pool.sources, pool.targets))
@@ -56,7 +56,7 @@ def augmented(
 
 
 def _halves(vocabulary: Vocabulary) -> np.ndarray:
-    """For each id, the two commonest pieces that spell it; or -1 where no two do."""
+    """For each piece, find the two commonest pieces that spell it, or -1 if there are none."""
     ids = {piece: i for i, piece in enumerate(vocabulary.pieces())}
     halves = np.full((len(ids), 2), -1, np.int32)
     for piece, i in ids.items():
@@ -69,7 +69,7 @@ def _halves(vocabulary: Vocabulary) -> np.ndarray:
 def sampled(
     sentences: TokenIds, vocabulary: Vocabulary, share: float, rng: np.random.RandomState
 ) -> TokenIds:
-    """The sentences with a `share` of their pieces cut in two."""
+    """Split a random `share` of the sentences' pieces in two (subword sampling)."""
     halves = _halves(vocabulary)[sentences.ids]
     cut = (rng.random_sample(len(halves)) < share) & (halves[:, 0] >= 0)
     halves[~cut, 0], halves[~cut, 1] = sentences.ids[~cut], -1

@@ -1,7 +1,7 @@
-"""Dealing packed rows of sentence pairs into training batches.
+"""Planning training batches of packed rows, and drawing the candidates of a sampled softmax.
 
-One row length serves every sentence that fits it, so the compiled shapes are the tiers times a
-handful of lengths, whatever the corpus.
+One row length serves every sentence that fits it, so the number of compiled shapes is the number of
+tiers times a handful of lengths, whatever the corpus.
 """
 
 from bisect import bisect_left
@@ -15,6 +15,7 @@ from dhaa_jax.text.tokens import BOS, TokenIds, group_by
 
 # Narrower rows pack worse, and wider ones spend more on attention between unrelated sentences.
 ROW_LENGTH = 40
+_MIN_DRAWN = 1 / 8  # the smallest share of a sampled softmax's candidates that are not labels
 
 
 class Batch(NamedTuple):
@@ -29,7 +30,7 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class BatchPlan:
-    """The pairs of one batch and their rows. `tier` is None where tiers are mixed."""
+    """The indices of one batch's pairs, and each pair's row. `tier` is None if tiers are mixed."""
 
     members: np.ndarray
     rows: np.ndarray
@@ -41,7 +42,7 @@ class BatchPlan:
     def build(
         self, sources: TokenIds, targets: TokenIds, multiple: int, seed: int, bos: int = BOS
     ) -> Batch:
-        """The arrays, with filler rows up to a multiple of `multiple`."""
+        """Build the batch's arrays, padding the number of rows to a multiple of `multiple`."""
         row_count = -(-self.row_count // multiple) * multiple
         source, _ = fill_rows(sources.take(self.members), self.rows, row_count, self.row_length)
         target, _ = fill_rows(targets.take(self.members), self.rows, row_count, self.row_length)
@@ -56,9 +57,9 @@ class BatchPlan:
 def _batch_counts(
     rows: np.ndarray, row_lengths: np.ndarray, batch_tokens: int, steps: int | None, shortest: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each kind of row: the rows in each of its batches, and the number of batches.
+    """Return the rows per batch and the number of batches, for each tier and row length.
 
-    Given `steps`, the batches are as small as lets them number that many in all.
+    If `steps` is given, the batches are the smallest that number no more than `steps` in all.
     """
 
     def at(tokens: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,9 +88,10 @@ def plan_batches(
 ) -> list[BatchPlan]:
     """Put every pair in exactly one batch, in an order drawn from `rng`.
 
-    A row holds one tier, and so does a batch if `by_tier`. The rows of a kind are dealt evenly
-    over its batches, so that no small remainder gets a whole step to itself. `steps`, if
-    given, sets the number of batches in place of `batch_tokens`. No row is below `shortest`.
+    A row holds one tier, and so does a batch if `by_tier`. Rows of one tier and length are spread
+    evenly over their batches, so that no small remainder gets a whole step to itself. If `steps` is
+    given, it sets the number of batches in place of `batch_tokens`. `shortest` is the minimum row
+    length.
     """
     row_lengths = bucket_length(np.maximum(source_lengths, target_lengths), shortest, 4)
     rows = np.zeros(len(heads), np.int64)
@@ -117,11 +119,8 @@ def plan_batches(
     return [plans[i] for i in rng.permutation(len(plans))]
 
 
-_LEAST_DRAWN = 1 / 8
-
-
 class Candidates(NamedTuple):
-    """Distinct pieces, and for each the log of how many like it it stands for."""
+    """The pieces of a sampled softmax, and the log of each piece's importance weight."""
 
     ids: np.ndarray
     log_weights: np.ndarray
@@ -130,20 +129,21 @@ class Candidates(NamedTuple):
 def draw_candidates(
     labels: np.ndarray, counts: np.ndarray, size: int, rng: np.random.RandomState
 ) -> Candidates:
-    """Every label, and other pieces by priority sampling (Duffield et al., 2007) on their `counts`.
+    """Take every label, and draw other pieces by priority sampling (Duffield et al., 2007).
 
-    A weighted sum over the candidates is an unbiased estimate of the sum over all pieces. If the
-    labels leave too little room, `size` is doubled, so that few shapes are compiled.
+    `counts` holds each piece's frequency in the targets. A weighted sum over the candidates is an
+    unbiased estimate of the sum over all pieces. If the labels nearly fill `size`, it is doubled,
+    so that few shapes are compiled.
     """
     labels = np.unique(labels)
-    while len(labels) > (1 - _LEAST_DRAWN) * size:
+    while len(labels) > (1 - _MIN_DRAWN) * size:
         size *= 2
     # Pieces that no target has are drawn now and then, so that they stay improbable.
-    worth = np.sqrt(counts + 0.05 * counts.mean())
-    worth[labels] = np.inf
-    priority = worth / (1 - rng.random_sample(len(worth)))
+    importance = np.sqrt(counts + 0.05 * counts.mean())
+    importance[labels] = np.inf
+    priority = importance / (1 - rng.random_sample(len(importance)))
     order = np.argsort(-priority, kind="stable")
     threshold = priority[order[size]] if size < len(order) else 0
     ids = np.sort(order[:size])
-    weights = np.maximum(1, threshold / worth[ids])
+    weights = np.maximum(1, threshold / importance[ids])
     return Candidates(ids.astype(np.int32), np.log(weights).astype(np.float32))

@@ -1,4 +1,4 @@
-"""From a data config to what training needs: a vocabulary, token ids and held-out text."""
+"""Learning a vocabulary, and encoding pairs as token ids in memory or in a temporary file."""
 
 import mmap
 import warnings
@@ -20,11 +20,12 @@ from dhaa_jax.text.vocabulary import Vocabulary
 
 VOCABULARY_SAMPLE = 300_000
 _CHUNK = 20_000
+_WINDOW = 2**24  # the number of ids of a file that are resident in memory at once
 
 
 @dataclass(frozen=True)
 class EncodedPairs:
-    """Pairs as token ids. `weights` are the times that an epoch sees each, unless all are 1."""
+    """Pairs as token ids. `weights` holds how often an epoch sees each pair; None means once."""
 
     sources: TokenIds
     targets: TokenIds
@@ -39,15 +40,15 @@ class EncodedPairs:
         return EncodedPairs(self.sources.take(index), self.targets.take(index), weights)
 
     def prefixed(self, prefix: Sequence[int]) -> "EncodedPairs":
-        """As the network reads them, where a model's sources have a prefix."""
+        """Put a model's prefix, such as T5's task, before each source."""
         return EncodedPairs(self.sources.prefixed(prefix), self.targets, self.weights)
 
     def epoch(self, number: int) -> np.ndarray:
-        """The indices of that epoch's pairs."""
+        """Return the indices of the pairs in the epoch with this number."""
         return np.arange(len(self)) if self.weights is None else epoch_members(self.weights, number)
 
     def tokens_in(self, epochs: int) -> int:
-        """The target tokens of the first `epochs`."""
+        """Count the target tokens in the first `epochs` epochs."""
         if self.weights is None:
             return epochs * len(self.targets.ids)
         return int(times_seen(self.weights, epochs) @ self.targets.lengths)
@@ -62,13 +63,57 @@ class EncodedPairs:
         return max(1.5, float(np.ceil(2 * np.quantile(needed, 0.9995)) / 2))
 
 
+class MappedIds(TokenIds):
+    """Token ids in a memory-mapped file, which `IdWriter` has written."""
+
+    def __init__(self, mapping: mmap.mmap, lengths: np.ndarray) -> None:
+        super().__init__(np.frombuffer(mapping, np.int32), lengths)
+        self._mapping = mapping
+
+    def take(self, index: np.ndarray) -> TokenIds:
+        """Gather sentences in one pass over the file, releasing each window's pages after use."""
+        order = np.argsort(index, kind="stable")
+        windows = self.starts[index[order]] // _WINDOW
+        parts = []
+        for inside in np.split(index[order], np.flatnonzero(np.diff(windows)) + 1):
+            parts.append(super().take(inside))
+            if hasattr(mmap, "MADV_DONTNEED"):
+                self._mapping.madvise(mmap.MADV_DONTNEED)
+        return TokenIds.joined(parts).take(np.argsort(order))
+
+
+class IdWriter:
+    """Collects token ids in a temporary file, a chunk at a time."""
+
+    def __init__(self) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115
+        self._lengths: list[np.ndarray] = []
+
+    def add(self, sentences: TokenIds) -> None:
+        """Append sentences to the file."""
+        try:
+            self._file.write(sentences.ids.astype(np.int32).tobytes())
+            self._file.flush()
+        except OSError as error:
+            raise no_room(error) from None
+        self._lengths.append(sentences.lengths)
+
+    def finish(self) -> TokenIds:
+        """Map the file into memory. It is deleted when the result is garbage-collected."""
+        with self._file as file:
+            if not file.tell():
+                return TokenIds.of([])
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return MappedIds(mapping, np.concatenate(self._lengths))
+
+
 def learn_vocabulary(
     train: Sequence[Pair],
     config: DataConfig,
     slots: bool = False,
     weights: np.ndarray | None = None,
 ) -> Vocabulary:
-    """A joint vocabulary from an epoch's pairs, or from a seeded sample of very many."""
+    """Learn a joint vocabulary from a seeded sample of the first epoch's pairs."""
     epoch = np.arange(len(train)) if weights is None else epoch_members(weights, 0)
     chosen = np.random.RandomState(config.split_seed).permutation(epoch)[:VOCABULARY_SAMPLE]
     texts = [text for pair in pairs_at(train, chosen) for text in pair]
@@ -89,7 +134,7 @@ def encode_for_training(
     weights: np.ndarray | None = None,
     progress: Progress = silent,
 ) -> EncodedPairs:
-    """Encode them onto disk. Those that are too long are left out, with a warning."""
+    """Encode pairs into temporary files, dropping those over `max_length` with a warning."""
     sources, targets, rest = IdWriter(), IdWriter(), iter(pairs)
     fits = np.zeros(len(pairs), bool)
     for start in range(0, len(pairs), _CHUNK):
@@ -111,50 +156,3 @@ def encode_for_training(
     if len(encoded) < len(pairs):
         warnings.warn(f"{fault} and are left out", DhaaWarning, stacklevel=2)
     return encoded
-
-
-_WINDOW = 2**24  # the ids that are mapped in at once
-
-
-class MappedIds(TokenIds):
-    """Made by `IdWriter`."""
-
-    def __init__(self, mapping: mmap.mmap, lengths: np.ndarray) -> None:
-        super().__init__(np.frombuffer(mapping, np.int32), lengths)
-        self._mapping = mapping
-
-    def take(self, index: np.ndarray) -> TokenIds:
-        """It reads through the file once, and lets go of each window's pages."""
-        order = np.argsort(index, kind="stable")
-        windows = self.starts[index[order]] // _WINDOW
-        parts = []
-        for inside in np.split(index[order], np.flatnonzero(np.diff(windows)) + 1):
-            parts.append(super().take(inside))
-            if hasattr(mmap, "MADV_DONTNEED"):
-                self._mapping.madvise(mmap.MADV_DONTNEED)
-        return TokenIds.joined(parts).take(np.argsort(order))
-
-
-class IdWriter:
-    """Gathers sentences, a chunk at a time."""
-
-    def __init__(self) -> None:
-        self._file = TemporaryFile()  # noqa: SIM115
-        self._lengths: list[np.ndarray] = []
-
-    def add(self, sentences: TokenIds) -> None:
-        """Append them."""
-        try:
-            self._file.write(sentences.ids.astype(np.int32).tobytes())
-            self._file.flush()
-        except OSError as error:
-            raise no_room(error) from None
-        self._lengths.append(sentences.lengths)
-
-    def finish(self) -> TokenIds:
-        """All of them. The file lasts as long as the result."""
-        with self._file as file:
-            if not file.tell():
-                return TokenIds.of([])
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return MappedIds(mapping, np.concatenate(self._lengths))

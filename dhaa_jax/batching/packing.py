@@ -9,26 +9,26 @@ from dhaa_jax.text.tokens import TokenIds, group_by
 
 def bucket_length(lengths: np.ndarray, smallest: int, factor: int) -> np.ndarray:
     """The first of smallest, smallest * factor, ... that holds each length."""
-    ladder = smallest * factor ** np.arange(16 // (factor // 2), dtype=np.int64)
-    return ladder[np.searchsorted(ladder, lengths)]
+    buckets = smallest * factor ** np.arange(16 // (factor // 2), dtype=np.int64)
+    return buckets[np.searchsorted(buckets, lengths)]
 
 
-def _next_size(room: int, sizes: list[int]) -> int:
-    """The largest of `sizes` that starts a fullest filling of `room`, or 0 if none fits."""
-    sums, within = 1, (2 << room) - 1  # bit n of `sums` is set if some sizes add up to n
+def _next_size(space: int, sizes: list[int]) -> int:
+    """Return the largest size that is part of a fullest packing of `space`, or 0 if none fits."""
+    sums, within = 1, (2 << space) - 1  # bit n of `sums` is set if some sizes add up to n
     for size in sizes:
-        for doubling in range((room // size).bit_length()):
+        for doubling in range((space // size).bit_length()):
             sums |= (sums << (size << doubling)) & within
     fullest = sums.bit_length() - 1
     return max((n for n in sizes if n <= fullest and sums >> (fullest - n) & 1), default=0)
 
 
 def pack(first: np.ndarray, second: np.ndarray, row_length: int) -> np.ndarray:
-    """A row for each item such that neither of its two lengths sums past `row_length` in any row.
+    """Assign each item a row, such that neither of its lengths sums past `row_length` in a row.
 
-    An item's size is its greater length. A row starts with the largest item left, and is
-    completed as fully as the remaining sizes allow. Within a size it takes the item that
-    leans to the side with more room. The time is linear in the number of items.
+    An item's size is the greater of its two lengths. A row starts with the largest item left, and
+    is filled as fully as the remaining sizes allow. Among items of one size, it takes the one that
+    is longest on the side with more free space. The time is linear in the number of items.
     """
     waiting = {
         size: deque(members[np.argsort((first - second)[members], kind="stable")].tolist())
@@ -48,10 +48,10 @@ def pack(first: np.ndarray, second: np.ndarray, row_length: int) -> np.ndarray:
             if not queue:
                 del waiting[size]
                 choices.clear()
-            room = min(left_first, left_second)
-            if room not in choices:
-                choices[room] = _next_size(room, list(waiting))
-            size = choices[room]
+            space = min(left_first, left_second)
+            if space not in choices:
+                choices[space] = _next_size(space, list(waiting))
+            size = choices[space]
         row += 1
     return np.array(rows, np.int64)
 

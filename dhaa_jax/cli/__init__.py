@@ -1,1 +1,1 @@
-"""Arguments and printing. A command imports JAX only after its arguments are found good."""
+"""The command line: arguments and printing. JAX is imported only after arguments are checked."""

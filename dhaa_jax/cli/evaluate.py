@@ -91,8 +91,7 @@ def command(
         raise DhaaError("--hypotheses holds one model's translations; give one model")
     process.tune(threads)
     from dhaa_jax.evaluation.confidence import confidence_report
-    from dhaa_jax.evaluation.pairs import pairs_to_score
-    from dhaa_jax.evaluation.report import evaluate
+    from dhaa_jax.evaluation.report import evaluate, pairs_to_score
     from dhaa_jax.evaluation.scores import paired_p_values
     from dhaa_jax.storage.lookup import find_model
     from dhaa_jax.translation.options import make_request

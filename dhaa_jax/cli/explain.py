@@ -66,14 +66,13 @@ def command(
     as_json: options.Json = False,
     **search: Any,
 ) -> None:
-    """Show how a sentence gets its heads, and what each tier makes of it."""
+    """Show how a sentence gets its heads, and its translation at each tier."""
     if png and png.exists():
         raise DhaaError(f"{png} would be overwritten; give a new file")
     if any("\ud800" <= character <= "\udfff" for character in sentence):
         raise DhaaError("the sentence is not valid text; set the terminal to UTF-8")
     process.tune(threads)
-    from dhaa_jax.cli.attention_figure import draw_attention
-    from dhaa_jax.evaluation.explanation import explain
+    from dhaa_jax.evaluation.explanation import draw_attention, explain
     from dhaa_jax.translation.options import make_request
     from dhaa_jax.translation.pipeline import Pipeline
 

@@ -12,19 +12,19 @@ from dhaa_jax import __version__
 from dhaa_jax.cli.terminal import say
 from dhaa_jax.errors import DhaaError, DhaaWarning
 
-# Each command's module, which is only imported if it is needed.
+# Each command's module and function. A module is imported only when its command is needed.
 COMMANDS = {
-    "train": "train",
-    "eval": "evaluate",
-    "translate": "translate",
-    "serve": "serve",
-    "score": "score",
-    "explain": "explain",
-    "dial": "dial",
-    "data": "data",
-    "import": "importing",
-    "export": "export",
-    "study": "study",
+    "train": ("train", "command"),
+    "eval": ("evaluate", "command"),
+    "translate": ("translate", "command"),
+    "serve": ("serve", "command"),
+    "score": ("corpus", "score"),
+    "explain": ("explain", "command"),
+    "dial": ("dial", "command"),
+    "data": ("corpus", "show_data"),
+    "import": ("convert", "import_"),
+    "export": ("convert", "export"),
+    "study": ("train", "study_command"),
 }
 
 
@@ -43,7 +43,7 @@ def _dhaa(
 
 
 def _app(arguments: list[str]) -> typer.Typer:
-    """With only the command that is named, if one is: building all of them slows every start."""
+    """Build the application with only the command that is named, which makes it start faster."""
     app = typer.Typer(
         add_completion=False,
         no_args_is_help=True,
@@ -52,7 +52,8 @@ def _app(arguments: list[str]) -> typer.Typer:
     )
     app.callback()(_dhaa)
     for name in COMMANDS.keys() & arguments[:1] or COMMANDS:
-        app.command(name)(import_module(f"dhaa_jax.cli.{COMMANDS[name]}").command)
+        module, function = COMMANDS[name]
+        app.command(name)(getattr(import_module(f"dhaa_jax.cli.{module}"), function))
     return app
 
 

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the settings that they stand for."""
 
 from collections.abc import Callable, Collection
 from inspect import Parameter, Signature, signature
@@ -48,7 +48,7 @@ _TRANSLATION_FLAGS: dict[str, Any] = {
         Option("--length-penalty", help="0 favours short output; by default the model's."),
     ],
     "speed": Annotated[
-        float | None, Option("--speed", help="The best settings that are this many times as fast.")
+        float | None, Option("--speed", help="Use the best preset that is this many times as fast.")
     ],
     "plain": Annotated[
         bool | None,
@@ -67,6 +67,7 @@ EngineName = Annotated[
 ]
 Threads = Annotated[int | None, Option("--threads", help="By default, one for each core.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+_MAX_EPOCHS = 100_000
 
 
 def translation_flags(
@@ -89,13 +90,38 @@ def translation_flags(
 
 
 def given(**values: Any) -> dict[str, Any]:
-    """The options that the user did give."""
+    """Keep only the options that the user gave."""
     return {key: value for key, value in values.items() if value is not None}
 
 
 def data_settings(data: str | None, langs: str | None, encoding: str | None) -> dict[str, Any]:
-    """What replaces a model's own data settings.
+    """Return the overrides of a model's data settings that the flags ask for.
 
-    Another file is UTF-8 by default: the model's encoding could garble it with no error.
+    A file given as `--data` is UTF-8 by default, since the encoding of the model's corpus could
+    garble it with no error.
     """
     return given(source=data, langs=langs, encoding=encoding or (data and "utf-8"))
+
+
+def requested_settings(
+    name: str | None,
+    assignments: list[str] | None,
+    init: str | None = None,
+    minutes: float | None = None,
+    **data: Any,
+) -> tuple[str, dict[str, Any]]:
+    """Return the name of a run's config, and the overrides from `--set` and the data flags.
+
+    The default config is `fine-tune` with `--init`, `minutes` with `--minutes`, `tiny` with
+    `--data`, and otherwise `demo`.
+    """
+    from dhaa_jax.config.loading import parse_overrides  # slow to import
+
+    if isinstance(source := data.get("source"), list):
+        data["source"] = source if len(source) > 1 else next(iter(source), None)
+    overrides = parse_overrides(assignments or ())
+    overrides |= {f"data.{key}": value for key, value in given(**data).items()}
+    if minutes is not None:
+        overrides = {"train.minutes": minutes, "train.epochs": _MAX_EPOCHS} | overrides
+    default = "minutes" if minutes else "tiny" if "data.source" in overrides else "demo"
+    return name or (default if init is None else "fine-tune"), overrides

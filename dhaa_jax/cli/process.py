@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 from platformdirs import user_cache_path
@@ -33,20 +34,29 @@ def keep_freed_memory() -> None:
 
 
 def share_cores_with_gloo() -> None:
-    """Stop new threads from pre-empting others, since Gloo's then spins on their locks."""
+    """Stop new threads from pre-empting others, or Gloo's thread spins on the locks they hold."""
     if hasattr(os, "SCHED_BATCH"):
         with suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _report_unraisable(fault: Any) -> None:
-    """After one array of a checkpoint fails, the others would bury our message in tracebacks."""
-    if str(fault.exc_value) != "Event loop is closed":
+    """Report an exception that could not be raised, unless it is from a closed event loop.
+
+    When one array of a checkpoint fails to load, Orbax closes its loop. Each read that is still
+    under way then fails in asyncio, and their tracebacks would bury our one-line error.
+    """
+    modules = [frame.f_globals.get("__name__") for frame, _ in walk_tb(fault.exc_traceback)]
+    if fault.exc_type is not RuntimeError or modules[-1:] != ["asyncio.base_events"]:
         sys.__unraisablehook__(fault)
 
 
 def _repairing_the_cache(show: Callable[..., None], message: Any, *rest: Any, **more: Any) -> None:
-    """JAX never replaces an entry that a kill cut short, so its warning removes that program's."""
+    """Show a warning, unless it reports a damaged compilation cache entry: then delete the entry.
+
+    JAX never replaces an entry that was cut short by a kill, and this warning's text is the only
+    public report of which program it was. If the wording changes, the warning is simply shown.
+    """
     if not (found := re.match(_BAD_ENTRY, str(message))):
         show(message, *rest, **more)
         return
@@ -61,7 +71,7 @@ def tune(threads: int | None = None) -> None:
     if threads is not None and threads >= 1:
         os.environ["PJRT_NPROC"] = str(min(threads, cores()))
     keep_freed_memory()
-    # Importing and tracing make a great many objects that live on; collecting finds few of them.
+    # Importing and tracing create many long-lived objects, so frequent collection is wasted.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     sys.unraisablehook = _report_unraisable

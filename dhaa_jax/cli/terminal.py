@@ -1,4 +1,4 @@
-"""Showing things to a person. A user's text is never read as markup or as control codes."""
+"""Terminal output. A user's text is never interpreted as markup or as control codes."""
 
 import re
 import sys
@@ -17,7 +17,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    """One line on standard error."""
+    """Print one line on standard error."""
     print(printable(message), file=sys.stderr, flush=True)
 
 
@@ -35,7 +35,7 @@ def clock(seconds: float) -> str:
 
 
 class Bar:
-    """A progress bar on a terminal; in a log, a line for each new task and then now and again."""
+    """A progress bar on a terminal. In a log, it prints a line for each task and every 20 s."""
 
     def __init__(self) -> None:
         from rich.console import Console
@@ -64,7 +64,7 @@ class Bar:
             self._display.stop()
 
     def show(self, task: str, done: float, total: float | None, detail: str | None = None) -> None:
-        """Update; this is a `Progress` callback."""
+        """Update the bar. This method is a `Progress` callback."""
         if detail is None:
             detail = f"{done:,}" + (f" of {total:,}" if total else "") if done else ""
         now = time.monotonic()

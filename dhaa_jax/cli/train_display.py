@@ -18,7 +18,7 @@ from dhaa_jax.training.trainer import Trainer
 
 
 class TrainDisplay(Callbacks):
-    """A signal asks the run to save and stop; a second Ctrl-C ends it at once."""
+    """Prints a run's progress. A signal makes the run save and stop; a second Ctrl-C ends it."""
 
     def __init__(self, bar: Bar) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""Teaching a ranked model's narrow tiers from its own full width, for so many minutes."""
+"""Distilling a pruned model's narrow tiers from its full width, into LoRA adapters.
+
+No references are needed: the full model's greedy translations serve as pseudo-targets, here and in
+pruning. All batches have one shape, so that each step is compiled once.
+"""
 
 import time
 from collections.abc import Iterator
@@ -9,21 +13,53 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from dhaa_jax.batching.batches import Batch
+from dhaa_jax.batching.batches import Batch, plan_batches
+from dhaa_jax.batching.encoding import EncodedPairs
+from dhaa_jax.batching.packing import bucket_length
 from dhaa_jax.dial import lora
 from dhaa_jax.dial.lora import Predictions
-from dhaa_jax.dial.pseudo_targets import batches, pseudo_targets, row_length_for
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
+from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import LoraAdapter, LoraAdapters, named_arrays
 from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.translation.options import make_request
 from dhaa_jax.translation.pipeline import Pipeline
 
-MOST_LINES, _LEAST_LINES, _MOST_HELD_OUT = 200_000, 50, 500
+MAX_LINES, _MIN_LINES, _MAX_HELD_OUT = 200_000, 50, 500
 _TRANSLATED_AT_ONCE = 500
 _BATCH_TOKENS = 512
 _RANK, _RATE, _WARMUP_STEPS = 32, 0.01, 4
 _CHECKED_BATCHES = 3
+
+
+def pseudo_targets(pipeline: Pipeline, lines: list[str]) -> EncodedPairs:
+    """Pair each sentence, without the model's prefix, with its greedy translation."""
+    model = pipeline.model
+    results = pipeline.run(lines, make_request(model, beam=1, plain=True)).results
+    targets = TokenIds.of([[*tokens, model.spec.special_ids.eos] for tokens in results.tokens])
+    return EncodedPairs(results.segments.sources, targets)
+
+
+def row_length_for(spec: ModelSpec, pairs: EncodedPairs) -> int:
+    """Choose a row length that holds at least 95% of the pairs."""
+    longer = np.maximum(pairs.sources.lengths + len(spec.prefix), pairs.targets.lengths)
+    return int(bucket_length(np.quantile(longer, 0.95), 32, 2))
+
+
+def fixed_shape_batches(
+    spec: ModelSpec, pairs: EncodedPairs, row_length: int, tokens: int
+) -> list[Batch]:
+    """Pack the pairs into batches of `tokens` positions, dropping any that exceed a row."""
+    pairs = pairs.prefixed(spec.prefix)
+    if not len(pairs := pairs.take(pairs.no_longer_than(row_length))):
+        return []
+    lengths, heads = (pairs.sources.lengths, pairs.targets.lengths), np.ones(len(pairs), int)
+    plans = plan_batches(
+        *lengths, heads, tokens, False, np.random.RandomState(0), shortest=row_length
+    )
+    return [plan.build(pairs.sources, pairs.targets, 1, 0, spec.special_ids.bos) for plan in plans]
 
 
 class DistillResult(NamedTuple):
@@ -36,13 +72,13 @@ class DistillResult(NamedTuple):
 
 
 class _Teacher:
-    """The full model. It translates no more of a text than there is time to learn from."""
+    """The full model. It translates lazily, so only text that there is time for is translated."""
 
     def __init__(self, pipeline: Pipeline, sample: list[str]) -> None:
         self._pipeline, self.spec = pipeline, pipeline.model.spec
         self._row_length = row_length_for(self.spec, pseudo_targets(pipeline, sample))
         self.arrays = jax.device_put(dict(named_arrays(pipeline.model.weights)))
-        self.sizes = {
+        self.kernel_rms = {
             name: np.sqrt(np.square(array).mean())
             for name, array in named_arrays(pipeline.model.weights)
             if name.endswith(".kernel")
@@ -51,7 +87,7 @@ class _Teacher:
     def examples(self, lines: list[str]) -> Iterator[tuple[Batch, Predictions]]:
         for part in np.array_split(range(len(lines)), -(-len(lines) // _TRANSLATED_AT_ONCE)):
             pairs = pseudo_targets(self._pipeline, [lines[i] for i in part])
-            for batch in batches(self.spec, pairs, self._row_length, _BATCH_TOKENS):
+            for batch in fixed_shape_batches(self.spec, pairs, self._row_length, _BATCH_TOKENS):
                 yield batch, lora.predictions(self.spec, self.arrays, batch)
 
     def epochs(self, lines: list[str]) -> Iterator[tuple[Batch, Predictions]]:
@@ -64,39 +100,45 @@ class _Teacher:
 
 
 class _Student:
-    """One tier, whose corrections start as none."""
+    """One narrow tier and its LoRA adapters, which start as the identity."""
 
     def __init__(self, teacher: _Teacher, heads: int) -> None:
-        self._given = teacher.spec, heads, teacher.arrays, teacher.sizes
-        self._sizes, self.heads, rng = teacher.sizes, heads, np.random.default_rng(heads)
+        self._fixed_arguments = teacher.spec, heads, teacher.arrays, teacher.kernel_rms
+        self._kernel_rms, self.heads, rng = teacher.kernel_rms, heads, np.random.default_rng(heads)
         rank = min(_RANK, teacher.spec.width // 2)
 
-        def untaught(inputs: int, outputs: int) -> LoraAdapter:
+        def identity_adapter(inputs: int, outputs: int) -> LoraAdapter:
             left = rng.standard_normal((inputs, rank), np.float32) / rank**0.5
             return LoraAdapter(np.ones(inputs, "f"), left, np.zeros((rank, outputs), "f"))
 
-        self._learned = {name: untaught(*teacher.arrays[name].shape) for name in teacher.sizes}
+        self._learned = {
+            name: identity_adapter(*teacher.arrays[name].shape) for name in teacher.kernel_rms
+        }
         self._state = jax.jit(lora.OPTIMISER.init)(self._learned)
 
     def divergence(self, examples: list[tuple[Batch, Predictions]]) -> float:
         measure = lora.divergence_and_gradient
-        return float(np.mean([measure(*self._given, self._learned, *x)[0] for x in examples]))
+        return float(
+            np.mean([measure(*self._fixed_arguments, self._learned, *x)[0] for x in examples])
+        )
 
     def learn(self, example: tuple[Batch, Predictions], rate: float) -> None:
-        _, gradient = lora.divergence_and_gradient(*self._given, self._learned, *example)
+        _, gradient = lora.divergence_and_gradient(*self._fixed_arguments, self._learned, *example)
         stepped = lora.descend(self._learned, self._state, gradient, np.float32(rate))
         self._learned, self._state = jax.block_until_ready(stepped)
 
     def adapters(self) -> LoraAdapters:
-        return lora.in_kernels_units(jax.device_get(self._learned), self._sizes)
+        return lora.rescaled(jax.device_get(self._learned), self._kernel_rms)
 
 
 def held_out_indices(lines: list[str]) -> list[int]:
-    """Those to measure on and not to learn from: a fifth of the distinct lines, or fewer."""
+    """Choose the lines to evaluate on: a fifth of the distinct lines, and at most 500."""
     distinct = list({line: i for i, line in enumerate(lines)}.values())
-    if len(distinct) < _LEAST_LINES:
-        raise DhaaError(f"teaching takes at least {_LEAST_LINES} different lines, or better 5,000")
-    return distinct[:: max(5, -(-len(distinct) // _MOST_HELD_OUT))]
+    if len(distinct) < _MIN_LINES:
+        raise DhaaError(
+            f"distillation needs at least {_MIN_LINES} different lines; 5,000 is better"
+        )
+    return distinct[:: max(5, -(-len(distinct) // _MAX_HELD_OUT))]
 
 
 def distill(
@@ -106,7 +148,10 @@ def distill(
     minutes: float,
     progress: Progress = silent,
 ) -> tuple[Model, list[DistillResult]]:
-    """The model with corrections for each tier from half the heads up, where they help."""
+    """Train LoRA adapters on `lines` for each tier that has at least half the heads.
+
+    The returned model keeps only the adapters that lower their tier's divergence on `held_out`.
+    """
     started, model = time.monotonic(), pipeline.model
     progress("compiling", 0, None)
     teacher = _Teacher(pipeline, held_out)
@@ -120,13 +165,13 @@ def distill(
         if (spent := time.monotonic() - first) >= seconds:
             steps -= 1
             break
-        progress("teaching", int(spent), int(seconds))
+        progress("distilling", int(spent), int(seconds))
         for student in students:
             student.learn(example, _RATE * min(1, steps / _WARMUP_STEPS) * (1 - spent / seconds))
-    lessons = [
+    results = [
         DistillResult(student.heads, steps, was, student.divergence(checked))
         for student, was in zip(students, before, strict=True)
     ]
-    helped = {lesson.heads for lesson in lessons if lesson.after < lesson.before}
-    corrections = {s.heads: s.adapters() for s in students if s.heads in helped}
-    return replace(model, adapters=corrections), lessons
+    helped = {result.heads for result in results if result.after < result.before}
+    adapters = {s.heads: s.adapters() for s in students if s.heads in helped}
+    return replace(model, adapters=adapters), results

@@ -1,4 +1,4 @@
-"""The compiled steps in which a tier's corrections learn the full model's predictions."""
+"""The compiled steps that train a tier's LoRA adapters to match the full model's predictions."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -16,7 +16,7 @@ from dhaa_jax.network.matmul import contract_columns
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import Transformer, output_layer, source_and_target
 
-_LIKELIEST = 32
+_TOP_K = 32
 OPTIMISER = optax.chain(
     optax.clip_by_global_norm(1.0),
     optax.rmsprop(1.0, 0.98, 1e-10, eps_in_sqrt=False, bias_correction=True),
@@ -25,32 +25,33 @@ OPTIMISER = optax.chain(
 
 
 class Predictions(NamedTuple):
-    """The likeliest pieces at each place of a batch. Their probabilities sum to 1, or to 0."""
+    """The top-k pieces at each target position. Their probabilities sum to 1, or 0 on padding."""
 
     pieces: Int[Array, "N K"]
     probabilities: Float[Array, "N K"]
 
 
 def _logits(
-    spec: ModelSpec, heads: int, arrays: Mapping[str, Array], corrections: LoraAdapters, batch: Any
+    spec: ModelSpec, heads: int, arrays: Mapping[str, Array], adapters: LoraAdapters, batch: Any
 ) -> Float[Array, "N V"]:
-    params = to_params(spec, with_adapters(spec, arrays, corrections))
+    params = to_params(spec, with_adapters(spec, arrays, adapters))
     states: Any = Transformer(spec).apply({"params": params}, *source_and_target(batch), heads)
     return contract_columns(*output_layer(params, states.reshape(-1, spec.width).astype("f")))
 
 
 @partial(jax.jit, static_argnums=0)
 def predictions(spec: ModelSpec, arrays: Mapping[str, Array], batch: Any) -> Predictions:
-    """The full model's, given its `named_arrays`."""
+    """Compute the full model's predictions, from the `named_arrays` of its weights."""
     logits = _logits(spec, spec.heads, arrays, {}, batch)
-    top, pieces = jax.lax.top_k(logits, min(_LIKELIEST, spec.vocab_size))
+    top, pieces = jax.lax.top_k(logits, min(_TOP_K, spec.vocab_size))
     return Predictions(pieces, jax.nn.softmax(top) * (batch.target[:, 1] > 0).reshape(-1, 1))
 
 
-def in_kernels_units(learned: LoraAdapters, sizes: Mapping[str, Any]) -> LoraAdapters:
-    """`right` is learned relative to its kernel's size, so that one rate suits every map."""
+def rescaled(learned: LoraAdapters, kernel_rms: Mapping[str, Any]) -> LoraAdapters:
+    """Multiply each `right` factor by its kernel's RMS, so that one learning rate suits all."""
     return {
-        name: LoraAdapter(c.scale, c.left, sizes[name] * c.right) for name, c in learned.items()
+        name: LoraAdapter(a.scale, a.left, kernel_rms[name] * a.right)
+        for name, a in learned.items()
     }
 
 
@@ -59,24 +60,26 @@ def divergence_and_gradient(
     spec: ModelSpec,
     heads: int,
     arrays: Mapping[str, Array],
-    sizes: Mapping[str, Array],
+    kernel_rms: Mapping[str, Array],
     learned: LoraAdapters,
     batch: Any,
-    wanted: Predictions,
+    teacher: Predictions,
 ) -> tuple[Array, LoraAdapters]:
-    """Kullback-Leibler, from the full model's predictions to the tier's, for the mean token."""
+    """Compute the mean KL divergence per token from the teacher to a tier, and its gradient."""
 
     def divergence(learned: LoraAdapters) -> Array:
-        logits = _logits(spec, heads, arrays, in_kernels_units(learned, sizes), batch)
-        own = jnp.take_along_axis(logits, wanted.pieces, 1) - jax.nn.logsumexp(logits, 1)[:, None]
-        p = wanted.probabilities
-        return (jax.scipy.special.xlogy(p, p) - p * own).sum() / p.sum()
+        logits = _logits(spec, heads, arrays, rescaled(learned, kernel_rms), batch)
+        log_probs = (
+            jnp.take_along_axis(logits, teacher.pieces, 1) - jax.nn.logsumexp(logits, 1)[:, None]
+        )
+        p = teacher.probabilities
+        return (jax.scipy.special.xlogy(p, p) - p * log_probs).sum() / p.sum()
 
     return jax.value_and_grad(divergence)(learned)
 
 
 @jax.jit
 def descend(learned: Any, state: Any, gradient: Any, rate: Array) -> tuple[LoraAdapters, Any]:
-    """One step of `OPTIMISER`."""
+    """Apply one step of `OPTIMISER` to the adapters, at the learning rate `rate`."""
     updates, state = OPTIMISER.update(gradient, state)
     return jax.tree.map(lambda x, update: x + rate * update, learned, updates), state

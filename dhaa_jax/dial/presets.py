@@ -1,4 +1,4 @@
-"""Measuring settings of beam, margin and budget, and keeping those that no others beat."""
+"""Speed presets: the Pareto front of BLEU and speed over beam, margin and budget."""
 
 import io
 import itertools
@@ -8,7 +8,6 @@ from functools import partial
 from itertools import pairwise, product
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
@@ -28,16 +27,16 @@ MAX_PAIRS = 2000
 _TIMED_LINES = 250
 _BEAMS = 2, 3, 4
 _MARGINS = 0.5, 1.0, DEFAULT_MARGIN
-# Parameters times characters, which a pass costs. Above this, fewer settings are tried, and they
-# are timed on a part of the text.
+# The cost of one pass over the text is counted as parameters times characters. Above this cost,
+# fewer settings are tried, and they are timed on a part of the text.
 _THOROUGH_COST = 5 * 10**11
 
 
 def _requests(model: Model, thorough: bool) -> list[Request]:
-    """The default first. Only an elastic model is tried at other budgets than its own."""
-    own, budgets = make_request(model), [model.allocation.budget]
+    """List the settings to try, the default first. Only an elastic model's budget is varied."""
+    default, budgets = make_request(model), [model.allocation.budget]
     requests = [
-        own,
+        default,
         *[make_request(model, margin=math.inf)] * thorough,
         make_request(model, beam=1),
     ]
@@ -45,10 +44,12 @@ def _requests(model: Model, thorough: bool) -> list[Request]:
         budgets = [tier / model.spec.heads for tier in model.spec.tiers]
         between = [(low + high) / 2 for low, high in pairwise(budgets)]
         requests += [make_request(model, beam=1, budget=budget) for budget in budgets + between]
-    beams, margins = (sorted({*_BEAMS, own.search.beam}), _MARGINS) if thorough else ([2], [1.0])
+    beams, margins = (
+        (sorted({*_BEAMS, default.search.beam}), _MARGINS) if thorough else ([2], [1.0])
+    )
     for beam, margin, budget in product(beams, margins, budgets):
         requests.append(make_request(model, beam=beam, budget=budget, margin=margin))
-    # With the detail that the command asks for, so that its speeds are the stored ones.
+    # `dhaa translate` asks for detailed results, so time those.
     return [
         r._replace(detailed=True, search=r.search._replace(scored=True))
         for r in dict.fromkeys(requests)
@@ -58,10 +59,11 @@ def _requests(model: Model, thorough: bool) -> list[Request]:
 def measure_settings(
     pipeline: Pipeline, pairs: list[Pair], progress: Progress = silent, rounds: int = ROUNDS
 ) -> list[SpeedPreset]:
-    """Every setting that is tried, with the default first.
+    """Measure the BLEU and speed of each candidate setting. The first result is the default's.
 
-    A speed is the median, over rounds in which all take turns, of the default's time over its own.
-    A long text gets more rounds on a part of it, since a machine's speed drifts within a long one.
+    The settings take turns, and a speed is the median over the rounds of the default's time divided
+    by the setting's. A long text is timed in more rounds on a part of it, because a machine's speed
+    drifts within a long round.
     """
     pairs = list(sample(pairs, MAX_PAIRS, 0))
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
@@ -94,36 +96,32 @@ def measure_settings(
 
 
 def pareto_front(measured: list[SpeedPreset]) -> tuple[SpeedPreset, ...]:
-    """The ladder: slowest first, and each rung with a higher BLEU than all that are as fast."""
-    ladder: list[SpeedPreset] = []
-    for rung in sorted(measured, key=lambda rung: (-rung.speed, -rung.bleu)):
-        if not ladder or rung.bleu > ladder[-1].bleu:
-            ladder.append(rung)
-    return tuple(reversed(ladder))
+    """Keep each setting that has a higher BLEU than all that are as fast, slowest first."""
+    front: list[SpeedPreset] = []
+    for preset in sorted(measured, key=lambda preset: (-preset.speed, -preset.bleu)):
+        if not front or preset.bleu > front[-1].bleu:
+            front.append(preset)
+    return tuple(reversed(front))
 
 
-def draw_ladder(axes: Axes, measured: list[SpeedPreset], ladder: Sequence[SpeedPreset]) -> None:
-    """BLEU against speed. The first of `measured` is the default."""
+def presets_png(measured: list[SpeedPreset], front: Sequence[SpeedPreset]) -> bytes:
+    """Plot BLEU against speed, marking the Pareto front. `measured[0]` is the default."""
+    figure, image = Figure(figsize=(7, 4.5), layout="constrained"), io.BytesIO()
+    axes = figure.subplots()
     speeds, scores = [r.speed for r in measured], [r.bleu for r in measured]
     axes.plot(speeds, scores, ".", color="silver", label="other settings tried")
-    axes.plot([r.speed for r in ladder], [r.bleu for r in ladder], color="C0", zorder=1)
-    for budget in sorted({rung.budget for rung in ladder}, reverse=True):
-        own = [rung for rung in ladder if rung.budget == budget]
-        beams = ", ".join(dict.fromkeys(str(rung.beam) for rung in own))
-        label = f"ladder, budget {budget:.3g}: beam {beams}"
-        axes.plot([r.speed for r in own], [r.bleu for r in own], "o", label=label)
+    axes.plot([r.speed for r in front], [r.bleu for r in front], color="C0", zorder=1)
+    for budget in sorted({preset.budget for preset in front}, reverse=True):
+        group = [preset for preset in front if preset.budget == budget]
+        beams = ", ".join(dict.fromkeys(str(preset.beam) for preset in group))
+        label = f"presets, budget {budget:.3g}: beam {beams}"
+        axes.plot([r.speed for r in group], [r.bleu for r in group], "o", label=label)
     axes.plot(speeds[0], scores[0], "kx", markersize=10, label="the default")
     axes.set(xscale="log", xlabel="times as fast as the default", ylabel="validation BLEU")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
     axes.xaxis.set_major_formatter(ScalarFormatter())
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
-
-
-def ladder_png(measured: list[SpeedPreset], ladder: Sequence[SpeedPreset]) -> bytes:
-    """`draw_ladder` alone, with its legend."""
-    figure, image = Figure(figsize=(7, 4.5), layout="constrained"), io.BytesIO()
-    draw_ladder(axes := figure.subplots(), measured, ladder)
     axes.legend(fontsize="small")
     figure.savefig(image, format="png", dpi=100)
     return image.getvalue()

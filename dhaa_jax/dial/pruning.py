@@ -1,7 +1,8 @@
-"""Giving a static model a dial, from source text alone, and with no change to its weights.
+"""Structured pruning, which lets a static model run at lower budgets with no training.
 
-Its heads and units are put in order of their worth, so that each head count keeps a prefix of each
-block. Worth is measured on the model's own translations, and again after each tier is cut away.
+The heads and feed-forward units of each block are sorted by importance, so that each head count
+uses a prefix of the block. Importance is measured on the model's translations of plain text, and
+measured again after each tier is pruned. No weight changes its value.
 """
 
 from dataclasses import replace
@@ -18,7 +19,7 @@ from jax import Array
 from dhaa_jax.batching.encoding import EncodedPairs
 from dhaa_jax.config.model_settings import config_of
 from dhaa_jax.config.schema import changed
-from dhaa_jax.dial.pseudo_targets import batches, pseudo_targets, row_length_for
+from dhaa_jax.dial.distillation import fixed_shape_batches, pseudo_targets, row_length_for
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import Block, ModelSpec
@@ -36,81 +37,90 @@ from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.training.calibration import calibrate
 from dhaa_jax.translation.pipeline import Pipeline
 
-MOST_SENTENCES, LEAST_SENTENCES = 500, 10
+_MAX_SENTENCES, _MIN_SENTENCES = 500, 10
 _BATCH_TOKENS = 768
 _UNIT_GROUP = 16  # the native engine pads a block's units to a multiple of this
 
 
-def can_be_ranked(model: Model) -> bool:
-    """Whether it was trained with all its heads, and has fewer to offer."""
+def can_be_pruned(model: Model) -> bool:
+    """Tell whether the model was trained only with all its heads, and has a lower tier."""
     allocation = model.allocation
     return allocation.budget == 1 and not allocation.elastic and len(model.spec.tiers) > 1
 
 
-def _worth(
+def _importance(
     model: Model, pairs: EncodedPairs, alive: dict[Block, np.ndarray], progress: Progress
 ) -> dict[Block, np.ndarray]:
+    """Sum `batch_importance` over the pairs."""
     spec = model.spec
-    every = batches(spec, pairs, row_length_for(spec, pairs), _BATCH_TOKENS)
+    batch_list = fixed_shape_batches(spec, pairs, row_length_for(spec, pairs), _BATCH_TOKENS)
     params = jax.device_put(to_params(spec, model.weights))
     total = {block: np.zeros(len(gate)) for block, gate in alive.items()}
-    for done, batch in enumerate(every):
-        progress("ranking", done, len(every))
-        for block, worth in batch_importance(Transformer(spec), params, alive, batch).items():
-            total[block] += np.asarray(worth)
+    for done, batch in enumerate(batch_list):
+        progress("pruning", done, len(batch_list))
+        for block, importance in batch_importance(Transformer(spec), params, alive, batch).items():
+            total[block] += np.asarray(importance)
     return total
 
 
-def _cut_to(
-    share: float, worth: dict[Block, np.ndarray], kept: dict[Block, int], group: int
+def _pruned_widths(
+    share: float, importance: dict[Block, np.ndarray], widths: dict[Block, int], group: int
 ) -> dict[Block, int]:
-    """How many each block keeps, if all together keep `share`. Each keeps at least one group.
+    """Narrow the blocks until together they have `share` of their full width.
 
-    `worth` is in falling order within each block's `kept`.
+    The least important groups of `group` units go first, whichever block they are in, but each
+    block keeps one group. Within a block's current width, `importance` must be in falling order.
     """
     groups = [
-        (-values[at : min(at + group, kept[block])].mean(), at, block)
-        for block, values in worth.items()
-        for at in range(group, kept[block], group)
+        (-values[at : min(at + group, widths[block])].mean(), at, block)
+        for block, values in importance.items()
+        for at in range(group, widths[block], group)
     ]
-    counts = {block: min(group, count) for block, count in kept.items()}
-    room = round(share * sum(map(len, worth.values()))) - sum(counts.values())
-    for *_, block in sorted(groups)[: max(0, round(room / group))]:
-        counts[block] = min(counts[block] + group, kept[block])
+    counts = {block: min(group, count) for block, count in widths.items()}
+    remaining = round(share * sum(map(len, importance.values()))) - sum(counts.values())
+    for *_, block in sorted(groups)[: max(0, round(remaining / group))]:
+        counts[block] = min(counts[block] + group, widths[block])
     return counts
 
 
-def _rank(
+def _sort_and_prune(
     model: Model, pairs: EncodedPairs, progress: Progress
 ) -> tuple[dict[Block, np.ndarray], ModelSpec]:
-    """Each block's order, and the spec that says how many of them each head count keeps."""
+    """Return each block's order of importance, and a spec with its width at each head count."""
     spec = model.spec
     orders = {b: np.arange(spec.full_width(b)) for b in spec.blocks}
-    kept = {block: len(order) for block, order in orders.items()}
-    columns = [kept]
+    widths = {block: len(order) for block, order in orders.items()}
+    columns = [widths]
     for count in range(spec.heads - 1, 0, -1):
         if count + 1 in spec.tiers[1:]:
-            alive = {b: (np.argsort(order) < kept[b]).astype("f") for b, order in orders.items()}
-            worth = _worth(model, pairs, alive, progress)
+            alive = {b: (np.argsort(order) < widths[b]).astype("f") for b, order in orders.items()}
+            importance = _importance(model, pairs, alive, progress)
             for block, order in orders.items():
-                live = order[: kept[block]]
-                live[:] = live[np.argsort(-worth[block][live], kind="stable")]
-        kept = dict(kept)
-        for feeds, group in ((False, 1), (True, _UNIT_GROUP)):
-            own = {b: worth[b][order] for b, order in orders.items() if b.is_feed_forward == feeds}
-            kept |= _cut_to(count / spec.heads, own, {b: kept[b] for b in own}, group)
-        columns.append(kept)
+                live = order[: widths[block]]
+                live[:] = live[np.argsort(-importance[block][live], kind="stable")]
+        widths = dict(widths)
+        for feed_forward, group in ((False, 1), (True, _UNIT_GROUP)):
+            of_kind = {
+                b: importance[b][order]
+                for b, order in orders.items()
+                if b.is_feed_forward == feed_forward
+            }
+            widths |= _pruned_widths(
+                count / spec.heads, of_kind, {b: widths[b] for b in of_kind}, group
+            )
+        columns.append(widths)
     rows = tuple(tuple(column[block] for column in reversed(columns)) for block in spec.blocks)
     return orders, msgspec.structs.replace(spec, block_widths=rows, scope="blocks")
 
 
 def prune_by_importance(pipeline: Pipeline, lines: list[str], progress: Progress = silent) -> Model:
-    """The model with a dial, calibrated on these lines. At budget 1 it translates as before."""
+    """Prune and calibrate a model on a sample of `lines`. Its output at budget 1 is unchanged."""
     progress("translating", 0, None)
+    lines = lines[:: -(-len(lines) // _MAX_SENTENCES)]
     model, pairs = pipeline.model, pseudo_targets(pipeline, lines)
-    if len(pairs) < LEAST_SENTENCES:
-        raise DhaaError(f"ranking heads takes at least {LEAST_SENTENCES} sentences; 500 are better")
-    orders, spec = _rank(model, pairs, progress)
+    if len(pairs) < _MIN_SENTENCES:
+        raise DhaaError(f"pruning needs at least {_MIN_SENTENCES} sentences; 500 are better")
+    orders, spec = _sort_and_prune(model, pairs, progress)
     weights = model.weights._replace(
         encoder=selected(model.weights.encoder, spec, orders.__getitem__),
         decoder=selected(model.weights.decoder, spec, orders.__getitem__),
@@ -134,7 +144,11 @@ def prune_by_importance(pipeline: Pipeline, lines: list[str], progress: Progress
 def batch_importance(
     network: Transformer, params: Params, alive: dict[Block, Array], batch: Any
 ) -> dict[Block, Array]:
-    """For each block, sum over sentences of (d loss / d gate)^2, where the gates are `alive`."""
+    """Compute each unit's importance: (d loss / d gate)^2, summed over the batch's sentences.
+
+    A gate multiplies the output of a head or feed-forward unit. `alive` holds the gates' values,
+    which are 0 for the units already pruned and 1 for the rest.
+    """
     source, target = source_and_target(batch)
 
     def loss(gates: dict[Block, Array]) -> Array:
@@ -145,9 +159,8 @@ def batch_importance(
             {"params": params, "gates": tree}, source, target, network.spec.heads
         )
         states, table = output_layer(params, states.reshape(-1, states.shape[-1]))
-        return cross_entropy(states, table, batch.labels.ravel(), target.segments.ravel() > 0, 0.0)[
-            0
-        ]
+        real = target.segments.ravel() > 0
+        return cross_entropy(states, table, batch.labels.ravel(), real, 0.0)[0]
 
     def summed(block: Block, by_token: Array) -> Array:
         segments = (target if block.stack == "decoder" else source).segments

@@ -1,4 +1,4 @@
-"""Calibrating a model's confidence on validation pairs, and checking how well it ranks."""
+"""Calibrating a model's confidence on validation pairs, and checking it against chrF."""
 
 from collections import Counter
 from typing import Any
@@ -20,7 +20,7 @@ _COMMON_WORDS, _COMMON_FROM, _COMMON_COVERAGE = 300, 3, 0.5
 
 
 def _common_words(texts: list[str]) -> tuple[str, ...]:
-    """None unless they make up most of the text, which they do not in a script without spaces."""
+    """List the commonest words, or none if they cover under half the text, as in Chinese."""
     lines = [LETTERS.findall(text) for text in texts]
     counts = Counter(word.lower() for words in lines for word in words)
     common = {word: n for word, n in counts.most_common(_COMMON_WORDS) if n >= _COMMON_FROM}
@@ -34,7 +34,7 @@ def _common_words(texts: list[str]) -> tuple[str, ...]:
 def calibrate_confidence(
     translations: Translations, pairs: list[Pair], length_penalty: float
 ) -> Confidence | None:
-    """Fit confidence to each sentence's chrF / 100, by least squares. None if the pairs are few."""
+    """Fit confidence to each sentence's chrF / 100 by least squares, given enough pairs."""
     results, bounds = translations.results, np.array(translations.bounds)
     single = np.flatnonzero(np.diff(bounds) == 1)
     if len(single) < MIN_PAIRS:
@@ -49,7 +49,7 @@ def calibrate_confidence(
         return np.r_[expected_quality(weights, rows) - quality, _RIDGE * weights[1:]]
 
     weights = optimize.least_squares(residuals, np.zeros(rows.shape[1])).x.round(4)
-    # A model that is nearly always right should not flag its least sure sentences all the same.
+    # The cap keeps a model that is nearly always right from flagging 5% of its sentences anyway.
     low = min(0.5, float(np.quantile(expected_quality(weights, rows), _LOW_SHARE)))
     return Confidence(
         tuple(weights.tolist()), round(low, 4), _common_words(sources), _common_words(references)
@@ -57,7 +57,7 @@ def calibrate_confidence(
 
 
 def confidence_report(translations: Translations, pairs: list[Pair]) -> dict[str, Any]:
-    """The lines flagged, and Spearman's correlation of confidence with chrF where both vary."""
+    """Count the flagged lines, and compute Spearman's correlation of confidence with chrF."""
     records = translations.records(listed=False)
     confidence = [record["confidence"] for record in records]
     quality = sentence_chrf([record["text"] for record in records], [target for _, target in pairs])

@@ -1,11 +1,15 @@
-"""Why a sentence gets its heads, what each tier makes of it, and where the heads look."""
+"""Explaining one sentence: its head count, its translation at each tier, and its attention."""
 
+import io
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from matplotlib.figure import Figure
 
 from dhaa_jax.batching.batches import BatchPlan
 from dhaa_jax.batching.encoding import EncodedPairs
@@ -22,9 +26,11 @@ from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.translation.options import Request
 from dhaa_jax.translation.pipeline import Pipeline
 
+_MAX_LABELS = 40
+
 
 class Outcome(NamedTuple):
-    """The sentence at one head count. The cost is that of a forward pass over this translation."""
+    """The translation at one head count, and the cost of a forward pass over it."""
 
     heads: int
     text: str
@@ -35,7 +41,10 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """`rank` is the share of training tokens in sentences that the policy scores lower."""
+    """How a sentence got its heads.
+
+    `rank` is the share of training tokens that are in sentences which the policy scores lower.
+    """
 
     pieces: list[str]
     variance: float
@@ -48,7 +57,7 @@ class Explanation:
 
 
 class AttentionMap(NamedTuple):
-    """One block's weights as [heads in use, queries, keys]."""
+    """One block's attention weights, as [heads in use, queries, keys], with the axes' pieces."""
 
     title: str
     queries: list[str]
@@ -64,7 +73,7 @@ def _attention_weights(
 
 
 def _attention(model: Model, pair: EncodedPairs, heads: int) -> list[AttentionMap]:
-    """The encoder's self-attention and the decoder's attention to the source, layer by layer."""
+    """Collect each encoder layer's self-attention and each decoder layer's cross-attention."""
     pair = pair.prefixed(model.spec.prefix)
     spec, longest = model.spec, np.maximum(pair.sources.lengths, pair.targets.lengths)
     first = np.zeros(1, int)
@@ -99,7 +108,7 @@ def _require_one_sentence(model: Model, text: str) -> None:
 def explain(
     pipeline: Pipeline, text: str, request: Request
 ) -> tuple[Explanation, list[AttentionMap]]:
-    """For a detailed and plain request. The attention is the translation's at the heads given."""
+    """Explain a sentence, and return its attention maps. `request` must be detailed and plain."""
     model, spec = pipeline.model, pipeline.model.spec
     _require_one_sentence(model, text)
     asked = pipeline.run([text], request).results
@@ -124,3 +133,39 @@ def explain(
         tiers=tiers,
     )
     return explanation, maps
+
+
+def _label(set_ticks: Callable[..., object], pieces: list[str], **style: int) -> None:
+    places = range(0, len(pieces), -(-len(pieces) // _MAX_LABELS))
+    labels = [pieces[i] if pieces[i].isprintable() else repr(pieces[i])[1:-1] for i in places]
+    set_ticks(places, labels, parse_math=False, fontsize=7, **style)
+
+
+def draw_attention(maps: list[AttentionMap], heads: int) -> bytes:
+    """Draw a PNG with a row for each map and `heads` columns, hatching the unused heads."""
+
+    def inches(pieces: list[str]) -> float:
+        return max(1.2, 0.13 * min(len(pieces), _MAX_LABELS))
+
+    heights = [inches(block.queries) for block in maps]
+    size = heads * (inches(maps[0].keys) + 0.1) + 1.4, sum(heights) + 0.2 * len(maps) + 1.5
+    figure = Figure(figsize=size, layout="constrained")
+    grid = figure.subplots(len(maps), heads, squeeze=False, height_ratios=heights)
+    for row, (block, panels) in enumerate(zip(maps, grid, strict=True)):
+        for head, axes in enumerate(panels):
+            axes.set(xticks=[], yticks=[], title="" if row else f"head {head + 1}")
+            if head >= len(block.weights):
+                axes.patch.set(facecolor="0.95", edgecolor="0.75", hatch="//")
+                axes.text(0.5, 0.5, "unused", ha="center", va="center", backgroundcolor="0.95")
+                continue
+            axes.imshow(block.weights[head], cmap="Blues", vmin=0, vmax=1, aspect="auto")
+            if row == len(maps) - 1:
+                _label(axes.set_xticks, block.keys, rotation=90)
+        _label(panels[0].set_yticks, block.queries)
+        panels[0].set_ylabel(block.title)
+    figure.suptitle("Attention from each row's piece to the source's pieces (white 0, dark blue 1)")
+    image = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(image, format="png", dpi=100)
+    return image.getvalue()

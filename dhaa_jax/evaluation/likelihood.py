@@ -1,4 +1,4 @@
-"""How likely a model finds each of some pairs."""
+"""The likelihood of reference translations under a model, by teacher forcing."""
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from dhaa_jax.translation.options import Request
 
 
 def score_pairs(model: Model, pairs: list[Pair], request: Request) -> tuple[np.ndarray, np.ndarray]:
-    """Each one's log-probability, or NaN past `MAX_LENGTH` tokens; and its target's length."""
+    """Return each target's log-probability (NaN beyond `MAX_LENGTH` tokens) and its length."""
     encoded = encode_pairs(pairs, model.vocabulary)
     totals = np.full(len(pairs), np.nan)
     if len(fitting := encoded.no_longer_than(MAX_LENGTH)):
@@ -43,10 +43,10 @@ def teacher_forced(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> dict
     devices, bos = jax.local_device_count(), model.spec.special_ids.bos
     totals = np.zeros(3)
     for weights, members in model.weights_for(heads):
-        params, own = replicate(to_params(model.spec, weights)), pairs.take(members)
-        lengths = own.sources.lengths, own.targets.lengths
+        params, group = replicate(to_params(model.spec, weights)), pairs.take(members)
+        lengths = group.sources.lengths, group.targets.lengths
         for plan in plan_batches(*lengths, heads[members], size, False, np.random.RandomState(0)):
-            batch = plan.build(own.sources, own.targets, devices, 0, bos)
+            batch = plan.build(group.sources, group.targets, devices, 0, bos)
             totals += np.sum(jax.device_get(step(params, shard(batch))), axis=1)
     nll, correct, tokens = totals.tolist()
     return {"loss": nll / tokens, "accuracy": 100 * correct / tokens}

@@ -1,25 +1,73 @@
-"""Measuring a model on pairs: quality, time and compute."""
+"""Evaluating a model: choosing the pairs to score, and measuring quality, time and compute."""
 
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dhaa_jax.batching.encoding import EncodedPairs
+from dhaa_jax.config.model_settings import config_of
+from dhaa_jax.config.schema import changed
+from dhaa_jax.corpus.corpus import digest
 from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.corpus.splits import SPLITS, read_data, split_corpus
 from dhaa_jax.engines.protocol import finite_or_none
+from dhaa_jax.errors import DhaaError
 from dhaa_jax.evaluation.likelihood import teacher_forced
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import ModelSpec, forward_flops
+from dhaa_jax.storage.lookup import is_run
+from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.translation.options import Request
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.results import Translations
 
 
+def pairs_to_score(
+    folder: Path, model: Model, given: dict[str, Any], split: str | None, default: str = "test"
+) -> tuple[str, list[Pair]]:
+    """Return the name and the pairs of the split to score.
+
+    The pairs are those stored in a run's folder, unless `given` overrides the data settings. If no
+    split is named, such data is scored whole, unless it comes with a `default` split or is the
+    corpus that the model was trained on.
+    """
+    split = "valid" if split == "validation" else split
+    if split not in (None, "all", *SPLITS):
+        raise DhaaError(f"--split {split}: expected one of {', '.join(SPLITS)}, all")
+    run = RunFolder(folder)
+    data = (run.config if is_run(folder) else config_of(model)).data
+    data = changed(data, given, "options")
+    if "source" not in given and (not is_run(folder) or run.info.model_only):
+        raise DhaaError("this model comes without its corpus; give pairs to score with --data")
+    if not given and split in (None, "valid", "test"):
+        return split or default, run.held_out_pairs(split or default)
+    corpus = read_data(data)
+    corpus.orient(model.languages.names)
+    is_training_corpus = digest(corpus.pairs) == model.provenance.corpus
+    split = split or (default if is_training_corpus or default in corpus.parts else "all")
+    if split == "all":
+        return split, list(corpus.pairs)
+    if not is_training_corpus:
+        data = changed(data, {"valid": None, "test": None})
+    pairs = split_corpus(corpus, data).pairs[split]
+    if (
+        is_training_corpus
+        and not is_run(folder)
+        and digest(pairs) != (model.provenance.splits or {}).get(split)
+    ):
+        raise DhaaError(
+            f"this model's {split} split cannot be rebuilt from its corpus alone, since it was "
+            "trained with --valid or --test; give that file as --data, or use --split all"
+        )
+    return split, list(pairs)
+
+
 class Evaluation(NamedTuple):
-    """The figures that docs/commands.md defines, and each pair's part in them."""
+    """The figures that docs/reference.md defines for `dhaa eval`, and the results by line."""
 
     report: dict[str, Any]
     hypotheses: list[str]
@@ -29,7 +77,7 @@ class Evaluation(NamedTuple):
 
 
 def compute_used(spec: ModelSpec, pairs: EncodedPairs, heads: np.ndarray) -> dict[str, Any]:
-    """The shares of heads and of FLOPs against using all heads, from each pair's mean heads."""
+    """Compute the shares of all heads and all FLOPs that the pairs use, given their heads."""
     lengths = pairs.sources.lengths, pairs.targets.lengths
     flops = forward_flops(spec, *lengths, heads)
     return {
@@ -42,7 +90,7 @@ def compute_used(spec: ModelSpec, pairs: EncodedPairs, heads: np.ndarray) -> dic
 def _whole_sources(
     model: Model, lines: list[str], translations: Translations, plain: bool
 ) -> TokenIds:
-    """Each line as one sequence. Only those that the model did not get so are encoded anew."""
+    """Return each line as one token sequence, reusing the pipeline's ids where they match."""
     sources, bounds = translations.results.segments.sources, translations.bounds
     index, others = np.array(bounds[:-1]), np.flatnonzero((np.diff(bounds) != 1) | (not plain))
     index[others] = len(sources) + np.arange(len(others))
@@ -52,7 +100,7 @@ def _whole_sources(
 
 
 def _heads_by_line(translations: Translations, full: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each line's highest count, and its mean over the tokens. A copied line counts as full."""
+    """Return each line's highest and mean head count. A line that was copied counts as `full`."""
     segments, heads = translations.results.segments, translations.results.heads
     highest, total, tokens = np.zeros((3, len(translations.bounds) - 1), np.int32)
     np.maximum.at(highest, segments.line_index, heads)

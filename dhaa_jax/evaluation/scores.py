@@ -1,4 +1,4 @@
-"""Scores of translated text against untouched references."""
+"""BLEU, chrF and token overlap of translations against unmodified references."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from dhaa_jax.text.words import HAN, KANA, OTHER_UNSPACED
 
-# Script, sacreBLEU's tokeniser for it, the module that this needs, and the one to use without.
+# A script, its sacreBLEU tokeniser, the module that the tokeniser needs, and a fallback tokeniser.
 _SCRIPTS = (
     (f"[{KANA}]", "ja-mecab", "ipadic", "char"),
     (f"[{HAN}]", "zh", None, None),
@@ -28,7 +28,7 @@ def tokeniser_for(references: list[str]) -> str:
 
 
 def too_short_for_bleu(references: list[str]) -> bool:
-    """Whether most have no 4-gram, so that BLEU favours output that rambles."""
+    """Tell whether most references have no 4-gram, in which case BLEU rewards long output."""
     tokenise = BLEU(tokenize=tokeniser_for(references)).tokenizer
     return 2 * sum(len(tokenise(text).split()) < 4 for text in references) > len(references)
 
@@ -57,37 +57,37 @@ def score_text(hypotheses: list[str], references: list[str]) -> dict[str, Any]:
 
 
 def paired_p_values(systems: list[list[str]], references: list[str]) -> list[dict[str, float]]:
-    """For each after the first: how likely its difference from that one is by chance."""
+    """Test each later system against the first, by sacreBLEU's paired bootstrap."""
     from sacrebleu.significance import PairedTest
 
     metrics = {"bleu": BLEU(tokenize=tokeniser_for(references), force=True), "chrf": CHRF()}
     named: Any = [(str(i), hypotheses) for i, hypotheses in enumerate(systems)]
     results: Any = PairedTest(named, metrics, [references], test_type="bs", n_jobs=1)()[1]
     columns = dict(zip(metrics, list(results.values())[1:], strict=True))
-    # With no difference at all, sacreBLEU's count of larger ones is 0, and so its p is tiny.
+    # For equal scores, sacreBLEU finds no larger difference and reports a tiny p. We report 1.
     return [
         {
-            f"{name}_p": float(own[i].p_value) if own[i].score != own[0].score else 1.0
-            for name, own in columns.items()
+            f"{name}_p": float(scores[i].p_value) if scores[i].score != scores[0].score else 1.0
+            for name, scores in columns.items()
         }
         for i in range(1, len(systems))
     ]
 
 
 def bleu_of_each(systems: Iterable[list[str]], references: list[str]) -> list[float]:
-    """`score_text`'s BLEU for several translations of the same sources."""
+    """Compute the corpus BLEU of several translations of the same sources."""
     bleu = BLEU(tokenize=tokeniser_for(references), force=True, references=[references])
     return [bleu.corpus_score(hypotheses, None).score for hypotheses in systems]
 
 
 def sentence_chrf(hypotheses: list[str], references: list[str]) -> list[float]:
-    """Each sentence's own chrF."""
+    """Compute the chrF of each sentence."""
     chrf = CHRF()
     return [chrf.sentence_score(h, [r]).score for h, r in zip(hypotheses, references, strict=True)]
 
 
 def sentence_statistics(hypotheses: list[str], references: list[str]) -> list[list[int]]:
-    """The counts that BLEU sums: two lengths, four n-gram matches and four n-gram totals."""
+    """Return each sentence's BLEU statistics: two lengths, four match counts and four totals."""
     bleu = BLEU(tokenize=tokeniser_for(references), effective_order=True)
     scores = (bleu.sentence_score(h, [r]) for h, r in zip(hypotheses, references, strict=True))
     return [[s.sys_len, s.ref_len, *s.counts, *s.totals] for s in scores]

@@ -1,4 +1,7 @@
-"""Timing tasks in turn, so that a machine whose speed drifts favours none of them."""
+"""Timing tasks in turn, so that a machine whose speed drifts favours none of them.
+
+The dial, the study and the benchmarks all time their contenders in this way.
+"""
 
 import time
 from collections.abc import Callable, Mapping
@@ -11,15 +14,15 @@ Result = TypeVar("Result")
 
 
 class Stopped(Exception):
-    """The timing was asked to stop."""
+    """Raised when the caller's `stop` event is set before the rounds are complete."""
 
 
 def alternate(
     tasks: Mapping[Key, Callable[[], Result]], rounds: int, stop: Event | None = None
 ) -> dict[Key, list[Result]]:
-    """Each task's results: first in a round to warm up, then in `rounds` more.
+    """Run every task once to warm up and then `rounds` more times, and return all the results.
 
-    Every other round runs in reverse.
+    Every other round runs the tasks in reverse order.
     """
     results: dict[Key, list[Result]] = {key: [] for key in tasks}
     for number in range(1 + rounds):
@@ -31,6 +34,7 @@ def alternate(
 
 
 def _timed(task: Callable[[], Any]) -> tuple[float, float]:
+    """Run a task, and return the wall-clock and CPU seconds that it took."""
     wall, cpu = time.perf_counter(), time.process_time()
     task()
     return time.perf_counter() - wall, time.process_time() - cpu
@@ -39,7 +43,7 @@ def _timed(task: Callable[[], Any]) -> tuple[float, float]:
 def time_alternately(
     tasks: Mapping[Key, Callable[[], Any]], rounds: int, stop: Event | None = None
 ) -> dict[Key, dict[str, list[float]]]:
-    """Each task's `seconds` and `cpu_seconds` in each round after the warm-up."""
+    """Return each task's `seconds` and `cpu_seconds` for each round after the warm-up."""
     results = alternate({key: partial(_timed, task) for key, task in tasks.items()}, rounds, stop)
     return {
         key: {"seconds": [wall for wall, _ in times], "cpu_seconds": [cpu for _, cpu in times]}

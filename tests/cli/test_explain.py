@@ -5,9 +5,8 @@ import pytest
 from matplotlib.image import imread
 
 from dhaa_jax import DhaaError
-from dhaa_jax.cli.attention_figure import draw_attention
 from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.evaluation.explanation import AttentionMap, explain
+from dhaa_jax.evaluation.explanation import AttentionMap, draw_attention, explain
 from dhaa_jax.translation.options import make_request
 
 SOURCE = min((source for source, _ in demo_pairs(50)), key=len)

@@ -37,30 +37,30 @@ def dial(dhaa, model, tmp_path, monkeypatch):
     return run
 
 
-def test_teaching_improves_narrow_tiers_and_leaves_budget_one(dial, tmp_path):
-    status, _, err = dial("--out", tmp_path / "taught", "--minutes", 1)
+def test_distillation_improves_narrow_tiers_and_leaves_budget_one(dial, tmp_path):
+    status, _, err = dial("--out", tmp_path / "distilled", "--minutes", 1)
     assert (status, "held out" in err, "not kept" in err) == (0, True, False), err
-    taught = open_model(tmp_path / "taught")
-    assert set(taught.adapters) == {2}
+    distilled = open_model(tmp_path / "distilled")
+    assert set(distilled.adapters) == {2}
     full = Translator.load(tmp_path / "static").translate(UNSEEN)
     after, before = (
-        Translator(Pipeline(one, "auto", 1)) for one in (taught, replace(taught, adapters={}))
+        Translator(Pipeline(one, "auto", 1)) for one in (distilled, replace(distilled, adapters={}))
     )
     assert after.translate(UNSEEN) == full
     chrf = [score_text(one.translate(UNSEEN, budget=0.5), full)["chrf"] for one in (before, after)]
     assert chrf[0] + 5 < chrf[1]
 
 
-def test_a_lesson_that_does_harm_is_not_kept(dial, tmp_path, monkeypatch):
+def test_adapters_that_do_harm_are_not_kept(dial, tmp_path, monkeypatch):
     monkeypatch.setattr(distillation, "_RATE", -0.1)
-    status, _, err = dial("--out", tmp_path / "taught", "--minutes", 0.1)
+    status, _, err = dial("--out", tmp_path / "distilled", "--minutes", 0.1)
     assert (status, err.count("not kept")) == (0, 1), err
-    assert not open_model(tmp_path / "taught").adapters
+    assert not open_model(tmp_path / "distilled").adapters
 
 
-def test_what_cannot_be_taught_is_refused_and_leaves_no_folder(dial, model, tmp_path):
+def test_what_cannot_be_distilled_is_refused_and_leaves_no_folder(dial, model, tmp_path):
     export_model(model, tmp_path / "dynamic")
-    out = "--out", tmp_path / "taught"
+    out = "--out", tmp_path / "distilled"
     for (status, _, err), cause in (
         (dial("--minutes", 1), "needs --out"),
         (dial(*out, "--minutes", 0), "above 0"),
@@ -71,13 +71,13 @@ def test_what_cannot_be_taught_is_refused_and_leaves_no_folder(dial, model, tmp_
         assert (status != 0, cause in err, out[1].exists()) == (True, True, False), err
 
 
-def test_scoring_and_an_export_use_each_pairs_own_corrections(model, tmp_path):
-    taught, merged = with_corrections(variant(model, {"allocation.scope": "blocks"}), 2)
+def test_scoring_and_an_export_use_the_adapters_of_each_pair_s_tier(model, tmp_path):
+    distilled, merged = with_corrections(variant(model, {"allocation.scope": "blocks"}), 2)
     pairs, heads = encode_pairs(PAIRS[:12], model.vocabulary), np.array([2, 4, 3] * 4)
-    plain = replace(taught, adapters={})
+    plain = replace(distilled, adapters={})
     expected = np.where(heads == 2, *(log_probabilities(m, pairs, heads) for m in (merged, plain)))
-    assert_close(log_probabilities(taught, pairs, heads), expected, 1e-3)
+    assert_close(log_probabilities(distilled, pairs, heads), expected, 1e-3)
     loss = -expected.sum() / pairs.targets.lengths.sum()
-    assert teacher_forced(taught, pairs, heads)["loss"] == pytest.approx(loss, 1e-3)
-    export_model(taught, tmp_path / "copy")
-    np.testing.assert_equal(open_model(tmp_path / "copy").adapters, taught.adapters)
+    assert teacher_forced(distilled, pairs, heads)["loss"] == pytest.approx(loss, 1e-3)
+    export_model(distilled, tmp_path / "copy")
+    np.testing.assert_equal(open_model(tmp_path / "copy").adapters, distilled.adapters)

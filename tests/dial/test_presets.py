@@ -9,35 +9,37 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
+from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.dial import presets
 from dhaa_jax.dial.presets import pareto_front
 from dhaa_jax.model.model import SpeedPreset
 from dhaa_jax.storage.lookup import BUNDLED, open_model
 from dhaa_jax.translation.options import make_request
 from tests.helpers import contents, variant, write_pairs
 
-rungs = st.builds(
+settings_tried = st.builds(
     SpeedPreset, st.integers(1, 4), st.none(), st.just(1.0), st.integers(0, 9), st.integers(1, 9)
 )
 
 
-@given(st.lists(rungs, min_size=1))
-def test_the_ladder_holds_just_the_settings_that_no_other_beats(measured):
-    points = {(rung.speed, rung.bleu) for rung in measured}
+@given(st.lists(settings_tried, min_size=1))
+def test_the_pareto_front_holds_just_the_settings_that_no_other_beats(measured):
+    points = {(preset.speed, preset.bleu) for preset in measured}
     best = [
         p
         for p in sorted(points)
         if not any(q != p and q[0] >= p[0] and q[1] >= p[1] for q in points)
     ]
-    assert [(rung.speed, rung.bleu) for rung in pareto_front(measured)] == best
+    assert [(preset.speed, preset.bleu) for preset in pareto_front(measured)] == best
 
 
-def test_a_speed_takes_the_best_rung_that_is_fast_enough(model):
-    ladder = (
+def test_a_speed_takes_the_best_preset_that_is_fast_enough(model):
+    front = (
         SpeedPreset(4, None, 1.0, 50, 0.6),
         SpeedPreset(2, 0.5, 1.0, 49, 1.4),
         SpeedPreset(1, None, 0.5, 40, 3.0),
     )
-    model = replace(variant(model, {"train.elastic": True}), speed_presets=ladder)
+    model = replace(variant(model, {"train.elastic": True}), speed_presets=front)
     for speed, settings in (
         (0.5, (4, 1.0, None, math.inf)),
         (1.4, (2, 1.0, None, 0.5)),
@@ -52,31 +54,30 @@ def test_a_speed_takes_the_best_rung_that_is_fast_enough(model):
         make_request(model, speed=3.1)
 
 
-def test_a_run_s_ladder_is_stored_in_place_and_travels_with_its_export(dhaa, trained, tmp_path):
+def test_a_run_s_presets_are_stored_in_place_and_travel_with_its_export(dhaa, trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     status, out, _ = dhaa("dial", run)
-    ladder = open_model(run).speed_presets
-    assert (status, len(out.splitlines())) == (0, 1 + len(ladder))
-    assert {rung.budget for rung in ladder} == {0.75}
+    front = open_model(run).speed_presets
+    assert (status, len(out.splitlines())) == (0, 1 + len(front))
+    assert {preset.budget for preset in front} == {0.75}
     assert imread(run / "ladder.png").std() > 0
     assert dhaa("export", run, "--format", "dhaa", "--out", tmp_path / "copy")[0] == 0
-    assert open_model(tmp_path / "copy").speed_presets == ladder
+    assert open_model(tmp_path / "copy").speed_presets == front
 
 
-def test_each_rung_s_bleu_is_what_eval_gives_at_its_speed(dhaa, tmp_path):
-    from tests.end_to_end.test_bundled import PAIRS
-
-    data, before = write_pairs(tmp_path / "d.tsv", PAIRS), contents(BUNDLED)
+def test_each_preset_s_bleu_is_what_eval_gives_at_its_speed(dhaa, tmp_path, monkeypatch):
+    monkeypatch.setattr(presets, "_THOROUGH_COST", 2 * 10**9)  # try few settings
+    data, before = write_pairs(tmp_path / "d.tsv", demo_pairs(16)), contents(BUNDLED)
     assert dhaa("dial", "en-es", "--data", data, "--out", tmp_path / "m")[0] == 0
     assert contents(BUNDLED) == before
-    ladder = open_model(tmp_path / "m").speed_presets
-    assert min(rung.budget for rung in ladder) < 1
-    for rung in ladder[0], ladder[-1]:
+    front = open_model(tmp_path / "m").speed_presets
+    assert min(preset.budget for preset in front) < 1
+    for preset in front[0], front[-1]:
         report = json.loads(
-            dhaa("eval", tmp_path / "m", "--data", data, "--speed", rung.speed, "--json")[1]
+            dhaa("eval", tmp_path / "m", "--data", data, "--speed", preset.speed, "--json")[1]
         )
-        assert (round(report["bleu"], 2), report["beam"]) == (rung.bleu, rung.beam)
+        assert (round(report["bleu"], 2), report["beam"]) == (preset.bleu, preset.beam)
 
 
-def test_the_bundled_model_has_a_ladder():
+def test_the_bundled_model_has_speed_presets():
     assert Translator.load("en-es").translate(["I like tea."], speed=2) == ["Me gusta el té."]

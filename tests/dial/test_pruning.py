@@ -19,7 +19,7 @@ from tests.network import toy
 SOURCES = [source for source, _ in demo_pairs(60)]
 
 
-def test_a_units_worth_is_its_squared_gradient_summed_over_the_sentences():
+def test_a_unit_s_importance_is_its_squared_gradient_summed_over_the_sentences():
     network, params = toy.network(), toy.params()
     alive = {b: np.ones(20 if b.is_feed_forward else 4, "f") for b in network.spec.blocks}
     found = batch_importance(network, params, alive, toy.batch([0, 0, 1, 1], [4] * 4))
@@ -65,10 +65,10 @@ def test_plain_text_gives_a_static_model_a_dial_and_leaves_budget_one(
     assert sum(n for b, n in halves.items() if not b.is_feed_forward) == 6
     assert sum(n for b, n in halves.items() if b.is_feed_forward) == 96
     with pytest.warns(UserWarning, match="dhaa dial"):
-        unranked = before.translate(SOURCES, heads=2)
+        unpruned = before.translate(SOURCES, heads=2)
     chrf = [
         score_text(found, full)["chrf"]
-        for found in (unranked, after.translate(SOURCES, budget=0.5))
+        for found in (unpruned, after.translate(SOURCES, budget=0.5))
     ]
     assert chrf[0] + 5 < chrf[1]
     assert "With --out" in dhaa(*arguments)[2]

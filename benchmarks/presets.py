@@ -1,4 +1,4 @@
-"""A model's ladder beside CTranslate2's beams, and beside turning down the heads alone."""
+"""A model's speed presets, against CTranslate2's beam sizes and against lower budgets alone."""
 
 from argparse import Namespace
 from functools import partial
@@ -15,16 +15,18 @@ from dhaa_jax.storage.lookup import open_model
 PEER_BEAMS = 4, 3, 2, 1
 
 
-def ladder(options: Namespace) -> dict[str, Any]:
-    """On the test split and one core. The rungs were chosen on the validation split."""
+def presets(options: Namespace) -> dict[str, Any]:
+    """Measure on the test split and one core. The presets were chosen on the validation split."""
     model, pairs = open_model(options.model), held_out(options, "test")
     calls = [[source for source, _ in pairs]]
     ours = Side("dhaa_translation", cores=1, model=options.model, plain=False)
     settings: dict[str, dict[str, Any]] = {"default": {}}
-    settings |= {f"speed {rung.speed:g}": {"speed": rung.speed} for rung in model.speed_presets}
+    settings |= {
+        f"speed {preset.speed:g}": {"speed": preset.speed} for preset in model.speed_presets
+    }
     for tier in reversed(model.spec.tiers[:-1]):
         settings[f"budget {tier / model.spec.heads:g}"] = {"budget": tier / model.spec.heads}
-    contenders = {name: partial(ours.run, calls=calls, **own) for name, own in settings.items()}
+    contenders = {name: partial(ours.run, calls=calls, **flags) for name, flags in settings.items()}
     with exported(options.model) as export:
         sides = {"dhaa": ours}
         for beam in PEER_BEAMS:
@@ -33,13 +35,13 @@ def ladder(options: Namespace) -> dict[str, Any]:
             contenders[name] = partial(side.run, calls=calls, beam=beam)
         with running(sides):
             results = scored(speeds(contenders, options.rounds), pairs)
-    for rung in model.speed_presets:
-        results[f"speed {rung.speed:g}"]["rung"] = msgspec.to_builtins(rung)
+    for preset in model.speed_presets:
+        results[f"speed {preset.speed:g}"]["rung"] = msgspec.to_builtins(preset)
     return results
 
 
 def draw(results: dict[str, Any], file: Path) -> None:
-    """BLEU against sentences a second."""
+    """Plot BLEU against sentences per second."""
     figure = Figure(figsize=(8, 4.6), layout="constrained")
     axes = figure.subplots()
 
@@ -54,12 +56,15 @@ def draw(results: dict[str, Any], file: Path) -> None:
     def named(*prefixes: str) -> dict[str, Any]:
         return {name: r for name, r in results.items() if name.startswith(prefixes)}
 
-    rungs = list(named("speed").values())
-    plot(rungs, "-", None, "C0")
+    on_front = list(named("speed").values())
+    plot(on_front, "-", None, "C0")
     plot(
-        [r for r in rungs if r["rung"]["budget"] == 1], "o", "--speed: all heads, less search", "C0"
+        [r for r in on_front if r["rung"]["budget"] == 1],
+        "o",
+        "--speed: all heads, less search",
+        "C0",
     )
-    plot([r for r in rungs if r["rung"]["budget"] < 1], "s", "--speed: fewer heads", "C2")
+    plot([r for r in on_front if r["rung"]["budget"] < 1], "s", "--speed: fewer heads", "C2")
     plot(
         list(named("default", "budget").values()), ".:", "--budget alone, at the default beam", "C1"
     )
@@ -68,10 +73,10 @@ def draw(results: dict[str, Any], file: Path) -> None:
         note(results[f"CTranslate2, beam {beam}"], f"beam {beam}", "gray", (-32, -13))
     for name, result in named("budget").items():
         note(result, name, "C1", (6, 1))
-    for result in rungs:
-        if (rung := result["rung"])["beam"] == 1:
-            colour = "C0" if rung["budget"] == 1 else "C2"
-            note(result, f"greedy, budget {rung['budget']:g}", colour, (7, 2))
+    for result in on_front:
+        if (preset := result["rung"])["beam"] == 1:
+            colour = "C0" if preset["budget"] == 1 else "C2"
+            note(result, f"greedy, budget {preset['budget']:g}", colour, (7, 2))
     note(results["default"], "default", "C0", (-14, 8))
     axes.set(xlabel="sentences a second on one core", ylabel="test BLEU")
     axes.set_xlim(0, 1.2 * axes.get_xlim()[1])
