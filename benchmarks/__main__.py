@@ -18,8 +18,6 @@ from benchmarks import (
 from benchmarks.harness import ROOT, machine
 from benchmarks.report import write_report
 from dhaa_jax.cli.process import keep_freed_memory
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.training.run import train
 
 BENCHMARKS = {
     "layer": layer.layer,
@@ -35,7 +33,6 @@ BENCHMARKS = {
     "ladder": presets.presets,
     "quality": quality.quality,
     "style": quality.style,
-    "translation-budget": engine.budget,
     "pretrained": pretrained.pretrained,
     "server": server.server,
     "start": commands.start,
@@ -43,12 +40,6 @@ BENCHMARKS = {
 }
 # These benchmarks are skipped unless the option that names their input is given.
 _INPUTS = {"news": "news", "pretrained": "pretrained", "time-to-quality": "multi30k"}
-PAPER_MODEL = {
-    "allocation.scope": "all",
-    "allocation.budget": 0.5,
-    "train.max_steps": 1200,
-    "train.batch_pairs": None,
-}
 
 
 def main() -> None:
@@ -63,7 +54,6 @@ def main() -> None:
     parser.add_argument("--messages", help="a program's translated messages, for `quality`")
     parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a pruned import")
     parser.add_argument("--multi30k", nargs=2, metavar=("TRAIN", "VALID"), help="as for --data")
-    parser.add_argument("--paper-model", help="a run; by default one is trained under runs/")
     parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results")
     given = parser.parse_args()
@@ -74,10 +64,6 @@ def main() -> None:
             lacks_input = name in _INPUTS and not getattr(given, _INPUTS[name])
             if not {name, "all"} & set(given.names) or lacks_input:
                 continue
-            if name == "translation-budget" and not options.paper_model:
-                options.paper_model = f"runs/benchmark-paper-{dtype}"
-                settings = PAPER_MODEL | {"data.source": given.data, "model.dtype": dtype}
-                train(load_config("paper", settings), Path(options.paper_model))
             record = {"machine": machine(), "rounds": given.rounds, "results": run(options)}
             file = given.out / dtype / f"{name}.json"
             file.parent.mkdir(parents=True, exist_ok=True)

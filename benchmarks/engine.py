@@ -12,7 +12,6 @@ from dhaa_jax.corpus.readers import read_corpus
 from dhaa_jax.engines.segments import segment
 from dhaa_jax.protect.layout import find_sentences
 from dhaa_jax.storage.lookup import open_model
-from dhaa_jax.storage.run_folder import RunFolder
 
 CORES = 1, 2
 SEARCHES = {"greedy": 1, "beam 4": 4}
@@ -111,17 +110,3 @@ def kernels(options: Namespace) -> dict[str, Any]:
 
     settings = {kernel.name: {"kernel": kernel.name} for kernel in _dhaa_native.kernels()[1:]}
     return _beside_itself(options, held_out(options, "test")[::_EVERY], settings, options.rounds)
-
-
-def budget(options: Namespace) -> dict[str, Any]:
-    """Time the JAX engine on a `paper`-size model, at its training budget and with all heads."""
-    run = RunFolder(options.paper_model)
-    config, pairs = run.config, run.held_out_pairs("valid")
-    widths = {"all heads": config.model.heads, f"budget {config.budget:g}": None}
-    sides = {
-        n: Side("dhaa_translation", model=options.paper_model, engine="jax", heads=h)
-        for n, h in widths.items()
-    }
-    calls = [[source for source, _ in pairs] * 2]
-    with running(sides):
-        return scored(compare(sides, options.rounds, calls=calls, beam=1), pairs)

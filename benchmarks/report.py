@@ -24,14 +24,14 @@ def _plot(results: dict[str, Any], file: Path) -> None:
         "Greedy, en-es (sentences/s)": peers["greedy"],
         "Beam 4, en-es (sentences/s)": peers["beam 4"],
         "Training, paper size (target tokens/s)": paper,
-        "Greedy in JAX, paper size (sentences/s)": results["translation-budget"],
+        "Greedy, t5-small (sentences/s)": results["pretrained"]["engines"],
         "Layer + gradient, 64 (tokens/s)": results["layer"]["forward and backward, 64"],
     }
     figure = Figure(figsize=(13, 5.5), layout="constrained")
     for axes, (title, sides) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
         for name, result in sides.items():
             median, low, high = (result["rate"][key] for key in ("median", "low", "high"))
-            peer = name.startswith(("PyTorch", "Joey", "CTranslate2", "Flax"))
+            peer = name.startswith(("PyTorch", "Joey", "CTranslate2", "Flax", "transformers"))
             colour = "darkgray" if peer else "tab:blue"
             axes.barh(name, median, xerr=[[median - low], [high - median]], color=colour)
         axes.set_title(title, fontsize=11)

@@ -12,20 +12,18 @@ def _spread(value: dict[str, float], form: str = ",.0f") -> str:
     return f"{value['median']:{form}} ({value['low']:{form}} to {value['high']:{form}})"
 
 
-def _speeds(results: dict[str, Any], unit: str, **extra: tuple[str, str]) -> str:
-    titles = [title for title, _ in extra.values()]
+def _speeds(results: dict[str, Any], unit: str) -> str:
     rows = [
         [
             name,
             _spread(r["rate"]),
             _spread(r["speed_of_first"], ".2f") if i else "1",
-            *(format(r[key], form) for key, (_, form) in extra.items()),
             f"{r['warm_up_seconds']:.0f}",
             f"{r['peak_mb']:,.0f}",
         ]
         for i, (name, r) in enumerate(results.items())
     ]
-    return table(["", unit, "relative time", *titles, "warm-up (s)", "peak MB"], rows)
+    return table(["", unit, "relative time", "warm-up (s)", "peak MB"], rows)
 
 
 def _layer(results: dict[str, Any]) -> str:
@@ -211,7 +209,7 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "style": table(["source", "BLEU", "with --plain"], styles),
         "quality": _quality(results["quality"]),
         "server": _server(results["server"]),
-        **(_pretrained(results["pretrained"]) if "pretrained" in results else {}),
+        **_pretrained(results["pretrained"]),
         "allocating": table(["", "relative time"], allocating),
         "layer": _layer(results["layer"]),
         "training": _speeds(results["training"], "target tokens/s"),
@@ -224,9 +222,6 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "variants": _variants(results["variants"]),
         "kernels": _variants(results["kernels"]),
         "ladder": _presets(results["ladder"]),
-        "translation-budget": _speeds(
-            results["translation-budget"], "sentences/s", words=("words written", ",")
-        ),
         "start": table(["", "seconds to the first line"], start),
         "preparation": _processes(results["preparation"], "pairs"),
     }

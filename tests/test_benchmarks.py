@@ -43,7 +43,6 @@ def options(trained, tmp_path, monkeypatch):
         news=data,
         messages=None,
         model=model,
-        paper_model=model,
     )
 
 
