@@ -12,7 +12,7 @@ def prepare(folder: str, config: dict[str, Any]) -> Work:
     """Each round is an epoch of the sample."""
     tune()
     from dhaa_jax.batching.encoding import EncodedPairs
-    from dhaa_jax.config.schema import Config
+    from dhaa_jax.config.schema import Config, validate
     from dhaa_jax.text.tokens import TokenIds
     from dhaa_jax.text.vocabulary import Vocabulary
     from dhaa_jax.training.trainer import Trainer
@@ -21,7 +21,7 @@ def prepare(folder: str, config: dict[str, Any]) -> Work:
     sources, targets = (TokenIds.of(side) for side in zip(*pairs, strict=True))
     encoded = EncodedPairs(sources, targets)
     vocabulary = Vocabulary((Path(folder) / "vocab.model").read_bytes())
-    trainer = Trainer(Config.model_validate(config), vocabulary, encoded)
+    trainer = Trainer(validate(Config, config, "config"), vocabulary, encoded)
 
     def epoch() -> dict[str, Any]:
         at = trainer.progress

@@ -103,7 +103,7 @@ class _Student:
     """One narrow tier and its LoRA adapters, which start as the identity."""
 
     def __init__(self, teacher: _Teacher, heads: int) -> None:
-        self._fixed_arguments = teacher.spec, heads, teacher.arrays, teacher.kernel_rms
+        self._inputs = teacher.spec, heads, teacher.arrays, teacher.kernel_rms
         self._kernel_rms, self.heads, rng = teacher.kernel_rms, heads, np.random.default_rng(heads)
         rank = min(_RANK, teacher.spec.width // 2)
 
@@ -118,12 +118,10 @@ class _Student:
 
     def divergence(self, examples: list[tuple[Batch, Predictions]]) -> float:
         measure = lora.divergence_and_gradient
-        return float(
-            np.mean([measure(*self._fixed_arguments, self._learned, *x)[0] for x in examples])
-        )
+        return float(np.mean([measure(*self._inputs, self._learned, *x)[0] for x in examples]))
 
     def learn(self, example: tuple[Batch, Predictions], rate: float) -> None:
-        _, gradient = lora.divergence_and_gradient(*self._fixed_arguments, self._learned, *example)
+        _, gradient = lora.divergence_and_gradient(*self._inputs, self._learned, *example)
         stepped = lora.descend(self._learned, self._state, gradient, np.float32(rate))
         self._learned, self._state = jax.block_until_ready(stepped)
 

@@ -121,7 +121,7 @@ def test_data_shows_what_was_read_and_keeps_text_as_text(dhaa, tmp_path):
         ("dial en-es --data bad.tsv", "give --out"),
         ("dial en-es --out new", "give pairs to score with --data"),
         ("dial MODEL --out .", "already holds other files"),
-        ("translate MODEL bad.tsv --speed 2", "has no ladder"),
+        ("translate MODEL bad.tsv --speed 2", "has no speed presets"),
         ("translate en-es bad.tsv --speed 99", "speed must be at most"),
         ("translate MODEL bad.tsv --threads 0", "threads must be"),
         ("eval en-es", "give pairs to score with --data"),

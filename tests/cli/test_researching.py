@@ -9,7 +9,8 @@ from dhaa_jax.corpus.readers.demo import demo_pairs
 from tests.helpers import write_pairs
 
 
-def test_a_pairs_score_is_the_one_that_search_gave_it(dhaa, trained, translator, tmp_path):
+def test_a_pairs_score_is_the_one_that_search_gave_it(dhaa, trained, tmp_path):
+    translator = Translator.load(trained, engine="jax")  # scoring is in full precision
     sources = [source for source, _ in demo_pairs(20)]
     records = translator.records(sources, beam=1, plain=True, length_penalty=0)
     pairs = [(source, record["text"]) for source, record in zip(sources, records, strict=True)]

@@ -9,6 +9,7 @@ from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.dial import presets
 from dhaa_jax.dial.pruning import batch_importance
 from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.model.spec import Block
 from dhaa_jax.model.weights import selected
 from dhaa_jax.network.step import batch_loss
 from dhaa_jax.storage.lookup import open_model
@@ -29,8 +30,11 @@ def test_a_unit_s_importance_is_its_squared_gradient_summed_over_the_sentences()
         for i in range(4)
     ]
     # A gate on a unit or a head scales the rows of the map that follows it.
-    for block, last in (("encoder/feed_0", "down"), ("decoder/cross_1", "out")):
-        stack, name = block.split("/")
+    for block, last in (
+        (Block("encoder", "feed", 0), "down"),
+        (Block("decoder", "cross", 1), "out"),
+    ):
+        stack, name = block.stack, block.name
         kernel = params[stack][name][last]["kernel"]
         gates = [
             (g[stack][name][last]["kernel"] * kernel).reshape(len(kernel), -1).sum(1) for g in alone
