@@ -1,4 +1,4 @@
-# A Transformer-base for millions of pairs on accelerators; see docs/scale.md.
+# A Transformer-base for millions of pairs on accelerators; see docs/training.md.
 #   dhaa train --config base --data train.en,train.de --valid dev.en,dev.de --out runs/wmt
 # These are customary settings. We have not trained this preset, and claim no score for it.
 data:
@@ -25,9 +25,6 @@ train:
   accumulate: 2
   learning_rate: 0.003
   warmup_steps: 1000
-  momentum: 0.9
-  orthogonal: true
-  weight_decay: 0.05
   pool_size: 500000
   validate_every: 2000
   patience: 10

@@ -20,6 +20,3 @@ train:
   batch_tokens: 800
   learning_rate: 0.012
   warmup_steps: 50
-  momentum: 0.9
-  orthogonal: true
-  weight_decay: 0.05

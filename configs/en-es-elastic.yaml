@@ -1,5 +1,5 @@
-# The bundled model's second stage, which teaches every tier, so that one set of weights serves
-# every budget. docs/en-es.md has the commands.
+# The bundled model's second stage, which trains every tier, so that one set of weights serves
+# every budget. docs/models.md has the commands.
 seed: 1
 data:
   clean: true
@@ -20,9 +20,6 @@ train:
   products: bfloat16
   learning_rate: 0.0025
   warmup_steps: 20
-  momentum: 0.9
-  orthogonal: true
-  weight_decay: 0.05
   elastic: true
   elastic_from: 0.0
   validate_every: 250

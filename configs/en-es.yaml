@@ -1,6 +1,6 @@
 # The bundled model's first stage, which also ends in a usable elastic model if it is left to finish.
 #   dhaa train --config en-es $(python -m recipes.en_es DATA prepared) --out runs/first
-# docs/en-es.md has its corpora, its second stage, its scores and its run time.
+# docs/models.md has its corpora, its second stage, its scores and its run time.
 data:
   vocab_size: 6000
   max_length: 96
@@ -34,9 +34,6 @@ train:
   products: bfloat16
   learning_rate: 0.008
   warmup_steps: 60
-  momentum: 0.9
-  orthogonal: true
-  weight_decay: 0.05
   elastic: true
   elastic_from: 0.73
   validate_every: 825

@@ -14,5 +14,3 @@ allocation:
 train:
   minutes: 10
   epochs: 100000
-  momentum: 0.9
-  orthogonal: true

@@ -24,6 +24,9 @@ allocation:
 train:
   epochs: 20             # paper
   learning_rate: 0.001   # paper, with RMSprop
+  momentum: 0.0          # paper: plain RMSprop, with none of these three
+  orthogonal: false
+  weight_decay: 0.0
   schedule: constant     # ours: the paper names no schedule
   warmup_steps: 0        # ours
   batch_pairs: 64        # ours, as in the tutorial

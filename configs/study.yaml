@@ -31,5 +31,6 @@ presets:
     model: {width: 128, ff_width: 512, heads: 8, head_width: 16, encoder_layers: 1,
             decoder_layers: 1, dropout: 0.1}
     allocation: {policy: dhaa, scope: encoder, budget: 0.6}
-    train: {epochs: 4, batch_tokens: 1280, learning_rate: 0.003, warmup_steps: 200}
+    train: {epochs: 4, batch_tokens: 1280, learning_rate: 0.003, warmup_steps: 200,
+            momentum: 0.0, orthogonal: false, weight_decay: 0.0}
     search: {beam: 4}

@@ -21,8 +21,5 @@ train:
   batch_tokens: 1280
   learning_rate: 0.012
   warmup_steps: 100
-  momentum: 0.9
-  orthogonal: true
-  weight_decay: 0.05
 search:
   beam: 4

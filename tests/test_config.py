@@ -35,6 +35,29 @@ def test_overrides_are_read_as_people_type_them():
 
 
 @pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("train.clip_norm=5e-1", 0.5),
+        ("train.clip_norm=null", None),
+        ("train.minutes=2", 2.0),
+        ("data.clean=1", True),
+        ("data.clean=y", True),
+        ("search.split_sentences='False'", False),
+        ("data.source=[a, b]", ["a", "b"]),
+        ("data.langs=en, es", ["en", "es"]),
+    ],
+)
+def test_a_value_may_be_spelled_loosely(typed, value):
+    found = flatten(load_config("tiny", parse_overrides([typed])))[typed.partition("=")[0]]
+    assert (found, type(found)) == (value, type(value))
+
+
+def test_all_bad_values_are_named_at_once():
+    with pytest.raises(DhaaError, match=r"seed: .*; model.heads: .*; model.dropout: "):
+        load_config("tiny", {"seed": -1, "model.heads": 0, "model.dropout": 1})
+
+
+@pytest.mark.parametrize(
     ("setting", "message"),
     [
         ("train.epoch=3", "train: unknown key 'epoch'; did you mean 'epochs'"),
@@ -46,6 +69,16 @@ def test_overrides_are_read_as_people_type_them():
         ("allocation.tiers=[2,4]", r"allocation.tiers must rise and end at model.heads \(8\)"),
         ("allocation.policy=best", "allocation.policy: .*'shuffled'"),
         ("data.langs=en", "data.langs: expected two"),
+        ("train.epochs='3'", r"train.epochs: expected an integer .* \(got '3'\)"),
+        (
+            "train.clip_norm=inf",
+            "train.clip_norm: expected a finite number greater than 0, or null",
+        ),
+        ("train.elastic=maybe", "train.elastic: expected true or false"),
+        ("search.beam=65", "search.beam: .* at most 64"),
+        ("data.source=[]", "data.source: expected text, or a list of length at least 1"),
+        ("data.fold=1", "data: fold counts from 0"),
+        ("model.inherited=x", "model.inherited: expected a section"),
         ("model=3", "model: expected a section"),
         ("train.epochs", "expected key=value"),
         ("seed=[", "--set seed, line 1: bad YAML"),
@@ -79,5 +112,5 @@ def test_a_file_saved_on_windows(encoding, tmp_path):
 
 
 def test_every_key_is_documented():
-    manual = (ROOT / "docs" / "configuration.md").read_text("utf-8")
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
     assert [key for key in flatten(load_config("tiny")) if f"`{key}`" not in manual] == []

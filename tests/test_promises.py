@@ -7,7 +7,8 @@ import pytest
 
 from dhaa_jax import Translator
 from dhaa_jax.cli.train_display import TrainDisplay
-from dhaa_jax.config.loading import dump_config, format_2_presets, shipped_presets
+from dhaa_jax.config.loading import dump_config, shipped_presets
+from dhaa_jax.config.migration import format_2_presets
 from dhaa_jax.config.schema import flatten, override
 from dhaa_jax.storage.lookup import BUNDLED, open_model
 from dhaa_jax.storage.run_folder import RunFolder

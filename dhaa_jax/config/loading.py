@@ -1,18 +1,22 @@
 """Settings from presets, YAML files and `--set`."""
 
-import json
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 
-from dhaa_jax.config.schema import Config, Section, override, validate
+from dhaa_jax.config.migration import (
+    DEFAULTS,
+    FORMER_DEFAULTS,
+    Presets,
+    migrate_inherited,
+    migrate_settings,
+    with_defaults,
+)
+from dhaa_jax.config.schema import Config, Section, as_dict, flatten, override, validate
 from dhaa_jax.errors import DhaaError
-
-Presets: TypeAlias = dict[str, dict[str, Any]]
-"""The raw settings of each preset, by name."""
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -47,27 +51,31 @@ def shipped_presets() -> Presets:
     return {f.stem: _parse(f.read_bytes(), f.stem) for f in sorted(folder.glob("*.yaml"))}
 
 
-def format_2_presets() -> Presets:
-    """Those that a run or study began with if it does not record its own. They never change."""
-    return dict(json.loads(Path(__file__).with_name("format_2_presets.json").read_bytes()))
-
-
 def presets_used(names: Iterable[str | Path], pinned: Presets) -> Presets:
-    """What a folder records of the configs that it names, so that it resumes with the same."""
-    known = shipped_presets() | pinned
-    return {name: known[name] for name in names if isinstance(name, str) and name in known}
+    """The presets among `names`, and the defaults, for a run or study to pin. `pinned` ones win."""
+    current = {key: flatten(Config())[key] for key in FORMER_DEFAULTS}
+    defaults, known = pinned.get(DEFAULTS, current), shipped_presets()
+    if defaults != current:  # a shipped preset is written against this release's defaults
+        known = {
+            name: preset if "experiments" in preset else with_defaults(preset, current)
+            for name, preset in known.items()
+        }
+    known = known | pinned
+    used = {name: known[name] for name in names if isinstance(name, str) and name in known}
+    return used | {DEFAULTS: defaults}
 
 
 def read_settings(name: str | Path, pinned: Presets | None = None) -> dict[str, Any]:
     """The raw settings of a preset or a YAML file. `pinned` presets replace the shipped ones."""
-    if preset := presets_used([name], pinned or {}):
-        return preset[str(name)]
+    if isinstance(name, str) and name in (presets := presets_used([name], pinned or {})):
+        return presets[name]
     if not Path(name).is_file():
         raise DhaaError(f"{name}: no such config file or preset ({', '.join(shipped_presets())})")
     settings = _parse(Path(name).read_bytes(), str(name))
     if not isinstance(settings, dict):
         raise DhaaError(f"{name}: expected settings as 'key: value' lines")
-    return settings
+    is_stored = Path(name).name == "config.yaml" and Path(name).with_name("run.json").is_file()
+    return migrate_settings(settings) if is_stored else migrate_inherited(settings)
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
@@ -86,9 +94,10 @@ def load_config(
 ) -> Config:
     """Read a preset or YAML file, and apply dotted overrides."""
     settings = override(read_settings(name, pinned), overrides or {})
+    settings = with_defaults(settings, (pinned or {}).get(DEFAULTS, {}))
     return validate(Config, settings, f"config {name}")
 
 
 def dump_config(config: Section) -> str:
     """YAML that spells out every setting."""
-    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(as_dict(config), sort_keys=False, allow_unicode=True)

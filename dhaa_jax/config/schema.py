@@ -1,50 +1,39 @@
 """A run's settings: frozen, validated, and addressed by dotted keys."""
 
-import difflib
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+import msgspec
+from msgspec import Meta
 
 from dhaa_jax.algorithm.budget import default_tiers
-from dhaa_jax.errors import DhaaError
-from dhaa_jax.model.model import MAX_BEAM, MAX_LENGTH
+from dhaa_jax.config.validation import S, validate
+from dhaa_jax.model.model import Budget, Length, Policy, SearchDefaults, Seed
+from dhaa_jax.model.spec import Dtype, Record, Scope, Width
 
-Count = Annotated[int, Field(ge=1, strict=True)]
-Whole = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
-Positive = Annotated[float, Field(gt=0)]
-Rate = Annotated[float, Field(ge=0, lt=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Section(BaseModel):
-    """Settings that cannot be changed and that refuse unknown keys by name."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                close = difflib.get_close_matches(str(key), cls.model_fields, n=1)
-                known = ", ".join(cls.model_fields)
-                hint = f"did you mean '{close[0]}'?" if close else f"the keys here are {known}"
-                raise ValueError(f"unknown key '{key}'; {hint}")
-        return values
+Count = Annotated[int, Meta(ge=1)]
+Whole = Annotated[int, Meta(ge=0, lt=2**32)]
+Positive = Annotated[float, Meta(gt=0)]
+Rate = Annotated[float, Meta(ge=0, lt=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-class DataConfig(Section):
+class Section(Record, frozen=True):
+    """A group of immutable settings. `validate` builds one from what a user wrote."""
+
+
+def _language_pair(value: Any) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or len(names) != 2 or names[0] == names[1]:
+        raise ValueError("expected two different languages or columns, as in en,es")
+    # YAML reads a bare `no`, the code of Norwegian, as false.
+    return tuple("no" if name is False else str(name).strip() for name in names)
+
+
+class DataConfig(Section, frozen=True):
     """Where the pairs come from, and how they are split and cut into pieces."""
 
-    source: str | Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    source: str | Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     valid: str | None = None
     test: str | None = None
     langs: tuple[str, str] | None = None
@@ -52,35 +41,24 @@ class DataConfig(Section):
     clean: bool = False
     sample: Count | None = None
     held_out: Count = 2000
-    held_out_share: Annotated[float, Field(gt=0, lt=0.5)] = 0.1
-    split_seed: Whole = 0
-    folds: Annotated[int, Field(ge=2, strict=True)] | None = None
+    held_out_share: Annotated[float, Meta(gt=0, lt=0.5)] = 0.1
+    split_seed: Seed = 0
+    folds: Annotated[int, Meta(ge=2)] | None = None
     fold: Whole = 0
-    vocab_size: Annotated[int, Field(ge=270, strict=True)] = 4000
+    vocab_size: Annotated[int, Meta(ge=270)] = 4000
     vocabulary: str | None = None
-    max_length: Annotated[int, Field(ge=2, le=MAX_LENGTH, strict=True)] = 128
+    max_length: Length = 128
 
-    @field_validator("langs", mode="before")
-    @classmethod
-    def _two_names(cls, value: Any) -> Any:
-        if value is None:
-            return None
-        names = value.split(",") if isinstance(value, str) else value
-        if not isinstance(names, list | tuple) or len(names) != 2 or names[0] == names[1]:
-            raise ValueError("expected two different languages or columns, as in en,es")
-        # YAML reads a bare `no`, the code of Norwegian, as false.
-        return tuple("no" if name is False else str(name).strip() for name in names)
+    parsers: ClassVar = {"langs": _language_pair}
 
-    @model_validator(mode="after")
-    def _fold_exists(self) -> Self:
+    def __post_init__(self) -> None:
         if self.fold >= (self.folds or 1):
             raise ValueError("fold counts from 0, and must be below folds")
         if self.folds and self.test:
             raise ValueError("with folds, the fold is the test set; leave out data.test")
-        return self
 
 
-class AugmentConfig(Section):
+class AugmentConfig(Section, frozen=True):
     """For each way to alter a training pair, the share that it alters of those that it fits."""
 
     protected: Share = 0.0
@@ -98,50 +76,50 @@ class AugmentConfig(Section):
         return bool(self.protected or self.terms)
 
 
-class ModelConfig(Section):
+class ModelConfig(Section, frozen=True):
     """The shape of the Transformer."""
 
-    width: Annotated[int, Field(ge=2, multiple_of=2, strict=True)] = 128
+    width: Width = 128
     ff_width: Count = 512
     heads: Count = 8
     head_width: Count = 16
     encoder_layers: Count = 1
     decoder_layers: Count = 1
     dropout: Rate = 0.1
-    dtype: Literal["float32", "bfloat16"] = "float32"
-    inherited: str | None = None
+    dtype: Dtype = "float32"
+    inherited: dict[str, Any] | None = None
 
 
-class AllocationConfig(Section):
+class AllocationConfig(Section, frozen=True):
     """Which sentences get how many heads."""
 
-    policy: Literal["dhaa", "static", "length", "shuffled"] = "dhaa"
-    scope: Literal["encoder", "all", "blocks"] = "encoder"
+    policy: Policy = "dhaa"
+    scope: Scope = "encoder"
     tiers: tuple[Count, ...] | None = None
-    budget: Annotated[float, Field(gt=0, le=1)] = 0.6
+    budget: Budget = 0.6
     normalise: bool = True
     fast_path: bool = True
 
 
-class TrainConfig(Section):
+class TrainConfig(Section, frozen=True):
     """The optimiser, the schedule, and when to validate and save."""
 
     epochs: Count = 6
     max_steps: Count | None = None
-    minutes: Annotated[float, Field(ge=0.5, le=100_000)] | None = None
+    minutes: Annotated[float, Meta(ge=0.5, le=100_000)] | None = None
     batch_tokens: Count = 1280
     batch_pairs: Count | None = None
-    row_length: Annotated[int, Field(ge=2, le=MAX_LENGTH, strict=True)] = 40
+    row_length: Length = 40
     accumulate: Count = 1
-    products: Literal["float32", "bfloat16"] = "float32"
+    products: Dtype = "float32"
     learning_rate: Positive = 3e-3
     warmup_steps: Whole = 200
     schedule: Literal["linear", "constant"] = "linear"
     rms_decay: Rate = 0.98
     epsilon: Positive = 1e-8
-    momentum: Rate = 0.0
-    orthogonal: bool = False
-    weight_decay: Annotated[float, Field(ge=0)] = 0.0
+    momentum: Rate = 0.9
+    orthogonal: bool = True
+    weight_decay: Annotated[float, Meta(ge=0)] = 0.05
     keep_optimiser: bool = False
     clip_norm: Positive | None = 1.0
     label_smoothing: Rate = 0.1
@@ -157,26 +135,17 @@ class TrainConfig(Section):
     save_seconds: Positive = 300.0
 
 
-class SearchConfig(Section):
-    """The model's default way of searching for a translation."""
-
-    beam: Annotated[int, Field(ge=1, le=MAX_BEAM, strict=True)] = 4
-    length_penalty: Annotated[float, Field(ge=0)] = 1.0
-    split_sentences: bool = True
-    plain: bool = False
-
-
-class Config(Section):
+class Config(Section, frozen=True):
     """Everything that decides a run's result."""
 
-    seed: Whole = 0
+    seed: Seed = 0
     init: str | None = None
     data: DataConfig = DataConfig()
     augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
     allocation: AllocationConfig = AllocationConfig()
     train: TrainConfig = TrainConfig()
-    search: SearchConfig = SearchConfig()
+    search: SearchDefaults = SearchDefaults()
 
     @property
     def tiers(self) -> tuple[int, ...]:
@@ -193,8 +162,7 @@ class Config(Section):
         """The share of heads used when every sentence is in the lowest tier."""
         return self.tiers[0] / self.model.heads
 
-    @model_validator(mode="after")
-    def _tiers_fit(self) -> Self:
+    def __post_init__(self) -> None:
         tiers, heads = list(self.tiers), self.model.heads
         if tiers != sorted(set(tiers)) or tiers[-1] != heads:
             raise ValueError(f"allocation.tiers must rise and end at model.heads ({heads})")
@@ -210,10 +178,6 @@ class Config(Section):
             raise ValueError(
                 "train.elastic needs two or more tiers, and a policy that is not static"
             )
-        return self
-
-
-S = TypeVar("S", bound=Section)
 
 
 def override(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -226,22 +190,6 @@ def override(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
             value = override(inner if isinstance(inner, dict) else {}, {rest: value})
         result[head] = value
     return result
-
-
-def validate(kind: type[S], settings: Mapping[str, Any], place: str) -> S:
-    """Build `kind`, or raise an error that names each bad key."""
-    try:
-        return kind.model_validate(settings)
-    except ValidationError as error:
-        faults = []
-        for fault in error.errors():
-            key = ".".join(map(str, fault["loc"]))
-            message = fault["msg"].removeprefix("Value error, ")
-            if fault["type"] == "model_type":
-                message = "expected a section of 'key: value' lines"
-            got = "" if isinstance(fault["input"], dict) else f" (got {fault['input']!r})"
-            faults.append(f"{key}: {message}{got}" if key else message)
-        raise DhaaError(f"{place}: {'; '.join(faults)}") from None
 
 
 def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -257,7 +205,7 @@ def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def flatten(config: Config) -> dict[str, Any]:
     """Every setting under its dotted key."""
-    return dotted(config.model_dump(mode="json"))
+    return dotted(as_dict(config))
 
 
 def differences(stored: Config, given: Config) -> str:
@@ -265,16 +213,18 @@ def differences(stored: Config, given: Config) -> str:
 
     Where the data is and how it is read are left out, since its fingerprint stands for them.
     """
-    free = {f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding", "vocabulary")}
-    free |= {"train.accumulate", "train.save_seconds"}
+    ignored = {
+        f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding", "vocabulary")
+    }
+    ignored |= {"train.accumulate", "train.save_seconds"}
     old, new = flatten(stored), flatten(given)
-    different = [key for key in new if key not in free and old[key] != new[key]]
+    different = [key for key in new if key not in ignored and old[key] != new[key]]
     return "; ".join(f"{key} was {old[key]}, is now {new[key]}" for key in different[:5])
 
 
-def as_dict(section: Section) -> dict[str, Any]:
+def as_dict(section: Record) -> dict[str, Any]:
     """The settings as nested dictionaries of JSON's types."""
-    return section.model_dump(mode="json")
+    return dict(msgspec.json.decode(msgspec.json.encode(section)))
 
 
 def changed(section: S, overrides: Mapping[str, Any], place: str = "config") -> S:

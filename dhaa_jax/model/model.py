@@ -17,6 +17,12 @@ MAX_OUTPUT = 4096
 LENGTH_SLACK = 10
 WORD_FILTER_BYTES = 2**17  # of a Bloom filter: about 1 false positive in 400 at 50,000 words
 
+Policy = Literal["dhaa", "static", "length", "shuffled"]
+Budget = Annotated[float, Meta(gt=0, le=1)]
+Seed = Annotated[int, Meta(ge=0, lt=2**32)]
+Length = Annotated[int, Meta(ge=2, le=MAX_LENGTH)]
+Beam = Annotated[int, Meta(ge=1, le=MAX_BEAM)]
+
 
 class Allocation(Record, frozen=True):
     """How sentences get their heads. `budget` is the default, and `seed` that of the hashes.
@@ -24,10 +30,10 @@ class Allocation(Record, frozen=True):
     An `elastic` model was trained at every tier. Without `fast_path`, JAX masks unused heads.
     """
 
-    policy: Literal["dhaa", "static", "length", "shuffled"]
-    budget: Annotated[float, Meta(gt=0, le=1)]
+    policy: Policy
+    budget: Budget
     elastic: bool
-    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+    seed: Seed
     fast_path: bool
 
 
@@ -45,7 +51,7 @@ class Calibration(NamedTuple):
 class TextLimits(Record, frozen=True):
     """A source has up to `max_length` tokens, and `length_ratio` bounds its translation's."""
 
-    max_length: Annotated[int, Meta(ge=2, le=MAX_LENGTH)]
+    max_length: Length
     length_ratio: Annotated[float, Meta(gt=0, le=MAX_LENGTH)]
 
     def longest_output(self, source_length: Any) -> Any:
@@ -64,7 +70,7 @@ class Languages(Record, frozen=True):
 class SearchDefaults(Record, frozen=True):
     """How the model searches unless it is asked otherwise."""
 
-    beam: Annotated[int, Meta(ge=1, le=MAX_BEAM)] = 4
+    beam: Beam = 4
     length_penalty: Annotated[float, Meta(ge=0)] = 1.0
     split_sentences: bool = True
     plain: bool = False
@@ -98,9 +104,9 @@ class SpeedPreset(Record, frozen=True):
     `speed` is against the model's default settings. A `margin` of None is infinite.
     """
 
-    beam: Annotated[int, Meta(ge=1, le=MAX_BEAM)]
+    beam: Beam
     margin: Annotated[float, Meta(ge=0)] | None
-    budget: Annotated[float, Meta(gt=0, le=1)]
+    budget: Budget
     bleu: float
     speed: Annotated[float, Meta(gt=0)]
 

@@ -12,6 +12,9 @@ from dhaa_jax.text.tokens import BOS, EOS, PAD, UNK
 
 Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
+Width = Annotated[int, Meta(ge=2, lt=2**31, multiple_of=2)]
+Scope = Literal["encoder", "all", "blocks"]
+Dtype = Literal["float32", "bfloat16"]
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
@@ -96,19 +99,19 @@ class ModelSpec(Record, frozen=True):
     """
 
     vocab_size: Count
-    width: Annotated[int, Meta(ge=2, lt=2**31, multiple_of=2)]
+    width: Width
     ff_width: Count
     heads: Count
     head_width: Count
     encoder_layers: Count
     decoder_layers: Count
     tiers: tuple[int, ...]
-    scope: Literal["encoder", "all", "blocks"]
+    scope: Scope
     special_ids: SpecialIds = SpecialIds()
     norm: Norm = Norm()
     activation: Literal["relu", "gelu", "gelu_tanh", "swish"] = "relu"
     positions: Positions = Positions()
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Dtype = "float32"
     gated: bool = False
     tied: bool = True
     output_bias: bool = False

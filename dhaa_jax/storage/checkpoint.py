@@ -57,7 +57,14 @@ def save(
     """Add a checkpoint, and leave only it and the `keep - 1` before it."""
     with new_step(checkpoint_dir, step, keep) as staging:
         signed = {"record": record, "sha256": _checksum(arrays, record)}
-        _checkpointer().save(staging / "arrays", ocp.args.PyTreeSave(arrays))
+        try:
+            _checkpointer().save(staging / "arrays", ocp.args.PyTreeSave(arrays))
+        except ValueError:
+            # TensorStore's errors have no errno. A plain write of the same size gets the cause,
+            # such as a full disk, from the system as an OSError.
+            size = sum(np.asarray(array).nbytes for array in jax.tree.leaves(arrays))
+            (staging / "probe").write_bytes(bytes(size))
+            raise
         # Orbax writes the folder's absolute path there, which a shared run should not tell.
         (staging / "arrays" / "commit_success.txt").write_bytes(b"")
         atomic_write(staging / "record.json", json.dumps(signed))

@@ -1,7 +1,5 @@
 """A folder of checkpoints, each named after its step and written whole or not at all."""
 
-import errno
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,14 +11,6 @@ from dhaa_jax.errors import DhaaError
 def _discard(path: Path) -> None:
     """Rename first, so that a half-deleted checkpoint is never taken for a whole one."""
     shutil.rmtree(path.rename(path.with_name(f"{path.name}.discarded")))
-
-
-def _cause(error: Exception) -> str:
-    """The system's own words, which TensorStore buries at the end of a long message."""
-    said = [words for words in map(os.strerror, errno.errorcode) if words in str(error)]
-    if str(error).startswith("RESOURCE_EXHAUSTED") and not said:
-        return os.strerror(errno.ENOSPC)
-    return max(said, key=len, default=str(error).partition(" [")[0][:300])
 
 
 def saved_steps(checkpoint_dir: Path) -> list[Path]:
@@ -41,9 +31,10 @@ def new_step(checkpoint_dir: Path, step: int, keep: int) -> Iterator[Path]:
         if final.exists():
             _discard(final)
         staging.rename(final)
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+    except (OSError, ValueError) as error:  # TensorStore raises the latter
+        cause = getattr(error, "strerror", None) or f"{error!s:.300}"
         raise DhaaError(
-            f"{checkpoint_dir}: could not save step {step}: {_cause(error)}. Earlier checkpoints "
+            f"{checkpoint_dir}: could not save step {step}: {cause}. Earlier checkpoints "
             "are whole; make room and run the same command again"
         ) from None
     finally:

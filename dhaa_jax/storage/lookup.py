@@ -6,7 +6,7 @@ from pathlib import Path
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.storage.checkpoint_dir import saved_steps
-from dhaa_jax.storage.model_folder import MANIFEST, WEIGHTS, load_model
+from dhaa_jax.storage.model_folder import MANIFEST, is_model, load_model
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
@@ -14,11 +14,6 @@ BUNDLED = Path(__file__).parent.parent / "bundled"
 def is_run(folder: Path) -> bool:
     """Whether this is a run's folder, which a model exported in format 2 also counts as."""
     return (folder / "run.json").is_file()
-
-
-def is_model(folder: Path) -> bool:
-    """Whether this is a format 3 model's folder, or what is left of one."""
-    return (folder / MANIFEST).is_file() or (folder / WEIGHTS).is_file()
 
 
 def find_model(name: str | os.PathLike[str]) -> Path:

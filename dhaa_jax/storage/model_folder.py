@@ -52,6 +52,11 @@ class _Manifest(msgspec.Struct, kw_only=True):
 _SECTIONS = _Manifest.__struct_fields__[1:-1]
 
 
+def is_model(folder: Path) -> bool:
+    """Whether a folder holds a format 3 model, even one that has lost some of its files."""
+    return (folder / MANIFEST).is_file() or (folder / WEIGHTS).is_file()
+
+
 def _sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
@@ -117,10 +122,13 @@ def _read_manifest(file: Path) -> _Manifest:
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise newer_format(file, version)
     try:
+        if isinstance(fields, dict) and "search" in fields:
+            msgspec.convert(fields["search"], SearchDefaults)
+    except msgspec.ValidationError as error:
+        raise DhaaError(f"{file}: correct its `search` section: {error}") from None
+    try:
         manifest = msgspec.convert(fields, _Manifest)
     except msgspec.ValidationError as error:
-        if "`$.search" in str(error):
-            raise DhaaError(f"{file}: correct its `search` section: {error}") from None
         raise _damaged(file, error) from None
     if _manifest_checksum(text) != manifest.sha256.get(MANIFEST):
         raise _damaged(file, "its checksum does not match, and only `search` may be edited")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from dhaa_jax.config.loading import Presets, dump_config, format_2_presets, load_config
+from dhaa_jax.config.loading import dump_config, load_config, presets_used
+from dhaa_jax.config.migration import Presets, migrate_presets
 from dhaa_jax.config.schema import Config, differences
 from dhaa_jax.corpus.corpus import Corpus, digest
 from dhaa_jax.corpus.pair_file import Pair
@@ -16,12 +17,12 @@ from dhaa_jax.corpus.readers import read_corpus
 from dhaa_jax.corpus.splits import Splits
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.formats.writing import atomic_write, require_unused
-from dhaa_jax.model.model import Languages, Model, SearchDefaults
+from dhaa_jax.model.model import Languages, Model
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
-from dhaa_jax.storage.lookup import is_model
 from dhaa_jax.storage.model_folder import (
     FORMAT_VERSION,
     MANIFEST,
+    is_model,
     load_model,
     newer_format,
     save_model,
@@ -79,10 +80,7 @@ class RunFolder:
 
     def pinned_presets(self) -> Presets:
         """The presets as they were when the run began, whatever they have become since."""
-        if not self.started:
-            return {}
-        presets = self.info.presets
-        return format_2_presets() if presets is None else presets
+        return migrate_presets(self.info.presets) if self.started else {}
 
     def check_config(self, config: Config) -> None:
         """Refuse to train here unless the folder is free or holds a run with these settings."""
@@ -138,7 +136,7 @@ class RunFolder:
         vocabulary: Vocabulary,
     ) -> None:
         """Write the files that never change. run.json is first, to claim the folder."""
-        digests = splits.fingerprints()
+        digests, presets = splits.fingerprints(), presets_used(presets, presets)
         self._write_info(
             RunInfo(FORMAT_VERSION, corpus.langs, digest(corpus.pairs), digests, presets)
         )
@@ -187,7 +185,7 @@ class RunFolder:
         if not saved:
             raise DhaaError(f"{self.path} holds no checkpoint yet; run its training command again")
         if is_model(saved[-1]):
-            return replace(load_model(saved[-1]), search=SearchDefaults(**dict(config.search)))
+            return replace(load_model(saved[-1]), search=config.search)
         from dhaa_jax.storage import checkpoint  # only an Orbax checkpoint needs JAX
 
         return self._with_corpus(checkpoint.read_model(self.path, config, saved[-1]))

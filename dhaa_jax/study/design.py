@@ -3,19 +3,15 @@
 from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import Field, model_validator
+from msgspec import Meta, convert, field, structs
 
-from dhaa_jax.config.loading import (
-    Presets,
-    format_2_presets,
-    load_config,
-    presets_used,
-    read_settings,
-)
-from dhaa_jax.config.schema import Config, Section, Whole, override, validate
+from dhaa_jax.config.loading import load_config, presets_used, read_settings
+from dhaa_jax.config.migration import Presets, migrate_presets
+from dhaa_jax.config.schema import Config, Section, changed, override, validate
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.model import Seed
 
 BASELINE = "static"
 Arm = Literal[
@@ -33,30 +29,31 @@ Arm = Literal[
     "elastic-all",
 ]
 # Names become file names, table cells and figure labels.
-Name = Annotated[str, Field(pattern=r"^[^\W_][\w-]{0,59}$")]
+Name = Annotated[str, Meta(pattern=r"^[^\W_][\w-]{0,59}\Z")]
 _TOKENS_PER_PAIR = 12
 
 
-class Experiment(Section):
+class Experiment(Section, frozen=True):
     """Every arm on every corpus, once for each seed and fold."""
 
     config: str
-    arms: Annotated[tuple[Arm, ...], Field(min_length=1)]
+    arms: Annotated[tuple[Arm, ...], Meta(min_length=1)]
     corpora: tuple[Name, ...] | None = None
-    seeds: Annotated[tuple[Whole, ...], Field(min_length=1)] = (0,)
-    folds: Annotated[int, Field(ge=2)] | None = None
-    set: dict[str, Any] = Field(default_factory=dict)
+    seeds: Annotated[tuple[Seed, ...], Meta(min_length=1)] = (0,)
+    folds: Annotated[int, Meta(ge=2)] | None = None
+    set: dict[str, Any] = field(default_factory=dict)
+
+    parsers: ClassVar = {"folds": lambda value: convert(value, int, strict=False)}
 
 
-class Study(Section):
+class Study(Section, frozen=True):
     """Named corpora, named experiments on them, and the presets as they were at its start."""
 
-    corpora: Annotated[dict[Name, str], Field(min_length=1)]
-    experiments: Annotated[dict[Name, Experiment], Field(min_length=1)]
-    presets: Presets = Field(default_factory=dict)
+    corpora: Annotated[dict[Name, str], Meta(min_length=1)]
+    experiments: Annotated[dict[Name, Experiment], Meta(min_length=1)]
+    presets: Presets = field(default_factory=dict)
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def __post_init__(self) -> None:
         for name, experiment in self.experiments.items():
             if unknown := set(experiment.corpora or ()) - set(self.corpora):
                 raise ValueError(f"experiments.{name}: {min(unknown)} is not among the corpora")
@@ -64,7 +61,6 @@ class Study(Section):
                 values = getattr(experiment, key) or ()
                 if len(set(values)) < len(values):
                     raise ValueError(f"experiments.{name}.{key} names something twice")
-        return self
 
 
 class Run(NamedTuple):
@@ -126,7 +122,7 @@ def runs_of(study: Study) -> Iterator[Run]:
                 "train.elastic": False,
                 **_arm_settings(arm, base),
             }
-            config = validate(Config, override(base.model_dump(), settings), f"experiments.{name}")
+            config = changed(base, settings, f"experiments.{name}")
             yield Run(name, corpus, arm, seed, fold, config)
 
 
@@ -138,8 +134,8 @@ def _pinned_presets(out: Path) -> Presets:
         return {}
     settings = read_settings(out / "study.yaml")
     if "presets" not in settings:
-        return format_2_presets()
-    return validate(Study, settings, f"study {out / 'study.yaml'}").presets
+        return migrate_presets(None)
+    return migrate_presets(validate(Study, settings, f"study {out / 'study.yaml'}").presets)
 
 
 def load_study(
@@ -151,8 +147,8 @@ def load_study(
     """
     pinned = _pinned_presets(out) if out else {}
     study = validate(Study, override(read_settings(name, pinned), overrides or {}), f"study {name}")
-    pinned = study.presets | pinned
+    pinned = (migrate_presets(study.presets) if study.presets else {}) | pinned
     # A study's own preset stays pinned when it is resumed from its study.yaml.
     names = [*(key for key, value in pinned.items() if "experiments" in value), name]
     names += [experiment.config for experiment in study.experiments.values()]
-    return study.model_copy(update={"presets": presets_used(names, pinned)})
+    return structs.replace(study, presets=presets_used(names, pinned))

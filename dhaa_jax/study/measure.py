@@ -65,7 +65,8 @@ def measure_run(config: Config, folder: Path, callbacks: Callbacks) -> dict[str,
 
     The result holds numbers only, so that it can be shared without the corpus.
     """
-    progress = train(config, folder, callbacks)
+    # The reference engine both picks the best checkpoint and scores it.
+    progress = train(config, folder, callbacks, validation_engine="jax")
     if not progress.finished:
         return None
     run = RunFolder(folder)

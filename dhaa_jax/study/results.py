@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dhaa_jax.config.schema import Config, differences, validate
+from dhaa_jax.config.migration import migrate_settings
+from dhaa_jax.config.schema import Config, as_dict, differences, validate
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.study.design import Run, Study, runs_of
@@ -22,7 +23,9 @@ def store(out: Path, name: str, configs: list[Config], result: dict[str, Any]) -
     """Keep a job's result with the settings that gave it."""
     file = out / "results" / f"{name}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
-    settings = [config.model_dump(mode="json", exclude={"data": {"source"}}) for config in configs]
+    settings = [as_dict(config) for config in configs]
+    for section in settings:
+        del section["data"]["source"]  # results are shared, and a path is private
     atomic_write(
         file, json.dumps({"format_version": FORMAT_VERSION, "configs": settings, **result}) + "\n"
     )
@@ -36,6 +39,7 @@ def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None
     try:
         result = json.loads(file.read_bytes())
         version, settings = int(result["format_version"]), result["configs"]
+        settings = [migrate_settings(dict(section)) for section in settings]
     except (ValueError, KeyError, TypeError):
         raise DhaaError(f"{file} is damaged; remove it to run that job again") from None
     if version > FORMAT_VERSION:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from dhaa_jax.batching.encoding import encode_pairs, learn_vocabulary
 from dhaa_jax.config.schema import Config
@@ -46,7 +47,7 @@ def _training(configs: dict[str, Config], pairs: Sequence[Pair]) -> dict[str, Ca
     still = {"learning_rate": 0.0, "max_steps": None, "elastic_from": 0.0}
     tasks: dict[str, Callable[[], Any]] = {}
     for arm, c in configs.items():
-        config = c.model_copy(update={"train": c.train.model_copy(update=still)})
+        config = structs.replace(c, train=structs.replace(c.train, **still))
         tasks[arm] = partial(_repeat_first_epoch, Trainer(config, vocabulary, encoded))
     return tasks
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dhaa_jax.config.loading import read_settings
+from dhaa_jax.config.migration import DEFAULTS
 from dhaa_jax.config.model_settings import SIZES, config_of
 from dhaa_jax.config.schema import Config, dotted, flatten, override, validate
 from dhaa_jax.errors import DhaaError
@@ -40,8 +41,10 @@ def fine_tuning_config(
     resumed = run if run and run.started else None
     theirs = flatten(resumed.config if resumed else config_of(open_model(model)))
     kept = (key for key in theirs if key in _INHERITED or key.startswith(_INHERITED_SECTIONS))
-    own = override(read_settings(name, resumed.pinned_presets() if resumed else None), overrides)
-    settings = {key: theirs[key] for key in kept} | dotted(own) | {"init": str(Path(model))}
+    pinned = resumed.pinned_presets() if resumed else {}
+    settings = pinned.get(DEFAULTS, {}) | {key: theirs[key] for key in kept}
+    settings |= dotted(override(read_settings(name, pinned), overrides))
+    settings["init"] = str(Path(model))
     _require_same_shape(model, theirs, settings)
     return validate(Config, override({}, settings), f"config {name}")
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dhaa_jax.config.loading import Presets
-from dhaa_jax.config.schema import Config
+from dhaa_jax.config.migration import Presets
+from dhaa_jax.config.model_settings import PATHS
+from dhaa_jax.config.schema import Config, flatten
 from dhaa_jax.evaluation.confidence import calibrate_confidence
 from dhaa_jax.evaluation.report import evaluate
 from dhaa_jax.evaluation.scores import too_short_for_bleu
@@ -36,10 +37,16 @@ class _Loop:
     """Only the leader, which has the `history`, writes."""
 
     def __init__(
-        self, started: Started, run: RunFolder, history: History | None, deadline: Deadline
+        self,
+        started: Started,
+        run: RunFolder,
+        history: History | None,
+        deadline: Deadline,
+        engine: str,
     ) -> None:
         self.trainer, self.check_lock = started.trainer, started.check_lock
         self.run, self.history, self.deadline = run, history, deadline
+        self.engine = engine
         self.valid = list(started.splits.pairs["valid"])
         self.metric = self.trainer.config.train.metric
         if self.metric == "bleu" and too_short_for_bleu([target for _, target in self.valid]):
@@ -77,8 +84,7 @@ class _Loop:
         progress, config = self.trainer.progress, self.trainer.config
         model = self.trainer.model()
         request = make_request(model, beam=1, plain=True, detailed=True)
-        # Compiling the search would take much of a few minutes.
-        pipeline = Pipeline(model, "auto" if config.train.minutes else "jax")
+        pipeline = Pipeline(model, self.engine)
         report, *_, translations = evaluate(pipeline, self.valid, request)
         agreed = hosts.broadcast(np.array([report[name] for name in _SCORES]))
         scores = dict(zip(_SCORES, agreed.tolist(), strict=True))
@@ -135,6 +141,7 @@ def train(
     callbacks: Callbacks | None = None,
     presets: Presets | None = None,
     fixed: set[str] | None = None,
+    validation_engine: str = "auto",
 ) -> TrainProgress:
     """Train in `out`, from its latest checkpoint if it has one, until finished or stopped.
 
@@ -147,9 +154,7 @@ def train(
             started = start_run(config, presets or {}, fixed, run, callbacks, stack)
         trainer, corpus, splits, _ = started
         config, progress = trainer.config, trainer.progress
-        shared = config.model_dump(
-            mode="json", exclude={"data": {"source", "valid", "test", "vocabulary"}}
-        )
+        shared = {key: value for key, value in flatten(config).items() if key not in PATHS}
         hosts.require_same("config", json.dumps(shared | {"init": bool(config.init)}))
         hosts.require_same("data", "".join(splits.fingerprints().values()))
         hosts.require_same("checkpoint; --out must be a shared folder", str(progress.step))
@@ -161,5 +166,5 @@ def train(
             history = None
             if hosts.is_leader():
                 history = stack.enter_context(closing(History(run.path, progress.history)))
-            _Loop(started, run, history, deadline).run_steps(callbacks)
+            _Loop(started, run, history, deadline, validation_engine).run_steps(callbacks)
         return progress

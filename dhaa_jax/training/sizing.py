@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.config.schema import Config, override, validate
+from dhaa_jax.config.schema import Config, changed
 from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.corpus.splits import sample
 from dhaa_jax.text.vocabulary import Vocabulary
@@ -68,7 +68,7 @@ class Sizing:
     def _choose(self, section: str, **values: Any) -> None:
         new = {f"{section}.{key}": value for key, value in values.items()}
         self._choices |= {key: value for key, value in new.items() if key not in self._fixed}
-        self.config = validate(Config, override(self.config.model_dump(), self._choices), "config")
+        self.config = changed(self.config, self._choices)
 
     def choose_vocabulary_size(self) -> Config:
         """It grows with the text that there is time to read a few times."""

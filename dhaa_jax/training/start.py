@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dhaa_jax.batching.encoding import encode_for_training, encode_pairs, learn_vocabulary
-from dhaa_jax.config.loading import Presets
-from dhaa_jax.config.schema import Config, flatten, override, validate
+from dhaa_jax.config.migration import Presets
+from dhaa_jax.config.schema import Config, changed, flatten
 from dhaa_jax.corpus.corpus import Corpus
 from dhaa_jax.corpus.mixture import training_data
 from dhaa_jax.corpus.splits import Splits, read_data, sample
@@ -41,8 +41,7 @@ class Started(NamedTuple):
 
 def _with_stored_choices(config: Config, fixed: set[str], run: RunFolder) -> Config:
     stored = flatten(run.config)
-    choices = {key: stored[key] for key in CHOSEN if key not in fixed}
-    return validate(Config, override(config.model_dump(), choices), "config")
+    return changed(config, {key: stored[key] for key in CHOSEN if key not in fixed})
 
 
 def _corpus(config: Config, run: RunFolder, start: Model | None, callbacks: Callbacks) -> Corpus:

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import optax
 from jax import Array
+from msgspec import structs
 
 from dhaa_jax.augmentation.pool import augmented
 from dhaa_jax.batching.batches import BatchPlan, Candidates, draw_candidates, plan_batches
@@ -163,7 +164,7 @@ class Trainer:
         seed, bos = config.seed << 64 | progress.step, self.network.spec.special_ids.bos
         batch = plan.build(sources, targets, multiple, seed, bos)
         self._state, *outputs = parallel.parallel_train_step(
-            self.network, config.train.model_copy(update={"elastic": elastic}), plan.tier
+            self.network, structs.replace(config.train, elastic=elastic), plan.tier
         )(
             self.state,
             np.float32(learning_rate(config.train, progress.step, self.done)),

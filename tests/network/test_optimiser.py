@@ -4,9 +4,11 @@ import optax
 import pytest
 
 from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network.optimiser import optimiser, orthogonalise, orthogonalise_rounded
+from dhaa_jax.network.optimiser import optimiser, orthogonalise
 from tests.helpers import assert_close
 from tests.network import toy
+
+PLAIN = {"momentum": 0.0, "orthogonal": False, "weight_decay": 0.0}
 
 
 @pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
@@ -20,7 +22,7 @@ def test_orthogonalising_keeps_singular_vectors_and_evens_out_their_values(shape
 
 
 def updates(params, gradients, **settings):
-    chain = optimiser(TrainConfig(clip_norm=None, **settings))
+    chain = optimiser(TrainConfig(clip_norm=None, **(PLAIN | settings)))
     state, step = chain.init(params), jax.jit(chain.update)
     for gradient in gradients:
         update, state = step(gradient, state, params)
@@ -51,13 +53,12 @@ def test_orthogonalising_equals_optax_s_muon(shape):
     matrix = np.random.default_rng(0).standard_normal(shape, "f")
     muon = optax.contrib.scale_by_muon(beta=0.0, nesterov=False, eps=1e-12)
     assert_close(orthogonalise(matrix), muon.update(matrix, muon.init(matrix))[0])
-    assert_close(jax.jit(orthogonalise_rounded)(matrix), orthogonalise(matrix), 0.05)
 
 
 @pytest.mark.parametrize("clip_norm", [1.0, 20.0, None])
 def test_the_whole_gradient_is_clipped_before_rmsprop_sees_it(clip_norm):
     gradient = {"kernel": np.array([3.0, 0.0], "f"), "bias": np.array([4.0], "f")}
-    chain = optimiser(TrainConfig(clip_norm=clip_norm, rms_decay=0.0))
+    chain = optimiser(TrainConfig(clip_norm=clip_norm, rms_decay=0.0, **PLAIN))
     squares = optax.tree.get(chain.update(gradient, chain.init(gradient))[1], "nu")
     shrink = 5 if clip_norm == 1 else 1
     assert_close(squares, jax.tree.map(lambda g: (g / shrink) ** 2, gradient))

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, Translator
 from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.storage import model_folder
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import load_model, save_model
 from dhaa_jax.training.run import train
@@ -38,7 +37,10 @@ def resign(folder, change=lambda fields: None):
     change(fields)
     for name in FILES[1:]:
         fields["sha256"][name] = hashlib.sha256((folder / name).read_bytes()).hexdigest()
-    fields["sha256"]["model.json"] = model_folder._manifest_checksum(json.dumps(fields))
+    signed = json.loads(json.dumps(fields), parse_int=float)
+    del signed["search"], signed["sha256"]["model.json"]
+    text = json.dumps(signed, sort_keys=True)
+    fields["sha256"]["model.json"] = hashlib.sha256(text.encode()).hexdigest()
     (folder / "model.json").write_text(json.dumps(fields))
 
 

@@ -18,7 +18,7 @@ from dhaa_jax.config.schema import flatten
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.scores import score_text, sentence_statistics
 from dhaa_jax.evaluation.timing import Stopped, time_alternately
-from dhaa_jax.study.design import Study, load_study, runs_of
+from dhaa_jax.study.design import load_study, runs_of
 from dhaa_jax.study.dial import measure_dial, time_dial
 from dhaa_jax.study.findings import bootstrap, verdicts
 from dhaa_jax.study.markdown import table
@@ -211,10 +211,11 @@ def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
         "search.beam": 1,
     }
     experiment = {"config": "demo", "arms": ["static", "dhaa-all"], "set": settings}
-    study = Study(
-        corpora={"English-Spanish": "demo:"}, experiments={"cv": experiment | {"folds": 2}}
-    )
-    (tmp_path / "s.yaml").write_text(study.model_dump_json())
+    study = {
+        "corpora": {"English-Spanish": "demo:"},
+        "experiments": {"cv": experiment | {"folds": 2}},
+    }
+    (tmp_path / "s.yaml").write_text(json.dumps(study))
     out = tmp_path / "out"
     command = "study", "--config", tmp_path / "s.yaml", "--out", out
 

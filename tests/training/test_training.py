@@ -133,7 +133,7 @@ def test_training_compiles_once_for_each_tier(model, caplog):
 def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(stopped):
     def poison(trainer):
         params = jax.tree.map(lambda x: np.full(x.shape, np.nan, "f"), trainer.state.params)
-        trainer._state = trainer.state._replace(params=parallel.replicate(params))
+        trainer.state.params.update(parallel.replicate(params))
 
     before = contents(stopped / "checkpoints")
     with pytest.raises(DhaaError, match="diverged at step 31"):
@@ -299,12 +299,19 @@ def test_an_edited_scope_is_refused_and_a_cut_test_set_is_named(stopped, dhaa):
 
 
 def test_a_failed_save_gives_the_systems_cause(stopped, monkeypatch):
-    def fail(*_):
-        raise ValueError(f"OUT_OF_RANGE: Error writing [{'x' * 400}] [OS error 27: File too large]")
+    resource = pytest.importorskip("resource")
+    limits, save = resource.getrlimit(resource.RLIMIT_FSIZE), ocp.Checkpointer.save
+
+    def fail(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+        save(*arguments)
 
     monkeypatch.setattr(ocp.Checkpointer, "save", fail)
-    with pytest.raises(DhaaError, match=r"could not save step \d+: File too large\. Earlier"):
-        train(small_config(), stopped)
+    try:
+        with pytest.raises(DhaaError, match=r"could not save step \d+: File too large\. Earlier"):
+            train(small_config(), stopped, At(27))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch):
