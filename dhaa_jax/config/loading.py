@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, of which PyYAML would keep the last in silence."""
+    """A YAML loader that refuses a duplicate key, of which PyYAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -46,7 +46,7 @@ def _parse(text: str | bytes, place: str) -> Any:
 
 @cache
 def shipped_presets() -> Presets:
-    """This release's. They are installed inside the package, and lie beside it in a clone."""
+    """This release's presets, from inside the installed package or from beside it in a clone."""
     folder = next(f for f in (_PACKAGE / "configs", _PACKAGE.parent / "configs") if f.is_dir())
     return {f.stem: _parse(f.read_bytes(), f.stem) for f in sorted(folder.glob("*.yaml"))}
 

@@ -1,4 +1,4 @@
-"""Which of a run's settings become which part of its model, and the way back."""
+"""Converting between a run's config and the records that describe its model."""
 
 from typing import Any
 
@@ -51,7 +51,7 @@ def spec_of(config: Config, vocabulary: Vocabulary | int) -> ModelSpec:
 
 
 def allocation_of(config: Config) -> Allocation:
-    """How a config's model gives out heads."""
+    """The head allocation that a config describes."""
     return Allocation(
         policy=config.allocation.policy,
         budget=config.budget,
@@ -62,7 +62,7 @@ def allocation_of(config: Config) -> Allocation:
 
 
 def as_static(config: Config) -> Config:
-    """What an elastic run's model is until its first elastic step."""
+    """The config that an elastic run follows before its first elastic step."""
     return changed(config, {"train.elastic": False, "allocation.policy": "static"})
 
 
@@ -92,7 +92,7 @@ def model_of(
 
 
 def config_of(model: Model) -> Config:
-    """The settings that a model was trained with, less their paths, and with today's search."""
+    """The settings that a model was trained with, without paths, and with its current search."""
     search = {"search": msgspec.structs.asdict(model.search)}
     settings = model.provenance.settings | search | {"train.keep_optimiser": False}
     settings["model.inherited"] = inherited_of(model.spec, model.provenance.origin)

@@ -31,7 +31,7 @@ def _language_pair(value: Any) -> tuple[str, ...]:
 
 
 class DataConfig(Section, frozen=True):
-    """Where the pairs come from, and how they are split and cut into pieces."""
+    """Where the sentence pairs come from, and how they are split and tokenised."""
 
     source: str | Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
     valid: str | None = None
@@ -59,7 +59,7 @@ class DataConfig(Section, frozen=True):
 
 
 class AugmentConfig(Section, frozen=True):
-    """For each way to alter a training pair, the share that it alters of those that it fits."""
+    """For each kind of augmentation, the share of eligible training pairs that it alters."""
 
     protected: Share = 0.0
     names: Share = 0.0
@@ -72,7 +72,7 @@ class AugmentConfig(Section, frozen=True):
 
     @property
     def needs_slots(self) -> bool:
-        """Whether a new vocabulary must have pieces that stand for protected spans."""
+        """Whether a new vocabulary needs placeholder tokens for protected spans."""
         return bool(self.protected or self.terms)
 
 
@@ -91,7 +91,7 @@ class ModelConfig(Section, frozen=True):
 
 
 class AllocationConfig(Section, frozen=True):
-    """Which sentences get how many heads."""
+    """How attention heads are allocated to sentences."""
 
     policy: Policy = "dhaa"
     scope: Scope = "encoder"
@@ -111,7 +111,7 @@ class TrainConfig(Section, frozen=True):
     batch_pairs: Count | None = None
     row_length: Length = 40
     accumulate: Count = 1
-    products: Dtype = "float32"
+    products: Dtype = "float32"  # the precision of matrix multiplications
     learning_rate: Positive = 3e-3
     warmup_steps: Whole = 200
     schedule: Literal["linear", "constant"] = "linear"
@@ -149,12 +149,12 @@ class Config(Section, frozen=True):
 
     @property
     def tiers(self) -> tuple[int, ...]:
-        """The head counts on offer."""
+        """The head counts that a sentence can be given."""
         return self.allocation.tiers or default_tiers(self.model.heads)
 
     @property
     def budget(self) -> float:
-        """The share of heads used by default, which is also training's unless that is elastic."""
+        """The share of heads used by default in translating, and in non-elastic training."""
         return 1.0 if self.allocation.policy == "static" else self.allocation.budget
 
     @property
@@ -209,9 +209,9 @@ def flatten(config: Config) -> dict[str, Any]:
 
 
 def differences(stored: Config, given: Config) -> str:
-    """The first few settings that differ and would change a run's result, or nothing.
+    """Describe the first few differing settings that affect a run's result; empty if none do.
 
-    Where the data is and how it is read are left out, since its fingerprint stands for them.
+    The data's location and encoding are ignored, since the data's fingerprint is checked instead.
     """
     ignored = {
         f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding", "vocabulary")

@@ -1,1 +1,1 @@
-"""Writing models for sharing, and for other runtimes."""
+"""Importing pretrained Marian and T5 models, and exporting models to CTranslate2."""

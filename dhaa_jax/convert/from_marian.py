@@ -1,4 +1,4 @@
-"""Marian, which is the OPUS-MT models."""
+"""Importing Marian models, such as those of OPUS-MT."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ import msgspec
 import numpy as np
 
 from dhaa_jax.algorithm.budget import default_tiers
-from dhaa_jax.convert.family import Family, activation
-from dhaa_jax.convert.hub import Repository
+from dhaa_jax.convert.hub import PretrainedModel, Repository, activation
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.text.mapped_vocabulary import MappedVocabulary
@@ -32,7 +31,7 @@ def _vocabulary(repository: Repository) -> MappedVocabulary:
         raise DhaaError("its source.spm or target.spm is not a SentencePiece model") from None
 
 
-def marian(repository: Repository, config: dict[str, Any]) -> Family:
+def marian(repository: Repository, config: dict[str, Any]) -> PretrainedModel:
     """Read the model that `config` describes."""
     if not config.get("share_encoder_decoder_embeddings", True):
         raise DhaaError("it has a vocabulary for each side, which is not supported")
@@ -74,10 +73,10 @@ def marian(repository: Repository, config: dict[str, Any]) -> Family:
         if path == "output_bias":
             return tensors.get("final_logits_bias", np.zeros(shape)).ravel()
         stack, _, layer, block, part, *kind = path.split(".")
-        at, theirs = f"{stack}.layers.{layer}", _BLOCKS[block]
+        at, hf_name = f"{stack}.layers.{layer}", _BLOCKS[block]
         if part == "norm":
-            return np.stack([tensors[f"{at}.{theirs}_layer_norm.{x}"] for x in ("weight", "bias")])
-        name = {"up": "fc1", "down": "fc2"}.get(part) or f"{theirs}.{_PARTS[part]}"
+            return np.stack([tensors[f"{at}.{hf_name}_layer_norm.{x}"] for x in ("weight", "bias")])
+        name = {"up": "fc1", "down": "fc2"}.get(part) or f"{hf_name}.{_PARTS[part]}"
         return tensors[f"{at}.{name}.{'bias' if kind == ['bias'] else 'weight'}"].T
 
-    return Family(spec, vocabulary, fetch)
+    return PretrainedModel(spec, vocabulary, fetch)

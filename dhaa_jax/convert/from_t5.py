@@ -10,15 +10,14 @@ import msgspec
 import numpy as np
 
 from dhaa_jax.algorithm.budget import default_tiers
-from dhaa_jax.convert.family import Family, activation
-from dhaa_jax.convert.hub import Repository
+from dhaa_jax.convert.hub import PretrainedModel, Repository, activation
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.text.vocabulary import Vocabulary
 
 _BLOCKS = {"self_attention": "SelfAttention", "cross_attention": "EncDecAttention"}
 
 
-def t5(repository: Repository, config: dict[str, Any]) -> Family:
+def t5(repository: Repository, config: dict[str, Any]) -> PretrainedModel:
     """Read the model that `config` describes."""
     vocabulary = Vocabulary.read(repository.path("spiece.model"))
     tensors, size = repository.tensors(), len(vocabulary)
@@ -78,7 +77,7 @@ def t5(repository: Repository, config: dict[str, Any]) -> Family:
         if block in _BLOCKS:
             unscaled = np.float32(spec.head_width**0.5 if part == "query" else 1)
             return weight(f"{at}.{_BLOCKS[block]}.{part[0]}").T * unscaled
-        theirs = {"up": "wi_0" if spec.gated else "wi", "gate": "wi_1", "down": "wo"}[part]
-        return weight(f"{at}.DenseReluDense.{theirs}").T
+        hf_name = {"up": "wi_0" if spec.gated else "wi", "gate": "wi_1", "down": "wo"}[part]
+        return weight(f"{at}.DenseReluDense.{hf_name}").T
 
-    return Family(spec, vocabulary, fetch)
+    return PretrainedModel(spec, vocabulary, fetch)

@@ -1,9 +1,10 @@
-"""The files of a pretrained model, in a folder or on the Hugging Face Hub."""
+"""Reading a Hugging Face model, from a folder or the Hub: what all importers share."""
 
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +12,15 @@ import safetensors
 
 from dhaa_jax.errors import DhaaError, extra
 from dhaa_jax.model.model import Origin
+from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.text.vocabulary import Vocabulary
 
+ACTIVATIONS = {
+    **{name: name for name in ("relu", "gelu", "swish")},
+    "silu": "swish",
+    "gelu_new": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+}
 _DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F64": np.float64}
 _LICENCE = re.compile(r"""\A---\s(?:(?!^---).)*?^license:[\s-]*["']?([\w.+-]+)""", re.M | re.S)
 
@@ -20,14 +29,18 @@ def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
 
 
+class HubError(DhaaError):
+    """A file of a repository cannot be read. The message already names the repository."""
+
+
 class Repository:
-    """Files are fetched as they are asked for, and all at the revision of the first."""
+    """A model's files, downloaded on demand and all at the revision of the first."""
 
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name, self._revision = name, revision
         self._folder = Path(name).expanduser() if Path(name).expanduser().is_dir() else None
         if not (self._folder or re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
-            raise DhaaError(f"{name} is neither a folder nor a name such as google-t5/t5-small")
+            raise HubError(f"{name} is neither a folder nor a name such as google-t5/t5-small")
 
     def _download(self, file: str) -> Path | None:
         from huggingface_hub import errors, hf_hub_download
@@ -36,46 +49,46 @@ class Repository:
             path = Path(hf_hub_download(self.name, file, revision=self._revision))
         except errors.LocalEntryNotFoundError as error:
             cause = error.__cause__ or error
-            raise DhaaError(
+            raise HubError(
                 f"{self.name}: could not get {file} from the hub ({_first_line(cause)}); check the "
                 "name and the network, or give a folder that holds the model"
             ) from None
         except errors.EntryNotFoundError:
             return None
         except Exception as error:  # its HTTP library's errors come through as they are
-            raise DhaaError(
+            raise HubError(
                 f"{self.name}: could not download {file}: {_first_line(error)}"
             ) from None
         self._revision = path.parent.name
         return path
 
     def find(self, file: str) -> Path | None:
-        """Where it lies on this machine, or None if the model has no such file."""
+        """The local path of one of the model's files, or None if it has no such file."""
         if Path(file).name != file:
-            raise DhaaError(f"{self.name}: {file!r} is not a file's name")
+            raise HubError(f"{self.name}: {file!r} is not a file's name")
         if self._folder:
             return self._folder / file if (self._folder / file).is_file() else None
         return self._download(file)
 
     def path(self, file: str) -> Path:
-        """That of a file that the model must have."""
+        """The local path of a file that the model must have."""
         if path := self.find(file):
             return path
-        raise DhaaError(f"{self.name} has no {file}")
+        raise HubError(f"{self.name} has no {file}")
 
     def json(self, file: str) -> dict[str, Any]:
-        """The object in a file."""
+        """Read a file that holds a JSON object."""
         text = self.path(file).read_bytes()
         try:
             return dict(json.loads(text))
         except (ValueError, TypeError, RecursionError):
-            raise DhaaError(f"{self.name}: {file} is cut off, or is not a JSON object") from None
+            raise HubError(f"{self.name}: {file} is cut off, or is not a JSON object") from None
 
     def _safetensors(self, file: str) -> dict[str, np.ndarray]:
         try:
             tensors = safetensors.deserialize(self.path(file).read_bytes())
         except safetensors.SafetensorError as error:
-            raise DhaaError(f"{self.name}: {file} is cut off or damaged: {error}") from None
+            raise HubError(f"{self.name}: {file} is cut off or damaged: {error}") from None
         return {
             name: np.frombuffer(t["data"], _DTYPES[t["dtype"]]).reshape(t["shape"])
             for name, t in tensors
@@ -88,7 +101,7 @@ class Repository:
             tensors = torch.load(path, map_location="cpu", weights_only=True)
             return {name: tensor.float().numpy() for name, tensor in tensors.items()}
         except Exception:  # PyTorch raises many kinds
-            raise DhaaError(
+            raise HubError(
                 f"{self.name}: {path.name} is cut off, or holds more than weights and is not run"
             ) from None
 
@@ -101,11 +114,26 @@ class Repository:
             return {name: x for shard in shards for name, x in self._safetensors(shard).items()}
         if path := self.find("pytorch_model.bin"):
             return self._pickled(path)
-        raise DhaaError(f"{self.name} has no model.safetensors or pytorch_model.bin")
+        raise HubError(f"{self.name} has no model.safetensors or pytorch_model.bin")
 
     def origin(self) -> Origin:
-        """The licence is the one that the model's card names. A folder is known by its name."""
+        """The model's name (or folder name), revision, and the licence that its card states."""
         card = self.find("README.md")
         licence = _LICENCE.search(card.read_text("utf-8", "replace")) if card else None
         source = self._folder.resolve().name if self._folder else self.name
         return Origin(source, self._revision, licence[1] if licence else None)
+
+
+class PretrainedModel(NamedTuple):
+    """An importer's result. `fetch(path, shape)` converts a tensor to the array at that path."""
+
+    spec: ModelSpec
+    vocabulary: Vocabulary
+    fetch: Callable[[str, tuple[int, ...]], np.ndarray]
+
+
+def activation(name: str) -> str:
+    """The spec's name for the activation that transformers calls `name`."""
+    if name not in ACTIVATIONS:
+        raise DhaaError(f"its activation, {name}, is not supported")
+    return ACTIVATIONS[name]

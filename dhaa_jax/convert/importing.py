@@ -1,4 +1,4 @@
-"""From a pretrained translator to a model of ours."""
+"""Importing a pretrained translation model."""
 
 import re
 import warnings
@@ -7,10 +7,9 @@ import msgspec
 import numpy as np
 
 from dhaa_jax.config.model_settings import SIZES
-from dhaa_jax.convert.family import Family
 from dhaa_jax.convert.from_marian import marian
 from dhaa_jax.convert.from_t5 import t5
-from dhaa_jax.convert.hub import Repository
+from dhaa_jax.convert.hub import HubError, PretrainedModel, Repository
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import (
     Allocation,
@@ -31,7 +30,7 @@ _LIMITS = TextLimits(max_length=200, length_ratio=2.5)
 
 
 def _prefix_ids(vocabulary: Vocabulary, prefix: str) -> tuple[int, ...]:
-    """A multilingual Marian model's target token is one piece, which SentencePiece would cut up."""
+    """Tokenise a source prefix. A leading Marian language token, as in >>spa<<, stays whole."""
     pieces = vocabulary.pieces()
     tokens = [piece for piece in pieces if _LANGUAGE_TOKEN.fullmatch(piece)]
     asked = _LANGUAGE_TOKEN.match(prefix := prefix.strip())
@@ -48,18 +47,18 @@ def _prefix_ids(vocabulary: Vocabulary, prefix: str) -> tuple[int, ...]:
     return (pieces.index(asked[0]), *rest) if asked else tuple(rest)
 
 
-def _weights(family: Family) -> Weights:
+def _weights(pretrained: PretrainedModel) -> Weights:
     def checked(path: str, shape: tuple[int, ...]) -> np.ndarray:
-        array = np.ascontiguousarray(family.fetch(path, shape), np.float32)
+        array = np.ascontiguousarray(pretrained.fetch(path, shape), np.float32)
         if array.shape != shape or not np.isfinite(array).all():
             raise DhaaError(f"its weights for {path} are not finite, or do not fit its config")
         return array
 
-    return assemble(family.spec, checked)
+    return assemble(pretrained.spec, checked)
 
 
 def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Model:
-    """It is static: every sentence has all heads until `dhaa dial` has ranked them."""
+    """Import a Marian or T5 model. Every sentence gets all heads until `dhaa dial` prunes it."""
     config = repository.json("config.json")
     if (kind := str(config.get("model_type"))) not in _FAMILIES:
         raise DhaaError(f"{repository.name} is a {kind} model; only Marian and T5 can be imported")
@@ -70,20 +69,17 @@ def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Mo
             stacklevel=2,
         )
     try:
-        family = _FAMILIES[kind](repository, config)
-        spec = msgspec.structs.replace(family.spec, prefix=_prefix_ids(family.vocabulary, prefix))
-        weights = _weights(family)
+        pretrained = _FAMILIES[kind](repository, config)
+        spec = msgspec.structs.replace(
+            pretrained.spec, prefix=_prefix_ids(pretrained.vocabulary, prefix)
+        )
+        weights = _weights(pretrained)
+    except HubError:
+        raise
     except KeyError as error:
         raise DhaaError(f"{repository.name}: its config or weights lack {error}") from None
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        ZeroDivisionError,
-        msgspec.ValidationError,
-    ) as error:
-        named = str(error).startswith(repository.name)
-        raise DhaaError(str(error) if named else f"{repository.name}: {error}") from None
+    except (ValueError, TypeError, AttributeError, ArithmeticError, msgspec.MsgspecError) as error:
+        raise DhaaError(f"{repository.name}: {error}") from None
     settings = {f"model.{size}": getattr(spec, size) for size in SIZES} | {
         "data.vocab_size": max(270, spec.vocab_size),
         "data.max_length": _LIMITS.max_length,
@@ -97,7 +93,7 @@ def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Mo
         Languages(langs, source_language(langs)),
         SearchDefaults(),
         Provenance(0, settings, origin=repository.origin()),
-        family.vocabulary,
+        pretrained.vocabulary,
         weights,
         Calibration(np.ones(2), np.zeros(2)),
     )

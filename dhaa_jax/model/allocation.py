@@ -37,7 +37,7 @@ def complexities(model: Model, variance: np.ndarray, sources: TokenIds) -> np.nd
 
 
 def policy_scores(allocation: Allocation, complexity: np.ndarray, sources: TokenIds) -> np.ndarray:
-    """What the policy ranks sentences by. A hash of the text breaks ties in length."""
+    """The scores by which the policy ranks sentences. A hash of the text breaks ties in length."""
     if allocation.policy == "length":
         return sources.lengths + sources.hashes(allocation.seed)
     if allocation.policy == "shuffled":
@@ -46,7 +46,7 @@ def policy_scores(allocation: Allocation, complexity: np.ndarray, sources: Token
 
 
 def _thresholds(model: Model, budget: float) -> np.ndarray:
-    """An elastic model uses the two tiers nearest the budget."""
+    """The score thresholds between tiers. An elastic model uses the two nearest the budget."""
     tiers, elastic = model.spec.tiers, model.allocation.elastic
     return np.asarray(thresholds_for(model.calibration.quantiles, budget, tiers, elastic))
 
@@ -54,11 +54,9 @@ def _thresholds(model: Model, budget: float) -> np.ndarray:
 def sole_tier(model: Model, budget: float) -> int | None:
     """The head count that a budget gives every sentence whatever its score, if there is one."""
     thresholds = _thresholds(model, budget).tolist()
-    return (
-        None
-        if any(map(math.isfinite, thresholds))
-        else model.spec.tiers[thresholds.count(-math.inf)]
-    )
+    if any(map(math.isfinite, thresholds)):
+        return None
+    return model.spec.tiers[thresholds.count(-math.inf)]
 
 
 def head_counts(

@@ -15,7 +15,7 @@ MAX_BEAM = 64
 MAX_LENGTH = 1024
 MAX_OUTPUT = 4096
 LENGTH_SLACK = 10
-WORD_FILTER_BYTES = 2**17  # of a Bloom filter: about 1 false positive in 400 at 50,000 words
+WORD_FILTER_BYTES = 2**17  # a Bloom filter, with about 1 false positive in 400 at 50,000 words
 
 Policy = Literal["dhaa", "static", "length", "shuffled"]
 Budget = Annotated[float, Meta(gt=0, le=1)]
@@ -25,9 +25,11 @@ Beam = Annotated[int, Meta(ge=1, le=MAX_BEAM)]
 
 
 class Allocation(Record, frozen=True):
-    """How sentences get their heads. `budget` is the default, and `seed` that of the hashes.
+    """How attention heads are allocated to sentences.
 
-    An `elastic` model was trained at every tier. Without `fast_path`, JAX masks unused heads.
+    `budget` is the default share of heads, and `seed` seeds the hash that the `length` and
+    `shuffled` policies use. An `elastic` model was trained at every tier. Without `fast_path`, JAX
+    computes all heads and masks the unused ones.
     """
 
     policy: Policy
@@ -38,10 +40,10 @@ class Allocation(Record, frozen=True):
 
 
 class Calibration(NamedTuple):
-    """What a model needs to serve any budget.
+    """The statistics from which the tier thresholds of any budget are derived.
 
-    `scale` divides V and L before their harmonic mean is taken. `quantiles` are those of the
-    policy's score over training sentences, weighted by tokens.
+    `scale` divides the variance V and length L before their harmonic mean is taken. `quantiles` are
+    the quantiles of the policy's score over training sentences, weighted by tokens.
     """
 
     scale: np.ndarray
@@ -49,13 +51,13 @@ class Calibration(NamedTuple):
 
 
 class TextLimits(Record, frozen=True):
-    """A source has up to `max_length` tokens, and `length_ratio` bounds its translation's."""
+    """The most tokens in a source, and the largest ratio of target to source length."""
 
     max_length: Length
     length_ratio: Annotated[float, Meta(gt=0, le=MAX_LENGTH)]
 
     def longest_output(self, source_length: Any) -> Any:
-        """The most tokens in the translation of a source, or of each of several."""
+        """The maximum output length in tokens, for a source length or an array of them."""
         longest = np.ceil(self.length_ratio * source_length) + LENGTH_SLACK
         return np.minimum(longest, MAX_OUTPUT).astype(np.int32)
 
@@ -68,7 +70,7 @@ class Languages(Record, frozen=True):
 
 
 class SearchDefaults(Record, frozen=True):
-    """How the model searches unless it is asked otherwise."""
+    """A model's default search options: the `search` section of model.json and of a config."""
 
     beam: Beam = 4
     length_penalty: Annotated[float, Meta(ge=0)] = 1.0
@@ -77,7 +79,7 @@ class SearchDefaults(Record, frozen=True):
 
 
 class Origin(Record, frozen=True):
-    """Where a model, or the one that it was fine-tuned from, was imported from."""
+    """The pretrained model that this model, or an ancestor of it, was imported from."""
 
     source: str
     revision: str | None
@@ -99,9 +101,9 @@ class Provenance(Record, frozen=True):
 
 
 class SpeedPreset(Record, frozen=True):
-    """Settings that `dhaa dial` measured, and that no others beat in both BLEU and speed.
+    """Search settings on the Pareto front of BLEU and speed, as `dhaa dial` measured them.
 
-    `speed` is against the model's default settings. A `margin` of None is infinite.
+    `speed` is relative to the model's default settings. A `margin` of None is infinite.
     """
 
     beam: Beam
@@ -112,10 +114,10 @@ class SpeedPreset(Record, frozen=True):
 
 
 class Confidence(Record, frozen=True):
-    """Calibrated on validation data; see `translation/confidence.py`.
+    """The quality estimator's parameters, fitted on validation data.
 
-    `weights` go with its features, and a sentence below `low` is flagged. The two lists hold each
-    language's commonest words, in the case that they mostly have inside a sentence.
+    There is one of `weights` for each feature, and a sentence that scores below `low` is flagged.
+    The word lists hold each language's commonest words, in their usual case within a sentence.
     """
 
     weights: tuple[float, float, float, float, float, float]
@@ -126,7 +128,11 @@ class Confidence(Record, frozen=True):
 
 @dataclass(frozen=True)
 class Model:
-    """The weights are float32, however they are stored. `words` is `text/known_words.py`'s."""
+    """A translation model. Its weights are float32 in memory, however they are stored.
+
+    `words` is a Bloom filter of the training words, by which names are recognised. `adapters` holds
+    the LoRA adapters of each head count that was distilled.
+    """
 
     spec: ModelSpec
     allocation: Allocation
@@ -143,13 +149,13 @@ class Model:
     adapters: dict[int, LoraAdapters] = field(default_factory=dict)
 
     def weights_at(self, heads: int) -> Weights:
-        """Those that run at a head count: `weights`, with any corrections that it was taught."""
+        """The weights to use at a head count, with that count's LoRA adapters merged in."""
         if heads not in self.adapters:
             return self.weights
         return with_adapters(self.spec, dict(named_arrays(self.weights)), self.adapters[heads])
 
     def weights_for(self, heads: np.ndarray) -> Iterator[tuple[Weights, np.ndarray]]:
-        """Each set of weights that these head counts use, and the indices of those that use it."""
+        """Group sentences by the weights that their head counts use; yield weights and indices."""
         sets = np.where(np.isin(heads, list(self.adapters)), heads, self.spec.heads)
         for count in np.unique(sets).tolist():
             yield self.weights_at(count), np.flatnonzero(sets == count)

@@ -18,13 +18,14 @@ Dtype = Literal["float32", "bfloat16"]
 
 
 class Record(Struct, frozen=True, forbid_unknown_fields=True):
-    """A part of model.json. Its fields are checked when it is read."""
+    """An immutable part of model.json or of a config, which refuses unknown keys."""
 
 
 class SpecialIds(Record, frozen=True):
-    """`bos` starts decoding, and `eos` ends every source and target.
+    """The special token ids. `bos` starts decoding, and `eos` ends every source and target.
 
-    A model that `writes_unk` was trained to, for characters that it lacks. That gives no text.
+    A model with `writes_unk` was trained to emit `unk` for characters outside its vocabulary, so
+    the search allows that token, which decodes to no text.
     """
 
     pad: int = PAD
@@ -41,9 +42,9 @@ class SpecialIds(Record, frozen=True):
 
 
 class Norm(Record, frozen=True):
-    """An `rms` norm comes before each block, and after a stack's last one.
+    """The normalisation: pre-norm RMSNorm (`rms`), or post-norm LayerNorm (`layer`).
 
-    A `layer` norm, which also centres and shifts, follows each block's residual sum.
+    With pre-norm, each stack also ends in a norm.
     """
 
     kind: Literal["rms", "layer"] = "rms"
@@ -90,12 +91,14 @@ class Block(NamedTuple):
 
 
 class ModelSpec(Record, frozen=True):
-    """An encoder-decoder Transformer whose output layer is its embedding table, if `tied`.
+    """An encoder-decoder Transformer. If `tied`, its output layer is its embedding table.
 
-    A sentence's head count always holds in the encoder's attention. With scope `all` it holds in
-    the decoder's too, and with `blocks` it also sets the number of feed-forward units.
-    `kept` has a row for each of `blocks`, with its heads or units at each count from 1; without it,
-    all keep the same share. `prefix` comes before each source's tokens.
+    A sentence's head count always applies to the encoder's attention. With scope `all` it applies
+    to the decoder's too, and with `blocks` it also sets the number of feed-forward units.
+
+    A pruned model's `block_widths` has a row for each of `blocks`, giving its heads or units at
+    each head count from 1. Without it, all blocks shrink alike. The tokens in `prefix` are put
+    before every source.
     """
 
     vocab_size: Count
@@ -126,9 +129,7 @@ class ModelSpec(Record, frozen=True):
             raise ValueError("the prefix is outside the vocabulary")
         if self.block_widths and len(self.block_widths) != len(self.blocks):
             raise ValueError("kept must have a row for each block")
-        for block, row in zip(
-            self.blocks if self.block_widths else (), self.block_widths, strict=True
-        ):
+        for block, row in zip(self.blocks, self.block_widths, strict=False):
             whole = self.full_width(block)
             if len(row) != self.heads or list(row) != sorted(row) or row[-1] != whole:
                 raise ValueError(f"kept must rise to all of {block.stack}/{block.name}")
@@ -148,7 +149,7 @@ class ModelSpec(Record, frozen=True):
         return self.ff_width if block.is_feed_forward else self.heads
 
     def block_width(self, block: Block, heads: Any) -> Any:
-        """The heads or units in use, where the block's stack has that count, or those counts."""
+        """The heads or units that a block uses at a head count, or at each of an array of them."""
         if not self.block_widths:
             return self.ff_units(heads) if block.is_feed_forward else heads
         row = self.block_widths[self.blocks.index(block)]
@@ -164,7 +165,7 @@ class ModelSpec(Record, frozen=True):
         return self.heads if self.scope == "encoder" else heads
 
     def ff_units(self, heads: Any) -> Any:
-        """Their number, or numbers, of feed-forward units."""
+        """The feed-forward units in use at a head count, or at each of an array of them."""
         return -(-self.ff_width * heads // self.heads) if self.scope == "blocks" else self.ff_width
 
     def position_table(self, length: int) -> np.ndarray:
@@ -194,7 +195,7 @@ def _sinusoids(base: float, half: int, length: int) -> np.ndarray:
 def forward_flops(
     spec: ModelSpec, source: np.ndarray, target: np.ndarray, heads: np.ndarray | int
 ) -> float:
-    """Twice the multiply-adds in the matrix products for pairs of these lengths, unpadded."""
+    """The matmul FLOPs (two per multiply-add) of unpadded pairs with these lengths and heads."""
     source, target = source.astype(float) + len(spec.prefix), target.astype(float)
 
     def attention(queries: np.ndarray, keys: np.ndarray, used: np.ndarray | int) -> np.ndarray:

@@ -16,9 +16,10 @@ class Linear(NamedTuple):
 
 
 class Attention(NamedTuple):
-    """The heads lie side by side in the first three maps' outputs, and in `out`'s inputs.
+    """An attention block. Heads are concatenated in the projections' outputs and `out`'s inputs.
 
-    A layer norm's array is its scale above its shift. `relative` is [buckets, heads].
+    For a LayerNorm, `norm` is [2, width]: scale, then shift. `relative` is T5's position bias,
+    [buckets, heads].
     """
 
     norm: np.ndarray
@@ -30,7 +31,7 @@ class Attention(NamedTuple):
 
 
 class FeedForward(NamedTuple):
-    """down(activation(up(x)) * gate(x)), where there is a gate."""
+    """A feed-forward block: down(activation(up(x)) * gate(x)), where the gate is optional."""
 
     norm: np.ndarray
     up: Linear
@@ -39,7 +40,7 @@ class FeedForward(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """An encoder's layer has no `cross_attention`."""
+    """A Transformer layer. In the encoder it has no `cross_attention`."""
 
     self_attention: Attention
     cross_attention: Attention | None
@@ -47,14 +48,14 @@ class Layer(NamedTuple):
 
 
 class Stack(NamedTuple):
-    """The encoder or the decoder, and the scale of its last norm, if norms come first."""
+    """The encoder or the decoder. `norm` is the final norm's scale, which only pre-norm has."""
 
     layers: list[Layer]
     norm: np.ndarray | None
 
 
 class Weights(NamedTuple):
-    """Logits are the decoder's output times the transpose of `table`, plus any `output_bias`."""
+    """All of a model's weights. Logits are the decoder's output @ `table`.T + `output_bias`."""
 
     embedding: np.ndarray
     encoder: Stack
@@ -64,7 +65,7 @@ class Weights(NamedTuple):
 
     @property
     def table(self) -> np.ndarray:
-        """The output layer's [vocabulary, width]."""
+        """The output layer's matrix, [vocabulary, width]."""
         return self.embedding if self.output is None else self.output
 
 
@@ -79,7 +80,7 @@ def named_arrays(record: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]
 
 
 def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray]) -> Weights:
-    """The weights of a spec. `fetch` gives each array from its path and its shape."""
+    """Build a spec's weights, calling `fetch(path, shape)` for each array."""
     width, inner = spec.width, spec.heads * spec.head_width
 
     def linear(name: str, inputs: int, outputs: int) -> Linear:
@@ -125,7 +126,7 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray
 
 
 def selected(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) -> Stack:
-    """A stack with the heads and units that `choose` gives each block, as a slice or indices."""
+    """Keep in each block the heads or units that `choose(block)` gives: a slice or indices."""
     name = "decoder" if stack.layers[0].cross_attention else "encoder"
 
     def outputs(linear: Linear, index: Any) -> Linear:
@@ -146,11 +147,11 @@ def selected(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) -> S
 
     layers = [
         Layer(
-            attention(own, choose(Block(name, "self", i))),
+            attention(self_attention, choose(Block(name, "self", i))),
             attention(cross, choose(Block(name, "cross", i))) if cross else None,
-            feed_forward(feed, choose(Block(name, "feed", i))),
+            feed_forward(ffn, choose(Block(name, "feed", i))),
         )
-        for i, (own, cross, feed) in enumerate(stack.layers)
+        for i, (self_attention, cross, ffn) in enumerate(stack.layers)
     ]
     return Stack(layers, stack.norm)
 
@@ -161,12 +162,12 @@ def narrowed(stack: Stack, spec: ModelSpec, heads: int) -> Stack:
 
 
 def fused(*maps: Linear) -> Linear:
-    """One map that gives the outputs of all of these, side by side."""
+    """Concatenate linear layers that share an input into one layer."""
     return Linear(np.hstack([m.kernel for m in maps]), np.hstack([m.bias for m in maps]))
 
 
 class LoraAdapter(NamedTuple):
-    """A kernel becomes scale * kernel + left @ right, with a scale for each input."""
+    """A LoRA adapter, which turns a kernel into scale[:, None] * kernel + left @ right."""
 
     scale: np.ndarray
     left: np.ndarray
@@ -176,13 +177,13 @@ class LoraAdapter(NamedTuple):
 LoraAdapters: TypeAlias = dict[str, LoraAdapter]  # by the kernel's path
 
 
-def with_adapters(spec: ModelSpec, arrays: Mapping[str, Any], corrections: LoraAdapters) -> Weights:
-    """The weights whose `named_arrays` these are, corrected. The arrays may be JAX's."""
+def with_adapters(spec: ModelSpec, arrays: Mapping[str, Any], adapters: LoraAdapters) -> Weights:
+    """Build weights from `named_arrays`, NumPy's or JAX's, with LoRA adapters merged in."""
 
     def fetch(name: str, _: tuple[int, ...]) -> Any:
-        if name not in corrections:
+        if name not in adapters:
             return arrays[name]
-        scale, left, right = corrections[name]
+        scale, left, right = adapters[name]
         return scale[:, None] * arrays[name] + left @ right
 
     return assemble(spec, fetch)

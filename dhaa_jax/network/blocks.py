@@ -1,4 +1,4 @@
-"""The blocks of a layer. Each takes `used`: its heads or units, as an int or for each example."""
+"""The Transformer's blocks. `used` is a block's heads or units: an int, or one for each example."""
 
 import math
 import zlib
@@ -35,7 +35,7 @@ def normalise(spec: ModelSpec, x: Float[Array, "... D"], scale: Array) -> Float[
 
 
 def mask_units(x: Float[Array, "B T F"], used: Heads) -> Array:
-    """Zero the feed-forward units past each example's count; an int has none to zero."""
+    """Zero the feed-forward units past each example's count. With an int, all were sliced off."""
     if isinstance(used, int):
         return x
     return jnp.where(jnp.arange(x.shape[-1])[None, None] < jnp.reshape(used, (-1, 1, 1)), x, 0)
@@ -49,13 +49,12 @@ class Norm(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
         shape = (2, x.shape[-1]) if self.spec.norm.kind == "layer" else x.shape[-1:]
-        return normalise(
-            self.spec, x, self.param("scale", nn.initializers.ones, shape, jnp.float32)
-        )
+        scale = self.param("scale", nn.initializers.ones, shape, jnp.float32)
+        return normalise(self.spec, x, scale)
 
 
 class Dense(nn.Module):
-    """`affine` with learned weights, from the inputs that are given to the first `used` outputs."""
+    """A linear layer that uses as many inputs as it is given, and its first `used` outputs."""
 
     inputs: int
     outputs: int
@@ -70,9 +69,10 @@ class Dense(nn.Module):
 
 
 class ResidualBlock(nn.Module):
-    """A residual block with its norm. A subclass gives its `branch`.
+    """A residual block with its norm. A subclass defines `branch`.
 
-    A caller may put factors for each token's heads or units in the collection `gates`.
+    To measure importance for pruning, a caller may put multipliers for each token's heads or units
+    in the variable collection `gates`.
     """
 
     spec: ModelSpec
@@ -80,7 +80,7 @@ class ResidualBlock(nn.Module):
     drop: Callable[[Array], Array] | None
 
     def branch(self, x: Array, used: Heads, *context: Array | None) -> Array:
-        """What is added to the input."""
+        """The sublayer's output, which is added to the block's input."""
         raise NotImplementedError
 
     def _gate(self) -> Float[Array, "B T N"] | None:
@@ -95,21 +95,21 @@ class ResidualBlock(nn.Module):
 
 
 class AttentionBlock(ResidualBlock):
-    """Attention of x to a memory, or to itself. Its context is that memory or None, and a mask."""
+    """Cross- or self-attention. Its `context` is the memory (None for self) and a mask."""
 
     causal: bool = False
 
     def _on_weights(self, weights: Array) -> Array:
-        """Keeps the weights only for a caller who makes `intermediates` mutable."""
+        """Apply any gates to the attention weights, and record those in `intermediates`."""
         self.sow("intermediates", "weights", weights)
         gate = self._gate()
         return weights if gate is None else weights * gate.swapaxes(1, 2)[..., None]
 
     def _bias(self, length: int) -> Array:
-        """Packed sentences lie whole in their row, so distances in the row are theirs."""
+        """T5's relative position bias. Packing does not change distances within a sentence."""
         positions, places = self.spec.positions, np.arange(length)
         shape = positions.buckets, self.spec.heads
-        # It is never trained, so the layers keep sharing it, as other runtimes need.
+        # The table is frozen so that it stays equal in all layers, which other runtimes require.
         table = lax.stop_gradient(self.param("relative", nn.initializers.zeros, shape, jnp.float32))
         return table.T[None, :, positions.bucket(places[None] - places[:, None], self.causal)]
 
@@ -144,9 +144,8 @@ class FeedForwardBlock(ResidualBlock):
             y = y * up(name="gate")(x, computed)
         if (gate := self._gate()) is not None:
             y = y * gate
-        return Dense(spec.ff_width, spec.width, self.matmul, name="down")(
-            mask_units(y, used), spec.width
-        )
+        down = Dense(spec.ff_width, spec.width, self.matmul, name="down")
+        return down(mask_units(y, used), spec.width)
 
 
 def embed(

@@ -20,7 +20,7 @@ class Totals(NamedTuple):
 
 
 def _forward(
-    states: Array, table: Array, targets: Array, real: Array, smoothing: float
+    states: Array, table: Array, targets: Array, mask: Array, smoothing: float
 ) -> tuple[tuple[Array, Totals], tuple[Array, ...]]:
     logits = contract_columns(states, table.astype(states.dtype))
     top = logits.max(-1)
@@ -30,17 +30,17 @@ def _forward(
     # The mean logit is linear in the table, so it needs no pass over the logits.
     mean = states.astype(jnp.float32) @ table.mean(0)
     nll = top + jnp.log(mass) - gold
-    loss = jnp.where(real, nll + smoothing * (gold - mean), 0).sum()
+    loss = jnp.where(mask, nll + smoothing * (gold - mean), 0).sum()
     totals = Totals(
-        jnp.where(real, nll, 0).sum(),
-        (real & (gold >= top)).sum(dtype=jnp.float32),
-        real.sum(dtype=jnp.float32),
+        jnp.where(mask, nll, 0).sum(),
+        (mask & (gold >= top)).sum(dtype=jnp.float32),
+        mask.sum(dtype=jnp.float32),
     )
-    return (loss, totals), (states, table, targets, real, unnormalised.astype(states.dtype), mass)
+    return (loss, totals), (states, table, targets, mask, unnormalised.astype(states.dtype), mass)
 
 
 def _softmax_times_table(saved: tuple[Array, ...]) -> Float[Array, "N D"]:
-    """softmax @ table."""
+    """softmax @ table, from the arrays that `_forward` saved."""
     states, table, _, _, unnormalised, mass = saved
     cast = table.astype(states.dtype)
     return jnp.matmul(unnormalised, cast, preferred_element_type=jnp.float32) / mass[:, None]
@@ -71,14 +71,12 @@ def _backward(
     The softmax's division and the two sparse terms move to the small [N, D] side of each
     product, so the [N, V] array is only read by the two matrix multiplications.
     """
-    states, table, targets, real, *_ = saved
-    weight = (real * cotangent[0])[:, None]
-    d_states = (
-        _softmax_times_table(saved) - _labels_times_table(table, targets, smoothing)
-    ) * weight
+    states, table, targets, mask, *_ = saved
+    weight = (mask * cotangent[0])[:, None]
+    d_states = _softmax_times_table(saved) - _labels_times_table(table, targets, smoothing)
     weighted = states * weight
     d_table = _minus_labels_t_times(_softmax_t_times(saved, weighted), targets, smoothing, weighted)
-    return d_states.astype(states.dtype), d_table, None, None
+    return (d_states * weight).astype(states.dtype), d_table, None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
@@ -86,72 +84,67 @@ def cross_entropy(
     states: Float[Array, "N D"],
     table: Float[Array, "V D"],
     targets: Int[Array, "N"],
-    real: Bool[Array, "N"],
+    mask: Bool[Array, "N"],
     smoothing: float,
 ) -> tuple[Array, Totals]:
     """The summed loss of logits `states @ table.T`, and totals that carry no gradient."""
-    return _forward(states, table, targets, real, smoothing)[0]
+    return _forward(states, table, targets, mask, smoothing)[0]
 
 
 cross_entropy.defvjp(_forward, _backward)
 
 
 def _elastic_forward(
-    wide: Array,
+    full: Array,
     narrow: Array,
     table: Array,
     targets: Array,
-    real: Array,
+    mask: Array,
     smoothing: float,
-    share: float,
+    distillation: float,
 ) -> tuple[tuple[Array, Totals], tuple[Any, ...]]:
-    (wide_loss, totals), teacher = _forward(wide, table, targets, real, smoothing)
-    (narrow_loss, _), student = _forward(narrow, table, targets, real, smoothing)
+    (full_loss, totals), teacher = _forward(full, table, targets, mask, smoothing)
+    (narrow_loss, _), student = _forward(narrow, table, targets, mask, smoothing)
     # Cross-entropy is linear in its labels, so trading some for the teacher's is a dot product.
     teacher_gap = _softmax_times_table(teacher) - _labels_times_table(table, targets, smoothing)
-    distilled = share * jnp.where(real[:, None], narrow * teacher_gap, 0).sum()
-    return (wide_loss + narrow_loss - distilled, totals), (teacher, student, teacher_gap)
+    distilled = distillation * jnp.where(mask[:, None], narrow * teacher_gap, 0).sum()
+    return (full_loss + narrow_loss - distilled, totals), (teacher, student, teacher_gap)
 
 
 def _elastic_backward(
-    smoothing: float, share: float, saved: tuple[Any, ...], cotangent: tuple[Array, Totals]
+    smoothing: float, distillation: float, saved: tuple[Any, ...], cotangent: tuple[Array, Totals]
 ) -> tuple[Array, Array, Array, None, None]:
-    """The teacher's part joins products that its own gradient needs, and so costs nothing."""
+    """The gradient of both passes. Distillation reuses the teacher's matmuls, so it is free."""
     teacher, student, teacher_gap = saved
-    _, table, targets, real, *_ = teacher
-    weight, dtype = (real * cotangent[0])[:, None], teacher[0].dtype
-    d_narrow = (
-        _softmax_times_table(student)
-        - _labels_times_table(table, targets, smoothing)
-        - share * teacher_gap
+    _, table, targets, mask, *_ = teacher
+    weight, dtype = (mask * cotangent[0])[:, None], teacher[0].dtype
+    d_narrow = _softmax_times_table(student) - _labels_times_table(table, targets, smoothing)
+    d_narrow = d_narrow - distillation * teacher_gap
+    full, narrow = teacher[0] * weight, student[0] * weight
+    d_table = _softmax_t_times(teacher, full - distillation * narrow) + _softmax_t_times(
+        student, narrow
     )
-    wide, narrow = teacher[0] * weight, student[0] * weight
-    d_table = _softmax_t_times(teacher, wide - share * narrow) + _softmax_t_times(student, narrow)
-    d_table = _minus_labels_t_times(d_table, targets, smoothing, wide + (1 - share) * narrow)
-    return (
-        (teacher_gap * weight).astype(dtype),
-        (d_narrow * weight).astype(dtype),
-        d_table,
-        None,
-        None,
-    )
+    d_table = _minus_labels_t_times(d_table, targets, smoothing, full + (1 - distillation) * narrow)
+    d_full = (teacher_gap * weight).astype(dtype)
+    return d_full, (d_narrow * weight).astype(dtype), d_table, None, None
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(5, 6))
 def elastic_cross_entropy(
-    wide: Float[Array, "N D"],
+    full: Float[Array, "N D"],
     narrow: Float[Array, "N D"],
     table: Float[Array, "V D"],
     targets: Int[Array, "N"],
-    real: Bool[Array, "N"],
+    mask: Bool[Array, "N"],
     smoothing: float,
-    share: float,
+    distillation: float,
 ) -> tuple[Array, Totals]:
-    """The loss of both passes, and the wide one's totals.
+    """The summed loss of a pass with all heads and a narrow pass, and the full pass's totals.
 
-    A `share` of the narrow pass's labels is the wide pass's softmax, which is held constant.
+    The narrow pass's labels are mixed with the full pass's softmax, which gets the weight
+    `distillation` and no gradient.
     """
-    return _elastic_forward(wide, narrow, table, targets, real, smoothing, share)[0]
+    return _elastic_forward(full, narrow, table, targets, mask, smoothing, distillation)[0]
 
 
 elastic_cross_entropy.defvjp(_elastic_forward, _elastic_backward)

@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 
 def _transposed(x: Array) -> Array:
-    """x.T, written out. Unless it is flat on the way, a bfloat16 product is done in float32."""
+    """Materialise x.T. A bfloat16 array goes through a flat shape, or XLA would use float32."""
     if x.dtype == jnp.bfloat16:
         return lax.optimization_barrier(x.T.ravel()).reshape(x.shape[::-1])
     return lax.optimization_barrier(x.T)
@@ -31,7 +31,7 @@ def contract_columns(a: Float[Array, "N I"], b: Float[Array, "O I"]) -> Float[Ar
 def contract_rows(a: Float[Array, "N I"], b: Float[Array, "N O"]) -> Float[Array, "I O"]:
     """a.T @ b, summed in float32."""
 
-    def plain(a: Array, b: Array) -> Array:
+    def direct(a: Array, b: Array) -> Array:
         return jnp.matmul(a.T, b, preferred_element_type=jnp.float32)
 
     def transposed_first(a: Array, b: Array) -> Array:
@@ -39,7 +39,7 @@ def contract_rows(a: Float[Array, "N I"], b: Float[Array, "N O"]) -> Float[Array
             return lax.optimization_barrier(transposed_first(b, a)).T
         return jnp.matmul(_transposed(a), b, preferred_element_type=jnp.float32)
 
-    return lax.platform_dependent(a, b, cpu=transposed_first, default=plain)
+    return lax.platform_dependent(a, b, cpu=transposed_first, default=direct)
 
 
 @jax.custom_vjp
@@ -56,26 +56,26 @@ def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Arra
 tuned_matmul.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
 
 
-def _rounded_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
-    rounded = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
-    return jnp.matmul(*rounded, preferred_element_type=jnp.float32), rounded
+def _bfloat16_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    operands = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
+    return jnp.matmul(*operands, preferred_element_type=jnp.float32), operands
 
 
-def _rounded_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+def _bfloat16_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     (x, kernel), cotangent = saved, cotangent.astype(jnp.bfloat16)
     return contract_columns(cotangent, kernel), contract_rows(x, cotangent)
 
 
 @jax.custom_vjp
-def rounded_matmul(x: Float[Array, "N I"], kernel: Float[Array, "I O"]) -> Float[Array, "N O"]:
-    """x @ kernel in float32, from factors that are rounded to bfloat16, as its gradients are."""
-    return _rounded_forward(x, kernel)[0]
+def bfloat16_matmul(x: Float[Array, "N I"], kernel: Float[Array, "I O"]) -> Float[Array, "N O"]:
+    """x @ kernel with bfloat16 operands and float32 accumulation, as in its gradients."""
+    return _bfloat16_forward(x, kernel)[0]
 
 
-rounded_matmul.defvjp(_rounded_forward, _rounded_backward)
+bfloat16_matmul.defvjp(_bfloat16_forward, _bfloat16_backward)
 
 
 def full_precision() -> AbstractContextManager[Any]:
-    """Trace under this for float32 products to be that: accelerators would round their factors."""
+    """A context in which float32 matmuls keep full precision, which accelerators would reduce."""
     on_cpu = jax.default_backend() == "cpu"
     return nullcontext() if on_cpu else jax.default_matmul_precision("highest")

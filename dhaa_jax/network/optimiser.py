@@ -1,4 +1,4 @@
-"""RMSprop, what can be chained after it, and the schedule of its rate."""
+"""RMSprop with optional momentum, Muon orthogonalisation and weight decay; and its schedule."""
 
 import math
 from typing import Any
@@ -26,7 +26,7 @@ def orthogonalise(matrix: Float[Array, "I O"]) -> Float[Array, "I O"]:
 
 
 def _orthogonalise_kernels(updates: Params, _: Any) -> Params:
-    def one(path: Any, update: Array) -> Array:
+    def orthogonalise_kernel(path: Any, update: Array) -> Array:
         if path[-1].key != "kernel":
             return update
         outputs = update.shape[-1:] if path[-2].key == "out" else update.shape[1:]
@@ -34,7 +34,7 @@ def _orthogonalise_kernels(updates: Params, _: Any) -> Params:
         size = _STEP_SIZE * math.sqrt(max(matrix.shape))
         return size * orthogonalise(matrix).reshape(update.shape)
 
-    return dict(jax.tree.map_with_path(one, updates))
+    return dict(jax.tree.map_with_path(orthogonalise_kernel, updates))
 
 
 def _is_matrix(params: Params) -> Any:
@@ -58,6 +58,6 @@ def optimiser(config: TrainConfig) -> optax.GradientTransformation:
 
 
 def learning_rate(config: TrainConfig, step: int, done: float) -> float:
-    """The rate of step `step`, counted from 0, when a share `done` of the run lies behind."""
+    """The learning rate at `step`, counted from 0, when a fraction `done` of the run is over."""
     warm = min(1.0, (step + 1) / max(1, config.warmup_steps))
     return config.learning_rate * warm * (1 - done if config.schedule == "linear" else 1)

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 def replicate(tree: T) -> T:
-    """Place a copy on each local device, as a step's own outputs are, so it compiles once."""
+    """Copy a tree to each local device, sharded like a step's outputs to avoid recompiling."""
     mesh = Mesh(np.array(jax.local_devices()), (AXIS,))
     return jax.device_put(tree, NamedSharding(mesh, PartitionSpec()))
 
@@ -29,7 +29,7 @@ def shard(batch: Batch, hosts: int = 1, host: int = 0) -> Batch:
     return Batch(*(x.reshape(*shape, *x.shape[1:])[host] for x in batch))
 
 
-def _precisely(step: Callable[..., T], *arguments: Any) -> T:
+def _with_full_precision(step: Callable[..., T], *arguments: Any) -> T:
     with full_precision():
         return step(*arguments)
 
@@ -39,7 +39,7 @@ def parallel_train_step(
     network: Transformer, config: TrainConfig, tier: int | None
 ) -> Callable[..., Any]:
     """`train_step` over all devices of all hosts. It consumes the state that it is given."""
-    step = partial(_precisely, train_step, network, config, tier)
+    step = partial(_with_full_precision, train_step, network, config, tier)
     axes = (None, None, 0, 0, None) if config.sampled_softmax else (None, None, 0, 0)
     return jax.pmap(step, AXIS, in_axes=axes, out_axes=None, donate_argnums=0)
 
@@ -47,5 +47,5 @@ def parallel_train_step(
 @cache
 def parallel_eval_step(network: Transformer) -> Callable[..., Any]:
     """`eval_step` on each device of this host, with one result per device."""
-    step = partial(_precisely, eval_step, network)
+    step = partial(_with_full_precision, eval_step, network)
     return jax.pmap(step, AXIS, in_axes=(None, 0), devices=jax.local_devices())

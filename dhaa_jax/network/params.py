@@ -1,4 +1,4 @@
-"""Between a model's typed weights and the tree in which Flax, Optax and Orbax hold them."""
+"""Converting between a model's typed weights and the parameter tree of Flax, Optax and Orbax."""
 
 from typing import Any
 
@@ -33,8 +33,8 @@ def to_params(spec: ModelSpec, weights: Weights) -> Params:
 
     def stack(given: Stack) -> Params:
         tree: Params = {} if given.norm is None else {"norm": {"scale": given.norm}}
-        for i, (own, cross, (norm, up, down, gate)) in enumerate(given.layers):
-            tree[f"self_{i}"] = attention(own)
+        for i, (self_attention, cross, (norm, up, down, gate)) in enumerate(given.layers):
+            tree[f"self_{i}"] = attention(self_attention)
             if cross:
                 tree[f"cross_{i}"] = attention(cross)
             tree[f"feed_{i}"] = {

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from msgspec import structs
 
 from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.config.schema import TrainConfig
@@ -29,8 +30,16 @@ class TrainState(NamedTuple):
     opt_state: Any
 
 
-def _among(candidates: Any, table: Array, labels: Array) -> tuple[Array, Array]:
-    """The candidates' rows, with their log weights as one more feature, and the labels' places."""
+def step_settings(config: TrainConfig, elastic: bool) -> TrainConfig:
+    """Reset the settings that only the loop reads, so that runs share their compiled steps."""
+    unused = ["epochs", "max_steps", "minutes", "learning_rate", "warmup_steps", "validate_every"]
+    unused += ["patience", "save_seconds", "average", "keep_optimiser", "pool_size", "elastic_from"]
+    defaults = {key: getattr(TrainConfig(), key) for key in unused}
+    return structs.replace(config, elastic=elastic, **defaults)
+
+
+def _sampled_softmax_inputs(candidates: Any, table: Array, labels: Array) -> tuple[Array, Array]:
+    """The candidates' table rows, with log weights as a last column, and the labels' indices."""
     ids, log_weights = candidates
     places = jnp.zeros(len(table), labels.dtype).at[ids].set(jnp.arange(len(ids)))
     return jnp.column_stack([table[ids], log_weights]), places[labels]
@@ -46,28 +55,32 @@ def batch_loss(
     distillation: float | None = None,
     candidates: Any = None,
 ) -> tuple[Array, Totals]:
-    """The summed loss of a `data.batches.Batch`: with `tier` heads, or masked row by row.
+    """The summed loss of a `Batch`, with `tier` heads or, if that is None, masked row by row.
 
-    Given `distillation`, a pass with all heads, under the same dropout, is that pass's teacher.
-    Given `data.candidates.Candidates`, the softmax is over those.
+    With `distillation`, a second pass with all heads and the same dropout is the teacher. With
+    `candidates`, the softmax is sampled.
     """
     source, target = source_and_target(batch)
 
-    def layer(heads: Heads) -> tuple[Array, Array, Array]:
+    def outputs_at(heads: Heads) -> tuple[Array, Array, Array]:
         out: Any = network.apply(
             {"params": params}, source, target, heads, batch.seeds if training else None
         )
-        out = out.reshape(-1, out.shape[-1]).astype(jnp.bfloat16 if network.rounded else out.dtype)
+        out = out.reshape(-1, out.shape[-1]).astype(
+            jnp.bfloat16 if network.mixed_precision else out.dtype
+        )
         states, table = output_layer(params, out)
         if candidates is None:
             return states, table, batch.labels.ravel()
-        return with_ones(states), *_among(candidates, table, batch.labels.ravel())
+        return with_ones(states), *_sampled_softmax_inputs(candidates, table, batch.labels.ravel())
 
-    allocated, table, targets = layer(batch.heads if tier is None else tier)
+    allocated, table, targets = outputs_at(batch.heads if tier is None else tier)
     labels = table, targets, target.segments.ravel() > 0, smoothing
     if distillation is None:
         return cross_entropy(allocated, *labels)
-    return elastic_cross_entropy(layer(network.spec.heads)[0], allocated, *labels, distillation)
+    return elastic_cross_entropy(
+        outputs_at(network.spec.heads)[0], allocated, *labels, distillation
+    )
 
 
 def train_step(

@@ -17,7 +17,7 @@ from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.multi_head import Matmul
 from dhaa_jax.model.spec import Block, ModelSpec
 from dhaa_jax.network.blocks import AttentionBlock, FeedForwardBlock, Norm, dropout, embed
-from dhaa_jax.network.matmul import rounded_matmul, tuned_matmul
+from dhaa_jax.network.matmul import bfloat16_matmul, tuned_matmul
 
 Params: TypeAlias = dict[str, Any]
 
@@ -31,7 +31,7 @@ class PackedRows(NamedTuple):
 
 
 def source_and_target(batch: Any) -> tuple[PackedRows, PackedRows]:
-    """The source and target rows of a `data.batches.Batch`."""
+    """The source and target rows of a `Batch`."""
     return PackedRows(*batch.source.swapaxes(0, 1)), PackedRows(*batch.target.swapaxes(0, 1))
 
 
@@ -41,7 +41,7 @@ def same_sentence(queries: Int[Array, "B T"], keys: Int[Array, "B S"]) -> Bool[A
 
 
 def with_ones(states: Array) -> Array:
-    """One more feature, which makes a table's last column a bias."""
+    """Append a feature that is always 1, so that a table's last column acts as a bias."""
     return jnp.concatenate([states, jnp.ones((*states.shape[:-1], 1), states.dtype)], -1)
 
 
@@ -76,31 +76,31 @@ class LayerStack(nn.Module):
         def drop(site: str, y: Array) -> Array:
             return dropout(y, self.dropout_rate, seeds, f"{self.name}/{site}")
 
-        def through(x: Array, kind: str, layer: int, *context: Any, **more: Any) -> Array:
+        def apply_block(x: Array, kind: str, layer: int, *context: Any, **fields: Any) -> Array:
             block = Block(str(self.name), kind, layer)
             module: Any = FeedForwardBlock if block.is_feed_forward else AttentionBlock
             drop_here = None if seeds is None else partial(drop, block.name)
-            module = module(spec, self.matmul, drop_here, name=block.name, **more)
+            module = module(spec, self.matmul, drop_here, name=block.name, **fields)
             return module(x, spec.block_width(block, heads), *context)
 
         x = drop("input", x.astype(spec.dtype))
         for i in range(self.layers):
-            x = through(x, "self", i, None, mask, causal=memory is not None)
+            x = apply_block(x, "self", i, None, mask, causal=memory is not None)
             if memory is not None:
-                x = through(x, "cross", i, memory, memory_mask)
-            x = through(x, "feed", i)
+                x = apply_block(x, "cross", i, memory, memory_mask)
+            x = apply_block(x, "feed", i)
         return x if spec.post_norm else Norm(spec, name="norm")(x)
 
 
 class Transformer(nn.Module):
     """Maps packed sources and target prefixes to states, which `output_layer` takes to logits.
 
-    If `rounded`, a float32 network multiplies by its weights in bfloat16, and so does its loss.
+    With `mixed_precision`, activations stay float32 but matmuls, the loss's included, use bfloat16.
     """
 
     spec: ModelSpec
     dropout_rate: float = 0.0
-    rounded: bool = False
+    mixed_precision: bool = False
 
     def setup(self) -> None:
         spec = self.spec
@@ -110,7 +110,7 @@ class Transformer(nn.Module):
             self.param("output", init, shape, jnp.float32)
         if spec.output_bias:
             self.param("output_bias", nn.initializers.zeros, shape[:1], jnp.float32)
-        matmul = rounded_matmul if self.rounded else tuned_matmul
+        matmul = bfloat16_matmul if self.mixed_precision else tuned_matmul
         self.encoder = LayerStack(spec, spec.encoder_layers, self.dropout_rate, matmul)
         self.decoder = LayerStack(spec, spec.decoder_layers, self.dropout_rate, matmul)
 
@@ -141,7 +141,11 @@ class Transformer(nn.Module):
 
     @nn.nowrap
     def initial_params(self, seed: int) -> Params:
-        """Fresh weights."""
-        rows = PackedRows(*jnp.zeros((3, 1, 1), jnp.int32))
-        init = jax.jit(lambda key: self.init(key, rows, rows, self.spec.heads)["params"])
-        return init(jax.random.key(seed))
+        """Randomly initialised parameters."""
+        return dict(_initialise(self, jax.random.key(seed)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _initialise(network: Transformer, key: Array) -> Params:
+    rows = PackedRows(*jnp.zeros((3, 1, 1), jnp.int32))
+    return dict(network.init(key, rows, rows, network.spec.heads)["params"])

@@ -1,6 +1,6 @@
-"""Orbax checkpoints: arrays and a JSON record. The only Orbax is here.
+"""Orbax checkpoints, each of arrays and a JSON record. No other module imports Orbax.
 
-They hold what resuming needs and, in formats 1 and 2, the best model too.
+A checkpoint holds the state that resuming needs and, in formats 1 and 2, the best model too.
 """
 
 import hashlib
@@ -32,13 +32,13 @@ _AS_TRAINED = "allocation.scope", "allocation.tiers", "allocation.normalise", "m
 def _checkpointer() -> ocp.Checkpointer:
     # Every host holds all the weights, so each reads or writes alone.
     host = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    options = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
+    return ocp.Checkpointer(handler, multiprocessing_options=options)
 
 
-def _in_own_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Orbax runs an event loop, and would leave the caller's thread without the one that it had."""
+def _in_new_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a new thread, since Orbax would replace the caller's event loop."""
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -52,10 +52,14 @@ def _checksum(arrays: dict[str, Any], record: dict[str, Any]) -> str:
 
 
 def save(
-    checkpoint_dir: Path, step: int, arrays: dict[str, Any], record: dict[str, Any], keep: int
+    checkpoint_dir: Path,
+    step: int,
+    arrays: dict[str, Any],
+    record: dict[str, Any],
+    max_to_keep: int,
 ) -> None:
-    """Add a checkpoint, and leave only it and the `keep - 1` before it."""
-    with new_step(checkpoint_dir, step, keep) as staging:
+    """Save a checkpoint, and delete all but the newest `max_to_keep`."""
+    with new_step(checkpoint_dir, step, max_to_keep) as staging:
         signed = {"record": record, "sha256": _checksum(arrays, record)}
         try:
             _checkpointer().save(staging / "arrays", ocp.args.PyTreeSave(arrays))
@@ -71,11 +75,11 @@ def save(
 
 
 def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The NumPy arrays and the record, checked against the checksum."""
+    """Read a checkpoint's NumPy arrays and record, and verify its checksum."""
     require_unforked()
     try:
         signed = json.loads((path / "record.json").read_bytes())
-        arrays = _in_own_thread(
+        arrays = _in_new_thread(
             _checkpointer().restore, path.resolve() / "arrays", ocp.args.PyTreeRestore()
         )
         if _checksum(arrays, signed["record"]) == signed["sha256"]:
@@ -103,7 +107,7 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def vocabulary_of(run: Path, config: Config, record: dict[str, Any]) -> Vocabulary:
-    """A run's vocabulary, once it and the config are known to belong to the checkpoint."""
+    """Load a run's vocabulary, after checking it and the config against a checkpoint's record."""
     file = run / "vocab.model"
     proto = file.read_bytes() if file.is_file() else b""
     if hashlib.sha256(proto).hexdigest() != record["vocabulary"]:

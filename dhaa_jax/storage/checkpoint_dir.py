@@ -1,4 +1,4 @@
-"""A folder of checkpoints, each named after its step and written whole or not at all."""
+"""A folder of checkpoints, each named after its step and written atomically."""
 
 import shutil
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from dhaa_jax.errors import DhaaError
 
 
 def _discard(path: Path) -> None:
-    """Rename first, so that a half-deleted checkpoint is never taken for a whole one."""
+    """Delete a checkpoint, renaming it first so that a half-deleted one never looks complete."""
     shutil.rmtree(path.rename(path.with_name(f"{path.name}.discarded")))
 
 
@@ -20,8 +20,8 @@ def saved_steps(checkpoint_dir: Path) -> list[Path]:
 
 
 @contextmanager
-def new_step(checkpoint_dir: Path, step: int, keep: int) -> Iterator[Path]:
-    """A folder to fill. Only once it is added are others removed, but for `keep - 1` before it."""
+def new_step(checkpoint_dir: Path, step: int, max_to_keep: int) -> Iterator[Path]:
+    """Yield a staging folder, publish it as `step`, and only then delete older checkpoints."""
     final, staging = checkpoint_dir / str(step), checkpoint_dir.resolve() / "incomplete"
     try:
         for leftover in {*checkpoint_dir.glob("*.discarded"), *checkpoint_dir.glob("incomplete")}:
@@ -35,12 +35,12 @@ def new_step(checkpoint_dir: Path, step: int, keep: int) -> Iterator[Path]:
         cause = getattr(error, "strerror", None) or f"{error!s:.300}"
         raise DhaaError(
             f"{checkpoint_dir}: could not save step {step}: {cause}. Earlier checkpoints "
-            "are whole; make room and run the same command again"
+            "are whole; free some space and run the same command again"
         ) from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
     saved = saved_steps(checkpoint_dir)
-    kept = saved[: saved.index(final) + 1][-keep:]
+    retained = saved[: saved.index(final) + 1][-max_to_keep:]
     for path in saved:
-        if path not in kept:
+        if path not in retained:
             _discard(path)

@@ -1,4 +1,4 @@
-"""From what a user gives as MODEL to a model: a model's folder, a run's, or a bundled name."""
+"""Resolving a MODEL argument: a model's folder, a run's folder, or a bundled model's name."""
 
 import os
 from pathlib import Path
@@ -12,12 +12,12 @@ BUNDLED = Path(__file__).parent.parent / "bundled"
 
 
 def is_run(folder: Path) -> bool:
-    """Whether this is a run's folder, which a model exported in format 2 also counts as."""
+    """Whether a folder holds a run. A model exported in format 2 has a run's layout too."""
     return (folder / "run.json").is_file()
 
 
 def find_model(name: str | os.PathLike[str]) -> Path:
-    """The folder at that path or, if it holds no model, the bundled one of that name."""
+    """The folder `name` if it holds a model or run, and otherwise the bundled model so named."""
     folder = Path(name).expanduser()
     if is_run(folder) or is_model(folder):
         return folder
@@ -34,13 +34,13 @@ def find_model(name: str | os.PathLike[str]) -> Path:
 
 
 def format_3_folder(folder: Path) -> Path | None:
-    """Where the files of a model, or of a run's best, lie; None if it is stored with Orbax."""
+    """The folder of model.json for a model or a run's best model; None in formats 1 and 2."""
     saved = saved_steps(folder / "checkpoints" / "best") if is_run(folder) else [folder]
     return saved[-1] if saved and is_model(saved[-1]) else None
 
 
 def open_model(name: str | os.PathLike[str]) -> Model:
-    """The model that `name` stands for; of a run, its best."""
+    """Load the model that `name` resolves to. A run gives its best model."""
     folder = find_model(name)
     if not is_run(folder):
         return load_model(folder)

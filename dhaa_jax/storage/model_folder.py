@@ -35,7 +35,7 @@ MAX_MANIFEST = 2**20
 
 
 class _Manifest(msgspec.Struct, kw_only=True):
-    """model.json. A later release may add fields here that this one can do without."""
+    """The schema of model.json. Unknown top-level fields, from later releases, are ignored."""
 
     format_version: int
     spec: ModelSpec
@@ -62,7 +62,7 @@ def _sha256(data: bytes) -> str:
 
 
 def _manifest_checksum(text: str | bytes) -> str:
-    """Of its meaning and not its layout, and without `search`, which a user may edit."""
+    """Hash a manifest's content, ignoring its formatting and the user-editable `search`."""
     fields = json.loads(text, parse_int=float)
     del fields["search"]
     fields["sha256"].pop(MANIFEST, None)
@@ -74,9 +74,9 @@ def save_model(model: Model, folder: Path, dtype: type[np.floating] = np.float32
     arrays = {name: np.ascontiguousarray(x, dtype) for name, x in named_arrays(model.weights)}
     arrays |= dict(named_arrays(model.calibration, "calibration"))
     arrays |= dict(named_arrays(model.words, "words"))
-    for heads, corrections in model.adapters.items():
-        for name, correction in corrections.items():
-            arrays |= dict(named_arrays(correction, f"corrections.{heads}.{name}"))
+    for heads, adapters in model.adapters.items():
+        for name, adapter in adapters.items():
+            arrays |= dict(named_arrays(adapter, f"corrections.{heads}.{name}"))
     files = {WEIGHTS: safetensors.numpy.save(arrays), VOCABULARY: model.vocabulary.proto}
     for name, data in files.items():
         atomic_write(folder / name, data)
@@ -92,7 +92,7 @@ def _write_manifest(folder: Path, model: Any, checksums: dict[str, str]) -> None
 
 
 def save_measurements(folder: Path, model: Model) -> None:
-    """Give a stored model this one's ladder and confidence, and change nothing else."""
+    """Rewrite only a stored model's speed presets and confidence, with those of `model`."""
     manifest = _read_manifest(folder / MANIFEST)
     manifest.speed_presets, manifest.confidence = model.speed_presets, model.confidence
     _write_manifest(folder, manifest, manifest.sha256)
@@ -174,23 +174,18 @@ def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
     words = fetch("words", (WORD_FILTER_BYTES,), np.uint8) if "words" in arrays else None
     weights = assemble(manifest.spec, fetch)
 
-    def correction(name: str, inputs: int, outputs: int) -> LoraAdapter:
+    def adapter(name: str, inputs: int, outputs: int) -> LoraAdapter:
         rank = np.size(arrays.get(f"{name}.left", ())) // inputs
         shapes = {"scale": (inputs,), "left": (inputs, rank), "right": (rank, outputs)}
         return LoraAdapter(*(fetch(f"{name}.{part}", shape) for part, shape in shapes.items()))
 
     kernels = {name: x.shape for name, x in named_arrays(weights) if name.endswith(".kernel")}
-    corrections = {
-        heads: {k: correction(f"corrections.{heads}.{k}", *shape) for k, shape in kernels.items()}
+    adapters = {
+        heads: {k: adapter(f"corrections.{heads}.{k}", *shape) for k, shape in kernels.items()}
         for heads in manifest.spec.tiers[:-1]
         if any(name.startswith(f"corrections.{heads}.") for name in arrays)
     }
-    return {
-        "weights": weights,
-        "calibration": calibration,
-        "words": words,
-        "adapters": corrections,
-    }
+    return {"weights": weights, "calibration": calibration, "words": words, "adapters": adapters}
 
 
 def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
@@ -207,7 +202,7 @@ def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
 
 
 def load_model(folder: Path) -> Model:
-    """Read and check the three files. Nothing in them is run."""
+    """Load and verify a model's three files, none of which can hold code."""
     manifest = _read_manifest(folder / MANIFEST)
     return Model(
         **{name: getattr(manifest, name) for name in _SECTIONS},
@@ -223,6 +218,6 @@ def write_compactly(model: Model, folder: Path) -> None:
 
 
 def export_model(model: Model, out: Path) -> None:
-    """Write a new folder, whole or not at all."""
+    """Write a model to a new folder, atomically."""
     with new_folder(out) as staging:
         write_compactly(model, staging)

@@ -1,4 +1,4 @@
-"""The folder in which a run lives; docs/runs.md describes its files."""
+"""The folder of a training run; docs/training.md describes its files."""
 
 import json
 import os
@@ -32,7 +32,10 @@ from dhaa_jax.text.vocabulary import Vocabulary
 
 
 class RunInfo(msgspec.Struct, omit_defaults=True):
-    """run.json. `corpus` and `splits` are fingerprints; format 2 marks an export `model_only`."""
+    """The schema of run.json.
+
+    `corpus` and `splits` are fingerprints of the data. Format 2 marks an export as `model_only`.
+    """
 
     format_version: int
     langs: tuple[str, str] | None
@@ -49,12 +52,12 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.best = self.path / "checkpoints" / "best"
         self.latest = self.path / "checkpoints" / "latest"
-        # It exists from the first best model until the first of the latest is saved.
+        # This marker exists from saving the first best model until saving the first checkpoint.
         self.first_save = self.path / "checkpoints" / "first-save"
 
     @property
     def info(self) -> RunInfo:
-        """What run.json holds."""
+        """The contents of run.json."""
         file = self.path / "run.json"
         try:
             fields = json.loads(file.read_bytes())
@@ -67,7 +70,7 @@ class RunFolder:
     @property
     def config(self) -> Config:
         """The run's settings."""
-        _ = self.info  # a newer format is the better message
+        _ = self.info  # raises if the format is newer, which would explain any bad key
         return load_config(self.path / "config.yaml")
 
     @property
@@ -79,7 +82,7 @@ class RunFolder:
         return bool(saved_steps(self.latest) or saved_steps(self.best))
 
     def pinned_presets(self) -> Presets:
-        """The presets as they were when the run began, whatever they have become since."""
+        """The presets and defaults as they were when the run began; empty if it has not begun."""
         return migrate_presets(self.info.presets) if self.started else {}
 
     def check_config(self, config: Config) -> None:
@@ -96,7 +99,7 @@ class RunFolder:
             )
 
     def check_data(self, splits: Splits) -> None:
-        """Refuse to go on with other pairs than the run began with."""
+        """Refuse to resume with other data than the run began with."""
         for name, fingerprint in splits.fingerprints().items() if self.started else ():
             if fingerprint != self.info.splits.get(name):
                 raise DhaaError(
@@ -105,7 +108,7 @@ class RunFolder:
                 )
 
     def require_latest(self) -> None:
-        """Refuse to start from step 0 over a best model, unless the first save was cut off."""
+        """Refuse to restart from step 0 over a best model, unless the first save was cut short."""
         if saved_steps(self.best) and not saved_steps(self.latest) and not self.first_save.exists():
             raise DhaaError(
                 f"{self.latest} is missing or empty, so the run cannot resume; restore it, or go "
@@ -113,7 +116,7 @@ class RunFolder:
             )
 
     def require_best(self, step: int | None, finished: bool) -> bool:
-        """Whether the best model, of that step, is there. A damaged one is refused."""
+        """Whether the best model, saved at `step`, is present. Raises if it is damaged."""
         if saved_steps(self.best):
             self.load_model()
         elif step is not None:
@@ -148,11 +151,11 @@ class RunFolder:
             atomic_write(self.held_out(name), "".join(lines))
 
     def held_out(self, name: str) -> Path:
-        """The file that keeps the validation or test pairs."""
+        """The path of the `valid` or `test` split's file."""
         return self.path / f"{name}.jsonl"
 
     def held_out_pairs(self, name: str) -> list[Pair]:
-        """Those pairs, once they are known to be the ones that the run held out."""
+        """Read the `valid` or `test` split, and check it against its fingerprint."""
         pairs = list(read_corpus(str(self.held_out(name))).pairs)
         if digest(pairs) != self.info.splits.get(name):
             raise DhaaError(
@@ -175,11 +178,11 @@ class RunFolder:
         if not saved_steps(self.latest):
             self.best.mkdir(parents=True, exist_ok=True)
             self.first_save.touch()
-        with new_step(self.best, model.provenance.step, keep=1) as staging:
+        with new_step(self.best, model.provenance.step, max_to_keep=1) as staging:
             save_model(self._with_corpus(model), staging)
 
     def load_model(self) -> Model:
-        """The best model or, before the first validation, the latest; with config.yaml's search."""
+        """Load the best model, or the latest if none is validated, with config.yaml's search."""
         config = self.config
         saved = saved_steps(self.best) or saved_steps(self.latest)
         if not saved:

@@ -34,7 +34,7 @@ _TOKENS_PER_PAIR = 12
 
 
 class Experiment(Section, frozen=True):
-    """Every arm on every corpus, once for each seed and fold."""
+    """A grid that trains every arm on every corpus, once for each seed and fold."""
 
     config: str
     arms: Annotated[tuple[Arm, ...], Meta(min_length=1)]
@@ -47,7 +47,7 @@ class Experiment(Section, frozen=True):
 
 
 class Study(Section, frozen=True):
-    """Named corpora, named experiments on them, and the presets as they were at its start."""
+    """A study's config: named corpora, named experiments on them, and its pinned presets."""
 
     corpora: Annotated[dict[Name, str], Meta(min_length=1)]
     experiments: Annotated[dict[Name, Experiment], Meta(min_length=1)]
@@ -75,12 +75,12 @@ class Run(NamedTuple):
 
     @property
     def unit(self) -> str:
-        """The seed and the fold."""
+        """The seed and the fold, as a name such as `seed0-fold1`."""
         return f"seed{self.seed}" + ("" if self.fold is None else f"-fold{self.fold}")
 
     @property
     def name(self) -> str:
-        """A relative path."""
+        """The run's path within the study's `runs` and `results` folders."""
         return f"{self.experiment}/{self.corpus}/{self.arm}-{self.unit}"
 
 
@@ -90,7 +90,7 @@ def _arm_settings(arm: str, base: Config) -> dict[str, Any]:
         return {"allocation.policy": "dhaa", "allocation.scope": scope, "train.elastic": True}
     if policy != "narrow":
         return {"allocation.policy": policy, "allocation.scope": scope or "encoder"}
-    # One head count for all: the budget of the lowest tier leaves the other heads untouched.
+    # A narrow arm gives every sentence the same head count, by making that the lowest tier.
     heads = base.model.heads
     narrow = base.allocation.budget * heads
     if abs(narrow - round(narrow)) > 1e-9:
@@ -104,7 +104,7 @@ def _arm_settings(arm: str, base: Config) -> dict[str, Any]:
 
 
 def runs_of(study: Study) -> Iterator[Run]:
-    """The grid, ordered so that the arms of one unit finish together."""
+    """Yield all runs, ordered so that the arms of one seed and fold finish together."""
     for name, experiment in study.experiments.items():
         base = load_config(experiment.config, experiment.set, study.presets)
         if base.train.patience:
@@ -127,7 +127,7 @@ def runs_of(study: Study) -> Iterator[Run]:
 
 
 def _pinned_presets(out: Path) -> Presets:
-    """Those of the study in a folder, once one of its jobs has begun."""
+    """The presets that the study in `out` pinned; empty until one of its jobs has begun."""
     if not (out / "study.yaml").is_file() or not any(
         (out / x).is_dir() for x in ("results", "runs")
     ):

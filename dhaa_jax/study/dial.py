@@ -1,4 +1,4 @@
-"""An elastic model's quality and time along its dial, against one head count for every sentence."""
+"""An elastic model's quality and speed at each budget, against a uniform head count."""
 
 import math
 from functools import partial
@@ -14,11 +14,11 @@ from dhaa_jax.study.results import Dial, with_times
 from dhaa_jax.translation.options import Request, make_request
 from dhaa_jax.translation.pipeline import Pipeline
 
-_KEPT = ("bleu", "chrf", "head_share", "flop_share")
+_METRICS = ("bleu", "chrf", "head_share", "flop_share")
 
 
 def _points(model: Model) -> list[dict[str, Request]]:
-    """Each head count's two ways. At a tier's own budget they are the same thing."""
+    """For each head count, a request that allocates that many on average and a uniform one."""
     total, tiers, points = model.spec.heads, model.spec.tiers, []
     for heads in range(tiers[0], total + 1):
         allocated = make_request(model, margin=math.inf, plain=True)._replace(budget=heads / total)
@@ -34,18 +34,18 @@ def _translate(pipeline: Pipeline, sources: list[str], request: Request) -> list
 def time_dial(
     pipeline: Pipeline, sources: list[str], rounds: int, stop: Event | None = None
 ) -> Dial:
-    """`time_share` is the median over the rounds of the time against that round's at budget 1."""
+    """Time each budget. `time_share` is the median over rounds of its time relative to budget 1."""
     points = _points(pipeline.model)
     tasks = {r: partial(_translate, pipeline, sources, r) for p in points for r in p.values()}
-    seconds = {r: own["seconds"] for r, own in time_alternately(tasks, rounds, stop).items()}
+    seconds = {r: times["seconds"] for r, times in time_alternately(tasks, rounds, stop).items()}
     full = seconds[points[-1]["allocated"]]
     return [
         {
-            way: {
+            mode: {
                 "seconds": float(np.median(seconds[request])),
                 "time_share": float(np.median(np.divide(seconds[request], full))),
             }
-            for way, request in point.items()
+            for mode, request in point.items()
         }
         for point in points
     ]
@@ -58,7 +58,7 @@ def measure_dial(pipeline: Pipeline, pairs: list[Pair], rounds: int = 3) -> Dial
     reports = {request: evaluate(pipeline, pairs, request).report for request in requests}
     dial = [
         {"budget": point["allocated"].budget}
-        | {way: {name: reports[r][name] for name in _KEPT} for way, r in point.items()}
+        | {mode: {name: reports[r][name] for name in _METRICS} for mode, r in point.items()}
         for point in points
     ]
     return with_times(dial, time_dial(pipeline, [source for source, _ in pairs], rounds))

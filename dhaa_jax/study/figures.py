@@ -1,4 +1,4 @@
-"""The study's figures. Each has a column for every block that it applies to."""
+"""The study's figures, with a column of panels for each experiment and corpus."""
 
 import io
 from collections.abc import Callable
@@ -61,11 +61,11 @@ def _heads(axes: Axes, block: Block) -> None:
 
 def draw_dial(axes: Axes, dials: list[Dial], prefix: str = "") -> None:
     """BLEU against measured time, averaged over runs, with each budget's number beside it."""
-    for way, style, label in (
+    for mode, style, label in (
         ("uniform", "s:", "one width for every sentence"),
         ("allocated", "o-", "heads by complexity, at each budget"),
     ):
-        time, bleu = (mean_dial(dials, way, name) for name in ("time_share", "bleu"))
+        time, bleu = (mean_dial(dials, mode, name) for name in ("time_share", "bleu"))
         axes.plot(time, bleu, style, markersize=5, label=prefix + label)
     for point, *place in zip(dials[0], time, bleu, strict=True):
         axes.annotate(
@@ -96,11 +96,11 @@ def _grid(blocks: list[Block], *rows: Panel) -> bytes:
 
 
 def draw_figures(blocks: list[Block]) -> dict[str, tuple[str, bytes]]:
-    """By file name: a caption and a PNG."""
-    plain = [block for block in blocks if block.results and block.runs[0].fold is None]
+    """Draw the figures, and return each one's caption and PNG by file name."""
+    unfolded = [block for block in blocks if block.results and block.runs[0].fold is None]
     folded = [block for block in blocks if block.results and block.runs[0].fold is not None]
-    covered = {block.runs[0].corpus for block in plain}
-    either = plain + [block for block in folded if block.runs[0].corpus not in covered]
+    covered = {block.runs[0].corpus for block in unfolded}
+    either = unfolded + [block for block in folded if block.runs[0].corpus not in covered]
     plans: dict[str, tuple[str, list[Block], list[Panel]]] = {
         "curves.png": ("Figure 1: learning curves", either, [_curves("accuracy"), _curves("loss")]),
         "folds.png": ("Figure 2: cross-validation", folded, [_folds]),

@@ -37,7 +37,7 @@ _TIMED = {
 
 
 class Comparison(NamedTuple):
-    """`arm` less `other`. `p` is corrected over the block's comparisons on this metric."""
+    """The difference `arm` minus `other`. `p` is Holm-corrected within the block and metric."""
 
     arm: str
     other: str
@@ -68,19 +68,22 @@ def compare(block: Block, metric: str) -> list[Comparison]:
     found = []
     for arm, other in _pairs(list(times if metric in _TIMED else block.results)):
         if metric in _TIMED:
-            ours, theirs = (np.log(times[name]).tolist() for name in (arm, other))
+            values, other_values = (np.log(times[name]).tolist() for name in (arm, other))
         else:
-            ours, theirs = block.paired(metric, arm, other)
-        if ours:
-            test, difference = paired_t(ours, theirs), float(np.mean(ours) - np.mean(theirs))
+            values, other_values = block.paired(metric, arm, other)
+        if values:
+            test, difference = (
+                paired_t(values, other_values),
+                float(np.mean(values) - np.mean(other_values)),
+            )
             found.append(
-                Comparison(arm, other, len(ours), difference, test, test.p if test else None)
+                Comparison(arm, other, len(values), difference, test, test.p if test else None)
             )
     return _corrected(found)
 
 
 def bootstrap(block: Block) -> list[Comparison]:
-    """BLEU over the test sentences, in the block's first unit."""
+    """Compare BLEU by a paired bootstrap over test sentences, in the first seed and fold."""
     unit = block.runs[0].unit
     counts = {
         arm: units[unit]["sentences"].split(";")

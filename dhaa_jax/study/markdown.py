@@ -1,4 +1,4 @@
-"""Markdown tables in which text stays text."""
+"""Markdown tables whose cells are escaped."""
 
 import re
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""One run of a study, and the figures that are kept of it."""
+"""Training and scoring one run of a study."""
 
 import math
 import os
@@ -37,9 +37,8 @@ def _peak_bytes() -> int:
         return psutil.Process().memory_info().peak_wset
     import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def _curve(history: list[dict[str, Any]]) -> list[dict[str, float]]:

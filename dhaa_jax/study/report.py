@@ -1,4 +1,4 @@
-"""report.md, its figures and the raw results, from stored results alone."""
+"""Writing report.md, its figures and the raw tables, from stored results alone."""
 
 import csv
 import io
@@ -98,7 +98,7 @@ def _side_by_side(block: Block) -> Iterator[str]:
 
 
 def dial_table(dials: list[Dial]) -> str:
-    """A row for each budget, averaged over runs."""
+    """A Markdown table of scores and times at each budget, averaged over runs."""
     columns = {
         "BLEU": ("allocated", "bleu", ".2f"),
         "chrF": ("allocated", "chrf", ".2f"),
@@ -122,21 +122,10 @@ def _tests(block: Block, bootstrapped: list[Comparison]) -> Iterator[str]:
         for c in compare(block, metric):
             cells = ["too few runs" if c.size < 2 else "no variation", "", "", ""]
             if t := c.test:
-                cells = [
-                    f"{t.low:+.2f} to {t.high:+.2f}",
-                    f"{t.effect:.2f}",
-                    f"{t.t:.2f}",
-                    _p_cell(c),
-                ]
-            rows.append(
-                [
-                    _QUALITY[metric],
-                    f"{c.arm} less {c.other}",
-                    c.size,
-                    f"{c.difference:+.2f}",
-                    *cells,
-                ]
-            )
+                interval = f"{t.low:+.2f} to {t.high:+.2f}"
+                cells = [interval, f"{t.effect:.2f}", f"{t.t:.2f}", _p_cell(c)]
+            label = f"{c.arm} less {c.other}"
+            rows.append([_QUALITY[metric], label, c.size, f"{c.difference:+.2f}", *cells])
         outcome = "too few runs, or no variation"
         if a := repeated_anova(block.paired(metric, *block.results)):
             outcome = (
@@ -144,27 +133,16 @@ def _tests(block: Block, bootstrapped: list[Comparison]) -> Iterator[str]:
             )
         lines.append(f"- Repeated-measures ANOVA of {_QUALITY[metric]} over the arms: {outcome}.")
     if rows:
-        header = [
-            "",
-            "paired t-test",
-            "runs",
-            "difference",
-            "95% interval",
-            "d",
-            "t",
-            "corrected p",
-        ]
-        yield table(header, rows)
+        header = ["", "paired t-test", "runs", "difference", "95% interval", "d", "t"]
+        yield table([*header, "corrected p"], rows)
     yield "\n".join(lines)
     if bootstrapped:
         header = [f"paired bootstrap, {block.runs[0].unit}", "sentences", "BLEU", "corrected p"]
-        yield table(
-            header,
-            (
-                [f"{c.arm} less {c.other}", c.size, f"{c.difference:+.2f}", _p_cell(c)]
-                for c in bootstrapped
-            ),
-        )
+        rows = [
+            [f"{c.arm} less {c.other}", c.size, f"{c.difference:+.2f}", _p_cell(c)]
+            for c in bootstrapped
+        ]
+        yield table(header, rows)
 
 
 def _section(block: Block) -> Iterator[str]:

@@ -20,7 +20,7 @@ Dial: TypeAlias = list[dict[str, Any]]
 
 
 def store(out: Path, name: str, configs: list[Config], result: dict[str, Any]) -> None:
-    """Keep a job's result with the settings that gave it."""
+    """Write a job's result, with the configs that produced it."""
     file = out / "results" / f"{name}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
     settings = [as_dict(config) for config in configs]
@@ -32,7 +32,7 @@ def store(out: Path, name: str, configs: list[Config], result: dict[str, Any]) -
 
 
 def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None:
-    """A job's result, if it has one. A result from other settings is refused."""
+    """Read a job's result, or None if it has none. A result from other settings is refused."""
     file = out / "results" / f"{name}.json"
     if not file.exists():
         return None
@@ -46,8 +46,8 @@ def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None
         raise DhaaError(f"{file} has format version {version}; upgrade dhaa-jax")
     if len(settings) != len(configs):
         return None  # the timing of an experiment whose arms have changed
-    for theirs, ours in zip(settings, configs, strict=True):
-        if changed := differences(validate(Config, theirs, str(file)), ours):
+    for recorded, config in zip(settings, configs, strict=True):
+        if changed := differences(validate(Config, recorded, str(file)), config):
             raise DhaaError(
                 f"{file} is from other settings ({changed}); remove it, or give a new folder"
             )
@@ -59,14 +59,14 @@ def with_times(dial: Dial, times: Dial | None) -> Dial:
     if times is None:
         return dial
     return [
-        point | {way: point[way] | own for way, own in timed.items()}
+        point | {mode: point[mode] | measured for mode, measured in timed.items()}
         for point, timed in zip(dial, times, strict=True)
     ]
 
 
-def mean_dial(dials: list[Dial], way: str, name: str) -> np.ndarray:
-    """One score of the `allocated` or `uniform` way at each budget, averaged over runs."""
-    return np.mean([[point[way][name] for point in dial] for dial in dials], 0)
+def mean_dial(dials: list[Dial], mode: str, name: str) -> np.ndarray:
+    """One score of the `allocated` or `uniform` mode at each budget, averaged over runs."""
+    return np.mean([[point[mode][name] for point in dial] for dial in dials], 0)
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Block:
 
     runs: list[Run]
     results: dict[str, dict[str, dict[str, Any]]]
-    """By arm and then by unit; only what has finished."""
+    """The finished runs' results, by arm and then by seed and fold."""
     timing: dict[str, Any] | None
 
     @property
@@ -96,7 +96,7 @@ class Block:
     def times(self, name: str) -> dict[str, list[float]]:
         """One of the timing job's measures, by arm and round; empty if it was not taken."""
         times = self.timing["times"] if self.timing else {}
-        return {arm: own[name] for arm, own in times.items() if name in own}
+        return {arm: measured[name] for arm, measured in times.items() if name in measured}
 
     def paired(self, metric: str, *arms: str) -> list[list[float]]:
         """Each arm's values over the units that all of these arms have finished."""
@@ -117,7 +117,7 @@ def timing_job(runs: list[Run]) -> tuple[str, list[Run]]:
 
 
 def load_blocks(study: Study, out: Path) -> list[Block]:
-    """Everything that has finished so far."""
+    """Load the results of all finished jobs, grouped by experiment and corpus."""
     blocks = []
     for runs in blocks_of(study):
         results: dict[str, dict[str, dict[str, Any]]] = {}

@@ -1,4 +1,4 @@
-"""Working through a study's jobs, each in a new process so that its memory is its own."""
+"""Running a study's jobs, each in a new process to isolate its memory, and tracking progress."""
 
 import multiprocessing
 import os
@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from dhaa_jax.config.loading import dump_config
 from dhaa_jax.config.schema import Config
@@ -20,15 +20,17 @@ from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.formats.writing import atomic_write, locked, require_unused
 from dhaa_jax.runtime import cores
 from dhaa_jax.study.design import Study
-from dhaa_jax.study.progress import Show, StudyProgress
 from dhaa_jax.study.results import blocks_of, store, stored, timing_job
 
-# About how much of a run is its steps; scoring follows them.
+# The approximate share of a run's time that training takes; scoring takes the rest.
 _TRAINING_SHARE = 0.95
+Show: TypeAlias = Callable[[str, float, int, float | None], None]
+# A timing job takes a few hundred steps, however long the runs are.
+_TIMING_SECONDS = 180.0
 
 
 class Job(NamedTuple):
-    """A run, whose one config has no arm's name, or the timing of the runs named in `timed`."""
+    """A training run, with one config under the key "", or a timing of the runs in `timed`."""
 
     name: str
     experiment: str | None
@@ -37,7 +39,7 @@ class Job(NamedTuple):
 
 
 def jobs_of(study: Study) -> list[Job]:
-    """The runs, and then each block's timing."""
+    """All training jobs, followed by a timing job for each experiment and corpus."""
     runs, timings = [], []
     for block in blocks_of(study):
         runs += [Job(run.name, run.experiment, {"": run.config}, {}) for run in block]
@@ -47,8 +49,45 @@ def jobs_of(study: Study) -> list[Job]:
     return runs + timings
 
 
+class StudyProgress:
+    """Sums the jobs' progress, and estimates the time left from each experiment's pace.
+
+    `waiting` gives each unfinished job's experiment, or None for a timing job.
+    """
+
+    def __init__(
+        self, waiting: dict[str, str | None], total: int, at_once: int, show: Show
+    ) -> None:
+        self._waiting, self._total, self._at_once, self._show = waiting, total, at_once, show
+        self._shares = dict.fromkeys(waiting, 0.0)
+        self._paces: dict[str | None, float] = {}
+        self._lock = threading.Lock()
+
+    def update(self, name: str, share: float, seconds: float) -> None:
+        """Record that a fraction `share` of a job took `seconds`, and show the study's progress."""
+        with self._lock:
+            self._shares[name] = share
+            if share > 0.02:
+                self._paces[self._waiting[name]] = seconds / share
+            pace = self._paces.get(self._waiting[name])
+            done = self._total - len(self._waiting) + sum(self._shares.values())
+            oldest = next((job for job, part in self._shares.items() if part < 1), name)
+            self._show(oldest, done, self._total, self._left(pace) if pace else None)
+
+    def _left(self, pace: float) -> float:
+        """Estimate the seconds left, taking `pace` for each run of an experiment not yet begun."""
+        runs, timings = [0.0], 0.0
+        for name, experiment in self._waiting.items():
+            rest = 1 - self._shares[name]
+            if experiment is None:
+                timings += rest * self._paces.get(None, min(pace, _TIMING_SECONDS))
+            else:
+                runs.append(rest * self._paces.get(experiment, pace))
+        return max(sum(runs) / self._at_once, *runs) + timings
+
+
 def _share_machine(sharing: int) -> None:
-    """JAX would otherwise take a thread for every core, and most of a GPU's memory."""
+    """Limit JAX's threads and GPU memory when `sharing` jobs run at once."""
     if sharing > 1:
         os.environ.setdefault("PJRT_NPROC", str(max(1, cores() // sharing)))
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -57,9 +96,9 @@ def _share_machine(sharing: int) -> None:
 def _work(
     job: Job, out: Path, sharing: int, parent: Connection, set_up: Callable[[], None]
 ) -> None:
-    """In the child: send its progress, and then a result or an error.
+    """Run a job in a child process, sending its progress and then a result or an error.
 
-    It stops when the parent writes to the pipe or closes it.
+    The job stops when the parent writes to the pipe or closes it.
     """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -101,34 +140,34 @@ def _run_job(
     sharing: int,
     set_up: Callable[[], None],
     stop: threading.Event,
-    tell: Callable[[float], None],
+    update: Callable[[float], None],
 ) -> dict[str, Any] | None:
     context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    child = context.Process(target=_work, args=(job, out, sharing, theirs, set_up))
+    parent_end, child_end = context.Pipe()
+    child = context.Process(target=_work, args=(job, out, sharing, child_end, set_up))
     child.start()
-    theirs.close()
+    child_end.close()
     asked = False
     try:
-        tell(0.0)
+        update(0.0)
         while True:
             if stop.is_set() and not asked:
                 asked = True
                 with suppress(OSError):
-                    ours.send(None)
-            message = ours.recv() if ours.poll(0.2) else ...
+                    parent_end.send(None)
+            message = parent_end.recv() if parent_end.poll(0.2) else ...
             if isinstance(message, DhaaError):
                 raise message
             if isinstance(message, DhaaWarning):
                 warnings.warn(message, stacklevel=1)
             elif isinstance(message, float):
-                tell(message)
+                update(message)
             elif message is not ...:
                 return message
     except (EOFError, ConnectionError):
         raise DhaaError(f"{job.name}: its process died; run the same command to resume") from None
     finally:
-        ours.close()
+        parent_end.close()
         child.join()
 
 
@@ -161,14 +200,14 @@ def run_study(
                 return False
             started = time.monotonic()
 
-            def tell(share: float) -> None:
-                progress.tell(job.name, share, time.monotonic() - started)
+            def update(share: float) -> None:
+                progress.update(job.name, share, time.monotonic() - started)
 
             try:
-                result = _run_job(job, out, sharing, set_up, stop, tell)
+                result = _run_job(job, out, sharing, set_up, stop, update)
                 if result is not None:
                     store(out, job.name, list(job.configs.values()), result)
-                    tell(1.0)
+                    update(1.0)
             except BaseException:
                 stop.set()
                 raise

@@ -23,7 +23,7 @@ class Paired(NamedTuple):
 
 
 class Anova(NamedTuple):
-    """F on these degrees of freedom, and partial eta squared."""
+    """An F statistic with its degrees of freedom, p-value and partial eta squared."""
 
     f: float
     between: int
@@ -32,12 +32,12 @@ class Anova(NamedTuple):
     effect: float
 
 
-def paired_t(ours: Sequence[float], theirs: Sequence[float]) -> Paired | None:
-    """The two-sided paired t-test of `ours - theirs`."""
-    differences = np.subtract(ours, theirs)
+def paired_t(first: Sequence[float], second: Sequence[float]) -> Paired | None:
+    """The two-sided paired t-test of `first - second`."""
+    differences = np.subtract(first, second)
     if len(differences) < 2 or differences.var() < _NO_VARIATION:
         return None
-    test, mean = stats.ttest_rel(ours, theirs), differences.mean()
+    test, mean = stats.ttest_rel(first, second), differences.mean()
     low, high = test.confidence_interval()
     return Paired(mean, low, high, mean / differences.std(ddof=1), test.statistic, test.pvalue)
 
@@ -66,17 +66,17 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 class _CountedBleu(BLEU):
-    """Takes each sentence's counts in place of its text, which results do not keep."""
+    """BLEU from each sentence's n-gram counts, since stored results hold no text."""
 
     def _extract_corpus_statistics(self, hypotheses: Any, references: Any) -> Any:
         self.num_refs = 1
         return [list(map(int, counts.split())) for counts in hypotheses]
 
 
-def paired_bootstrap(ours: Sequence[str], theirs: Sequence[str]) -> tuple[float, float]:
+def paired_bootstrap(first: Sequence[str], second: Sequence[str]) -> tuple[float, float]:
     """The difference in BLEU, and its p-value by sacreBLEU's paired bootstrap over sentences."""
-    systems = [("theirs", theirs), ("ours", ours)]
-    test = PairedTest(systems, {"BLEU": _CountedBleu()}, [theirs], test_type="bs", n_jobs=1)
+    systems = [("baseline", second), ("system", first)]
+    test = PairedTest(systems, {"BLEU": _CountedBleu()}, [second], test_type="bs", n_jobs=1)
     results: Any = test()[1]
     baseline, system = results["BLEU"]
     difference = float(system.score - baseline.score)

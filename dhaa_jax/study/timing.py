@@ -44,10 +44,10 @@ def _training(configs: dict[str, Config], pairs: Sequence[Pair]) -> dict[str, Ca
     encoded = encode_pairs(sample(pairs, _STEPS * (shared.train.batch_pairs or 1), 0), vocabulary)
     # Without the rare wide rows, which would weigh far more in this sample than in a run.
     encoded = encoded.take(encoded.no_longer_than(int(np.quantile(encoded.targets.lengths, 0.995))))
-    still = {"learning_rate": 0.0, "max_steps": None, "elastic_from": 0.0}
+    frozen = {"learning_rate": 0.0, "max_steps": None, "elastic_from": 0.0}
     tasks: dict[str, Callable[[], Any]] = {}
     for arm, c in configs.items():
-        config = structs.replace(c, train=structs.replace(c.train, **still))
+        config = structs.replace(c, train=structs.replace(c.train, **frozen))
         tasks[arm] = partial(_repeat_first_epoch, Trainer(config, vocabulary, encoded))
     return tasks
 
@@ -59,23 +59,20 @@ def _translate(pipeline: Pipeline, sources: list[str]) -> list[str]:
 def time_arms(
     configs: dict[str, Config], folders: dict[str, Path], callbacks: Callbacks
 ) -> dict[str, Any] | None:
-    """Each arm's seconds to train and, if all their models are at hand, to translate.
-
-    None if stopped on the way.
-    """
+    """Time each arm's training and, if all their models exist, translating; None if stopped."""
     data = next(iter(configs.values())).data
     splits = split_corpus(read_data(data), data).pairs
     sources = [source for source, _ in sample(splits["test"], _SENTENCES, 0)]
     runs = {arm: RunFolder(folder) for arm, folder in folders.items()}
-    at_hand = runs if all(run.best.is_dir() for run in runs.values()) else {}
-    pipelines = {arm: Pipeline.load(run.path, engine="jax") for arm, run in at_hand.items()}
+    trained = runs if all(run.best.is_dir() for run in runs.values()) else {}
+    pipelines = {arm: Pipeline.load(run.path, engine="jax") for arm, run in trained.items()}
     translating = {
         arm: partial(_translate, pipeline, sources) for arm, pipeline in pipelines.items()
     }
     try:
         times = time_alternately(_training(configs, splits["train"]), _ROUNDS, callbacks.stop)
-        for arm, own in time_alternately(translating, _ROUNDS, callbacks.stop).items():
-            times[arm]["translate_seconds"] = own["seconds"]
+        for arm, measured in time_alternately(translating, _ROUNDS, callbacks.stop).items():
+            times[arm]["translate_seconds"] = measured["seconds"]
         dials = {
             arm: time_dial(pipeline, sources, _ROUNDS, callbacks.stop)
             for arm, pipeline in pipelines.items()

@@ -1,1 +1,1 @@
-"""The training loop, and what surrounds it: data, hosts, validation and metrics."""
+"""The training loop, sizing a run to a time limit, and keeping several hosts in step."""

@@ -1,4 +1,4 @@
-"""Setting the thresholds from training sentences, with the algorithm's own JAX functions."""
+"""Calibrating the tier thresholds on training sentences, with the reference JAX functions."""
 
 from functools import partial
 
@@ -19,7 +19,7 @@ from dhaa_jax.network.blocks import embed
 from dhaa_jax.text.tokens import TokenIds, group_by
 
 _TOKENS_PER_CALL = 1024
-_ON_ACCELERATOR = 32_768
+_TOKENS_PER_ACCELERATOR_CALL = 32_768
 
 
 @partial(jax.jit, static_argnums=0)
@@ -30,9 +30,9 @@ def _variance(spec: ModelSpec, table: Array, rows: Array) -> Array:
 
 
 def _variances(spec: ModelSpec, table: Array, sources: TokenIds) -> np.ndarray:
-    """Each sentence's V. Its length alone sets the compiled shape, so its batch cannot matter."""
+    """Each sentence's variance V. Shapes depend on length alone, so batching cannot change it."""
     result = np.zeros(len(sources))
-    tokens = _TOKENS_PER_CALL if jax.default_backend() == "cpu" else _ON_ACCELERATOR
+    tokens = _TOKENS_PER_CALL if jax.default_backend() == "cpu" else _TOKENS_PER_ACCELERATOR_CALL
     for (row_length,), members in group_by(bucket_length(sources.lengths, 16, 2)):
         row_count = max(1, tokens // row_length)
         calls = -(-len(members) // row_count)
@@ -47,7 +47,7 @@ def _variances(spec: ModelSpec, table: Array, sources: TokenIds) -> np.ndarray:
 def calibrate(
     config: Config, table: np.ndarray, sources: TokenIds
 ) -> tuple[Calibration, np.ndarray]:
-    """Measure training sentences; also returns each one's head count at the config's budget."""
+    """Calibrate on training sentences; also return their head counts at the config's budget."""
     variance = _variances(spec_of(config, len(table)), jax.device_put(table), sources)
     means = variance.mean(), sources.lengths.mean()
     scale = np.array(means if config.allocation.normalise else (1.0, 1.0))

@@ -1,4 +1,4 @@
-"""How a run tells of itself."""
+"""The hooks through which a training run reports its progress."""
 
 import threading
 from typing import Any
@@ -9,25 +9,25 @@ from dhaa_jax.training.trainer import Trainer
 
 
 class Callbacks:
-    """Called as a run goes on; setting `stop` ends it. This base class does nothing."""
+    """Hooks that do nothing until they are overridden. Setting `stop` saves and ends the run."""
 
     def __init__(self) -> None:
         self.stop = threading.Event()
 
     def preparing(self, task: str, done: int, total: int | None) -> None:
-        """Some of the data is ready."""
+        """Called as the data is read, tokenised and otherwise prepared."""
 
     def chose(self, settings: dict[str, Any]) -> None:
-        """These were chosen to suit `train.minutes`."""
+        """Called with the settings that were chosen to suit `train.minutes`."""
 
     def planned(self, steps: int) -> None:
-        """So many steps fit in them."""
+        """Called with the number of steps that will fit in `train.minutes`."""
 
     def started(self, trainer: Trainer, corpus: Corpus, splits: Splits) -> None:
-        """Steps begin, from 0 or from a checkpoint."""
+        """Called before the first step of a new or resumed run."""
 
     def stepped(self, trainer: Trainer) -> None:
-        """A step was taken."""
+        """Called after each training step."""
 
     def validated(self, row: dict[str, Any], best: bool, note: str | None) -> None:
-        """`row` was added to the metrics."""
+        """Called after each validation, with its row of metrics."""

@@ -1,4 +1,4 @@
-"""Starting a run from another model, which is only ever read."""
+"""The config and starting state of a run that begins from another model, which it only reads."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,10 +20,10 @@ _INHERITED_SECTIONS = "model.", "allocation.", "search."
 _INHERITED = "data.vocab_size", "data.max_length", "train.elastic", "train.distillation"
 
 
-def _require_same_shape(name: str, theirs: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-    if wrong := [key for key in _FIXED if settings[key] != theirs[key]]:
+def _require_same_shape(name: str, parent: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
+    if wrong := [key for key in _FIXED if settings[key] != parent[key]]:
         listed = " and ".join(
-            f"{key} is {theirs[key]!s:.20}, not {settings[key]!s:.20}" for key in wrong
+            f"{key} is {parent[key]!s:.20}, not {settings[key]!s:.20}" for key in wrong
         )
         raise DhaaError(
             f"a run keeps the shape and vocabulary of {name}, whose {listed}; leave "
@@ -34,33 +34,33 @@ def _require_same_shape(name: str, theirs: Mapping[str, Any], settings: Mapping[
 def fine_tuning_config(
     model: str, name: str, overrides: Mapping[str, Any], run: RunFolder | None = None
 ) -> Config:
-    """The model's shape, dial and search, under a preset or YAML file and dotted overrides.
+    """Layer a preset or YAML file and overrides over `model`'s shape, allocation and search.
 
-    A `run` that has started keeps what it inherited then, whatever has become of the model.
+    A `run` that has started keeps what it inherited then, even if the model has changed since.
     """
     resumed = run if run and run.started else None
-    theirs = flatten(resumed.config if resumed else config_of(open_model(model)))
-    kept = (key for key in theirs if key in _INHERITED or key.startswith(_INHERITED_SECTIONS))
+    parent = flatten(resumed.config if resumed else config_of(open_model(model)))
+    inherited = (key for key in parent if key in _INHERITED or key.startswith(_INHERITED_SECTIONS))
     pinned = resumed.pinned_presets() if resumed else {}
-    settings = pinned.get(DEFAULTS, {}) | {key: theirs[key] for key in kept}
+    settings = pinned.get(DEFAULTS, {}) | {key: parent[key] for key in inherited}
     settings |= dotted(override(read_settings(name, pinned), overrides))
     settings["init"] = str(Path(model))
-    _require_same_shape(model, theirs, settings)
+    _require_same_shape(model, parent, settings)
     return validate(Config, override({}, settings), f"config {name}")
 
 
 def continued_config(source: str, overrides: Mapping[str, Any], run: RunFolder) -> Config:
-    """All the settings of the run at `source`, under dotted overrides. The seed is the next one."""
+    """The config of the run at `source`, with the next seed and with dotted overrides."""
     if run.started:
-        theirs, seed = flatten(run.config), run.config.seed
+        parent, seed = flatten(run.config), run.config.seed
     else:
-        theirs = flatten(_latest(source)[0].config)
-        seed = theirs["seed"] + 1
-    own = {"seed": seed, "init": str(Path(source)), "train.keep_optimiser": True}
+        parent = flatten(_latest(source)[0].config)
+        seed = parent["seed"] + 1
+    new = {"seed": seed, "init": str(Path(source)), "train.keep_optimiser": True}
     if not run.started:
-        own |= {"data.vocabulary": None, "train.elastic_from": 0.0}
-    settings = theirs | own | dict(overrides)
-    _require_same_shape(source, theirs, settings)
+        new |= {"data.vocabulary": None, "train.elastic_from": 0.0}
+    settings = parent | new | dict(overrides)
+    _require_same_shape(source, parent, settings)
     return validate(Config, override({}, settings), f"the config of {source}")
 
 
@@ -72,7 +72,7 @@ def _latest(source: str) -> tuple[RunFolder, Path]:
 
 
 def optimiser_arrays(config: Config) -> dict[str, Any]:
-    """Those of the last checkpoint of the run that `config.init` names."""
+    """The arrays of the latest checkpoint of the run that `config.init` names."""
     return checkpoint.load(_latest(str(config.init))[1])[0]
 
 

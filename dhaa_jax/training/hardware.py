@@ -1,4 +1,4 @@
-"""How fast this machine multiplies matrices."""
+"""Sizing's view of the machine: its matmul speed, and whether a run fits in its memory."""
 
 import time
 from typing import NamedTuple
@@ -12,20 +12,20 @@ from dhaa_jax.config.schema import Config
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.training import hosts
 
-# Rounded products can be many times as fast, but they are only a part of a step.
-_ROUNDING_GAIN = 1.3
+# bfloat16 matmuls can be many times as fast, but they are only a part of a training step.
+_BFLOAT16_SPEEDUP = 1.3
 _SECONDS = 0.5
 
 
 class Machine(NamedTuple):
-    """FLOPs a second in a large product, over all devices, and the faster kind of factor."""
+    """The float32-equivalent FLOP/s of a large matmul over all devices, and the faster dtype."""
 
     flops: float
-    products: str
+    matmul_dtype: str
 
 
 def measure_machine() -> Machine:
-    """It takes about a second."""
+    """Time matmuls in float32 and in bfloat16, which takes about a second."""
     size = 768 if jax.default_backend() == "cpu" else 4096
     multiply = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
     rates = []
@@ -37,14 +37,14 @@ def measure_machine() -> Machine:
             multiply(x).block_until_ready()
             seconds.append(time.perf_counter() - started)
         rates.append(2 * size**3 / min(seconds) * jax.device_count())
-    exact, rounded = hosts.broadcast(np.array(rates)).tolist()
-    if rounded > _ROUNDING_GAIN * exact:
-        return Machine(_ROUNDING_GAIN * exact, "bfloat16")
-    return Machine(exact, "float32")
+    float32, bfloat16 = hosts.broadcast(np.array(rates)).tolist()
+    if bfloat16 > _BFLOAT16_SPEEDUP * float32:
+        return Machine(_BFLOAT16_SPEEDUP * float32, "bfloat16")
+    return Machine(float32, "float32")
 
 
 def parameter_count(config: Config) -> int:
-    """Those in matrices, if the vocabulary reaches its ceiling."""
+    """The number of parameters in weight matrices, if the vocabulary reaches `vocab_size`."""
     m = config.model
     attentions = m.encoder_layers + 2 * m.decoder_layers
     per_width = 4 * m.heads * m.head_width * attentions
@@ -53,15 +53,15 @@ def parameter_count(config: Config) -> int:
 
 
 def require_memory(config: Config) -> None:
-    """The estimate is on the low side, so nothing that could run is refused."""
+    """Refuse a run that cannot fit in memory. The estimate is low, so none that fits is refused."""
     m, train = config.model, config.train
     tokens = max(train.row_length, train.batch_tokens // train.accumulate // jax.device_count())
     per_layer = 2 * m.width + m.ff_width + m.heads * (3 * m.head_width + train.row_length)
     per_token = config.data.vocab_size + per_layer * (m.encoder_layers + m.decoder_layers)
     weights, step = 12 * parameter_count(config), 2 * tokens * per_token
     device = jax.local_devices()[0].memory_stats() or {}
-    at_hand = device.get("bytes_limit") or psutil.virtual_memory().total
-    if weights + step > at_hand:
+    available = device.get("bytes_limit") or psutil.virtual_memory().total
+    if weights + step > available:
         remedy = (
             "lower data.vocab_size or the sizes under `model`"
             if weights > step
@@ -69,5 +69,5 @@ def require_memory(config: Config) -> None:
         )
         raise DhaaError(
             f"this run needs over {(weights + step) / 1e9:,.0f} GB of memory, and there are "
-            f"{at_hand / 1e9:,.0f}; {remedy}"
+            f"{available / 1e9:,.0f}; {remedy}"
         )

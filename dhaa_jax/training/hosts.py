@@ -16,7 +16,11 @@ _LOOPBACK = "127.0.0.1", "localhost"
 
 
 def _loopback_client() -> Any:
-    """Left alone, Gloo listens on the address of the machine's name. JAX has no option for that."""
+    """A CPU backend whose collectives listen on loopback only.
+
+    By default Gloo listens, without authentication, on the address of the machine's host name.
+    Neither JAX's public interface nor an environment variable can change that.
+    """
     from jax._src import distributed, xla_bridge
     from jaxlib._jax import make_gloo_tcp_collectives
 
@@ -48,7 +52,7 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
 
 
 def is_leader() -> bool:
-    """Whether this is the host that writes."""
+    """Whether this is host 0, the only host that writes to the run's folder."""
     return jax.process_index() == 0
 
 
@@ -77,7 +81,7 @@ def fail_together() -> Iterator[None]:
 
 def require_same(what: str, value: str) -> None:
     """Fail on every host unless all hold the same value."""
-    ours = np.frombuffer(hashlib.sha256(value.encode()).digest(), np.uint8)
+    digest = np.frombuffer(hashlib.sha256(value.encode()).digest(), np.uint8)
     with fail_together():
-        if not np.array_equal(broadcast(ours), ours):
+        if not np.array_equal(broadcast(digest), digest):
             raise DhaaError(f"this host and host 0 differ in {what}")

@@ -1,4 +1,4 @@
-"""How far a run has come: all of its state but the arrays."""
+"""A run's position in its data, its metrics and its early-stopping state."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 
 @dataclass
 class TrainProgress:
-    """Stored as JSON in each `latest` checkpoint.
+    """All of a run's state but its arrays, stored as JSON in each `latest` checkpoint.
 
-    The next batch is number `batch` of pool `pool` of epoch `epoch`. `window` sums the steps
-    since the last row of `history`, and `averaged` counts those in the mean of the weights.
-    `planned_steps` is how many steps were found to fit in `train.minutes`.
+    The next batch is number `batch` of pool `pool` of epoch `epoch`. `window` sums metrics since
+    the last row of `history`. `stale` counts validations since the best one, and `averaged` the
+    steps in the weight average. `planned_steps` is how many steps fit in `train.minutes`.
     """
 
     step: int = 0
@@ -30,12 +30,12 @@ class TrainProgress:
     finished: bool = False
 
     def add(self, **sums: float) -> None:
-        """Count something into the window."""
+        """Add to the running sums in `window`."""
         for key, value in sums.items():
             self.window[key] = self.window.get(key, 0.0) + float(value)
 
     def averages(self) -> dict[str, float]:
-        """The training metrics of the window."""
+        """The mean training metrics since the last row of `history`."""
         w = self.window
         return {
             "train_loss": w["nll"] / w["tokens"],

@@ -18,10 +18,10 @@ from dhaa_jax.evaluation.report import evaluate
 from dhaa_jax.evaluation.scores import too_short_for_bleu
 from dhaa_jax.model.model import Model
 from dhaa_jax.storage import checkpoint
+from dhaa_jax.storage.history import History
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks
-from dhaa_jax.training.history import History
 from dhaa_jax.training.progress import TrainProgress
 from dhaa_jax.training.sizing import Deadline
 from dhaa_jax.training.start import Started, start_run
@@ -34,7 +34,7 @@ _SCORES = ("loss", "accuracy", "bleu", "chrf", "head_share")
 
 
 class _Loop:
-    """Only the leader, which has the `history`, writes."""
+    """Runs the steps, validations and saves. Only host 0 has a `history`, and only it writes."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class _Loop:
             if self.history:
                 self.check_lock()
                 step = self.trainer.progress.step
-                checkpoint.save(self.run.latest, step, *self.trainer.contents(model), keep=2)
+                checkpoint.save(self.run.latest, step, *self.trainer.contents(model), max_to_keep=2)
                 self.run.first_save.unlink(missing_ok=True)
         self.saved_at = time.perf_counter()
         self.trainer.requests.discard("save")
@@ -93,7 +93,7 @@ class _Loop:
         scores["heads"] = scores.pop("head_share") * config.model.heads
         best = progress.record_validation(self.metric, scores)
         if self.trainer.before_elastic:
-            progress.best = None  # a model with no dial yet must not outrank a later one
+            progress.best = None  # a model that is not elastic yet must not outrank a later one
         progress.finished = self.trainer.done >= 1 or progress.stale == config.train.patience
         row = self.log({f"valid_{name}": value for name, value in scores.items()})
         with hosts.fail_together():
@@ -145,7 +145,7 @@ def train(
 ) -> TrainProgress:
     """Train in `out`, from its latest checkpoint if it has one, until finished or stopped.
 
-    A new run records the `presets` that its config came from. For `fixed`, see `start_run`.
+    A new run pins the `presets` that its config came from. For `fixed`, see `start_run`.
     """
     callbacks, deadline = callbacks or Callbacks(), Deadline(time.monotonic())
     run = RunFolder(out)

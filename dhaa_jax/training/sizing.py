@@ -36,8 +36,8 @@ _TOKENS_PER_PARAMETER, _PARAMETERS_PER_CORPUS_TOKEN = 7, 6
 _SHARE_OF_PEAK, _START_SECONDS = 0.6, 25
 
 
-def _within(value: float, least: float, most: float, step: float) -> Any:
-    """The nearest multiple of `step` in that range."""
+def _clamp(value: float, least: float, most: float, step: float) -> Any:
+    """Clamp `value` to a range, and round it to a multiple of `step`."""
     return round(step * round(min(max(value, least), most) / step), 4)
 
 
@@ -46,9 +46,10 @@ def _layer_parameters(config: Config) -> int:
 
 
 class Sizing:
-    """Fills in `config` in two stages, before and after the vocabulary is learned.
+    """Chooses the settings in `CHOSEN` in two stages, before and after learning the vocabulary.
 
-    The `fixed` keys stay as they are, and the other choices suit them.
+    The keys in `fixed` keep the user's values, and the other choices adapt to them. Below,
+    `per_epoch` is the number of target tokens in the corpus, and `tokens` that in the whole run.
     """
 
     def __init__(
@@ -71,23 +72,23 @@ class Sizing:
         self.config = changed(self.config, self._choices)
 
     def choose_vocabulary_size(self) -> Config:
-        """It grows with the text that there is time to read a few times."""
+        """Choose a vocabulary size that grows with the text that there is time to train on."""
         size = float(np.mean([len(target.encode()) for _, target in self._sample]))
-        corpus = self._pairs * (size / _BYTES_PER_TOKEN + 1)
-        reach = min(corpus, self._seconds * self._machine.flops / 2e7)
-        self._choose("data", vocab_size=_within(25 * reach**0.43, 800, 32_000, 100))
+        per_epoch = self._pairs * (size / _BYTES_PER_TOKEN + 1)
+        usable_tokens = min(per_epoch, self._seconds * self._machine.flops / 2e7)
+        self._choose("data", vocab_size=_clamp(25 * usable_tokens**0.43, 800, 32_000, 100))
         return self.config
 
-    def _tokens_in_time(self) -> float:
-        """Attention and the work between the products count as so many more parameters."""
+    def _token_budget(self) -> float:
+        """Estimate how many tokens fit in the time. Other work counts as extra parameters."""
         model, train = self.config.model, self.config.train
         attentions = model.encoder_layers + 2 * model.decoder_layers
         others = min(1200, self.config.data.vocab_size) + attentions * (600 + 15 * train.row_length)
         flops = 6 * (_layer_parameters(self.config) + model.width * others)
         return self._seconds * self._machine.flops * _SHARE_OF_PEAK / flops
 
-    def _choose_shape(self, corpus: float) -> None:
-        """The largest that both the time and the corpus have enough tokens for."""
+    def _choose_shape(self, per_epoch: float) -> None:
+        """Choose the largest model that both the time and the corpus have enough tokens for."""
         for width, encoder, decoder in reversed(_SHAPES):
             self._choose("model", width=width, heads=4 if width <= 128 else 8)
             model = self.config.model
@@ -98,51 +99,55 @@ class Sizing:
                 encoder_layers=encoder,
                 decoder_layers=decoder,
             )
-            by_time = self._tokens_in_time() / _TOKENS_PER_PARAMETER
+            by_time = self._token_budget() / _TOKENS_PER_PARAMETER
             if _layer_parameters(self.config) <= min(
-                by_time, corpus * _PARAMETERS_PER_CORPUS_TOKEN
+                by_time, per_epoch * _PARAMETERS_PER_CORPUS_TOKEN
             ):
                 return
 
-    def _choose_batch(self, tokens: float, corpus: float, labels: np.ndarray, pieces: int) -> None:
-        """`labels` are target tokens of shuffled pairs."""
-        size = min(0.9 * math.sqrt(tokens), corpus / 60)
-        self._choose("train", batch_tokens=_within(size, 640, 40_000, self.config.train.row_length))
+    def _choose_batch(
+        self, tokens: float, per_epoch: float, labels: np.ndarray, pieces: int
+    ) -> None:
+        """Choose the batch and sampled softmax sizes. `labels` are shuffled pairs' targets."""
+        size = min(0.9 * math.sqrt(tokens), per_epoch / 60)
+        self._choose("train", batch_tokens=_clamp(size, 640, 40_000, self.config.train.row_length))
         distinct = len(np.unique(labels[: self.config.train.batch_tokens]))
-        candidates = _within(1.6 * distinct, 256, pieces, 64)
+        candidates = _clamp(1.6 * distinct, 256, pieces, 64)
         self._choose("train", sampled_softmax=candidates if candidates < 0.7 * pieces else None)
 
-    def _choose_schedule(self, tokens: float, corpus: float) -> None:
-        """Weight decay regularises first; noise joins it as the model can learn pairs by heart."""
-        steps, epochs = tokens / self.config.train.batch_tokens, tokens / corpus
-        noise = math.log2(max(1, epochs / 4)) * math.sqrt(_layer_parameters(self.config) / corpus)
-        self._choose("model", dropout=_within(0.022 * noise, 0, 0.3, 0.01))
-        self._choose("augment", subwords=_within(0.01 * noise, 0, 0.15, 0.01))
+    def _choose_schedule(self, tokens: float, per_epoch: float) -> None:
+        """Choose the schedule and regularisation. Dropout grows with the risk of overfitting."""
+        steps, epochs = tokens / self.config.train.batch_tokens, tokens / per_epoch
+        noise = math.log2(max(1, epochs / 4)) * math.sqrt(
+            _layer_parameters(self.config) / per_epoch
+        )
+        self._choose("model", dropout=_clamp(0.022 * noise, 0, 0.3, 0.01))
+        self._choose("augment", subwords=_clamp(0.01 * noise, 0, 0.15, 0.01))
         rate = 0.021 * math.sqrt(96 / self.config.model.width)
-        self._choose("train", learning_rate=round(rate, 4), products=self._machine.products)
+        self._choose("train", learning_rate=round(rate, 4), products=self._machine.matmul_dtype)
         # The steps in which decay alone would shrink the weights by a factor of e.
         lifetime = 0.17 * steps / max(1, epochs / 5) ** 0.75
         self._choose(
             "train",
-            weight_decay=_within(1 / (lifetime * self.config.train.learning_rate), 0.01, 1, 0.01),
-            warmup_steps=_within(steps / 15, 20, 2000, 1),
+            weight_decay=_clamp(1 / (lifetime * self.config.train.learning_rate), 0.01, 1, 0.01),
+            warmup_steps=_clamp(steps / 15, 20, 2000, 1),
             validate_every=max(50, round(steps * max(0.27, 150 / self._seconds))),
         )
 
     def choose_the_rest(self, vocabulary: Vocabulary) -> Config:
-        """From the sample as that vocabulary cuts it."""
+        """Choose all remaining settings, from a sample of pairs tokenised with `vocabulary`."""
         pairs = encode_pairs(self._sample, vocabulary)
         pairs = pairs.take(np.random.RandomState(0).permutation(len(pairs)))
-        # With rows that hold nearly every pair, and no longer pairs, one shape is compiled.
+        # Rows fit nearly every pair and longer pairs are dropped, so only one shape is compiled.
         longest = np.quantile(np.maximum(pairs.sources.lengths, pairs.targets.lengths), 0.997)
-        length = _within(longest + 4, 40, 128, 8)
+        length = _clamp(longest + 4, 40, 128, 8)
         self._choose("data", max_length=length)
         self._choose("train", row_length=min(length, self.config.data.max_length))
-        corpus = self._pairs * float(pairs.targets.lengths.mean())
-        self._choose_shape(corpus)
-        tokens = self._tokens_in_time()
-        self._choose_batch(tokens, corpus, pairs.targets.ids, len(vocabulary))
-        self._choose_schedule(tokens, corpus)
+        per_epoch = self._pairs * float(pairs.targets.lengths.mean())
+        self._choose_shape(per_epoch)
+        tokens = self._token_budget()
+        self._choose_batch(tokens, per_epoch, pairs.targets.ids, len(vocabulary))
+        self._choose_schedule(tokens, per_epoch)
         return self.config
 
 
@@ -151,14 +156,14 @@ _VALIDATION_SECONDS, _COMPILING_SECONDS = 2, 4
 
 
 class Deadline:
-    """Times a run's first steps. From then on the clock has no part in the run's result."""
+    """Times a run's first steps to plan its length. After that, the clock cannot affect the run."""
 
     def __init__(self, started: float) -> None:
         self._started = started
         self._seconds: list[float] = []
 
     def stepped(self, trainer: Trainer, seconds: float) -> bool:
-        """Count a step, and say whether the plan was made just now."""
+        """Record a step's duration, and return whether the run's length was planned just now."""
         train, progress = trainer.config.train, trainer.progress
         if not train.minutes or progress.planned_steps:
             return False
@@ -168,12 +173,12 @@ class Deadline:
         # A shared machine's speed drifts, so a short look at it would mislead.
         if sum(self._seconds) < 60 * train.minutes * _TIMED_SHARE:
             return False
-        # The slowest steps compiled, or prepared a pool, which recurs.
-        usual = np.array(self._seconds)
-        usual = usual[usual < 4 * np.median(usual)]
-        step = usual.mean() + trainer.pool_seconds / trainer.pool_steps
+        # Drop the steps that compiled or prepared a pool. Pools recur, so their cost is added back.
+        typical = np.array(self._seconds)
+        typical = typical[typical < 4 * np.median(typical)]
+        step = typical.mean() + trainer.pool_seconds / trainer.pool_steps
         step += _VALIDATION_SECONDS / (train.validate_every or trainer.pool_steps)
-        # An elastic step makes two passes, which those that were timed may not have.
+        # An elastic step makes two passes, and the timed steps may have made only one.
         step *= 1 + 0.6 * (1 - train.elastic_from) * trainer.before_elastic
         left = 60 * train.minutes - (time.monotonic() - self._started) - _COMPILING_SECONDS
         steps = np.array([progress.step + max(1, int(left / step))])

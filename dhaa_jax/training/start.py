@@ -1,4 +1,4 @@
-"""From a config and a folder to a trainer: a new one, or one that resumes."""
+"""Preparing a run's data, vocabulary and folder, and its new or restored trainer."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -27,11 +27,11 @@ from dhaa_jax.training.hardware import measure_machine, require_memory
 from dhaa_jax.training.sizing import CHOSEN, Sizing
 from dhaa_jax.training.trainer import Trainer
 
-_WORDS_FROM = 500_000
+_KNOWN_WORDS_SAMPLE = 500_000
 
 
 class Started(NamedTuple):
-    """`check_lock` fails if the folder is no longer the one that was locked."""
+    """A run that is ready to train. `check_lock` raises if its folder has been replaced."""
 
     trainer: Trainer
     corpus: Corpus
@@ -61,9 +61,10 @@ def start_run(
     callbacks: Callbacks,
     stack: ExitStack,
 ) -> Started:
-    """Everything that can be refused is refused before the folder is touched.
+    """Prepare a new or resumed run, making every check before anything is written.
 
-    Given `fixed` keys, the others that `sizing` knows are chosen to suit `train.minutes`.
+    If `fixed` is given, the settings in `sizing.CHOSEN` that it does not name are chosen to suit
+    `train.minutes`.
     """
     if fixed is not None and run.started:
         config, fixed = _with_stored_choices(config, fixed, run), None
@@ -74,8 +75,12 @@ def start_run(
     run.require_latest()
     saved = saved_steps(run.latest)
     start = starting_model(config) if config.init and not saved else None
-    own = config.data.vocabulary
-    vocabulary = Vocabulary.read(Path(own).expanduser()) if own and not saved else None
+    vocabulary_file = config.data.vocabulary
+    vocabulary = (
+        Vocabulary.read(Path(vocabulary_file).expanduser())
+        if vocabulary_file and not saved
+        else None
+    )
     corpus = _corpus(config, run, start, callbacks)
     splits = training_data(corpus, config.data)
     run.check_data(splits)
@@ -105,9 +110,9 @@ def start_run(
         if not run.require_best(trainer.progress.best_step, trainer.progress.finished):
             trainer.progress.best = None
         return Started(trainer, corpus, splits, check_lock)
-    # A fine-tuned model knows its first corpus's words too, so it has a list only if that had.
+    # A fine-tuned model also knows its first corpus, so it can only extend an existing word filter.
     if (start.words is not None) if start else config.augment.names and vocabulary.has_slots:
-        words = learn_words(sample(train, _WORDS_FROM, config.data.split_seed))
+        words = learn_words(sample(train, _KNOWN_WORDS_SAMPLE, config.data.split_seed))
         trainer.words = words if not start or start.words is None else words | start.words
     if config.train.keep_optimiser:
         trainer.adopt_optimiser(optimiser_arrays(config))

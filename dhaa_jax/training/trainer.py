@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import optax
 from jax import Array
-from msgspec import structs
 
 from dhaa_jax.augmentation.pool import augmented
 from dhaa_jax.batching.batches import BatchPlan, Candidates, draw_candidates, plan_batches
@@ -23,7 +22,7 @@ from dhaa_jax.model.weights import named_arrays
 from dhaa_jax.network import parallel
 from dhaa_jax.network.optimiser import learning_rate, optimiser
 from dhaa_jax.network.params import to_params, to_weights
-from dhaa_jax.network.step import TrainState
+from dhaa_jax.network.step import TrainState, step_settings
 from dhaa_jax.network.transformer import Params, Transformer
 from dhaa_jax.storage.checkpoint import model_contents
 from dhaa_jax.text.vocabulary import Vocabulary
@@ -52,8 +51,10 @@ class Trainer:
         self.config = config
         self.vocabulary = vocabulary
         self.pairs = pairs
-        rounded = (config.train.products, config.model.dtype) == ("bfloat16", "float32")
-        self.network = Transformer(spec_of(config, vocabulary), config.model.dropout, rounded)
+        mixed_precision = (config.train.products, config.model.dtype) == ("bfloat16", "float32")
+        self.network = Transformer(
+            spec_of(config, vocabulary), config.model.dropout, mixed_precision
+        )
         self.progress = TrainProgress()
         self.requests: set[str] = set()
         self.words: np.ndarray | None = None
@@ -70,7 +71,7 @@ class Trainer:
 
     @property
     def state(self) -> TrainState:
-        """Fresh weights are only made if none were restored or given to start from."""
+        """The weights and optimiser state, initialised on first use unless they were restored."""
         if self._state is None:
             start = self._start
             if start:
@@ -88,19 +89,19 @@ class Trainer:
 
     @property
     def done(self) -> float:
-        """The share of the run that lies behind."""
+        """The completed fraction of the run, from 0 to 1."""
         limits = self.config.train.max_steps, self.progress.planned_steps
         steps = self.progress.step / min(limit or math.inf for limit in limits)
         return max(steps, self.progress.tokens / self._all_tokens)
 
     @property
     def epochs_done(self) -> float:
-        """How many epochs' worth of tokens lie behind."""
+        """The number of epochs completed, as a fraction counted in tokens."""
         return self.progress.tokens / (self._all_tokens / self.config.train.epochs)
 
     @property
     def before_elastic(self) -> bool:
-        """Whether this is the start of an elastic run, in which every sentence has all heads."""
+        """Whether an elastic run is still in its first phase, which trains with all heads."""
         train = self.config.train
         return train.elastic and train.elastic_from > 0 and self.done <= train.elastic_from
 
@@ -109,14 +110,14 @@ class Trainer:
         members = self.pairs.epoch(progress.epoch)
         order = np.random.RandomState([config.seed, progress.epoch]).permutation(members)
         pool = self.pairs.take(np.array_split(order, self._pools)[progress.pool])
-        # Progress counts the tokens as they were, whose total is known from the start.
-        self._counted = pool.targets.lengths
+        # Progress counts tokens before augmentation, since their total is known in advance.
+        self._unaugmented_lengths = pool.targets.lengths
         rng = np.random.RandomState([config.seed, progress.epoch, progress.pool, 3])
         self._pool = augmented(pool, self.vocabulary, config.augment, config.data.max_length, rng)
         sources = self._pool.sources
         if config.budget == 1 or config.train.elastic:
             self._heads = np.full(len(sources), config.model.heads, np.int32)
-        elif progress.batch == 0:  # otherwise they were restored
+        elif progress.batch == 0:  # within a pool, the head counts come from the checkpoint
             _, heads = calibrate(config, np.array(self.state.params["embedding"]), sources)
             self._heads = hosts.broadcast(heads)
         self._pool = self._pool.prefixed(self.network.spec.prefix)
@@ -132,14 +133,14 @@ class Trainer:
             config.train.row_length,
         )
 
-    def _at_drawn_budget(self, plan: BatchPlan) -> BatchPlan:
-        """The budget is one of the lower tiers' own, so the whole batch takes the fast path."""
+    def _at_random_tier(self, plan: BatchPlan) -> BatchPlan:
+        """Give a whole batch one randomly drawn lower tier, so that it can take the fast path."""
         rng = np.random.RandomState([self.config.seed, self.progress.step, 2])
         tier = int(rng.choice(self.config.tiers[:-1]))
         return replace(plan, heads=np.full_like(plan.heads, tier), tier=plan.tier and tier)
 
     def _candidates(self, plan: BatchPlan) -> tuple[Candidates, ...]:
-        """The step's last argument, if it has one. All devices and hosts share it."""
+        """The sampled softmax's candidates, shared by all devices; empty for a full softmax."""
         if not (size := self.config.train.sampled_softmax):
             return ()
         rng = np.random.RandomState([self.config.seed, self.progress.step, 4])
@@ -159,12 +160,12 @@ class Trainer:
             self.pool_seconds, self.pool_steps = time.perf_counter() - started, len(self._plans)
         plan, sources, targets = self._plans[progress.batch], self._pool.sources, self._pool.targets
         elastic = config.train.elastic and not self.before_elastic
-        plan = self._at_drawn_budget(plan) if elastic else plan
+        plan = self._at_random_tier(plan) if elastic else plan
         multiple = jax.device_count() * config.train.accumulate
         seed, bos = config.seed << 64 | progress.step, self.network.spec.special_ids.bos
         batch = plan.build(sources, targets, multiple, seed, bos)
         self._state, *outputs = parallel.parallel_train_step(
-            self.network, structs.replace(config.train, elastic=elastic), plan.tier
+            self.network, step_settings(config.train, elastic), plan.tier
         )(
             self.state,
             np.float32(learning_rate(config.train, progress.step, self.done)),
@@ -175,7 +176,7 @@ class Trainer:
         self.wait()
         lengths = sources.lengths[plan.members]
         progress.step += 1
-        progress.tokens += int(self._counted[plan.members].sum())
+        progress.tokens += int(self._unaugmented_lengths[plan.members].sum())
         self._pending = [(progress.step, (*outputs, lengths @ plan.heads, lengths.sum()))]
         if config.train.average and self.done > 1 - config.train.average:
             progress.averaged += 1
@@ -196,7 +197,7 @@ class Trainer:
         self.wait()
 
     def wait(self) -> None:
-        """Count the step that is under way into the progress."""
+        """Wait for the step in flight, and add its totals to the progress."""
         while self._pending:
             step, outputs = self._pending.pop()
             totals, norm, requested, heads, source_tokens = jax.device_get(outputs)
@@ -232,20 +233,17 @@ class Trainer:
         return arrays, record | {"standing": asdict(self.progress)}
 
     def adopt_optimiser(self, arrays: dict[str, Any]) -> None:
-        """Start from another run's `contents`, with its optimiser's state but not its place."""
+        """Take the weights and optimiser state, but not the progress, from another run."""
         params = arrays.get("unaveraged", arrays["params"])
         fresh = jax.jit(optimiser(self.config.train).init)(params)
-        kept = {
-            k: v
-            for k, v in arrays["optimiser"].items()
-            if k != "trace" or self.config.train.momentum
-        }
-        self._state = parallel.replicate(
-            TrainState(params, jax.device_get(optax.tree.set(fresh, **kept)))
-        )
+        adopted = dict(arrays["optimiser"])
+        if not self.config.train.momentum:
+            adopted.pop("trace", None)
+        state = jax.device_get(optax.tree.set(fresh, **adopted))
+        self._state = parallel.replicate(TrainState(params, state))
 
     def restore(self, arrays: dict[str, Any], record: dict[str, Any]) -> None:
-        """Carry on from `contents`, on however many devices there are now."""
+        """Resume from what `contents` gave, on any number of devices."""
         empty = jax.eval_shape(optimiser(self.config.train).init, arrays["params"])
         state = optax.tree.set(empty, **arrays["optimiser"])
         params = arrays.get("unaveraged", arrays["params"])
@@ -257,7 +255,7 @@ class Trainer:
 
 
 def diverged(step: int) -> DhaaError:
-    """The error for a run that cannot go on."""
+    """The error for a loss or weights that are no longer finite."""
     return DhaaError(
         f"training diverged at step {step}: the loss or the weights are not finite. Earlier "
         "checkpoints are whole; try a lower train.learning_rate in a new folder"
@@ -266,5 +264,5 @@ def diverged(step: int) -> DhaaError:
 
 @jax.jit
 def running_mean(mean: Params, params: Params, count: Array) -> Params:
-    """The mean of `count` sets of weights, from that of all but the last, `params`."""
+    """Update the mean of `count - 1` sets of weights with one more set, `params`."""
     return dict(jax.tree.map(lambda old, new: old + (new - old) / count, mean, params))

@@ -1,4 +1,3 @@
-
 from dhaa_jax.config.loading import load_config
 from dhaa_jax.config.model_settings import config_of
 from dhaa_jax.config.schema import changed, differences
@@ -9,10 +8,10 @@ from tests.helpers import contents
 
 def test_the_bundled_model_is_small_and_is_what_its_presets_describe():
     assert sum(map(len, contents(BUNDLED / "en-es").values())) <= 20_000_000
-    own = config_of(open_model("en-es"))
-    assert own.model == load_config("en-es").model
+    trained_with = config_of(open_model("en-es"))
+    assert trained_with.model == load_config("en-es").model
     second_stage = fine_tuning_config("en-es", "en-es-elastic", {})
-    assert not differences(own, changed(second_stage, {"init": None}))
+    assert not differences(trained_with, changed(second_stage, {"init": None}))
 
 
 def test_a_model_of_that_name_goes_first_and_another_folder_does_not(tmp_path, monkeypatch):

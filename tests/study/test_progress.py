@@ -1,13 +1,13 @@
 import pytest
 
-from dhaa_jax.study.progress import StudyProgress
+from dhaa_jax.study.runner import StudyProgress
 
 
 def follow(waiting, at_once, *news):
     shown = []
     progress = StudyProgress(waiting, 10, at_once, lambda *line: shown.append(line))
     for name, share, seconds in news:
-        progress.tell(name, share, seconds)
+        progress.update(name, share, seconds)
     return shown
 
 

@@ -23,7 +23,10 @@ _PANELS = {
 
 
 class History:
-    """Starts from the rows of a checkpoint, so that steps lost in a crash are not logged twice."""
+    """Writes a run's metrics.
+
+    It starts again from a checkpoint's `rows`, so that steps lost in a crash are not logged twice.
+    """
 
     def __init__(self, folder: Path, rows: list[dict[str, Any]]) -> None:
         self._folder = folder
@@ -38,7 +41,7 @@ class History:
         self.append(*rows)
 
     def append(self, *rows: dict[str, Any]) -> None:
-        """Add the metrics of some steps."""
+        """Append rows of metrics to metrics.jsonl and to the TensorBoard events."""
         with (self._folder / "metrics.jsonl").open("a", encoding="utf-8") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
         for row in rows:
