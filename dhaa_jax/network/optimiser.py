@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 
 from dhaa_jax.config.schema import TrainConfig
@@ -26,15 +26,18 @@ def orthogonalise(matrix: Float[Array, "I O"]) -> Float[Array, "I O"]:
 
 
 def _orthogonalise_kernels(updates: Params, _: Any) -> Params:
-    def orthogonalise_kernel(path: Any, update: Array) -> Array:
-        if path[-1].key != "kernel":
-            return update
-        outputs = update.shape[-1:] if path[-2].key == "out" else update.shape[1:]
-        matrix = update.reshape(-1, math.prod(outputs))
-        size = _STEP_SIZE * math.sqrt(max(matrix.shape))
-        return size * orthogonalise(matrix).reshape(update.shape)
-
-    return dict(jax.tree.map_with_path(orthogonalise_kernel, updates))
+    """Kernels of one shape share a loop, which compiles far faster than an iteration for each."""
+    paths, leaves = map(list, zip(*jax.tree.leaves_with_path(updates), strict=True))
+    by_shape: dict[tuple[int, int], list[int]] = {}
+    for i, (path, update) in enumerate(zip(paths, leaves, strict=True)):
+        if path[-1].key == "kernel":
+            outputs = update.shape[-1] if path[-2].key == "out" else math.prod(update.shape[1:])
+            by_shape.setdefault((update.size // outputs, outputs), []).append(i)
+    for shape, members in by_shape.items():
+        matrices = lax.map(orthogonalise, jnp.stack([leaves[i].reshape(shape) for i in members]))
+        for i, matrix in zip(members, matrices, strict=True):
+            leaves[i] = _STEP_SIZE * math.sqrt(max(shape)) * matrix.reshape(leaves[i].shape)
+    return dict(jax.tree.unflatten(jax.tree.structure(updates), leaves))
 
 
 def _is_matrix(params: Params) -> Any:
