@@ -8,7 +8,7 @@ import pytest
 from dhaa_jax import Translator
 from dhaa_jax.cli.train_display import TrainDisplay
 from dhaa_jax.config.loading import dump_config, shipped_presets
-from dhaa_jax.config.migration import format_2_presets
+from dhaa_jax.config.migration import FORMER_DEFAULTS, format_2_presets, with_defaults
 from dhaa_jax.config.schema import flatten, override
 from dhaa_jax.storage.lookup import BUNDLED, open_model
 from dhaa_jax.storage.run_folder import RunFolder
@@ -87,6 +87,8 @@ def test_a_run_resumes_with_its_command_when_its_preset_and_its_start_have_chang
             "data.held_out=40",
             "train.batch_tokens=480",
         )
+        if recorded:  # the other tests' optimiser, which is compiled already
+            settings += tuple(f"{key}={value}" for key, value in FORMER_DEFAULTS.items())
         command = (
             "train",
             "--init",
@@ -100,7 +102,8 @@ def test_a_run_resumes_with_its_command_when_its_preset_and_its_start_have_chang
     with monkeypatch.context() as patch:
         patch.setattr(TrainDisplay, "stepped", lambda display, _: display.stop.set())
         if not recorded:
-            patch.setattr("dhaa_jax.config.loading.shipped_presets", format_2_presets)
+            then = {n: with_defaults(p, FORMER_DEFAULTS) for n, p in format_2_presets().items()}
+            patch.setattr("dhaa_jax.config.loading.shipped_presets", lambda: then)
         assert dhaa(*command)[0] == 143
     if not recorded:
         as_format_2(run)
