@@ -222,7 +222,7 @@ def differences(stored: Config, given: Config) -> str:
     return "; ".join(f"{key} was {old[key]}, is now {new[key]}" for key in different[:5])
 
 
-def as_dict(section: Record) -> dict[str, Any]:
+def as_dict(section: msgspec.Struct) -> dict[str, Any]:
     """The settings as nested dictionaries of JSON's types."""
     return dict(msgspec.json.decode(msgspec.json.encode(section)))
 
