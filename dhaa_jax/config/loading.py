@@ -7,14 +7,8 @@ from typing import Any
 
 import yaml
 
-from dhaa_jax.config.migration import (
-    DEFAULTS,
-    FORMER_DEFAULTS,
-    Presets,
-    migrate_inherited,
-    migrate_settings,
-    with_defaults,
-)
+from dhaa_jax.config import migration
+from dhaa_jax.config.migration import DEFAULTS, FORMER_DEFAULTS, Presets, with_defaults
 from dhaa_jax.config.schema import Config, Section, as_dict, flatten, override, validate
 from dhaa_jax.errors import DhaaError
 
@@ -75,7 +69,7 @@ def read_settings(name: str | Path, pinned: Presets | None = None) -> dict[str, 
     if not isinstance(settings, dict):
         raise DhaaError(f"{name}: expected settings as 'key: value' lines")
     is_stored = Path(name).name == "config.yaml" and Path(name).with_name("run.json").is_file()
-    return migrate_settings(settings) if is_stored else migrate_inherited(settings)
+    return (migration.migrate_settings if is_stored else migration.migrate_inherited)(settings)
 
 
 def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:

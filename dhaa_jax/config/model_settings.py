@@ -52,13 +52,8 @@ def spec_of(config: Config, vocabulary: Vocabulary | int) -> ModelSpec:
 
 def allocation_of(config: Config) -> Allocation:
     """The head allocation that a config describes."""
-    return Allocation(
-        policy=config.allocation.policy,
-        budget=config.budget,
-        elastic=config.train.elastic,
-        seed=config.seed,
-        fast_path=config.allocation.fast_path,
-    )
+    allocation, elastic = config.allocation, config.train.elastic
+    return Allocation(allocation.policy, config.budget, elastic, config.seed, allocation.fast_path)
 
 
 def as_static(config: Config) -> Config:
@@ -78,17 +73,11 @@ def model_of(
     """The model that a run with this config has reached."""
     settings = {key: value for key, value in flatten(config).items() if key not in _UNRECORDED}
     origin = msgspec.convert((config.model.inherited or {}).get("origin"), Origin | None)
-    return Model(
-        spec_of(config, vocabulary),
-        allocation_of(config),
-        TextLimits(config.data.max_length, length_ratio),
-        languages,
-        config.search,
-        Provenance(step, settings, origin=origin),
-        vocabulary,
-        weights,
-        calibration,
-    )
+    spec, allocation = spec_of(config, vocabulary), allocation_of(config)
+    limits = TextLimits(config.data.max_length, length_ratio)
+    provenance = Provenance(step, settings, origin=origin)
+    records = spec, allocation, limits, languages, config.search, provenance
+    return Model(*records, vocabulary, weights, calibration)
 
 
 def config_of(model: Model) -> Config:

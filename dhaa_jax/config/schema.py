@@ -213,10 +213,8 @@ def differences(stored: Config, given: Config) -> str:
 
     The data's location and encoding are ignored, since the data's fingerprint is checked instead.
     """
-    ignored = {
-        f"data.{key}" for key in ("source", "valid", "test", "langs", "encoding", "vocabulary")
-    }
-    ignored |= {"train.accumulate", "train.save_seconds"}
+    location = "source", "valid", "test", "langs", "encoding", "vocabulary"
+    ignored = {*(f"data.{key}" for key in location), "train.accumulate", "train.save_seconds"}
     old, new = flatten(stored), flatten(given)
     different = [key for key in new if key not in ignored and old[key] != new[key]]
     return "; ".join(f"{key} was {old[key]}, is now {new[key]}" for key in different[:5])

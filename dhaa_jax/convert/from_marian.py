@@ -11,11 +11,7 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.text.mapped_vocabulary import MappedVocabulary
 
-_BLOCKS = {
-    "self_attention": "self_attn",
-    "cross_attention": "encoder_attn",
-    "feed_forward": "final",
-}
+_BLOCKS = {"self_attention": "self_attn", "cross_attention": "encoder_attn"}
 _PARTS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "out": "out_proj"}
 _NORM_EPSILON = 1e-5  # PyTorch's
 
@@ -73,7 +69,7 @@ def marian(repository: Repository, config: dict[str, Any]) -> PretrainedModel:
         if path == "output_bias":
             return tensors.get("final_logits_bias", np.zeros(shape)).ravel()
         stack, _, layer, block, part, *kind = path.split(".")
-        at, hf_name = f"{stack}.layers.{layer}", _BLOCKS[block]
+        at, hf_name = f"{stack}.layers.{layer}", _BLOCKS.get(block, "final")
         if part == "norm":
             return np.stack([tensors[f"{at}.{hf_name}_layer_norm.{x}"] for x in ("weight", "bias")])
         name = {"up": "fc1", "down": "fc2"}.get(part) or f"{hf_name}.{_PARTS[part]}"

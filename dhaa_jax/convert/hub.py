@@ -15,12 +15,8 @@ from dhaa_jax.model.model import Origin
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.text.vocabulary import Vocabulary
 
-ACTIVATIONS = {
-    **{name: name for name in ("relu", "gelu", "swish")},
-    "silu": "swish",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-}
+_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
+_ACTIVATIONS |= {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F64": np.float64}
 _LICENCE = re.compile(r"""\A---\s(?:(?!^---).)*?^license:[\s-]*["']?([\w.+-]+)""", re.M | re.S)
 
@@ -56,9 +52,8 @@ class Repository:
         except errors.EntryNotFoundError:
             return None
         except Exception as error:  # its HTTP library's errors come through as they are
-            raise HubError(
-                f"{self.name}: could not download {file}: {_first_line(error)}"
-            ) from None
+            cause = _first_line(error)
+            raise HubError(f"{self.name}: could not download {file}: {cause}") from None
         self._revision = path.parent.name
         return path
 
@@ -134,6 +129,6 @@ class PretrainedModel(NamedTuple):
 
 def activation(name: str) -> str:
     """The spec's name for the activation that transformers calls `name`."""
-    if name not in ACTIVATIONS:
+    if name not in _ACTIVATIONS:
         raise DhaaError(f"its activation, {name}, is not supported")
-    return ACTIVATIONS[name]
+    return _ACTIVATIONS[name]

@@ -36,11 +36,9 @@ def _prefix_ids(vocabulary: Vocabulary, prefix: str) -> tuple[int, ...]:
     asked = _LANGUAGE_TOKEN.match(prefix := prefix.strip())
     if (asked or tokens[1:]) and (not asked or asked[0] not in tokens):
         listed = " ".join(tokens[:12]) + " ..." * (len(tokens) > 12)
-        raise DhaaError(
-            f"name its target language with --prefix, as one of: {listed}"
-            if tokens
-            else "it has no target tokens; leave the token out of --prefix"
-        )
+        if not tokens:
+            raise DhaaError("it has no target tokens; leave the token out of --prefix")
+        raise DhaaError(f"name its target language with --prefix, as one of: {listed}")
     rest = vocabulary.encode([prefix[asked.end() if asked else 0 :].strip()]).ids[:-1].tolist()
     if len(rest) > _LIMITS.max_length:
         raise DhaaError(f"the prefix is over the limit of {_LIMITS.max_length} tokens")
@@ -63,16 +61,12 @@ def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Mo
     if (kind := str(config.get("model_type"))) not in _FAMILIES:
         raise DhaaError(f"{repository.name} is a {kind} model; only Marian and T5 can be imported")
     if kind == "t5" and not prefix.strip():
-        warnings.warn(
-            'T5 is told its task by a prefix, such as --prefix "translate English to German: "',
-            DhaaWarning,
-            stacklevel=2,
-        )
+        example = '--prefix "translate English to German: "'
+        warnings.warn(f"T5 is told its task by a prefix, such as {example}", DhaaWarning, 2)
     try:
         pretrained = _FAMILIES[kind](repository, config)
-        spec = msgspec.structs.replace(
-            pretrained.spec, prefix=_prefix_ids(pretrained.vocabulary, prefix)
-        )
+        prefix_ids = _prefix_ids(pretrained.vocabulary, prefix)
+        spec = msgspec.structs.replace(pretrained.spec, prefix=prefix_ids)
         weights = _weights(pretrained)
     except HubError:
         raise

@@ -43,9 +43,8 @@ def _fill_stack(ct2: Any, stack: Stack, spec: ModelSpec, length: int) -> None:
         _fill(layer.self_attention.layer_norm, attention.norm, layer.self_attention.linear, maps)
         if attention.relative is not None:
             layer.self_attention.relative_attention_bias = np.ascontiguousarray(attention.relative)
-            layer.self_attention.relative_attention_max_distance = np.int32(
-                spec.positions.max_distance
-            )
+            distance = np.int32(spec.positions.max_distance)
+            layer.self_attention.relative_attention_max_distance = distance
         if cross:
             maps = [cross.query, fused(cross.key, cross.value), cross.out]
             _fill(layer.attention.layer_norm, cross.norm, layer.attention.linear, maps)

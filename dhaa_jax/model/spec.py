@@ -178,9 +178,8 @@ class ModelSpec(Record, frozen=True):
 @lru_cache(32)
 def _blocks(encoder_layers: int, decoder_layers: int) -> tuple[Block, ...]:
     encoder = (Block("encoder", k, i) for i in range(encoder_layers) for k in ("self", "feed"))
-    decoder = (
-        Block("decoder", k, i) for i in range(decoder_layers) for k in ("self", "cross", "feed")
-    )
+    kinds = "self", "cross", "feed"
+    decoder = (Block("decoder", k, i) for i in range(decoder_layers) for k in kinds)
     return *encoder, *decoder
 
 

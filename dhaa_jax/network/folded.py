@@ -42,9 +42,8 @@ def folded_attention(
     value_out = jnp.einsum("dhe,hef->hdf", value, out).reshape(-1, width)
     value_out_bias = jnp.einsum("he,hef->hf", params["value"]["bias"][:used], out)
 
-    queries = affine(x, query_key, query_key_bias, tuned_matmul).reshape(
-        batch, length * used, 1, width
-    )
+    queries = affine(x, query_key, query_key_bias, tuned_matmul)
+    queries = queries.reshape(batch, length * used, 1, width)
     shared = memory[:, :, None]
     attended = apply_attention(queries, shared, shared, 1, jnp.repeat(mask, used, axis=2))
     attended = mask_heads(attended.reshape(batch, length, used, width), heads)

@@ -31,11 +31,8 @@ def _forward(
     mean = states.astype(jnp.float32) @ table.mean(0)
     nll = top + jnp.log(mass) - gold
     loss = jnp.where(mask, nll + smoothing * (gold - mean), 0).sum()
-    totals = Totals(
-        jnp.where(mask, nll, 0).sum(),
-        (mask & (gold >= top)).sum(dtype=jnp.float32),
-        mask.sum(dtype=jnp.float32),
-    )
+    correct = (mask & (gold >= top)).sum(dtype=jnp.float32)
+    totals = Totals(jnp.where(mask, nll, 0).sum(), correct, mask.sum(dtype=jnp.float32))
     return (loss, totals), (states, table, targets, mask, unnormalised.astype(states.dtype), mass)
 
 
@@ -121,9 +118,8 @@ def _elastic_backward(
     d_narrow = _softmax_times_table(student) - _labels_times_table(table, targets, smoothing)
     d_narrow = d_narrow - distillation * teacher_gap
     full, narrow = teacher[0] * weight, student[0] * weight
-    d_table = _softmax_t_times(teacher, full - distillation * narrow) + _softmax_t_times(
-        student, narrow
-    )
+    d_table = _softmax_t_times(teacher, full - distillation * narrow)
+    d_table = d_table + _softmax_t_times(student, narrow)
     d_table = _minus_labels_t_times(d_table, targets, smoothing, full + (1 - distillation) * narrow)
     d_full = (teacher_gap * weight).astype(dtype)
     return d_full, (d_narrow * weight).astype(dtype), d_table, None, None

@@ -37,12 +37,8 @@ def to_params(spec: ModelSpec, weights: Weights) -> Params:
             tree[f"self_{i}"] = attention(self_attention)
             if cross:
                 tree[f"cross_{i}"] = attention(cross)
-            tree[f"feed_{i}"] = {
-                "norm": {"scale": norm},
-                "up": up._asdict(),
-                "down": down._asdict(),
-                **_present(gate=gate and gate._asdict()),
-            }
+            linears = _present(up=up._asdict(), down=down._asdict(), gate=gate and gate._asdict())
+            tree[f"feed_{i}"] = {"norm": {"scale": norm}, **linears}
         return tree
 
     return {
@@ -66,22 +62,15 @@ def to_weights(spec: ModelSpec, params: Params) -> Weights:
 
     def layer(tree: Params, i: int, crosses: bool) -> Layer:
         feed = tree[f"feed_{i}"]
-        return Layer(
-            attention(tree[f"self_{i}"]),
-            attention(tree[f"cross_{i}"]) if crosses else None,
-            FeedForward(
-                feed["norm"]["scale"],
-                linear(feed["up"]),
-                linear(feed["down"]),
-                linear(feed["gate"]) if spec.gated else None,
-            ),
-        )
+        gate = linear(feed["gate"]) if spec.gated else None
+        ffn = FeedForward(feed["norm"]["scale"], linear(feed["up"]), linear(feed["down"]), gate)
+        cross = attention(tree[f"cross_{i}"]) if crosses else None
+        return Layer(attention(tree[f"self_{i}"]), cross, ffn)
 
     def stack(name: str, count: int) -> Stack:
         layers = [layer(params[name], i, name == "decoder") for i in range(count)]
         return Stack(layers, params[name].get("norm", {}).get("scale"))
 
     encoder, decoder = stack("encoder", spec.encoder_layers), stack("decoder", spec.decoder_layers)
-    return Weights(
-        params["embedding"], encoder, decoder, params.get("output"), params.get("output_bias")
-    )
+    output, bias = params.get("output"), params.get("output_bias")
+    return Weights(params["embedding"], encoder, decoder, output, bias)

@@ -66,9 +66,8 @@ def batch_loss(
         out: Any = network.apply(
             {"params": params}, source, target, heads, batch.seeds if training else None
         )
-        out = out.reshape(-1, out.shape[-1]).astype(
-            jnp.bfloat16 if network.mixed_precision else out.dtype
-        )
+        dtype = jnp.bfloat16 if network.mixed_precision else out.dtype
+        out = out.reshape(-1, out.shape[-1]).astype(dtype)
         states, table = output_layer(params, out)
         if candidates is None:
             return states, table, batch.labels.ravel()
@@ -78,9 +77,8 @@ def batch_loss(
     labels = table, targets, target.segments.ravel() > 0, smoothing
     if distillation is None:
         return cross_entropy(allocated, *labels)
-    return elastic_cross_entropy(
-        outputs_at(network.spec.heads)[0], allocated, *labels, distillation
-    )
+    teacher, *_ = outputs_at(network.spec.heads)
+    return elastic_cross_entropy(teacher, allocated, *labels, distillation)
 
 
 def train_step(

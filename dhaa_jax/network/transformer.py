@@ -130,14 +130,10 @@ class Transformer(nn.Module):
         """The decoder's output at each target position; `seeds` turns dropout on."""
         memory = self.encode(source, heads, seeds)
         causal = jnp.tri(target.tokens.shape[1], dtype=bool)[None, None]
-        return self.decoder(
-            self._embed(target),
-            same_sentence(target.segments, target.segments) & causal,
-            self.spec.decoder_heads(heads),
-            seeds,
-            memory,
-            same_sentence(target.segments, source.segments),
-        )
+        mask = same_sentence(target.segments, target.segments) & causal
+        memory_mask = same_sentence(target.segments, source.segments)
+        heads = self.spec.decoder_heads(heads)
+        return self.decoder(self._embed(target), mask, heads, seeds, memory, memory_mask)
 
     @nn.nowrap
     def initial_params(self, seed: int) -> Params:

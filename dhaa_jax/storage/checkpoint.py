@@ -79,9 +79,8 @@ def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     require_unforked()
     try:
         signed = json.loads((path / "record.json").read_bytes())
-        arrays = _in_new_thread(
-            _checkpointer().restore, path.resolve() / "arrays", ocp.args.PyTreeRestore()
-        )
+        restore = _checkpointer().restore
+        arrays = _in_new_thread(restore, path.resolve() / "arrays", ocp.args.PyTreeRestore())
         if _checksum(arrays, signed["record"]) == signed["sha256"]:
             return arrays, signed["record"]
         cause = "its checksum does not match"

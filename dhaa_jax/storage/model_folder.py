@@ -168,9 +168,8 @@ def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
         return array
 
     count = max(2, np.size(arrays.get("calibration.quantiles", ())))
-    calibration = Calibration(
-        fetch("calibration.scale", (2,), float), fetch("calibration.quantiles", (count,), float)
-    )
+    scale = fetch("calibration.scale", (2,), float)
+    calibration = Calibration(scale, fetch("calibration.quantiles", (count,), float))
     words = fetch("words", (WORD_FILTER_BYTES,), np.uint8) if "words" in arrays else None
     weights = assemble(manifest.spec, fetch)
 

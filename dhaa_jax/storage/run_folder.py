@@ -140,9 +140,8 @@ class RunFolder:
     ) -> None:
         """Write the files that never change. run.json is first, to claim the folder."""
         digests, presets = splits.fingerprints(), presets_used(presets, presets)
-        self._write_info(
-            RunInfo(FORMAT_VERSION, corpus.langs, digest(corpus.pairs), digests, presets)
-        )
+        info = RunInfo(FORMAT_VERSION, corpus.langs, digest(corpus.pairs), digests, presets)
+        self._write_info(info)
         atomic_write(self.path / "config.yaml", dump_config(config))
         atomic_write(self.path / "vocab.model", vocabulary.proto)
         for name in ("valid", "test"):

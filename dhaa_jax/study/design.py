@@ -14,20 +14,9 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Seed
 
 BASELINE = "static"
-Arm = Literal[
-    "static",
-    "dhaa-encoder",
-    "narrow-encoder",
-    "length-encoder",
-    "shuffled-encoder",
-    "dhaa-all",
-    "narrow-all",
-    "length-all",
-    "shuffled-all",
-    "elastic-blocks",
-    "narrow-blocks",
-    "elastic-all",
-]
+_EncoderArm = Literal["dhaa-encoder", "narrow-encoder", "length-encoder", "shuffled-encoder"]
+_AllArm = Literal["dhaa-all", "narrow-all", "length-all", "shuffled-all"]
+Arm = Literal["static", _EncoderArm, _AllArm, "elastic-blocks", "narrow-blocks", "elastic-all"]
 # Names become file names, table cells and figure labels.
 Name = Annotated[str, Meta(pattern=r"^[^\W_][\w-]{0,59}\Z")]
 _TOKENS_PER_PAIR = 12

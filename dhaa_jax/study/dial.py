@@ -39,16 +39,9 @@ def time_dial(
     tasks = {r: partial(_translate, pipeline, sources, r) for p in points for r in p.values()}
     seconds = {r: times["seconds"] for r, times in time_alternately(tasks, rounds, stop).items()}
     full = seconds[points[-1]["allocated"]]
-    return [
-        {
-            mode: {
-                "seconds": float(np.median(seconds[request])),
-                "time_share": float(np.median(np.divide(seconds[request], full))),
-            }
-            for mode, request in point.items()
-        }
-        for point in points
-    ]
+    shares = {r: float(np.median(np.divide(seconds[r], full))) for r in seconds}
+    timed = {r: {"seconds": float(np.median(seconds[r])), "time_share": shares[r]} for r in seconds}
+    return [{mode: timed[request] for mode, request in point.items()} for point in points]
 
 
 def measure_dial(pipeline: Pipeline, pairs: list[Pair], rounds: int = 3) -> Dial:

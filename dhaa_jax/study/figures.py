@@ -34,10 +34,8 @@ def _folds(axes: Axes, block: Block) -> None:
     for arm, units in block.results.items():
         done = [run for run in block.runs if run.arm == arm and run.unit in units]
         folds = sorted({run.fold or 0 for run in done})
-        means = [
-            np.mean([units[r.unit]["scores"]["accuracy"] for r in done if r.fold == f])
-            for f in folds
-        ]
+        accuracy = [(run.fold, units[run.unit]["scores"]["accuracy"]) for run in done]
+        means = [np.mean([value for fold, value in accuracy if fold == f]) for f in folds]
         axes.plot(np.add(folds, 1), means, "o-", color=_COLOURS[arm], label=arm)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="fold", ylabel="token accuracy on the fold (%)")

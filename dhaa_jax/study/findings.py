@@ -72,13 +72,9 @@ def compare(block: Block, metric: str) -> list[Comparison]:
         else:
             values, other_values = block.paired(metric, arm, other)
         if values:
-            test, difference = (
-                paired_t(values, other_values),
-                float(np.mean(values) - np.mean(other_values)),
-            )
-            found.append(
-                Comparison(arm, other, len(values), difference, test, test.p if test else None)
-            )
+            test = paired_t(values, other_values)
+            difference, p = float(np.mean(values) - np.mean(other_values)), test.p if test else None
+            found.append(Comparison(arm, other, len(values), difference, test, p))
     return _corrected(found)
 
 

@@ -17,14 +17,8 @@ from dhaa_jax.study.markdown import escape, table
 from dhaa_jax.study.results import Block, Dial, load_blocks, mean_dial
 from dhaa_jax.study.statistics import p_text, repeated_anova
 
-_QUALITY = {
-    "bleu": "BLEU",
-    "f1": "F1",
-    "precision": "precision",
-    "recall": "recall",
-    "accuracy": "accuracy",
-    "chrf": "chrF",
-}
+_QUALITY = {"bleu": "BLEU", "f1": "F1"}
+_QUALITY |= {name: name for name in ("precision", "recall", "accuracy")} | {"chrf": "chrF"}
 _COST = {
     "steps": ("steps", ",.0f"),
     "head_share": ("heads", ".1%"),
@@ -58,9 +52,8 @@ def _quality(block: Block) -> Iterator[str]:
         for arm, units in block.results.items()
     ]
     yield table(["arm", "runs", *_QUALITY.values()], rows)
-    published = [
-        [arm, *row] for (name, arm), row in PUBLISHED.items() if name == block.runs[0].corpus
-    ]
+    corpus = block.runs[0].corpus
+    published = [[arm, *row] for (name, arm), row in PUBLISHED.items() if name == corpus]
     if published:
         header = ["published", "BLEU", "F1", "precision", "recall", "time (s)", "resource use (%)"]
         yield table(header, published)
@@ -128,9 +121,8 @@ def _tests(block: Block, bootstrapped: list[Comparison]) -> Iterator[str]:
             rows.append([_QUALITY[metric], label, c.size, f"{c.difference:+.2f}", *cells])
         outcome = "too few runs, or no variation"
         if a := repeated_anova(block.paired(metric, *block.results)):
-            outcome = (
-                f"F({a.between}, {a.error}) = {a.f:.2f}, {p_text(a.p)}, partial η² = {a.effect:.2f}"
-            )
+            outcome = f"F({a.between}, {a.error}) = {a.f:.2f}, {p_text(a.p)}"
+            outcome += f", partial η² = {a.effect:.2f}"
         lines.append(f"- Repeated-measures ANOVA of {_QUALITY[metric]} over the arms: {outcome}.")
     if rows:
         header = ["", "paired t-test", "runs", "difference", "95% interval", "d", "t"]

@@ -26,9 +26,8 @@ def store(out: Path, name: str, configs: list[Config], result: dict[str, Any]) -
     settings = [as_dict(config) for config in configs]
     for section in settings:
         del section["data"]["source"]  # results are shared, and a path is private
-    atomic_write(
-        file, json.dumps({"format_version": FORMAT_VERSION, "configs": settings, **result}) + "\n"
-    )
+    record = {"format_version": FORMAT_VERSION, "configs": settings, **result}
+    atomic_write(file, json.dumps(record) + "\n")
 
 
 def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None:

@@ -191,9 +191,8 @@ def run_study(
         waiting = [job for job in jobs if not stored(out, job.name, list(job.configs.values()))]
         atomic_write(out / "study.yaml", dump_config(study))
         atomic_write(out / ".gitignore", "runs/\n.lock\n")
-        progress = StudyProgress(
-            {job.name: job.experiment for job in waiting}, len(jobs), at_once, show
-        )
+        experiments = {job.name: job.experiment for job in waiting}
+        progress = StudyProgress(experiments, len(jobs), at_once, show)
 
         def attempt(sharing: int, job: Job) -> bool:
             if stop.is_set():

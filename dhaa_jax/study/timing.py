@@ -66,9 +66,7 @@ def time_arms(
     runs = {arm: RunFolder(folder) for arm, folder in folders.items()}
     trained = runs if all(run.best.is_dir() for run in runs.values()) else {}
     pipelines = {arm: Pipeline.load(run.path, engine="jax") for arm, run in trained.items()}
-    translating = {
-        arm: partial(_translate, pipeline, sources) for arm, pipeline in pipelines.items()
-    }
+    translating = {arm: partial(_translate, p, sources) for arm, p in pipelines.items()}
     try:
         times = time_alternately(_training(configs, splits["train"]), _ROUNDS, callbacks.stop)
         for arm, measured in time_alternately(translating, _ROUNDS, callbacks.stop).items():

@@ -33,12 +33,10 @@ def _variances(spec: ModelSpec, table: Array, sources: TokenIds) -> np.ndarray:
     """Each sentence's variance V. Shapes depend on length alone, so batching cannot change it."""
     result = np.zeros(len(sources))
     tokens = _TOKENS_PER_CALL if jax.default_backend() == "cpu" else _TOKENS_PER_ACCELERATOR_CALL
-    for (row_length,), members in group_by(bucket_length(sources.lengths, 16, 2)):
-        row_count = max(1, tokens // row_length)
-        calls = -(-len(members) // row_count)
-        rows, _ = fill_rows(
-            sources.take(members), np.arange(len(members)), calls * row_count, row_length
-        )
+    for (length,), members in group_by(bucket_length(sources.lengths, 16, 2)):
+        per_call = max(1, tokens // length)
+        calls, indices = -(-len(members) // per_call), np.arange(len(members))
+        rows, _ = fill_rows(sources.take(members), indices, calls * per_call, length)
         parts = [_variance(spec, table, part) for part in np.split(rows, calls, axis=1)]
         result[members] = np.concatenate(jax.device_get(parts))[: len(members)]
     return result

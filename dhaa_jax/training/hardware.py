@@ -62,11 +62,9 @@ def require_memory(config: Config) -> None:
     device = jax.local_devices()[0].memory_stats() or {}
     available = device.get("bytes_limit") or psutil.virtual_memory().total
     if weights + step > available:
-        remedy = (
-            "lower data.vocab_size or the sizes under `model`"
-            if weights > step
-            else "lower train.batch_tokens or the model's sizes, or raise train.accumulate"
-        )
+        remedy = "lower train.batch_tokens or the model's sizes, or raise train.accumulate"
+        if weights > step:
+            remedy = "lower data.vocab_size or the sizes under `model`"
         raise DhaaError(
             f"this run needs over {(weights + step) / 1e9:,.0f} GB of memory, and there are "
             f"{available / 1e9:,.0f}; {remedy}"

@@ -66,13 +66,8 @@ class _Loop:
     def log(self, scores: dict[str, float]) -> dict[str, Any]:
         progress = self.trainer.progress
         progress.seconds += progress.window["seconds"]
-        row = {
-            "step": progress.step,
-            "epoch": self.trainer.epochs_done,
-            "seconds": progress.seconds,
-            **progress.averages(),
-            **scores,
-        }
+        row = {"step": progress.step, "epoch": self.trainer.epochs_done}
+        row |= {"seconds": progress.seconds, **progress.averages(), **scores}
         progress.window = {}
         progress.history.append(row)
         if self.history:
@@ -100,9 +95,8 @@ class _Loop:
             if self.history:
                 self.history.draw(progress.history)
                 if best:
-                    confidence = calibrate_confidence(
-                        translations, self.valid, config.search.length_penalty
-                    )
+                    penalty = config.search.length_penalty
+                    confidence = calibrate_confidence(translations, self.valid, penalty)
                     self.run.save_best(replace(model, confidence=confidence))
         self.save(model)
         callbacks.validated(row, best, report.get("note"))
@@ -113,11 +107,8 @@ class _Loop:
             started, cpu, epoch = time.perf_counter(), time.process_time(), progress.epoch
             overdue = started - self.saved_at > config.save_seconds
             trainer.step(stop=callbacks.stop.is_set(), save=overdue)
-            due = (
-                progress.step % config.validate_every == 0
-                if config.validate_every
-                else progress.epoch > epoch
-            )
+            every = config.validate_every
+            due = progress.step % every == 0 if every else progress.epoch > epoch
             due = due or trainer.done >= 1
             if due or progress.step % LOG_EVERY == 0:
                 trainer.wait()

@@ -92,13 +92,9 @@ class Sizing:
         for width, encoder, decoder in reversed(_SHAPES):
             self._choose("model", width=width, heads=4 if width <= 128 else 8)
             model = self.config.model
-            self._choose(
-                "model",
-                ff_width=2 * model.width,
-                head_width=max(1, model.width // model.heads),
-                encoder_layers=encoder,
-                decoder_layers=decoder,
-            )
+            self._choose("model", encoder_layers=encoder, decoder_layers=decoder)
+            head_width = max(1, model.width // model.heads)
+            self._choose("model", ff_width=2 * model.width, head_width=head_width)
             by_time = self._token_budget() / _TOKENS_PER_PARAMETER
             if _layer_parameters(self.config) <= min(
                 by_time, per_epoch * _PARAMETERS_PER_CORPUS_TOKEN
@@ -118,9 +114,8 @@ class Sizing:
     def _choose_schedule(self, tokens: float, per_epoch: float) -> None:
         """Choose the schedule and regularisation. Dropout grows with the risk of overfitting."""
         steps, epochs = tokens / self.config.train.batch_tokens, tokens / per_epoch
-        noise = math.log2(max(1, epochs / 4)) * math.sqrt(
-            _layer_parameters(self.config) / per_epoch
-        )
+        capacity = math.sqrt(_layer_parameters(self.config) / per_epoch)
+        noise = math.log2(max(1, epochs / 4)) * capacity
         self._choose("model", dropout=_clamp(0.022 * noise, 0, 0.3, 0.01))
         self._choose("augment", subwords=_clamp(0.01 * noise, 0, 0.15, 0.01))
         rate = 0.021 * math.sqrt(96 / self.config.model.width)

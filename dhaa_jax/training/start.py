@@ -75,12 +75,8 @@ def start_run(
     run.require_latest()
     saved = saved_steps(run.latest)
     start = starting_model(config) if config.init and not saved else None
-    vocabulary_file = config.data.vocabulary
-    vocabulary = (
-        Vocabulary.read(Path(vocabulary_file).expanduser())
-        if vocabulary_file and not saved
-        else None
-    )
+    file = config.data.vocabulary
+    vocabulary = Vocabulary.read(Path(file).expanduser()) if file and not saved else None
     corpus = _corpus(config, run, start, callbacks)
     splits = training_data(corpus, config.data)
     run.check_data(splits)

@@ -52,9 +52,8 @@ class Trainer:
         self.vocabulary = vocabulary
         self.pairs = pairs
         mixed_precision = (config.train.products, config.model.dtype) == ("bfloat16", "float32")
-        self.network = Transformer(
-            spec_of(config, vocabulary), config.model.dropout, mixed_precision
-        )
+        spec = spec_of(config, vocabulary)
+        self.network = Transformer(spec, config.model.dropout, mixed_precision)
         self.progress = TrainProgress()
         self.requests: set[str] = set()
         self.words: np.ndarray | None = None
@@ -185,9 +184,8 @@ class Trainer:
         progress.batch += 1
         if progress.batch == len(self._plans):
             self._plans, progress.batch = [], 0
-            progress.epoch, progress.pool = divmod(
-                progress.epoch * self._pools + progress.pool + 1, self._pools
-            )
+            pools_done = progress.epoch * self._pools + progress.pool + 1
+            progress.epoch, progress.pool = divmod(pools_done, self._pools)
 
     def run_epoch(self) -> None:
         """Take the rest of this epoch's steps, and wait for them."""
