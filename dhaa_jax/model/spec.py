@@ -127,9 +127,11 @@ class ModelSpec(Record, frozen=True):
             raise ValueError(f"tiers must end at heads ({self.heads})")
         if not all(0 <= i < self.vocab_size for i in self.prefix):
             raise ValueError("the prefix is outside the vocabulary")
-        if self.block_widths and len(self.block_widths) != len(self.blocks):
+        if not self.block_widths:
+            return
+        if len(self.block_widths) != len(self.blocks):
             raise ValueError("kept must have a row for each block")
-        for block, row in zip(self.blocks, self.block_widths, strict=False):
+        for block, row in zip(self.blocks, self.block_widths, strict=True):
             whole = self.full_width(block)
             if len(row) != self.heads or list(row) != sorted(row) or row[-1] != whole:
                 raise ValueError(f"kept must rise to all of {block.stack}/{block.name}")

@@ -216,7 +216,7 @@ def test_typed_weights_and_flax_parameters_hold_the_same_arrays():
 def test_products_in_bfloat16_give_nearly_the_float32_gradient():
     batch = toy.batch([0, 1, 2, 3], [4, 4, 4, 4])
     exact, rounded = (
-        ravel_pytree(measure(batch, 4, toy.network().clone(mixed_precision=flag))[1])[0]
+        ravel_pytree(measure(batch, None, toy.network().clone(mixed_precision=flag))[1])[0]
         for flag in (False, True)
     )
     assert rounded.dtype == np.float32
