@@ -27,7 +27,7 @@ def _has_accelerator() -> bool:
 
 
 def make_engine(model: Model, name: str, threads: int | None) -> Engine:
-    """`auto` is native on a machine without an accelerator. `threads` is by default every core."""
+    """Make the named engine, by default on every core. `auto` is JAX only with an accelerator."""
     if name not in ENGINES:
         raise DhaaError(f"engine must be one of {', '.join(ENGINES)}")
     if threads is not None and not (isinstance(threads, Integral) and 1 <= threads <= MAX_THREADS):

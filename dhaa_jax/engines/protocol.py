@@ -9,10 +9,11 @@ from dhaa_jax.text.tokens import TokenIds
 
 
 class SearchOptions(NamedTuple):
-    """A hypothesis scores logp / length ** `length_penalty`; the `keep` best are given.
+    """How to search. A hypothesis scores logp / length ** `length_penalty`.
 
-    At each step, beam search drops what is more than `margin` behind the best in log-probability.
-    Greedy search, with a `beam` of 1, is faster if not `scored`. Its scores then mean nothing.
+    The `num_hypotheses` best are returned. At each step, beam search drops every hypothesis that
+    is more than `margin` behind the best in log-probability. Greedy search, with a `beam` of 1, is
+    faster if not `scored`, but its scores then mean nothing.
     """
 
     beam: int
@@ -23,14 +24,14 @@ class SearchOptions(NamedTuple):
 
 
 def finite_or_none(margin: float) -> float | None:
-    """A margin as JSON holds it, which has no infinity."""
+    """Give None for an infinite margin, since JSON has no infinity."""
     return margin if margin < math.inf else None
 
 
 class Hypotheses(NamedTuple):
-    """For each source, from one to `keep` lists of ids without the end marker, best first.
+    """For each source, up to `num_hypotheses` lists of ids without the end marker, best first.
 
-    `scores` is [sources, keep], with -inf where there are fewer.
+    `scores` is [sources, num_hypotheses], with -inf where a source has fewer; each has one.
     """
 
     tokens: list[list[list[int]]]
@@ -38,13 +39,13 @@ class Hypotheses(NamedTuple):
 
 
 class Engine(Protocol):
-    """Made from one `Model`. Threads may share it, and `concurrency` of them keep it busy."""
+    """A search back end for one model. Threads may share it; `concurrency` keep it busy."""
 
     name: str
     concurrency: int
 
     def chunk_count(self, characters: int, options: SearchOptions) -> int:
-        """Into how many chunks, each for one call of `search`, so much text is best divided."""
+        """The number of calls of `search` over which to divide this many characters of text."""
 
     def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
         """Translate each source with its own number of heads, whatever else is in the batch."""

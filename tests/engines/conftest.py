@@ -1,5 +1,5 @@
 def native_kernels():
-    """The names of those that this processor can run; none if the engine is not built."""
+    """The names of the kernels that this processor can run; none if the engine is not built."""
     try:
         import _dhaa_native
     except ModuleNotFoundError:

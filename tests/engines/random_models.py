@@ -57,8 +57,26 @@ def random_model(seed=0, ranked=False, **changes):
     )
 
 
+def bigram_model(seed):
+    """A model that reads only its last token, and whose logits seven bits hold exactly.
+
+    Each embedding is one-hot, no block adds to it, and the output table holds whole multiples of
+    one step, so every engine computes the same logits up to float32's rounding.
+    """
+    model = random_model(0, width=14, tied=False, output_bias=True, positions=Positions("relative"))
+    rng, weights = np.random.default_rng(seed), model.weights
+    for name, array in named_arrays(weights):
+        if ".out." in name or ".down." in name:
+            array[:] = 0
+    weights.embedding[:], weights.decoder.norm[:] = np.eye(14), 1
+    weights.output[:] = rng.integers(-63, 64, (14, 14)) / 100
+    weights.output[np.arange(14), rng.permutation(14)] = -0.63
+    weights.output_bias[:] = rng.standard_normal(14) / 2
+    return model
+
+
 def with_corrections(model, heads):
-    """The model with random ones at that count, and a model that has them in its weights."""
+    """The model with random LoRA adapters at that head count, and one with them merged in."""
     rng, arrays, corrections = np.random.default_rng(0), dict(named_arrays(model.weights)), {}
     for name in (name for name in arrays if name.endswith("kernel")):
         inputs, outputs = arrays[name].shape

@@ -14,12 +14,12 @@ ACTIVATIONS = {
 
 def _run_stack(model, stack, ids, heads, memory=None):
     spec, name = model.spec, "encoder" if memory is None else "decoder"
-    follows = spec.norm.kind == "layer"
+    post_norm = spec.norm.kind == "layer"
 
     def norm(x, scale):
-        x = x - x.mean(-1, keepdims=True) * follows
+        x = x - x.mean(-1, keepdims=True) * post_norm
         x = x / np.sqrt(np.square(x).mean(-1, keepdims=True) + spec.norm.epsilon)
-        return x * scale[0] + scale[1] if follows else x * scale
+        return x * scale[0] + scale[1] if post_norm else x * scale
 
     def attend(x, block, used, memory, mask):
         query, key, value = (
@@ -46,18 +46,18 @@ def _run_stack(model, stack, ids, heads, memory=None):
         used = spec.ff_units(heads) if label[0] == "feed" else heads
         if spec.block_widths:
             used = spec.block_widths[spec.blocks.index((name, *label))][heads - 1]
-        if follows:
+        if post_norm:
             return norm(x + branch(x, block, used, *context), block.norm)
         return x + branch(norm(x, block.norm), block, used, *context)
 
     x = model.weights.embedding[ids] * np.sqrt(spec.width) + spec.position_table(len(ids))
     causal = 0 if memory is None else np.where(np.tri(len(ids)), 0, -np.inf)
-    for i, (own, cross, feed) in enumerate(stack.layers):
-        x = residual(x, attend, own, ("self", i), None, causal)
+    for i, (self_, cross, feed) in enumerate(stack.layers):
+        x = residual(x, attend, self_, ("self", i), None, causal)
         if cross:
             x = residual(x, attend, cross, ("cross", i), memory, 0)
         x = residual(x, feed_forward, feed, ("feed", i))
-    return x if follows else norm(x, stack.norm)
+    return x if post_norm else norm(x, stack.norm)
 
 
 def scorer(model, source, heads):
@@ -65,11 +65,11 @@ def scorer(model, source, heads):
     spec, weights = model.spec, model.weights
     memory = _run_stack(model, weights.encoder, source, heads)
 
-    def log_probabilities(target):
+    def log_probabilities(target, rows=slice(None)):
         ids = [spec.special_ids.bos, *target]
         states = _run_stack(model, weights.decoder, ids, spec.decoder_heads(heads), memory)
         return log_softmax(
-            states @ weights.table.T + (weights.output_bias if spec.output_bias else 0), -1
+            states[rows] @ weights.table.T + (weights.output_bias if spec.output_bias else 0), -1
         )
 
     return log_probabilities
@@ -82,14 +82,15 @@ def search(model, source, heads, options):
         model.vocabulary.blank(),
         scorer(model, source, heads),
     )
-    cap, live, finished = int(model.limits.longest_output(len(source))), [(0.0, [])], []
-    for length in range(1, cap + 1):
+    max_length, live, finished = int(model.limits.longest_output(len(source))), [(0.0, [])], []
+    for length in range(1, max_length + 1):
         longer, ended, penalty = [], [], length**options.length_penalty
         for logp, tokens in live:
-            row, visible = logp + after(tokens)[-1], not blank[tokens].all()
+            row, visible = logp + after(tokens, -1), not blank[tokens].all()
             ended += [(row[ids.eos], tokens)] * visible
-            allowed = set(np.flatnonzero(~blank | visible | (length == 1))) - {*ids.banned, ids.eos}
-            best = sorted(allowed, key=row.__getitem__)[-options.beam :]
+            allowed = ~blank | visible | (length == 1)
+            allowed[[*ids.banned, ids.eos]] = False
+            best = np.flatnonzero(allowed)[np.argsort(row[allowed])[-options.beam :]]
             longer += [(row[token], [*tokens, int(token)]) for token in best]
         live = sorted(longer, reverse=True)[: options.beam]
         floor = max(
@@ -100,7 +101,8 @@ def search(model, source, heads, options):
         live = [(logp, tokens) for logp, tokens in live if logp >= leader - options.margin]
         if not live or (finished and options.beam == 1):
             break
-    best = sorted(finished or live, reverse=True)[: options.num_hypotheses]
+    finished = finished or [(logp / penalty, tokens) for logp, tokens in live]
+    best = sorted(finished, reverse=True)[: options.num_hypotheses]
     return [score for score, _ in best], [tokens for _, tokens in best]
 
 
@@ -116,11 +118,11 @@ def assert_conforms(model, sources, heads, options, found, tolerance):
             assert not blank[tokens[:2]].all()
             logp = scorer(model, source, heads[i])(tokens)
             written = [*tokens, ids.eos][: model.limits.longest_output(len(source))]
-            own = logp[np.arange(len(written)), written]
-            per_token = score * len(own) ** (options.length_penalty - 1)
-            assert per_token == pytest.approx(own.mean(), abs=tolerance)
+            chosen = logp[np.arange(len(written)), written]
+            per_token = score * len(chosen) ** (options.length_penalty - 1)
+            assert per_token == pytest.approx(chosen.mean(), abs=tolerance)
             if options.beam == 1:
                 logp[:, ids.banned] = logp[0, ids.eos] = -np.inf
                 if blank[tokens[0]]:
                     logp[1, blank] = logp[1, ids.eos] = -np.inf
-                assert (logp.max(1)[: len(own)] - own).max() <= 4 * tolerance
+                assert (logp.max(1)[: len(chosen)] - chosen).max() <= 4 * tolerance

@@ -13,6 +13,7 @@ from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.model import Allocation
 from dhaa_jax.model.spec import Norm, Positions
+from dhaa_jax.model.weights import assemble, named_arrays
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.tokens import TokenIds
 from tests.engines import random_models, reference
@@ -20,14 +21,26 @@ from tests.engines.random_models import random_model, random_sources
 
 SENTENCES = [
     f"{who} {what}."
-    for who in ("I", "We", "They", "You")
-    for what in ("ran off", "got it", "look odd", "may sit", "set it up")
+    for who in ("My father", "My mother", "The king", "The dog")
+    for what in ("is dead", "is very old", "has a house", "is here", "was born in Madrid")
+]
+BEAMS = [
+    SearchOptions(3, num_hypotheses=2),
+    SearchOptions(4, margin=0.7),
+    SearchOptions(3, 0.5, margin=0.3),
 ]
 
 
 @cache
+def bundled_model():
+    return open_model("en-es")
+
+
+@cache
 def plain_search(options):
-    model = open_model("en-es")
+    model = bundled_model()
+    arrays = dict(named_arrays(model.weights))  # cast once, where NumPy would at every step
+    model = replace(model, weights=assemble(model.spec, lambda name, _: arrays[name].astype(float)))
     return [
         reference.search(model, model.vocabulary.encode([s]).ids, 2, options) for s in SENTENCES
     ]
@@ -84,35 +97,39 @@ def test_a_huge_feature_that_adds_the_same_to_every_logit_drowns_no_other(kernel
 
 
 @pytest.mark.parametrize("fast_path", [True, False])
-def test_a_taught_tier_runs_with_its_corrections_and_no_other_does(backend, fast_path):
+def test_a_distilled_tier_runs_with_its_adapters_and_no_other_does(backend, fast_path):
     model, options = random_model(ranked=True), SearchOptions(2)
     model = replace(model, allocation=Allocation("dhaa", 1.0, True, 0, fast_path))
-    taught, merged = random_models.with_corrections(model, 2)
-    engine, sources = engine_for(taught, backend), random_sources(model, 6)[0]
+    distilled, merged = random_models.with_corrections(model, 2)
+    engine, sources = engine_for(distilled, backend), random_sources(model, 6)[0]
     for count, expected in ((2, merged), (3, model)):
         heads = np.full(6, count)
         found = engine.search(sources, heads, options)
         reference.assert_conforms(expected, sources, heads, options, found, tolerance(backend))
 
 
+@pytest.mark.parametrize("options", BEAMS)
+def test_beam_search_is_exactly_a_plain_one_where_nothing_is_rounded(backend, options):
+    for seed in range(20):
+        model, source = random_models.bigram_model(seed), np.arange(3)
+        found = engine_for(model, backend).search(TokenIds.of([source]), np.full(1, 2), options)
+        scores, tokens = reference.search(model, source, 2, options)
+        assert found.tokens == [tokens]
+        np.testing.assert_allclose(found.scores[0, : len(scores)], scores, atol=1e-4)
+
+
 @pytest.mark.parametrize(
-    "options",
-    [
-        pytest.param(SearchOptions(3, num_hypotheses=2), marks=pytest.mark.slow),
-        SearchOptions(4, margin=0.7),
-        SearchOptions(3, 0.5, margin=0.3),
-    ],
+    "options", [BEAMS[1], *(pytest.param(o, marks=pytest.mark.slow) for o in BEAMS[::2])]
 )
-def test_beam_search_finds_what_a_plain_one_does(backend, options):
-    """Rounding settles some near ties the other way in the native engine."""
-    model = open_model("en-es")
+def test_beam_search_on_clear_sentences_finds_what_a_plain_one_does(backend, options):
+    """Seven-bit rounding may swap a runner-up for another of the same score, but never the best."""
+    model = bundled_model()
     sources, heads = model.vocabulary.encode(SENTENCES), np.full(20, 2)
     found = engine_for(model, backend).search(sources, heads, options)
     scores, tokens = zip(*plain_search(options), strict=True)
-    same = np.array([*map(list.__eq__, found.tokens, tokens)])
-    tied = np.isclose(found.scores, scores, rtol=0, atol=tolerance(backend)).all(axis=1)
-    assert same.sum() >= (20 if backend == "jax" else 12)
-    assert (same | tied).sum() >= 18
+    exact = options.num_hypotheses if backend == "jax" else 1
+    assert [texts[:exact] for texts in found.tokens] == [texts[:exact] for texts in tokens]
+    np.testing.assert_allclose(found.scores, scores, rtol=0, atol=2 * tolerance(backend))
 
 
 def test_a_sentence_does_not_depend_on_its_batch(backend):

@@ -1,12 +1,16 @@
+import re
+from dataclasses import replace
+
 import jax
+import msgspec
 import numpy as np
 import pytest
 from scipy.special import log_softmax
 
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.engine import JaxEngine
-from dhaa_jax.engines.jax.programs import encode_rows, search_sources
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.model.spec import Positions
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import PackedRows, Transformer
 from tests.engines.random_models import random_model
@@ -49,9 +53,9 @@ def test_cached_search_equals_the_reference(model, beam, overrides, tolerance):
         assert sum(map(list.__eq__, found.tokens, exact.tokens)) >= 27
 
 
-def test_every_length_compiles_a_bounded_number_of_shapes_once(model):
+def test_every_length_compiles_a_bounded_number_of_shapes_once(model, caplog):
     def compiled():
-        return encode_rows._cache_size() + search_sources._cache_size()
+        return len(re.findall(r"Compiling jit\((encode_rows|search_sources)\)", caplog.text))
 
     def search_each():
         sources = (model.vocabulary.encode([" ".join(["the"] * n)]) for n in range(1, 32))
@@ -60,9 +64,11 @@ def test_every_length_compiles_a_bounded_number_of_shapes_once(model):
             for i, s in enumerate(sources)
         ]
 
-    engine = JaxEngine(model, 1)
-    before, first = compiled(), search_each()
-    after = compiled()
-    assert after - before <= 2 * 3  # two row lengths, each with two encoders and one search
-    assert search_each() == first
-    assert compiled() == after
+    # No other test has this spec, so none has compiled for it.
+    spec = msgspec.structs.replace(model.spec, positions=Positions(buckets=4))
+    engine = JaxEngine(replace(model, spec=spec), 1)
+    with jax.log_compiles():
+        first = search_each()
+        assert compiled() == 2 * 3  # two row lengths, each with two encoders and one search
+        assert search_each() == first
+        assert compiled() == 2 * 3

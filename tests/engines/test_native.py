@@ -1,7 +1,6 @@
 """The C++ engine's own arithmetic, and its boundary. `make sanitize` runs these too."""
 
 import re
-from contextlib import suppress
 from itertools import chain
 
 import numpy as np
@@ -26,7 +25,7 @@ def named(kernel):
 
 
 @given(st.integers(1, 20), st.integers(1, 700), st.integers(1, 150), st.booleans())
-def test_integer_products_are_exact_also_at_the_extremes(kernel, rows, depth, width, extreme):
+def test_integer_matmuls_are_exact_also_at_the_extremes(kernel, rows, depth, width, extreme):
     rng = np.random.default_rng(depth)
     x = np.full((rows, depth), 127) if extreme else rng.integers(0, 128, (rows, depth))
     weights = rng.integers(-63, 64, (width, depth))
@@ -38,7 +37,7 @@ def test_integer_products_are_exact_also_at_the_extremes(kernel, rows, depth, wi
 
 def test_a_setting_forces_a_kernel_or_is_refused(kernel, monkeypatch):
     monkeypatch.setenv("DHAA_KERNEL", kernel)
-    assert NativeEngine(random_model(), 1)._kernel.name == kernel
+    assert NativeEngine(random_model(), 1).kernel.name == kernel
     monkeypatch.setenv("DHAA_KERNEL", "mmx")
     with pytest.raises(DhaaError, match=f"DHAA_KERNEL=mmx: .*{kernel}"):
         NativeEngine(random_model(), 1)
@@ -60,22 +59,34 @@ def test_heads_and_units_that_a_sentence_lacks_are_never_read(kernel, monkeypatc
     )
 
 
-@given(
-    st.integers(0, 99),
-    st.sampled_from([np.nan, np.inf, -np.inf, 3e38, -3e38, 0.0, 1e-44]),
-    st.booleans(),
-)
-def test_any_weights_give_known_ids_or_an_error(kernel, which, value, whole):
+def search_with_spoilt_weight(name, value, whole):
     model = random_model()
-    arrays = [array for _, array in named_arrays(model.weights)]
-    arrays[which % len(arrays)].flat[: None if whole else 1] = value
-    with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"), suppress(DhaaError):
-        patch.setenv("DHAA_KERNEL", kernel)
-        tokens, scores = NativeEngine(model, 1).search(
-            *random_sources(model, 4), SearchOptions(3, num_hypotheses=2)
-        )
-        assert set(chain.from_iterable(chain(*tokens))) <= set(range(model.spec.vocab_size))
-        assert np.isfinite(scores[:, 0]).all()
+    dict(named_arrays(model.weights))[name].flat[: None if whole else 1] = value
+    options = SearchOptions(3, num_hypotheses=2)
+    with np.errstate(all="ignore"):
+        return NativeEngine(model, 1).search(*random_sources(model, 4), options)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 3e38, -3e38, 0.0, 1e-44])
+def test_any_weights_give_known_ids_or_an_overflow_error(kernel, value, monkeypatch):
+    monkeypatch.setenv("DHAA_KERNEL", kernel)
+    errors, names = [], [name for name, _ in named_arrays(random_model().weights)]
+    for i, name in enumerate(names):
+        try:
+            found = search_with_spoilt_weight(name, value, whole=i % 3 == 0)
+        except DhaaError as error:
+            errors.append(str(error))
+        else:
+            assert set(chain.from_iterable(chain(*found.tokens))) <= set(range(14))
+            assert np.isfinite(found.scores[:, 0]).all()
+    assert all("arithmetic overflows" in error for error in errors)
+    assert len(errors) <= (0 if abs(value) < 1 else len(names) - 1)
+
+
+def test_an_embedding_of_nans_is_an_overflow_error(kernel, monkeypatch):
+    monkeypatch.setenv("DHAA_KERNEL", kernel)
+    with pytest.raises(DhaaError, match="arithmetic overflows"):
+        search_with_spoilt_weight("embedding", np.nan, whole=True)
 
 
 def stack(name, kernel=0, reach=9, **changes):
@@ -89,7 +100,7 @@ def run(searcher=None, **changes):
         "decoder": stack("decoder"),
         "ids": np.array([5, 6, 7], "i"),
         "lengths": np.array([1, 2], "i"),
-        "caps": np.array([4, 4], "i"),
+        "max_lengths": np.array([4, 4], "i"),
     }
     arguments |= SearchOptions(2)._asdict() | changes
     return (searcher or make_searcher()).run(*arguments.values())
@@ -118,51 +129,52 @@ def test_the_arguments_that_the_next_tests_spoil_are_accepted():
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("changes", "message"),
     [
-        {"ids": np.array([5, 6, 14], "i")},
-        {"ids": np.array([5, -1, 7], "i")},
-        {"ids": np.zeros((3, 1), "i")},
-        {"lengths": np.array([1, 3], "i")},
-        {"lengths": np.array([0, 3], "i")},
-        {"lengths": np.array([-1, 3], "i")},
-        {"ids": np.zeros(11, "i"), "lengths": np.array([1, 10], "i")},
-        {"caps": np.array([4], "i")},
-        {"caps": np.array([4, 10], "i")},
-        {"caps": np.array([4, 0], "i")},
-        {"caps": np.array([4, -1], "i")},
-        {"beam": 0},
-        {"beam": 2**40},
-        {"keep": 0},
-        {"keep": 2**63},
-        {"margin": np.nan},
-        {"scored": False},
-        {"decoder": stack("encoder")},
-        {"encoder": stack("decoder")},
-        {"decoder": stack("decoder", width=22)},
-        {"decoder": stack("decoder", reach=8, positions=Positions("relative"))},
-        *[{"encoder": stack("encoder", kernel=-1)}] * (len(native.kernels()) > 1),
+        ({"ids": np.array([5, 6, 14], "i")}, "source's id is outside"),
+        ({"ids": np.array([5, -1, 7], "i")}, "source's id is outside"),
+        ({"ids": np.zeros((3, 1), "i")}, "number of axes"),
+        ({"lengths": np.array([1, 3], "i")}, "lengths do not fit"),
+        ({"lengths": np.array([0, 3], "i")}, "source is empty"),
+        ({"lengths": np.array([-1, 3], "i")}, "lengths do not fit"),
+        ({"ids": np.zeros(11, "i"), "lengths": np.array([1, 10], "i")}, "too many tokens"),
+        ({"max_lengths": np.array([4], "i")}, "needs a length"),
+        ({"max_lengths": np.array([4, 10], "i")}, "too many tokens"),
+        ({"max_lengths": np.array([4, 0], "i")}, "too many tokens"),
+        ({"max_lengths": np.array([4, -1], "i")}, "too many tokens"),
+        ({"beam": 0}, "from 1 to 1,024"),
+        ({"beam": 2**40}, "from 1 to 1,024"),
+        ({"num_hypotheses": 0}, "from 1 to 1,024"),
+        ({"num_hypotheses": 2**63}, "from 1 to 1,024"),
+        ({"margin": np.nan}, "may not be negative"),
+        ({"scored": False}, "needs scores"),
+        ({"decoder": stack("encoder")}, "have cross-attention"),
+        ({"encoder": stack("decoder")}, "have cross-attention"),
+        ({"decoder": stack("decoder", width=22)}, "width is not the embedding's"),
+        ({"decoder": stack("decoder", reach=8, positions=Positions("relative"))}, "does not reach"),
+        *[({"encoder": stack("encoder", kernel=-1)}, "different kernels")]
+        * (len(native.kernels()) > 1),
     ],
 )
-def test_a_bad_call_is_refused(changes):
-    with pytest.raises(ValueError, match=r"\w+"):
+def test_a_bad_call_is_refused(changes, message):
+    with pytest.raises(ValueError, match=message):
         run(**changes)
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("changes", "message"),
     [
-        {"table": (0, 20)},
-        {"table": (14,)},
-        {"positions": (9, 18)},
-        {"bos": 14},
-        {"eos": -1},
-        {"banned": [99]},
-        {"blank": [-5]},
+        ({"table": (0, 20)}, "map has the wrong shape"),
+        ({"table": (14,)}, "number of axes"),
+        ({"positions": (9, 18)}, "positions have the wrong width"),
+        ({"bos": 14}, "special id is outside"),
+        ({"eos": -1}, "special id is outside"),
+        ({"banned": [99]}, "special id is outside"),
+        ({"blank": [-5]}, "special id is outside"),
     ],
 )
-def test_bad_tables_and_special_ids_are_refused(changes):
-    with pytest.raises(ValueError, match=r"\w+"):
+def test_bad_tables_and_special_ids_are_refused(changes, message):
+    with pytest.raises(ValueError, match=message):
         run(make_searcher(**changes))
 
 
@@ -183,25 +195,25 @@ def layer_stack(
         np.ones(relative, "f"),
     )
     layer = native.Layer(attention, None, np.ones(8, "f"), linear(5, 8), linear(*down), None)
-    return native.Stack(kernel, [layer] * layers, np.ones(8, "f"))
+    return native.Stack(kernel, [layer] * layers, False, np.ones(8, "f"))
 
 
 @pytest.mark.parametrize(
-    "changes",
+    ("changes", "message"),
     [
-        {"norm": 7},
-        {"query": (15, 8)},
-        {"query": (16, 0)},
-        {"down": (8, 6)},
-        {"bias": -1},
-        {"groups": [(3, 16)]},
-        {"groups": [(32, 16)]},
-        {"groups": [(2, 8), (2, 8)]},
-        {"groups": []},
-        {"layers": 0},
-        {"relative": 4},
+        ({"norm": 7}, "norm has the wrong width"),
+        ({"query": (15, 8)}, "map has the wrong shape"),
+        ({"query": (16, 0)}, "131,072 inputs"),
+        ({"down": (8, 6)}, "map has the wrong shape"),
+        ({"bias": -1}, "bias has the wrong length"),
+        ({"groups": [(3, 16)]}, "power of two"),
+        ({"groups": [(32, 16)]}, "power of two"),
+        ({"groups": [(2, 8), (2, 8)]}, "multiple of 16"),
+        ({"groups": []}, "map has the wrong shape"),
+        ({"layers": 0}, "needs a layer"),
+        ({"relative": 4}, "relative bias has the wrong size"),
     ],
 )
-def test_weights_whose_shapes_disagree_are_refused(changes):
-    with pytest.raises(ValueError, match=r"\w+"):
+def test_weights_whose_shapes_disagree_are_refused(changes, message):
+    with pytest.raises(ValueError, match=message):
         layer_stack(**changes)

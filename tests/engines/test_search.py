@@ -23,7 +23,7 @@ def code(prefix):
 
 
 @partial(jax.jit, static_argnums=(3, 4, 5, 6))
-def _search(tables, caps, count, beam, penalty, slots, keep=1):
+def _search(tables, max_lengths, count, beam, penalty, slots, num_hypotheses=1):
     def scorer(cache, step):
         # The prefix is rebuilt from the ring cache, so wrong backpointers give wrong logits.
         weight = jnp.where(step.position > 0, 5 ** jnp.maximum(step.position - 1, 0), 0)
@@ -32,14 +32,16 @@ def _search(tables, caps, count, beam, penalty, slots, keep=1):
         return tables[step.sentence[:, None], (own * cache[:, None]).sum((2, 3))], cache
 
     cache = jnp.zeros((slots, STEPS, beam), int)
-    options = SearchOptions(beam, penalty, keep)
-    return search(scorer, cache, caps, count, RULES, options, slots=slots, steps=STEPS)
+    options = SearchOptions(beam, penalty, num_hypotheses)
+    return search(scorer, cache, max_lengths, count, RULES, options, slots=slots, steps=STEPS)
 
 
-def run(tables, beam, penalty=1.0, caps=None, slots=3, count=None):
-    caps = np.full(len(tables), STEPS) if caps is None else caps
+def run(tables, beam, penalty=1.0, max_lengths=None, slots=3, count=None):
+    max_lengths = np.full(len(tables), STEPS) if max_lengths is None else max_lengths
     count = count or len(tables)
-    found = jax.device_get(_search(tables.astype(np.float32), caps, count, beam, penalty, slots))
+    found = jax.device_get(
+        _search(tables.astype(np.float32), max_lengths, count, beam, penalty, slots)
+    )
     tokens, lengths, scores = (array[:count, 0] for array in found)
     return [tuple(row[:n]) for row, n in zip(tokens.tolist(), lengths, strict=True)], scores
 
@@ -54,16 +56,18 @@ def allowed(text):
 
 
 TABLES = 2 * np.random.default_rng(0).standard_normal((20, 5**3, 5))
-CAPS = np.random.default_rng(1).integers(2, STEPS + 1, 20)
+MAX_LENGTHS = np.random.default_rng(1).integers(2, STEPS + 1, 20)
 
 
 @pytest.mark.parametrize("penalty", [0.0, 1.0])
 def test_a_beam_wider_than_the_language_equals_exhaustive_search(penalty):
     tables = TABLES.copy()
     tables[:, [code(p) for p in product((SPACE, A, B), repeat=3)], SPACE:] = -30
-    texts, scores = run(tables, 24, penalty, CAPS)
-    for table, cap, text, value in zip(tables, CAPS, texts, scores, strict=True):
-        every = [t for n in range(cap) for t in product((SPACE, A, B), repeat=n) if allowed(t)]
+    texts, scores = run(tables, 24, penalty, MAX_LENGTHS)
+    for table, max_length, text, value in zip(tables, MAX_LENGTHS, texts, scores, strict=True):
+        every = [
+            t for n in range(max_length) for t in product((SPACE, A, B), repeat=n) if allowed(t)
+        ]
         assert text == max(every, key=lambda t, table=table: score(table, (*t, EOS), penalty))
         assert value == pytest.approx(score(table, (*text, EOS), penalty), abs=1e-4)
 
@@ -71,9 +75,11 @@ def test_a_beam_wider_than_the_language_equals_exhaustive_search(penalty):
 def test_the_n_best_of_a_wide_beam_are_those_of_exhaustive_search():
     tables = TABLES.astype(np.float32)
     tables[:, [code(p) for p in product((SPACE, A, B), repeat=3)], SPACE:] = -30
-    found = jax.device_get(_search(tables, CAPS, len(tables), 24, 1.0, 3, 5))
-    for table, cap, tokens, lengths, scores in zip(tables, CAPS, *found, strict=True):
-        every = [t for n in range(cap) for t in product((SPACE, A, B), repeat=n) if allowed(t)]
+    found = jax.device_get(_search(tables, MAX_LENGTHS, len(tables), 24, 1.0, 3, 5))
+    for table, max_length, tokens, lengths, scores in zip(tables, MAX_LENGTHS, *found, strict=True):
+        every = [
+            t for n in range(max_length) for t in product((SPACE, A, B), repeat=n) if allowed(t)
+        ]
         ranked = sorted(((score(table, (*t, EOS)), t) for t in every), reverse=True)[:5]
         assert np.isfinite(scores).sum() == len(ranked)
         for i, (value, text) in enumerate(ranked):
@@ -82,9 +88,11 @@ def test_the_n_best_of_a_wide_beam_are_those_of_exhaustive_search():
 
 
 def test_greedy_takes_the_best_allowed_token_at_each_step():
-    for table, cap, text in zip(TABLES, CAPS, run(TABLES, 1, caps=CAPS)[0], strict=True):
+    for table, max_length, text in zip(
+        TABLES, MAX_LENGTHS, run(TABLES, 1, max_lengths=MAX_LENGTHS)[0], strict=True
+    ):
         expected = ()
-        while len(expected) < cap and EOS not in expected:
+        while len(expected) < max_length and EOS not in expected:
             choices = [A, B] + [SPACE] * (expected != (SPACE,)) + [EOS] * allowed(expected)
             expected += (max(choices, key=table[code(expected)].__getitem__),)
         assert text == tuple(token for token in expected if token != EOS)
@@ -123,8 +131,8 @@ def test_output_is_never_blank(beam):
 
 @pytest.mark.parametrize("beam", [1, 2])
 def test_a_scorer_that_never_ends_stops_at_the_cap(beam):
-    texts, scores = run(table_of([0, 0, 0.1, 0.6, 0.3]), beam, caps=CAPS)
-    assert texts == [(A,) * cap for cap in CAPS]
+    texts, scores = run(table_of([0, 0, 0.1, 0.6, 0.3]), beam, max_lengths=MAX_LENGTHS)
+    assert texts == [(A,) * max_length for max_length in MAX_LENGTHS]
     np.testing.assert_allclose(scores, np.log(0.6), atol=1e-5)
 
 

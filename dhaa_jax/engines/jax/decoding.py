@@ -1,6 +1,6 @@
 """The decoder one token at a time, with a key/value cache and fused projections.
 
-This is the tuned twin of `Transformer.__call__`: it reads the same weights, and the tests hold
+This is a faster form of `Transformer.__call__`: it reads the same weights, and the tests hold
 its logits to that module's.
 """
 
@@ -63,19 +63,19 @@ class Sources(NamedTuple):
 
 
 def decoder_weights(spec: ModelSpec, weights: Weights, used: int) -> DecoderWeights:
-    """NumPy weights, sliced to `used` heads, fused, transposed and cast, for use in many calls."""
+    """Slice the decoder's weights to `used` heads, and fuse and cast them once for all calls."""
 
     def cast(arrays: Any) -> Any:
         return jax.tree.map(lambda w: np.ascontiguousarray(w, jnp.dtype(spec.dtype)), arrays)
 
     layers = []
-    for own, cross, feed in narrowed(weights.decoder, spec, used).layers:
+    for self_, cross, feed in narrowed(weights.decoder, spec, used).layers:
         assert cross
         layers.append(
             DecoderLayer(
-                self_norm=own.norm,
-                query_key_value=cast(fused(own.query, own.key, own.value)),
-                self_out=cast(own.out),
+                self_norm=self_.norm,
+                query_key_value=cast(fused(self_.query, self_.key, self_.value)),
+                self_out=cast(self_.out),
                 cross_norm=cross.norm,
                 cross_query=cast(cross.query),
                 cross_key_value=cast(fused(cross.key, cross.value)),
@@ -83,7 +83,7 @@ def decoder_weights(spec: ModelSpec, weights: Weights, used: int) -> DecoderWeig
                 feed_norm=feed.norm,
                 up=cast(fused(feed.up, feed.gate) if feed.gate else feed.up),
                 down=cast(feed.down),
-                relative=own.relative,
+                relative=self_.relative,
             )
         )
     return DecoderWeights(layers, weights.decoder.norm, cast(weights.table.T), weights.output_bias)
@@ -108,7 +108,7 @@ def project_memory(
 def empty_cache(
     spec: ModelSpec, heads: int, rows: int, places: int, kind: str = "cross"
 ) -> list[KeyValue]:
-    """For each layer's attention of that kind, room for its heads at every place of `rows` rows."""
+    """Zeroed keys and values for each layer's attention of one kind: `rows` rows of `places`."""
     used = (spec.block_width(Block("decoder", kind, i), heads) for i in range(spec.decoder_layers))
     shapes = ((rows, count, places, spec.head_width) for count in used)
     return [KeyValue(jnp.zeros(s, spec.dtype), jnp.zeros(s, spec.dtype)) for s in shapes]
@@ -118,22 +118,24 @@ def _attend(
     query: Float[Array, "B H K E"],
     key: Float[Array, "B H J*S E"],
     value: Float[Array, "B H J*S E"],
-    owner: Int[Array, "B #K S"],
+    entry_index: Int[Array, "B #K S"],
     bias: Float[Array, "S H"] | None = None,
 ) -> Float[Array, "B K H E"]:
-    """Attend at each place to the one of its J entries that `owner` names, or to none."""
-    places, width = owner.shape[-1], query.shape[-1]
+    """Attend at each place to the one of its J entries that `entry_index` names, or to none."""
+    places, width = entry_index.shape[-1], query.shape[-1]
     entries = key.shape[2] // places
     query = query * (1 / math.sqrt(width))
-    every = jnp.einsum("bhke,bhse->bhks", query, key, preferred_element_type=jnp.float32)
-    own = [owner[:, None] == j for j in range(entries)]
+    all_scores = jnp.einsum("bhke,bhse->bhks", query, key, preferred_element_type=jnp.float32)
+    selected = [entry_index[:, None] == j for j in range(entries)]
     scores = jnp.full((*query.shape[:3], places), MASKED, jnp.float32)
-    for mine, part in zip(own, jnp.split(every, entries, axis=-1), strict=True):
-        scores = jnp.where(mine, part, scores)
+    for mask, part in zip(selected, jnp.split(all_scores, entries, axis=-1), strict=True):
+        scores = jnp.where(mask, part, scores)
     if bias is not None:
         scores += bias.T[None, :, None]
     weights = jnp.exp(scores - scores.max(-1, keepdims=True))
-    spread = jnp.concatenate([jnp.where(mine, weights, 0) for mine in own], -1).astype(value.dtype)
+    spread = jnp.concatenate([jnp.where(mask, weights, 0) for mask in selected], -1).astype(
+        value.dtype
+    )
     out = jnp.einsum("bhks,bhse->bhke", spread, value, preferred_element_type=jnp.float32)
     return (out / weights.sum(-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
 
@@ -141,7 +143,7 @@ def _attend(
 def _write(
     ring: Float[Array, "B H K*T E"], entries: Float[Array, "B H K E"], index: Array
 ) -> Float[Array, "B H K*T E"]:
-    """Beam by beam, because XLA copies the whole ring if it is reshaped for one update."""
+    """Write a step's entries beam by beam: reshaped for one update, the ring would be copied."""
     beams = entries.shape[2]
     for k in range(beams):
         place = k * ring.shape[2] // beams + index
@@ -158,10 +160,10 @@ def make_scorer(
     or a scalar array for the masked form.
     """
 
-    def entering(x: Array, norm: Any) -> Array:
+    def pre_norm(x: Array, norm: Any) -> Array:
         return x if spec.post_norm else normalise(spec, x, norm)
 
-    def leaving(x: Array, norm: Any) -> Array:
+    def post_norm(x: Array, norm: Any) -> Array:
         return normalise(spec, x, norm) if spec.post_norm else x
 
     def merge_heads(out: Linear, attended: Array, block: Block) -> Array:
@@ -186,29 +188,29 @@ def make_scorer(
         buckets = jnp.asarray(spec.positions.bucket(-np.arange(steps), causal=True))[behind]
         updated = []
         for i, (layer, past) in enumerate(zip(weights.layers, cache, strict=True)):
-            projected = _apply(layer.query_key_value, entering(x, layer.self_norm))
+            projected = _apply(layer.query_key_value, pre_norm(x, layer.self_norm))
             query, key, value = _split(projected, 3, spec.head_width)
             key, value = _write(past.key, key, step.cursor), _write(past.value, value, step.cursor)
             updated.append(KeyValue(key, value))
             bias = None if layer.relative is None else jnp.asarray(layer.relative)[buckets]
             attended = _attend(query, key, value, step.backpointers, bias)
-            x = leaving(
+            x = post_norm(
                 x + merge_heads(layer.self_out, attended, Block("decoder", "self", i)),
                 layer.self_norm,
             )
 
-            projected = _apply(layer.cross_query, entering(x, layer.cross_norm))
+            projected = _apply(layer.cross_query, pre_norm(x, layer.cross_norm))
             (query,) = _split(projected, 1, spec.head_width)
             key, value = (side.at[row].get(mode="clip") for side in sources.memory[i])
             attended = _attend(query, key, value, in_source)
-            x = leaving(
+            x = post_norm(
                 x + merge_heads(layer.cross_out, attended, Block("decoder", "cross", i)),
                 layer.cross_norm,
             )
 
-            x += feed_forward(layer, entering(x, layer.feed_norm), Block("decoder", "feed", i))
-            x = leaving(x, layer.feed_norm)
-        states = entering(x, weights.norm).reshape(slots * beam, -1)
+            x += feed_forward(layer, pre_norm(x, layer.feed_norm), Block("decoder", "feed", i))
+            x = post_norm(x, layer.feed_norm)
+        states = pre_norm(x, weights.norm).reshape(slots * beam, -1)
         logits = jnp.matmul(states, weights.output, preferred_element_type=jnp.float32)
         if weights.output_bias is not None:
             logits += weights.output_bias[None]

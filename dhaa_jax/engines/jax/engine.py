@@ -41,7 +41,7 @@ class _Replica:
         self._tiers: dict[int, tuple[Params, DecoderWeights]] = {}
 
     def _weights(self, heads: int) -> tuple[Params, DecoderWeights]:
-        """For the encoder and the decoder. Masked head counts share them, unless taught."""
+        """The encoder's and decoder's weights. Masked head counts without an adapter share them."""
         model = self._model
         used = self._tier(heads) or model.spec.heads
         key = heads if heads in model.adapters else used
@@ -120,7 +120,7 @@ class JaxEngine:
             self._idle.put(replicas[worker % len(replicas)])
 
     def chunk_count(self, characters: int, options: SearchOptions) -> int:
-        """See `Engine.chunk_count`. Large calls fill the compiled shapes."""
+        """See `Engine.chunk_count`. Calls are large, so that they fill the compiled shapes."""
         return math.ceil(characters / _CALL_CHARACTERS)
 
     def _jobs(self, lengths: np.ndarray, heads: np.ndarray, beam: int) -> list[_Job]:

@@ -1,4 +1,4 @@
-"""Reading given translations with the network: their probability, and where it looks."""
+"""Teacher-forced passes over given translations, for their probability and their attention."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -79,6 +79,6 @@ def attention_to_source(model: Model, pairs: EncodedPairs, heads: np.ndarray) ->
             for side in (batch.target, batch.source)
         )
         for i, row, target, source in zip(plan.members, rows, targets, sources, strict=True):
-            own = weights[row, target:, source + len(model.spec.prefix) :]
-            found[int(i)] = own[: pairs.targets.lengths[i], : pairs.sources.lengths[i]].copy()
+            pair = weights[row, target:, source + len(model.spec.prefix) :]
+            found[int(i)] = pair[: pairs.targets.lengths[i], : pairs.sources.lengths[i]].copy()
     return [found[i] for i in range(len(pairs))]

@@ -25,7 +25,10 @@ from dhaa_jax.network.transformer import PackedRows, Params, Transformer
 
 
 class Shape(NamedTuple):
-    """Sentences of up to `row_length` tokens: how many in a call, encoded and searched at once."""
+    """The sizes of a compiled call, for `capacity` sentences of up to `row_length` tokens.
+
+    It encodes `encoder_rows` packed rows at once, and decodes `slots` sentences for up to `steps`.
+    """
 
     row_length: int
     capacity: int
@@ -35,7 +38,7 @@ class Shape(NamedTuple):
 
 
 def shape_for(count: int, row_length: int, beam: int, limits: TextLimits) -> Shape:
-    """One of three sizes: for a sentence alone, for a few, and for as many as there are."""
+    """Choose the shape for `count` sentences: that for one, for a few, or for a full call."""
     steps = int(limits.longest_output(row_length))
     scale = 1 if jax.default_backend() == "cpu" else 8
     capacity = max(1, scale * 16384 // row_length)
@@ -78,7 +81,7 @@ def search_sources(
     table: Array,
     blank: Array,
     sources: Sources,
-    caps: Array,
+    max_lengths: Array,
     count: Array,
     heads: Array,
     *,
@@ -92,7 +95,7 @@ def search_sources(
     return search(
         make_scorer(spec, weights, table, sources, tier or heads),
         empty_cache(spec, tier or spec.heads, shape.slots, options.beam * shape.steps, "self"),
-        caps,
+        max_lengths,
         count,
         TokenRules(ids.bos, ids.eos, ids.banned, blank),
         options,

@@ -2,7 +2,7 @@
 
 The loop has a fixed number of slots. A slot whose sentence ends takes the next one from the
 queue, so short translations never wait for long ones. All slots write their cache at the same
-index of a ring, and a hypothesis finds its own past there through `backpointers`; nothing in the
+index of a ring, and a hypothesis finds its past there through `backpointers`; nothing in the
 cache is moved when beams are reordered or slots refilled.
 """
 
@@ -85,7 +85,7 @@ def _merge(best: Finished, texts: Array, length: Array, scores: Float[Array, "B 
 
 
 def _advance(
-    s: BeamState, logits: Array, caps: Array, rules: TokenRules, options: SearchOptions
+    s: BeamState, logits: Array, max_lengths: Array, rules: TokenRules, options: SearchOptions
 ) -> tuple[BeamState, Bool[Array, "B"]]:
     """Extend each slot by one token, and tell which slots are done."""
     beam, steps = s.history.shape[1:]
@@ -120,9 +120,9 @@ def _advance(
     history = jnp.where(now, tokens[:, :, None], history)
     any_finished = best.scores[:, 0] > -jnp.inf
     # A log-probability only falls, so this is the most that a live hypothesis could score.
-    upper_bound = logp[:, 0] / caps.astype(jnp.float32) ** options.length_penalty
+    upper_bound = logp[:, 0] / max_lengths.astype(jnp.float32) ** options.length_penalty
     settled = any_finished if beam == 1 else best.scores[:, -1] >= upper_bound
-    done = settled | (length >= caps)
+    done = settled | (length >= max_lengths)
     unfinished = jnp.where((done & ~any_finished)[:, None], logp / penalty[:, None], -jnp.inf)
     best = _merge(best, history, length, unfinished)
     return BeamState(s.sentence, length, tokens, logp, history, backpointers, best), done
@@ -131,7 +131,7 @@ def _advance(
 def search(
     scorer: Scorer,
     cache: Any,
-    caps: Int[Array, "N"],
+    max_lengths: Int[Array, "N"],
     count: Int[Array, ""],
     rules: TokenRules,
     options: SearchOptions,
@@ -139,17 +139,19 @@ def search(
     slots: int,
     steps: int,
 ) -> Finished:
-    """Translate the first `count` sentences, each to at most its cap of at most `steps` tokens.
+    """Translate the first `count` sentences, each to at most its entry in `max_lengths`.
 
-    A hypothesis scores logp / length ** length_penalty, where the length counts the end marker.
-    Beam search goes on while a live hypothesis could join the `keep` best finished ones. A sentence
-    that never finishes gives its best unfinished texts.
+    No entry may exceed `steps`. A hypothesis scores logp / length ** length_penalty, where the
+    length counts the end marker. Beam search goes on while a live hypothesis could join the best
+    finished ones. A sentence that never finishes gives its best unfinished texts.
     """
-    beam, keep = options.beam, options.num_hypotheses
+    beam, num_hypotheses = options.beam, options.num_hypotheses
 
     def none_finished(rows: int) -> Finished:
-        zeros = jnp.zeros((rows, keep, steps), jnp.int32)
-        return Finished(zeros, zeros[:, :, 0], jnp.full((rows, keep), -jnp.inf, jnp.float32))
+        zeros = jnp.zeros((rows, num_hypotheses, steps), jnp.int32)
+        return Finished(
+            zeros, zeros[:, :, 0], jnp.full((rows, num_hypotheses), -jnp.inf, jnp.float32)
+        )
 
     fresh = BeamState(
         sentence=jnp.arange(slots, dtype=jnp.int32),
@@ -165,20 +167,20 @@ def search(
         state: tuple[Array, BeamState, Any, Finished],
     ) -> tuple[Array, BeamState, Any, Finished]:
         index, s, cache, found = state
-        own = jnp.arange(beam, dtype=jnp.int32)[None, :, None]
+        beams = jnp.arange(beam, dtype=jnp.int32)[None, :, None]
         s = s._replace(
-            backpointers=jnp.where(jnp.arange(steps)[None, None] == index, own, s.backpointers)
+            backpointers=jnp.where(jnp.arange(steps)[None, None] == index, beams, s.backpointers)
         )
         sentence = jnp.minimum(s.sentence, count - 1)
         logits, cache = scorer(
             cache, DecodeStep(sentence, s.position, s.tokens, index, s.backpointers)
         )
-        s, done = _advance(s, logits, caps[sentence], rules, options)
-        place = jnp.where(done & (s.sentence < count), s.sentence, len(caps))
+        s, done = _advance(s, logits, max_lengths[sentence], rules, options)
+        place = jnp.where(done & (s.sentence < count), s.sentence, len(max_lengths))
         found = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), found, s.best)
         waiting = s.sentence.max() + jnp.cumsum(done, dtype=jnp.int32)
         s = _where(done, fresh._replace(sentence=waiting), s)
         return (index + 1) % steps, s, cache, found
 
-    start = jnp.int32(0), fresh, cache, none_finished(len(caps))
+    start = jnp.int32(0), fresh, cache, none_finished(len(max_lengths))
     return lax.while_loop(lambda state: state[1].sentence.min() < count, step, start)[3]

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float, Int
 
 
 def top_k(values: Float[Array, "B N"], k: int) -> tuple[Float[Array, "B k"], Int[Array, "B k"]]:
-    """The k highest of each row, and their places; the earlier wins a tie."""
+    """The k highest values of each row, and their indices; the earlier wins a tie."""
     if k == 1:
         return values.max(1, keepdims=True), values.argmax(1, keepdims=True).astype(jnp.int32)
     # Unless its results are fenced off, XLA may turn `top_k` into a full sort.

@@ -1,1 +1,1 @@
-"""The engine for CPUs: int8 products in C++, whose sources are in src/. It imports no JAX."""
+"""The engine for CPUs: int8 matmuls in C++, whose sources are in src/. It imports no JAX."""

@@ -10,8 +10,7 @@ from typing import Any
 import _dhaa_native as native
 import numpy as np
 
-from dhaa_jax.engines.native.balancing import balanced_table, with_output_divided
-from dhaa_jax.engines.native.layout import pack_linear, pack_stack
+from dhaa_jax.engines.native import layout
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
@@ -19,16 +18,16 @@ from dhaa_jax.model.weights import Linear, named_arrays
 from dhaa_jax.text.tokens import TokenIds, group_by
 
 # A call should take about a twentieth of a second. Ctrl-C, which waits for the calls under way, is
-# then prompt, and threads end together. Its cost goes by characters times parameters.
+# then prompt, and threads end together. A call's cost is its characters times parameters.
 _CALL_COST = 2 * 10**10
 _FULL_BATCH_CHARACTERS = 2000
-_WORTH_A_THREAD_CHARACTERS = 200
-# Above this, weights come from memory at each step, and larger batches share that cost.
+_MIN_THREAD_CHARACTERS = 200
+# A larger model's weights do not fit the processor's cache, and larger batches share their reading.
 _CACHED_PARAMETERS = 20_000_000
 
 
 def chosen_kernel() -> Any:
-    """The one that DHAA_KERNEL names, or else the fastest that this processor can run."""
+    """The kernel that DHAA_KERNEL names, or else the fastest that this processor can run."""
     kernels = {kernel.name: kernel for kernel in native.kernels()}
     name = os.environ.get("DHAA_KERNEL") or next(iter(kernels))
     if name not in kernels:
@@ -37,24 +36,25 @@ def chosen_kernel() -> Any:
 
 
 class NativeEngine:
-    """Each head count has its own packed weights, made when it is first used."""
+    """The C++ engine for one model. It packs the weights for a head count on first use."""
 
     name = "native"
 
     def __init__(self, model: Model, threads: int) -> None:
-        self.concurrency, self._model, self._kernel = threads, model, chosen_kernel()
+        self.concurrency, self._model, self.kernel = threads, model, chosen_kernel()
         spec, limits, ids = model.spec, model.limits, model.spec.special_ids
-        read = limits.max_length + len(spec.prefix)
-        self._longest = int(max(read, limits.longest_output(read)))
+        source_length = limits.max_length + len(spec.prefix)
+        self._max_positions = int(max(source_length, limits.longest_output(source_length)))
         self._parameters = sum(array.size for _, array in named_arrays(model.weights))
         self._batching = 3 if self._parameters > _CACHED_PARAMETERS else 1
-        bias, (table, self._factors) = model.weights.output_bias, balanced_table(model.weights)
+        table, self._factors = layout.balanced_table(model.weights)
+        bias = model.weights.output_bias
         output = Linear(table.T, np.zeros(spec.vocab_size, "f") if bias is None else bias)
         self._searcher = native.Searcher(
-            self._kernel,
+            self.kernel,
             model.weights.embedding,
-            spec.position_table(self._longest),
-            pack_linear(self._kernel, output),
+            spec.position_table(self._max_positions),
+            layout.pack_linear(self.kernel, output),
             self._batching,
             getattr(native.Activation, spec.activation),
             spec.norm.epsilon,
@@ -69,9 +69,9 @@ class NativeEngine:
         if (name, heads) not in self._stacks:
             stack = getattr(self._model.weights_at(heads), name)
             if name == "decoder":
-                stack = with_output_divided(stack, self._factors)
-            self._stacks[name, heads] = pack_stack(
-                self._kernel, self._model.spec, stack, heads, self._longest
+                stack = layout.with_output_divided(stack, self._factors)
+            self._stacks[name, heads] = layout.pack_stack(
+                self.kernel, self._model.spec, stack, heads, self._max_positions
             )
         return self._stacks[name, heads]
 
@@ -79,7 +79,7 @@ class NativeEngine:
         """See `Engine.chunk_count`."""
         size = max(_CALL_COST / self._parameters, _FULL_BATCH_CHARACTERS * self._batching)
         size /= math.ceil(options.beam / 4)
-        threads = max(1, min(self.concurrency, characters // _WORTH_A_THREAD_CHARACTERS))
+        threads = max(1, min(self.concurrency, characters // _MIN_THREAD_CHARACTERS))
         return threads * math.ceil(characters / size / threads)
 
     def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:

@@ -1,4 +1,4 @@
-"""Laying out a stack's weights, at one head count, as the C++ reads them."""
+"""Preparing a model's weights for the C++: balanced, laid out by head group, and quantised."""
 
 from typing import Any
 
@@ -6,24 +6,25 @@ import _dhaa_native as native
 import numpy as np
 
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import Attention, Linear, Stack, narrowed
+from dhaa_jax.model.weights import Attention, Linear, Stack, Weights, narrowed
 
-_NONE = np.zeros(0, np.float32)
+# A model whose balancing factors stay within this ratio of their median keeps its one table.
+_EVEN_ENOUGH = 2.0
 
 
 def head_groups(heads: int, lanes: int) -> list[int]:
-    """Powers of two, none above `lanes`, that add up to `heads`."""
+    """Split a head count into groups whose sizes are powers of two, none above `lanes`."""
     rest = heads % lanes
     return [lanes] * (heads // lanes) + [1 << i for i in range(rest.bit_length()) if rest >> i & 1]
 
 
 def pack_linear(kernel: Any, linear: Linear) -> Any:
-    """One map, quantised."""
+    """Quantise a linear layer for one kernel."""
     return native.Linear(kernel, linear.kernel.T, linear.bias)
 
 
 def _pack_attention(kernel: Any, head_width: int, block: Attention, buckets: np.ndarray) -> Any:
-    """Within a group the heads' features are interleaved, and each group is padded with zeros."""
+    """Quantise an attention block, with its heads' features interleaved in zero-padded groups."""
     sizes = head_groups(len(block.query.bias) // head_width, kernel.lanes)
     groups = [(size, -(-size * head_width // native.PAD) * native.PAD) for size in sizes]
     places, inner = [], 0
@@ -43,7 +44,7 @@ def _pack_attention(kernel: Any, head_width: int, block: Attention, buckets: np.
         bias = np.concatenate([spread(m.bias) for m in maps])
         return native.Linear(kernel, scale * weights, scale * bias)
 
-    relative = _NONE
+    relative = np.zeros(0, np.float32)
     if block.relative is not None:
         by_group = np.split(block.relative[buckets], np.cumsum(sizes)[:-1], axis=1)
         relative = np.concatenate([table.ravel() for table in by_group])
@@ -58,15 +59,51 @@ def _pack_attention(kernel: Any, head_width: int, block: Attention, buckets: np.
 
 
 def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, reach: int) -> Any:
-    """What runs at that head count, quantised, for up to `reach` positions."""
+    """Quantise the heads and units that a stack uses at a head count, for `reach` positions."""
     causal = stack.layers[0].cross_attention is not None
     buckets = spec.positions.bucket(np.arange(-reach, reach + 1), causal)
     layers = [
         native.Layer(
-            *(b and _pack_attention(kernel, spec.head_width, b, buckets) for b in (own, cross)),
+            *(b and _pack_attention(kernel, spec.head_width, b, buckets) for b in (self_, cross)),
             norm.ravel(),
             *(linear and pack_linear(kernel, linear) for linear in maps),
         )
-        for own, cross, (norm, *maps) in narrowed(stack, spec, heads).layers
+        for self_, cross, (norm, *maps) in narrowed(stack, spec, heads).layers
     ]
-    return native.Stack(kernel, layers, _NONE if stack.norm is None else stack.norm)
+    return native.Stack(kernel, layers, spec.post_norm, stack.norm)
+
+
+def _last_norm(decoder: Stack) -> np.ndarray:
+    return decoder.layers[-1].feed_forward.norm if decoder.norm is None else decoder.norm
+
+
+def _floored(sizes: np.ndarray) -> np.ndarray:
+    return np.maximum(sizes, max(1e-3 * sizes.max(), 1e-12))
+
+
+def balanced_table(weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+    """Rescale the output table for quantisation; give it, and factors to divide its inputs by.
+
+    In T5, a few features of the decoder's output are a hundred times the others and add the same
+    to every logit, which would leave the others a bit or two. So the mean row is subtracted, and
+    each feature is made as large in the table as in its input. No probability changes.
+    """
+    gains = np.linalg.norm(np.atleast_2d(_last_norm(weights.decoder)), axis=0)
+    sample = weights.table[:: max(1, len(weights.table) // 1000)]
+    factors = np.sqrt(_floored(gains) / _floored(sample.std(0)))
+    factors /= np.median(factors)
+    if not factors.max() > _EVEN_ENOUGH:
+        return weights.table, np.ones_like(factors)
+    table = weights.table - sample.mean(0)
+    table *= factors
+    return table, factors
+
+
+def with_output_divided(decoder: Stack, factors: np.ndarray) -> Stack:
+    """Divide the decoder's output by `factors`, by folding them into its last norm."""
+    norm = _last_norm(decoder) / factors
+    if decoder.norm is not None:
+        return decoder._replace(norm=norm)
+    *first, last = decoder.layers
+    last = last._replace(feed_forward=last.feed_forward._replace(norm=norm))
+    return decoder._replace(layers=[*first, last])

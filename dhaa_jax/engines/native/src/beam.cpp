@@ -1,9 +1,9 @@
-#include "beam.h"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <utility>
+
+#include "search.h"
 
 namespace dhaa {
 namespace {
@@ -21,10 +21,15 @@ void insert_ranked(std::vector<T>& list, T item, float T::* key, size_t limit) {
 
 }  // namespace
 
-Beam::Beam(const Kernel& kernel, const TokenRules& rules, const SearchOptions& options, size_t cap)
-    : live{Hypothesis{}}, kernel_(kernel), rules_(rules), options_(options), cap_(cap) {}
+Beam::Beam(const Kernel& kernel, const TokenRules& rules, const SearchOptions& options,
+           size_t max_length)
+    : live{Hypothesis{}},
+      kernel_(kernel),
+      rules_(rules),
+      options_(options),
+      max_length_(max_length) {}
 
-// Masks what may not come next. The softmax's sum still counts it, as it does in JAX.
+// Masks the tokens that may not come next. The softmax's sum still counts them, as it does in JAX.
 Beam::Summary Beam::summarise(const Hypothesis& hypothesis, float* logits) const {
   const size_t width = padded(rules_.vocab_size);
   std::fill(logits + rules_.vocab_size, logits + width, kNever);
@@ -56,7 +61,7 @@ void Beam::select(const float* logits) {
   chosen_.clear();
   for (size_t parent = 0; parent < live.size(); ++parent, logits += width) {
     const auto [offset, top, ended] = summaries_[parent];
-    // Counted down from the row's best, so that rounding cannot put that out of reach.
+    // The threshold is relative to the row's best logit, so that rounding never excludes that one.
     for (size_t token = 0; offset + top >= floor; ++token) {
       token = kernel_.find_at_least(logits, token, width, top - (offset + top - floor));
       if (token == width) break;
@@ -71,7 +76,8 @@ void Beam::select(const float* logits) {
 }
 
 void Beam::finish(const std::vector<int32_t>& tokens, float score) {
-  if (score > kNever) insert_ranked(finished, {tokens, score}, &Finished::score, options_.keep);
+  if (score > kNever)
+    insert_ranked(finished, {tokens, score}, &Finished::score, options_.num_hypotheses);
 }
 
 // A parent's last child takes over its history, and the others copy it.
@@ -113,15 +119,15 @@ void Beam::advance(float* logits) {
   extend();
 
   bool settled = options_.beam == 1 && !finished.empty();
-  if (finished.size() == options_.keep && !live.empty()) {
+  if (finished.size() == options_.num_hypotheses && !live.empty()) {
     // A log-probability only falls, so this is the most that a live hypothesis could score.
-    settled |= finished.back().score >= live[0].logp / penalty(cap_);
+    settled |= finished.back().score >= live[0].logp / penalty(max_length_);
   }
-  if (length >= cap_ && finished.empty()) {
+  if (length >= max_length_ && finished.empty()) {
     for (const Hypothesis& unfinished : live)
       finish(unfinished.tokens, unfinished.logp / penalty(length));
   }
-  if (settled || length >= cap_) live.clear();
+  if (settled || length >= max_length_) live.clear();
 }
 
 }  // namespace dhaa

@@ -55,21 +55,21 @@ struct HeadGroup {
 struct KeysValues {
   const float* const* entries;
   size_t count, key, value;
-  const float* bias;  // added to the scores, as [count][heads] and a vector to spare; or null
+  const float* bias;  // added to the scores, as [count][heads] with a vector of padding; or null
 };
 
 struct Kernel {
   const char* name;
   size_t lanes;  // the floats in a vector, which is the most heads in a group
-  size_t panel;  // the columns that `multiply` wants side by side
+  size_t panel;  // the columns that `matmul` wants side by side
 
   // Quantises rows, after `norm` if there is one.
   void (*quantise)(const float* x, size_t rows, size_t depth, const RmsNorm* norm, int8_t* values,
                    Range* ranges);
   // Stores rows @ matrix + biases, with `stride` floats from one row of `out` to the next.
-  void (*multiply)(const QuantisedRows& rows, const PackedMatrix& matrix, Store store, float* out,
-                   size_t stride);
-  // softmax(query . keys) values, in each head. `scratch` has room for (count + 2) * lanes floats.
+  void (*matmul)(const QuantisedRows& rows, const PackedMatrix& matrix, Store store, float* out,
+                 size_t stride);
+  // softmax(query . keys) values, in each head. `scratch` holds (count + 2) * lanes floats.
   void (*attend)(const float* query, const KeysValues& memory, HeadGroup group, float* scratch,
                  float* out);
   // x *= sigmoid(linear * x + cubic * x^3), which is swish or, nearly, GELU.

@@ -15,7 +15,7 @@ inline Floats load(const float* from) {
 inline void store(float* to, Floats x) { __builtin_memcpy(to, &x, sizeof x); }
 inline Floats splat(float x) { return x - Floats{}; }
 
-// Each gives b if either is NaN.
+// `max` and `min` give b if either argument is NaN.
 inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats min(Floats a, Floats b) { return a < b ? a : b; }
 inline Floats add(Floats a, Floats b) { return a + b; }
@@ -36,8 +36,8 @@ inline Floats fold(Floats x, size_t period = 1) {
   return x;
 }
 
-// For x <= 0, as 2^n * 2^f with |f| <= 1/2, to four parts in a million. It stops at e^-60, which
-// keeps products clear of the slow denormal numbers.
+// e^x for x <= 0, as 2^n * 2^f with |f| <= 1/2, to four parts in a million. It stops at e^-60,
+// which keeps products clear of the slow denormal numbers.
 inline Floats exp(Floats x) {
   const Floats rounder = splat(0x1.8p23f), log2e = splat(1.44269504f);
   x = max(x, splat(-60));
@@ -49,7 +49,7 @@ inline Floats exp(Floats x) {
   return (Floats)((Bits)p + ((Bits)n << 23));
 }
 
-// In two passes over all rows, so that one row's long chain of reductions hides behind the next's.
+// Finds a block of rows' ranges before rounding any, so that their chains of reductions overlap.
 template <bool Normed>
 void quantise_as(const float* x, size_t rows, size_t depth, const RmsNorm norm, int8_t* values,
                  Range* ranges) {
@@ -106,12 +106,12 @@ struct Tile {
 
 // Multiplies a tile of up to R rows and N vectors, whose sums stay in registers.
 template <size_t R, size_t N, Store How>
-inline void multiply_tile(const Tile& tile, const PackedMatrix& m, size_t rows, size_t vectors) {
+inline void matmul_tile(const Tile& tile, const PackedMatrix& m, size_t rows, size_t vectors) {
   if constexpr (R > 1) {
-    if (rows < R) return multiply_tile<R - 1, N, How>(tile, m, rows, vectors);
+    if (rows < R) return matmul_tile<R - 1, N, How>(tile, m, rows, vectors);
   }
   if constexpr (N > 1) {
-    if (vectors < N) return multiply_tile<R, N - 1, How>(tile, m, rows, vectors);
+    if (vectors < N) return matmul_tile<R, N - 1, How>(tile, m, rows, vectors);
   }
   Ints products[R][N];
   accumulate<R, N>(tile.values, m.values + tile.column * m.depth, m.depth, products);
@@ -136,22 +136,22 @@ inline void multiply_tile(const Tile& tile, const PackedMatrix& m, size_t rows, 
 
 // A strip of columns stays in the first-level cache while all the rows pass it.
 template <Store How>
-void multiply_as(const QuantisedRows& rows, const PackedMatrix& m, float* out, size_t stride) {
+void matmul_as(const QuantisedRows& rows, const PackedMatrix& m, float* out, size_t stride) {
   for (size_t column = 0; column < m.width; column += kTileVectors * kLanes) {
     for (size_t r = 0; r < rows.count; r += kTileRows) {
       const Tile tile{rows.values + r * m.depth, rows.ranges + r, column, out + r * stride + column,
                       stride};
-      multiply_tile<kTileRows, kTileVectors, How>(tile, m, rows.count - r,
-                                                  (m.width - column) / kLanes);
+      matmul_tile<kTileRows, kTileVectors, How>(tile, m, rows.count - r,
+                                                (m.width - column) / kLanes);
     }
   }
 }
 
-void multiply(const QuantisedRows& rows, const PackedMatrix& m, Store how, float* out,
-              size_t stride) {
-  if (how == Store::kSet) multiply_as<Store::kSet>(rows, m, out, stride);
-  if (how == Store::kAdd) multiply_as<Store::kAdd>(rows, m, out, stride);
-  if (how == Store::kRelu) multiply_as<Store::kRelu>(rows, m, out, stride);
+void matmul(const QuantisedRows& rows, const PackedMatrix& m, Store how, float* out,
+            size_t stride) {
+  if (how == Store::kSet) matmul_as<Store::kSet>(rows, m, out, stride);
+  if (how == Store::kAdd) matmul_as<Store::kAdd>(rows, m, out, stride);
+  if (how == Store::kRelu) matmul_as<Store::kRelu>(rows, m, out, stride);
 }
 
 // Scores N keys from `first` on. Each store overwrites the spare lanes of the one before.
@@ -261,6 +261,6 @@ size_t find_at_least(const float* x, size_t start, size_t count, float threshold
 }
 
 constexpr Kernel make_kernel(const char* name) {
-  return {name,  kLanes,  kPanel,  quantise,      multiply, attend,
+  return {name,  kLanes,  kPanel,  quantise,      matmul, attend,
           swish, maximum, sum_exp, find_at_least, peak};
 }

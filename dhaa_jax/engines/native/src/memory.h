@@ -33,9 +33,9 @@ struct CacheLineAllocator {
 template <class T>
 using Buffer = std::vector<T, CacheLineAllocator<T>>;
 
-// Room for `count` values in a buffer that only ever grows.
+// Grows a buffer to at least `count` values, and returns its start.
 template <class T>
-T* room(Buffer<T>& buffer, size_t count) {
+T* ensure_size(Buffer<T>& buffer, size_t count) {
   if (buffer.size() < count) buffer.resize(count);
   return buffer.data();
 }
@@ -50,7 +50,7 @@ class Arena {
     return blocks_[block_].data() + used_ - count;
   }
 
-  // What an unusually long sentence needed is given back.
+  // Frees the blocks that only an unusually long sentence needed.
   void reset() {
     blocks_.resize(std::min(blocks_.size(), kBlocksKept));
     block_ = used_ = 0;

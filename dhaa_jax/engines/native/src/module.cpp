@@ -24,7 +24,7 @@ Buffer<float> copied(const Array<float>& vector) {
   return {vector.data(), vector.data() + extent(vector, 1, 0)};
 }
 
-// Those that this processor can run, fastest first.
+// The kernels that this processor can run, fastest first.
 std::vector<const Kernel*> kernels() {
   std::vector<const Kernel*> found;
 #ifdef DHAA_X86
@@ -44,8 +44,8 @@ Linear make_linear(const Kernel& kernel, const Array<float>& weights, const Arra
   return {kernel, weights.data(), bias.data(), extent(weights, 2, 1), outputs};
 }
 
-// The product of rows that are quantised already, which tests and benchmarks look at alone.
-Array<float> multiply(const Linear& linear, const Array<int8_t>& rows, size_t repeats) {
+// Multiplies rows that are already quantised, so that tests and benchmarks see the matmul alone.
+Array<float> matmul(const Linear& linear, const Array<int8_t>& rows, size_t repeats) {
   const size_t count = extent(rows, 2, 0), width = padded(linear.outputs());
   require(extent(rows, 2, 1) == padded(linear.inputs()), "the rows have the wrong depth");
   const std::vector<Range> ranges(count, {0, 1});
@@ -56,7 +56,7 @@ Array<float> multiply(const Linear& linear, const Array<int8_t>& rows, size_t re
   return Array<float>({count, width}, out.data());
 }
 
-// All of a model but its stacks. It keeps the arrays alive that `embedding` points into.
+// The parts of a model that all head counts share. It owns the arrays that `embedding_` points to.
 class Searcher {
  public:
   Searcher(const Kernel& kernel, Array<float> tokens, Array<float> positions, const Linear& output,
@@ -81,30 +81,32 @@ class Searcher {
   }
 
   py::tuple run(const Stack& encoder, const Stack& decoder, const Array<int32_t>& ids,
-                const Array<int32_t>& lengths, const Array<int32_t>& caps, size_t beam,
-                float length_penalty, size_t keep, bool scored, float margin) const {
+                const Array<int32_t>& lengths, const Array<int32_t>& max_lengths, size_t beam,
+                float length_penalty, size_t num_hypotheses, bool scored, float margin) const {
     const size_t count = extent(lengths, 1, 0);
-    require(extent(caps, 1, 0) == count, "each source needs a length and a cap");
+    require(extent(max_lengths, 1, 0) == count, "each source needs a length and a max_length");
     std::vector<Source> sources;
     const int32_t *next = ids.data(), *end = next + extent(ids, 1, 0);
     for (size_t i = 0; i < count; ++i) {
       const int32_t length = lengths.data()[i];
       require(length >= 0 && length <= end - next, "the lengths do not fit the ids");
-      sources.push_back({{next, next + length}, static_cast<size_t>(caps.data()[i])});
+      sources.push_back({{next, next + length}, static_cast<size_t>(max_lengths.data()[i])});
       next += length;
     }
     std::vector<std::vector<Finished>> results;
     {
       const py::gil_scoped_release released;
       const Network network{embedding_, encoder, decoder, activation_, epsilon_};
-      results = search(network, rules_, {beam, length_penalty, keep, scored, margin}, sources);
+      results =
+          search(network, rules_, {beam, length_penalty, num_hypotheses, scored, margin}, sources);
     }
-    Array<double> scores({count, keep});
-    std::fill_n(scores.mutable_data(), count * keep, -std::numeric_limits<double>::infinity());
+    Array<double> scores({count, num_hypotheses});
+    std::fill_n(scores.mutable_data(), count * num_hypotheses,
+                -std::numeric_limits<double>::infinity());
     std::vector<std::vector<std::vector<int32_t>>> tokens(count);
     for (size_t i = 0; i < count; ++i) {
       for (Finished& found : results[i]) {
-        scores.mutable_data()[i * keep + tokens[i].size()] = found.score;
+        scores.mutable_data()[i * num_hypotheses + tokens[i].size()] = found.score;
         tokens[i].push_back(std::move(found.tokens));
       }
     }
@@ -135,7 +137,7 @@ PYBIND11_MODULE(_dhaa_native, module) {
       .value("gelu", Activation::kGelu)
       .value("gelu_tanh", Activation::kGeluTanh)
       .value("swish", Activation::kSwish);
-  py::class_<Linear>(module, "Linear").def(py::init(&make_linear)).def("multiply", &multiply);
+  py::class_<Linear>(module, "Linear").def(py::init(&make_linear)).def("multiply", &matmul);
   py::class_<Attention>(module, "Attention")
       .def(py::init([](const Array<float>& norm, const Linear& query, const Linear& key_value,
                        const Linear& out, const std::vector<std::pair<size_t, size_t>>& given,
@@ -145,14 +147,16 @@ PYBIND11_MODULE(_dhaa_native, module) {
         return Attention{copied(norm), query, key_value, out, groups, copied(relative)};
       }));
   py::class_<Layer>(module, "Layer")
-      .def(py::init([](const Attention& own, const std::optional<Attention>& cross,
+      .def(py::init([](const Attention& self, const std::optional<Attention>& cross,
                        const Array<float>& norm, const Linear& up, const Linear& down,
                        const std::optional<Linear>& gate) {
-        return Layer{own, cross, copied(norm), up, down, gate};
+        return Layer{self, cross, copied(norm), up, down, gate};
       }));
   py::class_<Stack>(module, "Stack")
-      .def(py::init([](const Kernel& kernel, std::vector<Layer> layers, const Array<float>& norm) {
-        return Stack(kernel, std::move(layers), copied(norm));
+      .def(py::init([](const Kernel& kernel, std::vector<Layer> layers, bool post_norm,
+                       const std::optional<Array<float>>& final_norm) {
+        return Stack(kernel, std::move(layers), post_norm,
+                     final_norm ? copied(*final_norm) : Norm());
       }));
   py::class_<Searcher>(module, "Searcher")
       .def(py::init<const Kernel&, Array<float>, Array<float>, const Linear&, size_t, Activation,

@@ -12,8 +12,8 @@ void Network::validate() const {
     for (const Layer& layer : stack->layers) {
       require(layer.cross_attention.has_value() == (stack == &decoder),
               "the decoder's layers, and no others, have cross-attention");
-      const Attention& own = layer.self_attention;
-      require(own.relative.empty() || own.reach >= embedding.max_positions,
+      const Attention& self = layer.self_attention;
+      require(self.relative.empty() || self.reach >= embedding.max_positions,
               "a relative bias does not reach every position");
     }
   }
@@ -23,33 +23,27 @@ void Network::validate() const {
 Forward::Forward(const Network& network, Workspace& workspace)
     : network_(network),
       kernel_(*network.embedding.kernel),
-      decoder_(network.decoder),
-      w_(workspace),
-      width_(padded(network.embedding.width)) {}
+      workspace_(workspace),
+      stride_(padded(network.embedding.width)) {}
 
-QuantisedRows Forward::quantise(const float* x, size_t depth, const Norm* gain) {
+// Rounds rows to seven bits. With a `gain`, they first become gain * x / sqrt(mean(x^2) + epsilon).
+QuantisedRows Forward::quantise(const float* x, size_t rows, size_t depth, const Norm* gain) {
   const RmsNorm norm{gain ? gain->data() : nullptr, static_cast<float>(network_.embedding.width),
                      network_.epsilon};
-  int8_t* values = room(w_.values, rows_ * depth);
-  Range* ranges = room(w_.ranges, rows_);
-  kernel_.quantise(x, rows_, depth, gain ? &norm : nullptr, values, ranges);
-  return {values, ranges, rows_};
+  int8_t* values = ensure_size(workspace_.quantised, rows * depth);
+  Range* ranges = ensure_size(workspace_.ranges, rows);
+  kernel_.quantise(x, rows, depth, gain ? &norm : nullptr, values, ranges);
+  return {values, ranges, rows};
 }
 
-// A block's input.
-QuantisedRows Forward::enter(const Stack& stack, const Norm& norm) {
-  return quantise(w_.x.data(), width_, stack.norms_follow() ? nullptr : &norm);
-}
-
-// Where norms follow: x = scale * (x - mean) / sqrt(variance + epsilon) + shift.
-void Forward::leave(const Stack& stack, const Norm& norm) {
-  if (!stack.norms_follow()) return;
-  const size_t width = stack.width;
-  for (float *x = w_.x.data(), *end = x + rows_ * width_; x < end; x += width_) {
+// x = scale * (x - mean) / sqrt(variance + epsilon) + shift
+void Forward::layer_norm(float* x, size_t rows, const Norm& norm) const {
+  const size_t width = network_.embedding.width;
+  for (const float* end = x + rows * stride_; x < end; x += stride_) {
     // Sums in lanes, which the compiler may vectorise. The padding is zero, and stays so.
     const auto mean = [&](auto term) {
       float sums[kPad] = {};
-      for (size_t i = 0; i < width_; i += kPad) {
+      for (size_t i = 0; i < stride_; i += kPad) {
         for (size_t j = 0; j < kPad; ++j) sums[j] += term(x[i + j]);
       }
       return std::accumulate(sums, sums + kPad, 0.0f) / static_cast<float>(width);
@@ -61,16 +55,18 @@ void Forward::leave(const Stack& stack, const Norm& norm) {
   }
 }
 
-// x += out(attention(query(input), keys, values)), with the keys at `offset` in each entry.
+// x += out(concat over heads of softmax(query(input) . keys + bias) values)
+// A row's keys start at `offset` in each entry of its `context`, and its values follow them.
 void Forward::attend(const Attention& block, const QuantisedRows& input,
-                     const std::vector<Row>& rows, Context Row::* context, size_t offset) {
-  float* query = room(w_.query, rows_ * block.inner);
-  float* attended = room(w_.attended, rows_ * block.inner);
+                     const std::vector<Row>& rows, Context Row::* context, size_t offset,
+                     float* x) {
+  float* query = ensure_size(workspace_.query, input.count * block.inner);
+  float* attended = ensure_size(workspace_.attended, input.count * block.inner);
   block.query.apply(input, Store::kSet, query, block.inner);
   size_t at = 0;
   for (const Row& row : rows) {
     const auto [entries, count] = row.*context;
-    float* scores = room(w_.scores, (count + 2) * kernel_.lanes);
+    float* scores = ensure_size(workspace_.scores, (count + 2) * kernel_.lanes);
     const float* table = block.relative.empty() ? nullptr : block.relative.data();
     size_t key = offset;
     for (const HeadGroup& group : block.groups) {
@@ -82,13 +78,13 @@ void Forward::attend(const Attention& block, const QuantisedRows& input,
       if (table) table += (2 * block.reach + 1) * group.heads;
     }
   }
-  block.out.apply(quantise(attended, block.inner), Store::kAdd, w_.x.data(), width_);
+  block.out.apply(quantise(attended, input.count, block.inner), Store::kAdd, x, stride_);
 }
 
 // x += down(activation(up(input)) * gate(input))
-void Forward::feed_forward(const Layer& layer, const QuantisedRows& input) {
-  const size_t units = padded(layer.up.outputs()), count = rows_ * units;
-  float* hidden = room(w_.hidden, count);
+void Forward::feed_forward(const Layer& layer, const QuantisedRows& input, float* x) {
+  const size_t units = padded(layer.up.outputs()), count = input.count * units;
+  float* hidden = ensure_size(workspace_.hidden, count);
   const Activation activation = network_.activation;
   layer.up.apply(input, activation == Activation::kRelu ? Store::kRelu : Store::kSet, hidden,
                  units);
@@ -98,80 +94,84 @@ void Forward::feed_forward(const Layer& layer, const QuantisedRows& input) {
     for (float* h = hidden; h < hidden + count; ++h) *h *= 0.5f + 0.5f * std::erf(*h * 0.70710678f);
   }
   if (layer.gate) {
-    float* gate = room(w_.gate, count);
+    float* gate = ensure_size(workspace_.gate, count);
     layer.gate->apply(input, Store::kSet, gate, units);
     for (size_t i = 0; i < count; ++i) hidden[i] *= gate[i];
   }
-  layer.down.apply(quantise(hidden, units), Store::kAdd, w_.x.data(), width_);
+  layer.down.apply(quantise(hidden, input.count, units), Store::kAdd, x, stride_);
 }
 
+// x = token * sqrt(width) + position; then for each sublayer f, x += f(rms_norm(x)) or, with
+// post-norm, x = layer_norm(x + f(x)).
 // The decoder's layers write their keys and values one after another in the rows' entries. The
 // encoder needs one layer's at a time, so its layers share their place.
-void Forward::run(const Stack& stack, const std::vector<Row>& rows, float* entries,
-                  size_t entry_size) {
+QuantisedRows Forward::run(const Stack& stack, const std::vector<Row>& rows, float* entries,
+                           size_t entry_size) {
   const Embedding& embedding = network_.embedding;
   const size_t width = embedding.width;
   const float scale = std::sqrt(static_cast<float>(width));
-  rows_ = rows.size();
-  float* x = room(w_.x, rows_ * width_);
-  for (size_t r = 0; r < rows_; ++r) {
+  float* x = ensure_size(workspace_.residual, rows.size() * stride_);
+  for (size_t r = 0; r < rows.size(); ++r) {
     const float* token = embedding.tokens + static_cast<size_t>(rows[r].token) * width;
     const float* position = embedding.positions + rows[r].position * width;
-    for (size_t i = 0; i < width; ++i) x[r * width_ + i] = token[i] * scale + position[i];
-    std::fill(x + r * width_ + width, x + (r + 1) * width_, 0.0f);
+    for (size_t i = 0; i < width; ++i) x[r * stride_ + i] = token[i] * scale + position[i];
+    std::fill(x + r * stride_ + width, x + (r + 1) * stride_, 0.0f);
   }
-  size_t own_offset = 0, cross_offset = 0;
+  const auto normed = [&](const Norm& norm) {
+    return quantise(x, rows.size(), stride_, stack.post_norm ? nullptr : &norm);
+  };
+  size_t self_offset = 0, cross_offset = 0;
   for (const Layer& layer : stack.layers) {
-    const Attention& own = layer.self_attention;
-    const QuantisedRows input = enter(stack, own.norm);
-    own.key_value.apply(input, Store::kSet, entries + own_offset, entry_size);
-    attend(own, input, rows, &Row::own, own_offset);
-    leave(stack, own.norm);
+    const Attention& self = layer.self_attention;
+    const QuantisedRows input = normed(self.norm);
+    self.key_value.apply(input, Store::kSet, entries + self_offset, entry_size);
+    attend(self, input, rows, &Row::self, self_offset, x);
+    if (stack.post_norm) layer_norm(x, rows.size(), self.norm);
     if (const auto& cross = layer.cross_attention) {
-      attend(*cross, enter(stack, cross->norm), rows, &Row::source, cross_offset);
-      leave(stack, cross->norm);
-      own_offset += 2 * own.inner;
+      attend(*cross, normed(cross->norm), rows, &Row::source, cross_offset, x);
+      if (stack.post_norm) layer_norm(x, rows.size(), cross->norm);
+      self_offset += 2 * self.inner;
       cross_offset += 2 * cross->inner;
     }
-    feed_forward(layer, enter(stack, layer.feed_norm));
-    leave(stack, layer.feed_norm);
+    feed_forward(layer, normed(layer.feed_norm), x);
+    if (stack.post_norm) layer_norm(x, rows.size(), layer.feed_norm);
   }
-  output_ = enter(stack, stack.norm);
+  return normed(stack.final_norm);
 }
 
 void Forward::encode(const std::vector<const std::vector<int32_t>*>& sources,
                      std::vector<const float*>& entries) {
   size_t count = 0;
   for (const auto* source : sources) count += source->size();
-  const size_t size = network_.encoder.widest, stride = decoder_.cross_size;
-  float* cache = room(w_.encoder_cache, count * size);
-  std::vector<const float*> own(count);
-  for (size_t i = 0; i < count; ++i) own[i] = cache + i * size;
+  const size_t size = network_.encoder.widest_self_size, cross_size = network_.decoder.cross_size;
+  float* cache = ensure_size(workspace_.encoder_cache, count * size);
+  std::vector<const float*> self(count);
+  for (size_t i = 0; i < count; ++i) self[i] = cache + i * size;
   std::vector<Row> rows;
   rows.reserve(count);
   for (const auto* source : sources) {
-    const Context sentence{own.data() + rows.size(), source->size()};
+    const Context sentence{self.data() + rows.size(), source->size()};
     for (size_t i = 0; i < source->size(); ++i) rows.push_back({(*source)[i], i, sentence, {}});
   }
-  run(network_.encoder, rows, cache, size);
+  const QuantisedRows encoded = run(network_.encoder, rows, cache, size);
 
-  float* memory = w_.cache.take(count * stride);
-  for (size_t i = 0; i < count; ++i) entries.push_back(memory + i * stride);
-  for (const Layer& layer : decoder_.layers) {
-    layer.cross_attention->key_value.apply(output_, Store::kSet, memory, stride);
+  float* memory = workspace_.cache.take(count * cross_size);
+  for (size_t i = 0; i < count; ++i) entries.push_back(memory + i * cross_size);
+  for (const Layer& layer : network_.decoder.layers) {
+    layer.cross_attention->key_value.apply(encoded, Store::kSet, memory, cross_size);
     memory += 2 * layer.cross_attention->inner;
   }
 }
 
-void Forward::decode(const std::vector<Row>& rows, float* entries) {
-  run(decoder_, rows, entries, entry_size());
+QuantisedRows Forward::decode(const std::vector<Row>& rows, float* entries) {
+  return run(network_.decoder, rows, entries, entry_size());
 }
 
-float* Forward::logits(size_t first, size_t count) {
-  const size_t stride = padded(network_.embedding.vocab_size);
-  float* logits = room(w_.logits, count * stride);
-  const QuantisedRows rows{output_.values + first * width_, output_.ranges + first, count};
-  network_.embedding.output.apply(rows, Store::kSet, logits, stride);
+float* Forward::logits(const QuantisedRows& states, size_t first, size_t count) {
+  const size_t columns = padded(network_.embedding.vocab_size);
+  float* logits = ensure_size(workspace_.logits, count * columns);
+  const QuantisedRows rows{states.values + first * stride_, states.ranges + first, count};
+  network_.embedding.output.apply(rows, Store::kSet, logits, columns);
   return logits;
 }
 

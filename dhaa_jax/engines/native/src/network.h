@@ -1,4 +1,4 @@
-// The Transformer's forward pass: the twin of dhaa_jax/network/transformer.py.
+// The Transformer's forward pass: the C++ counterpart of dhaa_jax/network/transformer.py.
 #pragma once
 
 #include "weights.h"
@@ -7,7 +7,7 @@ namespace dhaa {
 
 enum class Activation { kRelu, kGelu, kGeluTanh, kSwish };
 
-// What all head counts of a model share. The tables belong to the caller.
+// The tables and the output layer, which all head counts share. The caller owns the tables.
 struct Embedding {
   const Kernel* kernel;
   const float* tokens;     // [vocab_size][width]
@@ -32,55 +32,60 @@ struct Context {
   size_t count;
 };
 
-// One token on its way through a stack. `own` includes its own entry.
+// One token on its way through a stack. `self` includes the token's own entry.
 struct Row {
   int32_t token;
   size_t position;
-  Context own, source;
+  Context self, source;
 };
 
-// One thread's memory, which it keeps from call to call: fresh pages would cost a tenth of the
-// time.
+// One thread's memory. It is kept between calls, since fresh pages would cost a tenth of the time.
+// Every row is padded to a multiple of `kPad`.
 struct Workspace {
-  Arena cache;
-  Buffer<float> x, query, attended, hidden, gate, scores, encoder_cache, logits;
-  Buffer<int8_t> values;
-  Buffer<Range> ranges;
+  Arena cache;                  // a batch's keys and values, for the decoder's attention
+  Buffer<float> encoder_cache;  // [rows][2 * inner], one encoder layer's keys and values
+  Buffer<float> residual;       // [rows][width], the stream that each sublayer adds to
+  Buffer<float> query;          // [rows][inner]
+  Buffer<float> scores;         // [keys][heads], of one row in one group of heads
+  Buffer<float> attended;       // [rows][inner], the weighted sums of values
+  Buffer<float> hidden, gate;   // [rows][units], inside the feed-forward network
+  Buffer<float> logits;         // [rows][vocab_size]
+  Buffer<int8_t> quantised;     // [rows][depth], the next matmul's input
+  Buffer<Range> ranges;         // [rows], the scales of `quantised`
 };
 
+// Runs a network in a workspace. What a call returns points into that workspace: decoder states
+// last until the next `encode` or `decode`, and logits until the next `logits`.
 class Forward {
  public:
   Forward(const Network& network, Workspace& workspace);
 
   // The floats in one of the decoder's cache entries.
-  size_t entry_size() const { return decoder_.own_size; }
+  size_t entry_size() const { return network_.decoder.self_size; }
 
   // Encodes sentences, and appends the entry that cross-attention reads for each of their tokens.
   void encode(const std::vector<const std::vector<int32_t>*>& sources,
               std::vector<const float*>& entries);
 
-  // Takes one step for each row. It fills in their new `entries`, which lie one after another.
-  void decode(const std::vector<Row>& rows, float* entries);
+  // Takes one step for each row, and returns their states. It fills in their consecutive `entries`.
+  QuantisedRows decode(const std::vector<Row>& rows, float* entries);
 
-  // The logits of some rows of the last step, each padded to `padded(vocab_size)`.
-  float* logits(size_t first, size_t count);
+  // The logits of `count` rows of the states from `first` on, each padded to `padded(vocab_size)`.
+  float* logits(const QuantisedRows& states, size_t first, size_t count);
 
  private:
-  void run(const Stack& stack, const std::vector<Row>& rows, float* entries, size_t entry_size);
-  QuantisedRows quantise(const float* x, size_t depth, const Norm* gain = nullptr);
-  QuantisedRows enter(const Stack& stack, const Norm& norm);
-  void leave(const Stack& stack, const Norm& norm);
+  QuantisedRows run(const Stack& stack, const std::vector<Row>& rows, float* entries,
+                    size_t entry_size);
+  QuantisedRows quantise(const float* x, size_t rows, size_t depth, const Norm* gain = nullptr);
+  void layer_norm(float* x, size_t rows, const Norm& norm) const;
   void attend(const Attention& block, const QuantisedRows& input, const std::vector<Row>& rows,
-              Context Row::* context, size_t offset);
-  void feed_forward(const Layer& layer, const QuantisedRows& input);
+              Context Row::* context, size_t offset, float* x);
+  void feed_forward(const Layer& layer, const QuantisedRows& input, float* x);
 
   const Network& network_;
   const Kernel& kernel_;
-  const Stack& decoder_;
-  Workspace& w_;
-  const size_t width_;  // padded
-  size_t rows_ = 0;
-  QuantisedRows output_{};  // the last stack's, after its norm
+  Workspace& workspace_;
+  const size_t stride_;  // the model's width, padded
 };
 
 }  // namespace dhaa

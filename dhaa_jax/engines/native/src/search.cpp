@@ -6,8 +6,8 @@
 namespace dhaa {
 namespace {
 
-// A product needs a few tiles of rows to pay for reading its weights. Beyond that, more rows only
-// push their own activations out of the second-level cache.
+// A matmul needs a few tiles of rows to pay for reading its weights. Beyond that, more rows only
+// push their activations out of the second-level cache.
 constexpr size_t kBatchSentences = 36, kBatchRows = 192, kBatchTokens = 640;
 constexpr size_t kEncoderRows = 54, kLogitRows = 18;
 
@@ -24,19 +24,21 @@ void validate(const Network& network, const TokenRules& rules, const SearchOptio
   require(rules.vocab_size == embedding.vocab_size && known(rules.bos) && known(rules.eos) &&
               all_known(rules.banned) && all_known(rules.blank),
           "a special id is outside the vocabulary");
-  require(options.beam >= 1 && options.beam <= 1024 && options.keep >= 1 && options.keep <= 1024,
-          "beam and keep must be from 1 to 1,024");
+  require(options.beam >= 1 && options.beam <= 1024 && options.num_hypotheses >= 1 &&
+              options.num_hypotheses <= 1024,
+          "beam and num_hypotheses must be from 1 to 1,024");
   require(options.margin >= 0 && options.length_penalty >= 0,
           "margin and length_penalty may not be negative");
   require(options.scored || options.beam == 1, "beam search needs scores");
-  for (const auto& [tokens, cap] : sources) {
+  for (const auto& [tokens, max_length] : sources) {
     require(all_known(tokens), "a source's id is outside the vocabulary");
-    require(!tokens.empty() && cap >= 1 && std::max(tokens.size(), cap) <= embedding.max_positions,
+    require(!tokens.empty() && max_length >= 1 &&
+                std::max(tokens.size(), max_length) <= embedding.max_positions,
             "a source is empty, or it or its translation has too many tokens");
   }
 }
 
-// The first items from `start` on whose sizes add up to at most `limit`, but at least one.
+// The end of the longest run from `start` whose sizes add up to at most `limit`. It is never empty.
 template <class Size>
 size_t end_of_run(size_t start, size_t count, size_t limit, Size size) {
   size_t end = start + 1;
@@ -44,6 +46,7 @@ size_t end_of_run(size_t start, size_t count, size_t limit, Size size) {
   return end;
 }
 
+// Sentences that are decoded together, a step at a time.
 class Batch {
  public:
   Batch(const Network& network, const TokenRules& rules, const SearchOptions& options,
@@ -62,7 +65,7 @@ class Batch {
     }
     const float* const* entries = memory_.data();
     for (const Source* source : sources) {
-      beams.emplace_back(*network.embedding.kernel, rules, options, source->cap);
+      beams.emplace_back(*network.embedding.kernel, rules, options, source->max_length);
       contexts_.push_back({entries, source->tokens.size()});
       entries += source->tokens.size();
     }
@@ -82,19 +85,19 @@ class Batch {
         rows_.push_back({token, tokens.size(), {past.data(), past.size()}, contexts_[i]});
       }
     }
-    forward_.decode(rows_, entries);
+    const QuantisedRows states = forward_.decode(rows_, entries);
 
     const auto live = [&](size_t i) { return beams[i].live.size(); };
     for (size_t start = 0, end, row = 0; start < beams.size(); start = end) {
       end = end_of_run(start, beams.size(), kLogitRows * batching_, live);
       count = 0;
       for (size_t i = start; i < end; ++i) count += live(i);
-      float* logits = forward_.logits(row, count);
+      float* logits = forward_.logits(states, row, count);
       row += count;
       for (size_t i = start; i < end; ++i) {
-        const size_t own = live(i);
-        if (own > 0) beams[i].advance(logits);
-        logits += own * padded(rules_.vocab_size);
+        const size_t hypotheses = live(i);
+        if (hypotheses > 0) beams[i].advance(logits);
+        logits += hypotheses * padded(rules_.vocab_size);
       }
     }
     return true;
@@ -127,12 +130,13 @@ std::vector<std::vector<Finished>> search(const Network& network, const TokenRul
   });
   const auto length = [&](size_t i) { return sources[order[i]].tokens.size(); };
   const size_t batching = network.embedding.batching;
-  const size_t most =
+  const size_t batch_size =
       std::clamp<size_t>(kBatchRows * batching / options.beam, 1, kBatchSentences * batching);
 
   std::vector<std::vector<Finished>> results(sources.size());
   for (size_t start = 0, end; start < order.size(); start = end) {
-    end = end_of_run(start, std::min(order.size(), start + most), kBatchTokens * batching, length);
+    end = end_of_run(start, std::min(order.size(), start + batch_size), kBatchTokens * batching,
+                     length);
     std::vector<const Source*> members;
     for (size_t i = start; i < end; ++i) members.push_back(&sources[order[i]]);
     Batch batch(network, rules, options, members, workspace);

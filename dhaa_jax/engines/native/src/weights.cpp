@@ -5,7 +5,7 @@
 
 namespace dhaa {
 
-// Sums of products then fit in 32 bits.
+// With no more inputs than this, a dot product fits in 32 bits.
 constexpr size_t kMaxDepth = 1 << 17;
 
 Linear::Linear(const Kernel& kernel, const float* weights, const float* bias, size_t inputs,
@@ -41,7 +41,7 @@ Linear::Linear(const Kernel& kernel, const float* weights, const float* bias, si
 void Linear::apply(const QuantisedRows& rows, Store store, float* out, size_t stride) const {
   const PackedMatrix matrix{values_.data(), scales_.data(),  sums_.data(),
                             biases_.data(), padded(inputs_), padded(outputs_)};
-  kernel_->multiply(rows, matrix, store, out, stride);
+  kernel_->matmul(rows, matrix, store, out, stride);
 }
 
 void Linear::require_shape(const Kernel& kernel, size_t inputs, size_t outputs) const {
@@ -49,12 +49,15 @@ void Linear::require_shape(const Kernel& kernel, size_t inputs, size_t outputs) 
   require(inputs_ == inputs && outputs_ == outputs, "a linear map has the wrong shape");
 }
 
-Stack::Stack(const Kernel& own_kernel, std::vector<Layer> own_layers, Norm own_norm)
-    : kernel(&own_kernel), layers(std::move(own_layers)), norm(std::move(own_norm)) {
+Stack::Stack(const Kernel& packed_for, std::vector<Layer> all_layers, bool is_post_norm, Norm norm)
+    : kernel(&packed_for),
+      layers(std::move(all_layers)),
+      post_norm(is_post_norm),
+      final_norm(std::move(norm)) {
   require(!layers.empty(), "a stack needs a layer");
   width = layers[0].up.inputs();
   const auto pad_norm = [&](Norm& given) {
-    require(given.size() == (norms_follow() ? 2 : 1) * width, "a norm has the wrong width");
+    require(given.size() == (post_norm ? 2 : 1) * width, "a norm has the wrong width");
     given.resize(std::max(given.size(), padded(width)));
   };
   const auto check = [&](Attention& block) {
@@ -79,8 +82,8 @@ Stack::Stack(const Kernel& own_kernel, std::vector<Layer> own_layers, Norm own_n
     return 2 * block.inner;
   };
   for (Layer& layer : layers) {
-    own_size += check(layer.self_attention);
-    widest = std::max(widest, 2 * layer.self_attention.inner);
+    self_size += check(layer.self_attention);
+    widest_self_size = std::max(widest_self_size, 2 * layer.self_attention.inner);
     if (layer.cross_attention) {
       require(layer.cross_attention->relative.empty(), "only self-attention has positions");
       cross_size += check(*layer.cross_attention);
@@ -90,7 +93,7 @@ Stack::Stack(const Kernel& own_kernel, std::vector<Layer> own_layers, Norm own_n
     if (layer.gate) layer.gate->require_shape(*kernel, width, layer.up.outputs());
     layer.down.require_shape(*kernel, layer.up.outputs(), width);
   }
-  if (!norms_follow()) pad_norm(norm);
+  if (!post_norm) pad_norm(final_norm);
 }
 
 }  // namespace dhaa

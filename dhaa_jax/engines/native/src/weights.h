@@ -25,15 +25,15 @@ class Linear {
  private:
   const Kernel* kernel_;
   size_t inputs_, outputs_;
-  Buffer<int8_t> values_;
-  Buffer<float> scales_, sums_, biases_;
+  Buffer<int8_t> values_;                 // laid out as `PackedMatrix` says
+  Buffer<float> scales_, sums_, biases_;  // [padded outputs]
 };
 
 // A norm's scale or, for a layer norm that follows the residual sum, its scale and then its shift.
 using Norm = Buffer<float>;
 
 // The heads' features are in the order of `groups`, and `query` holds the 1 / sqrt(E). If there is
-// a `relative` bias, each group has its own in turn: [2 * reach + 1][heads], by a key's distance.
+// a `relative` bias, the groups' tables follow each other: [2 * reach + 1][heads].
 struct Attention {
   Norm norm;
   Linear query, key_value, out;
@@ -50,18 +50,19 @@ struct Layer {
   std::optional<Linear> gate;
 };
 
-// The encoder or the decoder. Its norms follow the residual sums if it has no last `norm`.
+// The encoder or the decoder.
 struct Stack {
   // Checks that all shapes fit together, and pads the norms.
-  Stack(const Kernel& kernel, std::vector<Layer> layers, Norm norm);
-
-  bool norms_follow() const { return norm.empty(); }
+  Stack(const Kernel& kernel, std::vector<Layer> layers, bool post_norm, Norm final_norm);
 
   const Kernel* kernel;
   std::vector<Layer> layers;
-  Norm norm;
-  // The floats in a token's keys and values: over all layers' two kinds of attention, and at most.
-  size_t width = 0, own_size = 0, cross_size = 0, widest = 0;
+  bool post_norm;   // a layer norm follows each sublayer; otherwise an RMS norm precedes it
+  Norm final_norm;  // the RMS norm after the last layer, unless `post_norm`
+  size_t width = 0;
+  // The floats in a token's keys and values: in all self-attention, in all cross-attention, and in
+  // the widest layer's self-attention.
+  size_t self_size = 0, cross_size = 0, widest_self_size = 0;
 };
 
 }  // namespace dhaa
