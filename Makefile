@@ -1,11 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PIP_FLAGS ?= --quiet
 
 NATIVE = dhaa_jax/engines/native/src
 SANITIZED = build/sanitized
 CXXFLAGS = -std=c++17 -ffp-contract=off -Wall -Wextra -Wshadow -Wpedantic -Werror \
 	$(subst -I,-isystem ,$(shell $(BIN)/python -m pybind11 --includes))
+SANITIZE = -g1 -fPIC -fvisibility=hidden -D_GLIBCXX_ASSERTIONS \
+	-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+
+# The tests start many processes, and each would otherwise compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow test-pretrained test-browser lint sanitize
 
@@ -13,7 +19,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg setup.py pyproject.toml $(wildcard $(NATIVE)/*)
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install $(PIP_FLAGS) --editable '.[dev]'
 	touch $@
 
 demo: install
@@ -27,14 +33,14 @@ test: install
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
-# Imported models against transformers, which with PyTorch is installed for this alone.
+# Imported models against transformers. It and PyTorch are installed for these tests alone.
 test-pretrained: install
-	$(BIN)/pip install --quiet torch==2.13.0 'transformers>=5'
+	$(BIN)/pip install $(PIP_FLAGS) torch==2.13.0 'transformers>=5'
 	$(BIN)/pytest -q -n 2 --dist worksteal -m pretrained tests/pretrained
 
 # The server's page. It needs `chromium` on the PATH.
 test-browser: install
-	$(BIN)/pip install --quiet playwright
+	$(BIN)/pip install $(PIP_FLAGS) playwright
 	$(BIN)/pytest -q -m browser tests/server
 
 lint: install
@@ -46,11 +52,15 @@ lint: install
 
 # The native engine's tests under AddressSanitizer and UBSan. A compiler's warning fails it too.
 # Python itself is not instrumented and never frees all its memory, so leaks are not reported.
-sanitize: install
-	mkdir -p $(SANITIZED)
-	$(CXX) $(CXXFLAGS) -O1 -g -shared -fPIC -fvisibility=hidden -D_GLIBCXX_ASSERTIONS \
-		-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
-		$(NATIVE)/*.cpp -o $(SANITIZED)/_dhaa_native.so
+sanitize: $(SANITIZED)/_dhaa_native.so
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -q --capture=sys -o "pythonpath=$(SANITIZED) ." \
 		tests/engines/test_native.py tests/engines/test_conformance.py -k "not jax" -m "not slow"
+
+$(SANITIZED)/_dhaa_native.so: $(patsubst $(NATIVE)/%.cpp,$(SANITIZED)/%.o,$(wildcard $(NATIVE)/*.cpp))
+	$(CXX) $(SANITIZE) -shared $^ -o $@
+
+# The bindings do no arithmetic, and optimising them would take most of the build's time.
+$(SANITIZED)/%.o: $(NATIVE)/%.cpp $(wildcard $(NATIVE)/*.h) Makefile | install
+	@mkdir -p $(SANITIZED)
+	$(CXX) $(CXXFLAGS) $(SANITIZE) $(if $(filter module,$*),-O0,-O1) -c $< -o $@

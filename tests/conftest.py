@@ -1,21 +1,31 @@
 """Settings for the whole suite, and one small trained model that many tests share."""
 
+import gc
 import os
 import signal
 import socket
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-# Child processes inherit these. One compilation cache serves a whole run of the suite.
+# Child processes inherit these. JAX's compilation cache is kept from one run to the next.
 os.environ["JAX_PLATFORMS"] = os.environ.get("DHAA_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-# Compile faster, and leave the other core to the other worker.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
-os.environ.setdefault("PJRT_NPROC", "1")
+# Most tests spend their time compiling. XLA's older emitters, unoptimised, do that four times as
+# fast. XLA aborts on a flag that it does not know, so they are used only where they were tried.
+if os.environ["JAX_PLATFORMS"] == "cpu" and version("jaxlib").startswith("0.10."):
+    _flags = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    _flags += " --xla_cpu_parallel_codegen_split_count=1"
+else:
+    _flags = "--xla_backend_optimization_level=1"
+os.environ.setdefault("XLA_FLAGS", _flags)
+# Leave the other core to the other worker.
+for _name in ("PJRT_NPROC", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+    os.environ.setdefault(_name, "1")
 # On a GPU, processes share its memory, and the tests that compare bits need sums in a fixed order.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if os.environ["JAX_PLATFORMS"] != "cpu":
@@ -24,7 +34,10 @@ if "DHAA_TEST_SCRATCH" not in os.environ:
     _scratch = tempfile.TemporaryDirectory(prefix="dhaa-tests-")
     os.environ["DHAA_TEST_SCRATCH"] = _scratch.name
 SCRATCH = Path(os.environ["DHAA_TEST_SCRATCH"])
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(SCRATCH / "compiled"))
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".jax_cache"))
+
+# Importing and tracing make millions of long-lived objects, which the collector need not revisit.
+gc.set_threshold(100_000)
 
 # A shell's background job ignores Ctrl-C, and so would the processes that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -52,7 +65,7 @@ def loopback_only(monkeypatch, request):
 
 @pytest.fixture(autouse=True)
 def exact_oracles(request):
-    """These tests call the network's parts bare. All others get the precision that users do."""
+    """Use full precision in tests that call the layers directly, and users' precision elsewhere."""
     if request.path.parent.name in ("algorithm", "network"):
         from dhaa_jax.network.matmul import full_precision
 
@@ -81,7 +94,7 @@ def trained():
 def pipeline(trained):
     from dhaa_jax.translation.pipeline import Pipeline
 
-    return Pipeline.load(trained, engine="jax")
+    return Pipeline.load(trained)
 
 
 @pytest.fixture(scope="session")
