@@ -11,7 +11,7 @@ import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
 from dhaa_jax.corpus.mixture import epoch_members, times_seen
-from dhaa_jax.corpus.pair_file import Pair, no_room, pairs_at
+from dhaa_jax.corpus.pair_file import Pair, pairs_at, temporary_file_error
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import LENGTH_SLACK
 from dhaa_jax.runtime import Progress, silent
@@ -95,7 +95,7 @@ class IdWriter:
             self._file.write(sentences.ids.astype(np.int32).tobytes())
             self._file.flush()
         except OSError as error:
-            raise no_room(error) from None
+            raise temporary_file_error(error) from None
         self._lengths.append(sentences.lengths)
 
     def finish(self) -> TokenIds:

@@ -10,7 +10,7 @@ from dhaa_jax.errors import DhaaError, extra
 from dhaa_jax.formats.writing import new_folder
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import Linear, Stack, fused, narrowed, selected
+from dhaa_jax.model.weights import Linear, Stack, fuse_linears, select_units, truncate_to_heads
 
 
 def _fill(norm: Any, scale: np.ndarray, specs: list[Any], maps: list[Linear]) -> None:
@@ -30,7 +30,9 @@ def _original_head_order(stack: Stack, spec: ModelSpec) -> Stack:
     for i, layer in enumerate(stack.layers):
         if (table := layer.self_attention.relative) is not None:
             orders["self", i] = np.lexsort(table)
-    return selected(stack, spec, lambda block: orders.get((block.kind, block.layer), slice(None)))
+    return select_units(
+        stack, spec, lambda block: orders.get((block.kind, block.layer), slice(None))
+    )
 
 
 def _fill_stack(ct2: Any, stack: Stack, spec: ModelSpec, length: int) -> None:
@@ -39,14 +41,14 @@ def _fill_stack(ct2: Any, stack: Stack, spec: ModelSpec, length: int) -> None:
     if stack.norm is not None:
         ct2.layer_norm.gamma = stack.norm
     for layer, (attention, cross, feed) in zip(ct2.layer, stack.layers, strict=True):
-        maps = [fused(attention.query, attention.key, attention.value), attention.out]
+        maps = [fuse_linears(attention.query, attention.key, attention.value), attention.out]
         _fill(layer.self_attention.layer_norm, attention.norm, layer.self_attention.linear, maps)
         if attention.relative is not None:
             layer.self_attention.relative_attention_bias = np.ascontiguousarray(attention.relative)
             distance = np.int32(spec.positions.max_distance)
             layer.self_attention.relative_attention_max_distance = distance
         if cross:
-            maps = [cross.query, fused(cross.key, cross.value), cross.out]
+            maps = [cross.query, fuse_linears(cross.key, cross.value), cross.out]
             _fill(layer.attention.layer_norm, cross.norm, layer.attention.linear, maps)
         linears, maps = [layer.ffn.linear_0, layer.ffn.linear_1], [feed.up, feed.down]
         if feed.gate:
@@ -82,7 +84,7 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
         (decoder, weights.decoder, decoder_heads),
     ):
         stack = _original_head_order(stack, spec) if spec.block_widths else stack
-        _fill_stack(ct2_stack, narrowed(stack, spec, used), spec, length)
+        _fill_stack(ct2_stack, truncate_to_heads(stack, spec, used), spec, length)
     encoder.embeddings[0].weight = decoder.embeddings.weight = weights.embedding
     decoder.projection.weight = weights.table
     if weights.output_bias is not None:

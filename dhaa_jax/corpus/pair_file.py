@@ -16,7 +16,7 @@ IN_MEMORY = 2**26
 _BLOCK, _BUFFERED_PAIRS = 2**20, 4096
 
 
-def no_room(error: OSError) -> DhaaError:
+def temporary_file_error(error: OSError) -> DhaaError:
     """The error for a temporary file that cannot grow."""
     return DhaaError(
         f"the corpus could not be kept in a temporary file: {error.strerror}; set TMPDIR to a "
@@ -40,7 +40,7 @@ class PairFile(Sequence[Pair]):
             self._file.seek(0, 2)
             self._file.write("".join(self._buffer).encode())
         except OSError as error:
-            raise no_room(error) from None
+            raise temporary_file_error(error) from None
         self._buffer = []
 
     def append(self, pair: Pair) -> None:

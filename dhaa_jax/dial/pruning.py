@@ -23,7 +23,7 @@ from dhaa_jax.dial.distillation import fixed_shape_batches, pseudo_targets, row_
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import Block, ModelSpec
-from dhaa_jax.model.weights import selected
+from dhaa_jax.model.weights import select_units
 from dhaa_jax.network.loss import cross_entropy
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import (
@@ -122,8 +122,8 @@ def prune_by_importance(pipeline: Pipeline, lines: list[str], progress: Progress
         raise DhaaError(f"pruning needs at least {_MIN_SENTENCES} sentences; 500 are better")
     orders, spec = _sort_and_prune(model, pairs, progress)
     weights = model.weights._replace(
-        encoder=selected(model.weights.encoder, spec, orders.__getitem__),
-        decoder=selected(model.weights.decoder, spec, orders.__getitem__),
+        encoder=select_units(model.weights.encoder, spec, orders.__getitem__),
+        decoder=select_units(model.weights.decoder, spec, orders.__getitem__),
     )
     dial = {"allocation.policy": "dhaa", "allocation.budget": 1.0, "allocation.scope": "blocks"}
     dial["train.elastic"] = True

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dhaa_jax.engines.protocol import Engine, Hypotheses, SearchOptions
-from dhaa_jax.model.allocation import complexities, head_counts, sole_tier, variances
+from dhaa_jax.model.allocation import complexities, constant_tier, head_counts, variances
 from dhaa_jax.model.model import Model
 from dhaa_jax.text.sentences import Candidate, Sentence, Span, candidates_of, trimmed
 from dhaa_jax.text.tokens import TokenIds
@@ -124,7 +124,7 @@ class SegmentTranslator:
         model = self.model
         segments = segment(model, lines, sentences)
         sources = segments.sources
-        uniform = self.heads or sole_tier(model, self.budget)
+        uniform = self.heads or constant_tier(model, self.budget)
         variance = complexity = np.zeros(0)
         if self.detailed or not uniform:
             variance = variances(model, sources)

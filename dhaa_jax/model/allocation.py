@@ -51,7 +51,7 @@ def _thresholds(model: Model, budget: float) -> np.ndarray:
     return np.asarray(thresholds_for(model.calibration.quantiles, budget, tiers, elastic))
 
 
-def sole_tier(model: Model, budget: float) -> int | None:
+def constant_tier(model: Model, budget: float) -> int | None:
     """The head count that a budget gives every sentence whatever its score, if there is one."""
     thresholds = _thresholds(model, budget).tolist()
     if any(map(math.isfinite, thresholds)):

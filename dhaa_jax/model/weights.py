@@ -125,7 +125,7 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray
     )
 
 
-def selected(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) -> Stack:
+def select_units(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) -> Stack:
     """Keep in each block the heads or units that `choose(block)` gives: a slice or indices."""
     name = "decoder" if stack.layers[0].cross_attention else "encoder"
 
@@ -156,12 +156,12 @@ def selected(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) -> S
     return Stack(layers, stack.norm)
 
 
-def narrowed(stack: Stack, spec: ModelSpec, heads: int) -> Stack:
+def truncate_to_heads(stack: Stack, spec: ModelSpec, heads: int) -> Stack:
     """The part of a stack that runs at that head count, as views."""
-    return selected(stack, spec, lambda block: slice(spec.block_width(block, heads)))
+    return select_units(stack, spec, lambda block: slice(spec.block_width(block, heads)))
 
 
-def fused(*maps: Linear) -> Linear:
+def fuse_linears(*maps: Linear) -> Linear:
     """Concatenate linear layers that share an input into one layer."""
     return Linear(np.hstack([m.kernel for m in maps]), np.hstack([m.bias for m in maps]))
 

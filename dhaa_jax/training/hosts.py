@@ -3,29 +3,29 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.extend.backend import register_backend_factory
 
 from dhaa_jax.errors import DhaaError
 
 _LOOPBACK = "127.0.0.1", "localhost"
 
 
-def _loopback_client() -> Any:
-    """A CPU backend whose collectives listen on loopback only.
+def _keep_gloo_on_loopback() -> None:
+    """Make the CPU backend's collectives listen on loopback only.
 
     By default Gloo listens, without authentication, on the address of the machine's host name.
-    Neither JAX's public interface nor an environment variable can change that.
+    jaxlib takes another address, but JAX has no option that passes one on.
     """
-    from jax._src import distributed, xla_bridge
-    from jaxlib._jax import make_gloo_tcp_collectives
-
-    client: Any = distributed.global_state.client
-    return xla_bridge.make_cpu_client(make_gloo_tcp_collectives(client, hostname="127.0.0.1"))
+    bindings: Any = import_module("jaxlib._jax")
+    bindings.make_gloo_tcp_collectives = partial(
+        bindings.make_gloo_tcp_collectives, hostname="127.0.0.1"
+    )
 
 
 def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
@@ -45,7 +45,7 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
         coordinator_bind_address=coordinator if host in _LOOPBACK else None,
     )
     if host in _LOOPBACK:
-        register_backend_factory("cpu", _loopback_client, fail_quietly=False)
+        _keep_gloo_on_loopback()
     if jax.default_backend() != "cpu":
         # GPU hosts compile together, and wait for ever for one that found the program in its cache.
         jax.config.update("jax_enable_compilation_cache", False)

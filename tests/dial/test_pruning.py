@@ -10,7 +10,7 @@ from dhaa_jax.dial import presets
 from dhaa_jax.dial.pruning import batch_importance
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.model.spec import Block
-from dhaa_jax.model.weights import selected
+from dhaa_jax.model.weights import select_units
 from dhaa_jax.network.step import batch_loss
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import export_model
@@ -48,7 +48,7 @@ def test_plain_text_gives_a_static_model_a_dial_and_leaves_budget_one(
     monkeypatch.setattr(presets, "_THOROUGH_COST", 10**7)
     static = variant(model, {"allocation.policy": "static", "allocation.scope": "blocks"})
     backwards = {
-        name: selected(
+        name: select_units(
             stack, static.spec, lambda b: np.arange(96 if b.is_feed_forward else 4)[::-1]
         )
         for name, stack in (

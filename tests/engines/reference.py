@@ -76,7 +76,7 @@ def scorer(model, source, heads):
 
 
 def search(model, source, heads, options):
-    """The best translations' scores and tokens, by the rules in docs/algorithm.md."""
+    """The best translations' scores and tokens, by the rules in docs/translating.md."""
     ids, blank, after = (
         model.spec.special_ids,
         model.vocabulary.blank(),

@@ -17,7 +17,7 @@ from dhaa_jax.algorithm.attention import MASKED, Heads, mask_heads
 from dhaa_jax.algorithm.multi_head import affine
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
 from dhaa_jax.model.spec import Block, ModelSpec
-from dhaa_jax.model.weights import Linear, Weights, fused, narrowed
+from dhaa_jax.model.weights import Linear, Weights, fuse_linears, truncate_to_heads
 from dhaa_jax.network.blocks import ACTIVATIONS, embed, mask_units, normalise
 
 
@@ -69,19 +69,19 @@ def decoder_weights(spec: ModelSpec, weights: Weights, used: int) -> DecoderWeig
         return jax.tree.map(lambda w: np.ascontiguousarray(w, jnp.dtype(spec.dtype)), arrays)
 
     layers = []
-    for self_, cross, feed in narrowed(weights.decoder, spec, used).layers:
+    for self_, cross, feed in truncate_to_heads(weights.decoder, spec, used).layers:
         assert cross
         layers.append(
             DecoderLayer(
                 self_norm=self_.norm,
-                query_key_value=cast(fused(self_.query, self_.key, self_.value)),
+                query_key_value=cast(fuse_linears(self_.query, self_.key, self_.value)),
                 self_out=cast(self_.out),
                 cross_norm=cross.norm,
                 cross_query=cast(cross.query),
-                cross_key_value=cast(fused(cross.key, cross.value)),
+                cross_key_value=cast(fuse_linears(cross.key, cross.value)),
                 cross_out=cast(cross.out),
                 feed_norm=feed.norm,
-                up=cast(fused(feed.up, feed.gate) if feed.gate else feed.up),
+                up=cast(fuse_linears(feed.up, feed.gate) if feed.gate else feed.up),
                 down=cast(feed.down),
                 relative=self_.relative,
             )

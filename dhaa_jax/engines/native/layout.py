@@ -6,7 +6,7 @@ import _dhaa_native as native
 import numpy as np
 
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import Attention, Linear, Stack, Weights, narrowed
+from dhaa_jax.model.weights import Attention, Linear, Stack, Weights, truncate_to_heads
 
 # A model whose balancing factors stay within this ratio of their median keeps its one table.
 _EVEN_ENOUGH = 2.0
@@ -68,7 +68,7 @@ def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, reach: in
             norm.ravel(),
             *(linear and pack_linear(kernel, linear) for linear in maps),
         )
-        for self_, cross, (norm, *maps) in narrowed(stack, spec, heads).layers
+        for self_, cross, (norm, *maps) in truncate_to_heads(stack, spec, heads).layers
     ]
     return native.Stack(kernel, layers, spec.post_norm, stack.norm)
 
