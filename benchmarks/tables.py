@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.harness import spread
-from dhaa_jax.study.markdown import table
+from dhaa_jax.study.report import table
 
 
 def _spread(value: dict[str, float], form: str = ",.0f") -> str:

@@ -123,13 +123,9 @@ class Alterations:
         if not found or not (free := self._free_slots(pair[0])):
             return pair
         others = [span for span in find_protected(pair[1]) if span.kind != "number"]
-        changes: list[list[tuple[Span, str]]] = [
-            [
-                ((span.start, span.end), " " * (span.kind == "block"))
-                for span in side
-                if not span.is_word
-            ]
-            for side in (found, others)
+        changes = [
+            [((s.start, s.end), " " * (s.kind == "block")) for s in spans if not s.is_word]
+            for spans in (found, others)
         ]
         waiting: dict[str, list[Protected]] = {}
         for span in others:
@@ -180,13 +176,10 @@ class Alterations:
         if not (aligned := self._aligned(pair)) or not (free := self._free_slots(pair[0])):
             return pair
         source_span, target_span = self._rng.choice(aligned)
-        token = free[0]
-        given = (
-            token if self._rng.random() < _UNHINTED else hinted(pair[1][slice(*target_span)], token)
-        )
-        return _replaced(pair[0], [(source_span, given)]), _replaced(
-            pair[1], [(target_span, token)]
-        )
+        token, term = free[0], pair[1][slice(*target_span)]
+        given = token if self._rng.random() < _UNHINTED else hinted(term, token)
+        source = _replaced(pair[0], [(source_span, given)])
+        return source, _replaced(pair[1], [(target_span, token)])
 
     def words(self, pair: Pair) -> Pair:
         """Replace the whole pair with one word and its translation."""

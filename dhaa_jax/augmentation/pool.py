@@ -1,7 +1,7 @@
 """Altering a pool of training pairs. The result depends on the pool and the seed alone.
 
-Subword sampling is done here, since SentencePiece's own sampler draws from a generator of the
-process, which a resumed run cannot set.
+Subword sampling is done here, since SentencePiece's sampler draws from a process-wide random
+generator, which a resumed run cannot set.
 """
 
 from random import Random
@@ -42,10 +42,8 @@ def augmented(
         pairs, seed = list(zip(*sides, strict=True)), int(rng.randint(2**31))
         new = encode_pairs(altered(pairs, config, vocabulary.has_slots, Random(seed)), vocabulary)
     if share := config.subwords:
-        new = EncodedPairs(
-            sampled(new.sources, vocabulary, share, rng),
-            sampled(new.targets, vocabulary, share, rng),
-        )
+        sources, targets = (sampled(x, vocabulary, share, rng) for x in (new.sources, new.targets))
+        new = EncodedPairs(sources, targets)
     if new is pool:
         return pool
     chosen = np.arange(len(pool))

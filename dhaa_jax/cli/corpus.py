@@ -78,11 +78,8 @@ def score(
             for (source, target), total, tokens in zip(pairs, totals, lengths, strict=True):
                 if as_json:
                     known = None if math.isnan(total) else total
-                    record = {"log_probability": known, "tokens": tokens}
-                    print(
-                        json.dumps(
-                            record | {"source": source, "target": target}, ensure_ascii=False
-                        )
-                    )
+                    record: dict[str, Any] = {"log_probability": known, "tokens": tokens}
+                    record |= {"source": source, "target": target}
+                    print(json.dumps(record, ensure_ascii=False))
                 else:
                     print(f"{total:.4f}\t{total / tokens:.4f}\t{source}\t{target}")

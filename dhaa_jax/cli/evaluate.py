@@ -19,23 +19,19 @@ def _show(report: dict[str, Any]) -> None:
     ranks = r["confidence_correlation"]
     ranks = "" if ranks is None else f"; rank correlation with chrF {ranks:.2f}"
     pruned = "" if r["margin"] is None else f", margin {r['margin']:g}"
-    show_table(
-        [
-            ("split", f"{r['split']}, {r['sentences']:,} sentences, beam {r['beam']}{pruned}"),
-            ("engine", r["engine"]),
-            ("BLEU", f"{r['bleu']:.2f}  {r['bleu_signature']}"),
-            ("chrF", f"{r['chrf']:.2f}  {r['chrf_signature']}"),
-            (
-                "tokens",
-                f"precision {r['precision']:.1f}, recall {r['recall']:.1f}, F1 {r['f1']:.1f}",
-            ),
-            ("accuracy", forced),
-            ("confidence", f"{r['flagged']:,} lines flagged{ranks}"),
-            ("time", f"{r['seconds']:.1f} s to translate, with any compilation"),
-            ("tiers", ", ".join(f"{n:,} with {heads} heads" for heads, n in r["tiers"].items())),
-            ("compute", f"{r['head_share']:.1%} of heads, {r['flop_share']:.1%} of FLOPs"),
-        ]
-    )
+    rows = {
+        "split": f"{r['split']}, {r['sentences']:,} sentences, beam {r['beam']}{pruned}",
+        "engine": r["engine"],
+        "BLEU": f"{r['bleu']:.2f}  {r['bleu_signature']}",
+        "chrF": f"{r['chrf']:.2f}  {r['chrf_signature']}",
+        "tokens": f"precision {r['precision']:.1f}, recall {r['recall']:.1f}, F1 {r['f1']:.1f}",
+        "accuracy": forced,
+        "confidence": f"{r['flagged']:,} lines flagged{ranks}",
+        "time": f"{r['seconds']:.1f} s to translate, with any compilation",
+        "tiers": ", ".join(f"{n:,} with {heads} heads" for heads, n in r["tiers"].items()),
+        "compute": f"{r['head_share']:.1%} of heads, {r['flop_share']:.1%} of FLOPs",
+    }
+    show_table(rows.items())
     if "note" in report:
         say(f"{report['note']}.")
 

@@ -24,32 +24,22 @@ def _free_name() -> Path:
 
 
 def _show(e: "Explanation", policy: str, total: int, why: str) -> None:
-    show_table(
-        [
-            ("pieces", " ".join(e.pieces)),
-            ("variance V", f"{e.variance:.3f}"),
-            ("length L", f"{e.length} pieces"),
-            (
-                "complexity C",
-                f"{e.complexity:.3f}, the harmonic mean of V / {e.scale[0]:.3f} and "
-                f"L / {e.scale[1]:.3f}",
-            ),
-            (
-                "rank",
-                f"by {_RANKED_BY.get(policy, 'C')}, above {e.rank:.0%} of the training sentences, "
-                "weighted by length",
-            ),
-            ("heads", f"{e.heads} of {total}, {why}"),
-        ]
-    )
+    scaled = f"V / {e.scale[0]:.3f} and L / {e.scale[1]:.3f}"
+    above = f"above {e.rank:.0%} of the training sentences, weighted by length"
+    steps = {
+        "pieces": " ".join(e.pieces),
+        "variance V": f"{e.variance:.3f}",
+        "length L": f"{e.length} pieces",
+        "complexity C": f"{e.complexity:.3f}, the harmonic mean of {scaled}",
+        "rank": f"by {_RANKED_BY.get(policy, 'C')}, {above}",
+        "heads": f"{e.heads} of {total}, {why}",
+    }
+    show_table(steps.items())
     print()
-    rows = [
-        (
-            f"{'*' if t.heads == e.heads else ' '} {t.heads}",
-            f"{t.mflops:6.1f}  {t.flop_share:5.0%}  {t.score:6.2f}  {t.text}",
-        )
-        for t in e.tiers
-    ]
+    rows = []
+    for t in e.tiers:
+        label = f"{'*' if t.heads == e.heads else ' '} {t.heads}"
+        rows.append((label, f"{t.mflops:6.1f}  {t.flop_share:5.0%}  {t.score:6.2f}  {t.text}"))
     show_table([("heads", "MFLOPs  share   score  translation"), *rows])
 
 

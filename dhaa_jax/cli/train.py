@@ -48,17 +48,9 @@ def command(
     from dhaa_jax.storage.run_folder import RunFolder
     from dhaa_jax.training.fine_tuning import continued_config, fine_tuning_config
 
+    files = {"source": data, "valid": valid, "test": test, "vocabulary": vocabulary}
     name, overrides = options.requested_settings(
-        config,
-        settings,
-        init,
-        minutes,
-        source=data,
-        valid=valid,
-        test=test,
-        langs=langs,
-        encoding=encoding,
-        vocabulary=vocabulary,
+        config, settings, init, minutes, **files, langs=langs, encoding=encoding
     )
     run = RunFolder(out)
     presets = presets_used([name], run.pinned_presets())

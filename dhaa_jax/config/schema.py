@@ -157,19 +157,12 @@ class Config(Section, frozen=True):
         """The share of heads used by default in translating, and in non-elastic training."""
         return 1.0 if self.allocation.policy == "static" else self.allocation.budget
 
-    @property
-    def lowest_budget(self) -> float:
-        """The share of heads used when every sentence is in the lowest tier."""
-        return self.tiers[0] / self.model.heads
-
     def __post_init__(self) -> None:
         tiers, heads = list(self.tiers), self.model.heads
         if tiers != sorted(set(tiers)) or tiers[-1] != heads:
             raise ValueError(f"allocation.tiers must rise and end at model.heads ({heads})")
-        if self.budget < self.lowest_budget:
-            raise ValueError(
-                f"allocation.budget must be from {self.lowest_budget:g} to 1 with tiers {tiers}"
-            )
+        if self.budget < (lowest := tiers[0] / heads):
+            raise ValueError(f"allocation.budget must be from {lowest:g} to 1 with tiers {tiers}")
         if self.train.keep_optimiser and not self.init:
             raise ValueError("train.keep_optimiser needs a run to start from; use --continue-from")
         if self.init and self.data.vocabulary:

@@ -1,10 +1,9 @@
-"""Reading a Hugging Face model, from a folder or the Hub: what all importers share."""
+"""Reading a Hugging Face model, from a folder or the Hub."""
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -12,11 +11,7 @@ import safetensors
 
 from dhaa_jax.errors import DhaaError, extra
 from dhaa_jax.model.model import Origin
-from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.text.vocabulary import Vocabulary
 
-_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
-_ACTIVATIONS |= {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F64": np.float64}
 _LICENCE = re.compile(r"""\A---\s(?:(?!^---).)*?^license:[\s-]*["']?([\w.+-]+)""", re.M | re.S)
 
@@ -117,18 +112,3 @@ class Repository:
         licence = _LICENCE.search(card.read_text("utf-8", "replace")) if card else None
         source = self._folder.resolve().name if self._folder else self.name
         return Origin(source, self._revision, licence[1] if licence else None)
-
-
-class PretrainedModel(NamedTuple):
-    """An importer's result. `fetch(path, shape)` converts a tensor to the array at that path."""
-
-    spec: ModelSpec
-    vocabulary: Vocabulary
-    fetch: Callable[[str, tuple[int, ...]], np.ndarray]
-
-
-def activation(name: str) -> str:
-    """The spec's name for the activation that transformers calls `name`."""
-    if name not in _ACTIVATIONS:
-        raise DhaaError(f"its activation, {name}, is not supported")
-    return _ACTIVATIONS[name]

@@ -7,9 +7,8 @@ import msgspec
 import numpy as np
 
 from dhaa_jax.config.model_settings import SIZES
-from dhaa_jax.convert.from_marian import marian
-from dhaa_jax.convert.from_t5 import t5
-from dhaa_jax.convert.hub import HubError, PretrainedModel, Repository
+from dhaa_jax.convert.families import PretrainedModel, marian, t5
+from dhaa_jax.convert.hub import HubError, Repository
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import (
     Allocation,

@@ -30,9 +30,7 @@ def _original_head_order(stack: Stack, spec: ModelSpec) -> Stack:
     for i, layer in enumerate(stack.layers):
         if (table := layer.self_attention.relative) is not None:
             orders["self", i] = np.lexsort(table)
-    return select_units(
-        stack, spec, lambda block: orders.get((block.kind, block.layer), slice(None))
-    )
+    return select_units(stack, spec, lambda b: orders.get((b.kind, b.layer), slice(None)))
 
 
 def _fill_stack(ct2: Any, stack: Stack, spec: ModelSpec, length: int) -> None:
@@ -65,12 +63,11 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
             "this model's layers keep different numbers of heads, which CTranslate2 cannot run; "
             "leave out --heads"
         )
+    activation = "GELUTanh" if spec.activation == "gelu_tanh" else spec.activation.upper()
     common = {
         "rms_norm": spec.norm.kind == "rms",
         "head_dim": spec.head_width,
-        "activation": specs.Activation[
-            {"gelu_tanh": "GELUTanh"}.get(spec.activation, spec.activation.upper())
-        ],
+        "activation": specs.Activation[activation],
         "pre_norm": not spec.post_norm,
         "relative_attention_bias": spec.positions.kind == "relative",
         "ffn_glu": spec.gated,

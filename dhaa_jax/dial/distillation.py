@@ -5,23 +5,29 @@ pruning. All batches have one shape, so that each step is compiled once.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
+from jax import Array
+from jaxtyping import Float, Int
 
 from dhaa_jax.batching.batches import Batch, plan_batches
 from dhaa_jax.batching.encoding import EncodedPairs
 from dhaa_jax.batching.packing import bucket_length
-from dhaa_jax.dial import lora
-from dhaa_jax.dial.lora import Predictions
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import LoraAdapter, LoraAdapters, named_arrays
+from dhaa_jax.model.weights import LoraAdapter, LoraAdapters, named_arrays, with_adapters
+from dhaa_jax.network.matmul import contract_columns
+from dhaa_jax.network.params import to_params
+from dhaa_jax.network.transformer import Transformer, output_layer, source_and_target
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.translation.options import make_request
@@ -32,6 +38,12 @@ _TRANSLATED_AT_ONCE = 500
 _BATCH_TOKENS = 512
 _RANK, _RATE, _WARMUP_STEPS = 32, 0.01, 4
 _CHECKED_BATCHES = 3
+_TOP_K = 32
+_OPTIMISER = optax.chain(
+    optax.clip_by_global_norm(1.0),
+    optax.rmsprop(1.0, 0.98, 1e-10, eps_in_sqrt=False, bias_correction=True),
+    optax.ema(0.8),
+)
 
 
 def pseudo_targets(pipeline: Pipeline, lines: list[str]) -> EncodedPairs:
@@ -56,10 +68,66 @@ def fixed_shape_batches(
     if not len(pairs := pairs.take(pairs.no_longer_than(row_length))):
         return []
     lengths, heads = (pairs.sources.lengths, pairs.targets.lengths), np.ones(len(pairs), int)
-    plans = plan_batches(
-        *lengths, heads, tokens, False, np.random.RandomState(0), shortest=row_length
-    )
+    rng = np.random.RandomState(0)
+    plans = plan_batches(*lengths, heads, tokens, False, rng, shortest=row_length)
     return [plan.build(pairs.sources, pairs.targets, 1, 0, spec.special_ids.bos) for plan in plans]
+
+
+class Predictions(NamedTuple):
+    """The top-k pieces at each target position. Their probabilities sum to 1, or 0 on padding."""
+
+    pieces: Int[Array, "N K"]
+    probabilities: Float[Array, "N K"]
+
+
+def _logits(
+    spec: ModelSpec, heads: int, arrays: Mapping[str, Array], adapters: LoraAdapters, batch: Any
+) -> Float[Array, "N V"]:
+    params = to_params(spec, with_adapters(spec, arrays, adapters))
+    states: Any = Transformer(spec).apply({"params": params}, *source_and_target(batch), heads)
+    return contract_columns(*output_layer(params, states.reshape(-1, spec.width).astype("f")))
+
+
+@partial(jax.jit, static_argnums=0)
+def predictions(spec: ModelSpec, arrays: Mapping[str, Array], batch: Any) -> Predictions:
+    """Compute the full model's predictions, from the `named_arrays` of its weights."""
+    logits = _logits(spec, spec.heads, arrays, {}, batch)
+    top, pieces = jax.lax.top_k(logits, min(_TOP_K, spec.vocab_size))
+    return Predictions(pieces, jax.nn.softmax(top) * (batch.target[:, 1] > 0).reshape(-1, 1))
+
+
+def rescaled(learned: LoraAdapters, kernel_rms: Mapping[str, Any]) -> LoraAdapters:
+    """Multiply each `right` factor by its kernel's RMS, so that one learning rate suits all."""
+    return {name: a._replace(right=kernel_rms[name] * a.right) for name, a in learned.items()}
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def divergence_and_gradient(
+    spec: ModelSpec,
+    heads: int,
+    arrays: Mapping[str, Array],
+    kernel_rms: Mapping[str, Array],
+    learned: LoraAdapters,
+    batch: Any,
+    teacher: Predictions,
+) -> tuple[Array, LoraAdapters]:
+    """Compute the mean KL divergence per token from the teacher to a tier, and its gradient."""
+
+    def divergence(learned: LoraAdapters) -> Array:
+        logits = _logits(spec, heads, arrays, rescaled(learned, kernel_rms), batch)
+        chosen = jnp.take_along_axis(logits, teacher.pieces, 1)
+        log_probs = chosen - jax.nn.logsumexp(logits, 1)[:, None]
+        p = teacher.probabilities
+        return (jax.scipy.special.xlogy(p, p) - p * log_probs).sum() / p.sum()
+
+    return jax.value_and_grad(divergence)(learned)
+
+
+@jax.jit
+def descend(learned: Any, state: Any, gradient: Any, rate: Array) -> tuple[LoraAdapters, Any]:
+    """Apply one step of `_OPTIMISER` to the adapters, at the learning rate `rate`."""
+    updates, state = _OPTIMISER.update(gradient, state)
+    return jax.tree.map(lambda x, update: x + rate * update, learned, updates), state
 
 
 class DistillResult(NamedTuple):
@@ -88,7 +156,7 @@ class _Teacher:
         for part in np.array_split(range(len(lines)), -(-len(lines) // _TRANSLATED_AT_ONCE)):
             pairs = pseudo_targets(self._pipeline, [lines[i] for i in part])
             for batch in fixed_shape_batches(self.spec, pairs, self._row_length, _BATCH_TOKENS):
-                yield batch, lora.predictions(self.spec, self.arrays, batch)
+                yield batch, predictions(self.spec, self.arrays, batch)
 
     def epochs(self, lines: list[str]) -> Iterator[tuple[Batch, Predictions]]:
         rng, seen = np.random.default_rng(0), []
@@ -114,19 +182,19 @@ class _Student:
         self._learned = {
             name: identity_adapter(*teacher.arrays[name].shape) for name in teacher.kernel_rms
         }
-        self._state = jax.jit(lora.OPTIMISER.init)(self._learned)
+        self._state = jax.jit(_OPTIMISER.init)(self._learned)
 
     def divergence(self, examples: list[tuple[Batch, Predictions]]) -> float:
-        measure = lora.divergence_and_gradient
-        return float(np.mean([measure(*self._inputs, self._learned, *x)[0] for x in examples]))
+        measure = partial(divergence_and_gradient, *self._inputs, self._learned)
+        return float(np.mean([measure(*example)[0] for example in examples]))
 
     def learn(self, example: tuple[Batch, Predictions], rate: float) -> None:
-        _, gradient = lora.divergence_and_gradient(*self._inputs, self._learned, *example)
-        stepped = lora.descend(self._learned, self._state, gradient, np.float32(rate))
+        _, gradient = divergence_and_gradient(*self._inputs, self._learned, *example)
+        stepped = descend(self._learned, self._state, gradient, np.float32(rate))
         self._learned, self._state = jax.block_until_ready(stepped)
 
     def adapters(self) -> LoraAdapters:
-        return lora.rescaled(jax.device_get(self._learned), self._kernel_rms)
+        return rescaled(jax.device_get(self._learned), self._kernel_rms)
 
 
 def held_out_indices(lines: list[str]) -> list[int]:

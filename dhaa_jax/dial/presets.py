@@ -1,11 +1,10 @@
 """Speed presets: the Pareto front of BLEU and speed over beam, margin and budget."""
 
 import io
-import itertools
 import math
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise, product
+from itertools import count, pairwise, product
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -35,19 +34,14 @@ _THOROUGH_COST = 5 * 10**11
 def _requests(model: Model, thorough: bool) -> list[Request]:
     """List the settings to try, the default first. Only an elastic model's budget is varied."""
     default, budgets = make_request(model), [model.allocation.budget]
-    requests = [
-        default,
-        *[make_request(model, margin=math.inf)] * thorough,
-        make_request(model, beam=1),
-    ]
+    exact = [make_request(model, margin=math.inf)] if thorough else []
+    requests = [default, *exact, make_request(model, beam=1)]
     if model.allocation.elastic:
         budgets = [tier / model.spec.heads for tier in model.spec.tiers]
         between = [(low + high) / 2 for low, high in pairwise(budgets)]
         requests += [make_request(model, beam=1, budget=budget) for budget in budgets + between]
-    beams, margins = (
-        (sorted({*_BEAMS, default.search.beam}), _MARGINS) if thorough else ([2], [1.0])
-    )
-    for beam, margin, budget in product(beams, margins, budgets):
+    beams = sorted({*_BEAMS, default.search.beam}) if thorough else [2]
+    for beam, margin, budget in product(beams, _MARGINS if thorough else [1.0], budgets):
         requests.append(make_request(model, beam=beam, budget=budget, margin=margin))
     # `dhaa translate` asks for detailed results, so time those.
     return [
@@ -73,7 +67,7 @@ def measure_settings(
     timed = sources[:: max(parts, math.ceil(cost))]
     rounds *= max(1, parts // 2) if cost <= 1 else 1
     texts: dict[Request, list[str]] = {}
-    done, passes = itertools.count(), 1 + rounds + (timed != sources)
+    done, passes = count(), 1 + rounds + (timed != sources)
 
     def translate(lines: list[str], request: Request) -> None:
         progress("measuring", next(done), passes * len(requests))

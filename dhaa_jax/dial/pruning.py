@@ -76,7 +76,7 @@ def _pruned_widths(
         for block, values in importance.items()
         for at in range(group, widths[block], group)
     ]
-    counts = {block: min(group, count) for block, count in widths.items()}
+    counts = {block: min(group, widths[block]) for block in importance}
     remaining = round(share * sum(map(len, importance.values()))) - sum(counts.values())
     for *_, block in sorted(groups)[: max(0, round(remaining / group))]:
         counts[block] = min(counts[block] + group, widths[block])
@@ -100,14 +100,9 @@ def _sort_and_prune(
                 live[:] = live[np.argsort(-importance[block][live], kind="stable")]
         widths = dict(widths)
         for feed_forward, group in ((False, 1), (True, _UNIT_GROUP)):
-            of_kind = {
-                b: importance[b][order]
-                for b, order in orders.items()
-                if b.is_feed_forward == feed_forward
-            }
-            widths |= _pruned_widths(
-                count / spec.heads, of_kind, {b: widths[b] for b in of_kind}, group
-            )
+            blocks = [block for block in orders if block.is_feed_forward == feed_forward]
+            ordered = {block: importance[block][orders[block]] for block in blocks}
+            widths |= _pruned_widths(count / spec.heads, ordered, widths, group)
         columns.append(widths)
     rows = tuple(tuple(column[block] for column in reversed(columns)) for block in spec.blocks)
     return orders, msgspec.structs.replace(spec, block_widths=rows, scope="blocks")
@@ -152,12 +147,9 @@ def batch_importance(
     source, target = source_and_target(batch)
 
     def loss(gates: dict[Block, Array]) -> Array:
-        tree = unflatten_dict(
-            {f"{block.stack}/{block.name}/gate": gate for block, gate in gates.items()}, sep="/"
-        )
-        states: Any = network.apply(
-            {"params": params, "gates": tree}, source, target, network.spec.heads
-        )
+        tree = unflatten_dict({(b.stack, b.name, "gate"): gate for b, gate in gates.items()})
+        variables = {"params": params, "gates": tree}
+        states: Any = network.apply(variables, source, target, network.spec.heads)
         states, table = output_layer(params, states.reshape(-1, states.shape[-1]))
         real = target.segments.ravel() > 0
         return cross_entropy(states, table, batch.labels.ravel(), real, 0.0)[0]

@@ -18,7 +18,6 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.evaluation.report import compute_used
 from dhaa_jax.model.allocation import policy_scores
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.spec import Block
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import PackedRows, Params, Transformer, source_and_target
 from dhaa_jax.protect.layout import find_sentences
@@ -84,16 +83,14 @@ def _attention(model: Model, pair: EncodedPairs, heads: int) -> list[AttentionMa
     pieces = model.vocabulary.pieces()
     source, target = ([pieces[i] for i in side.ids] for side in (pair.sources, pair.targets))
     maps = []
-    for stack, block, layers, queries, used in (
-        ("encoder", "self", spec.encoder_layers, source, heads),
-        ("decoder", "cross", spec.decoder_layers, target, spec.decoder_heads(heads)),
-    ):
-        for i in range(layers):
-            weights = np.asarray(seen[stack][f"{block}_{i}"]["weights"][0][0], np.float32)
-            weights = weights[
-                : spec.block_width(Block(stack, block, i), used), : len(queries), : len(source)
-            ]
-            maps.append(AttentionMap(f"{stack} layer {i + 1}", queries, source, weights))
+    for block in spec.blocks:
+        if (block.stack, block.kind) in (("encoder", "self"), ("decoder", "cross")):
+            decodes = block.stack == "decoder"
+            used = spec.block_width(block, spec.decoder_heads(heads) if decodes else heads)
+            queries, title = target if decodes else source, f"{block.stack} layer {block.layer + 1}"
+            weights = np.asarray(seen[block.stack][block.name]["weights"][0][0], np.float32)
+            weights = weights[:used, : len(queries), : len(source)]
+            maps.append(AttentionMap(title, queries, source, weights))
     return maps
 
 

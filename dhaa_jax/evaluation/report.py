@@ -54,11 +54,8 @@ def pairs_to_score(
     if not is_training_corpus:
         data = changed(data, {"valid": None, "test": None})
     pairs = split_corpus(corpus, data).pairs[split]
-    if (
-        is_training_corpus
-        and not is_run(folder)
-        and digest(pairs) != (model.provenance.splits or {}).get(split)
-    ):
+    recorded = (model.provenance.splits or {}).get(split)
+    if is_training_corpus and not is_run(folder) and digest(pairs) != recorded:
         raise DhaaError(
             f"this model's {split} split cannot be rebuilt from its corpus alone, since it was "
             "trained with --valid or --test; give that file as --data, or use --split all"
@@ -94,9 +91,8 @@ def _whole_sources(
     sources, bounds = translations.results.segments.sources, translations.bounds
     index, others = np.array(bounds[:-1]), np.flatnonzero((np.diff(bounds) != 1) | (not plain))
     index[others] = len(sources) + np.arange(len(others))
-    return TokenIds.joined([sources, model.vocabulary.encode([lines[i] for i in others])]).take(
-        index
-    )
+    encoded = model.vocabulary.encode([lines[i] for i in others])
+    return TokenIds.joined([sources, encoded]).take(index)
 
 
 def _heads_by_line(translations: Translations, full: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 
 from dhaa_jax.text.words import HAN, KANA, OTHER_UNSPACED
 
@@ -37,7 +38,7 @@ def score_text(hypotheses: list[str], references: list[str]) -> dict[str, Any]:
     """BLEU and chrF with their signatures, and token precision, recall and F1, out of 100."""
     bleu, chrf = BLEU(tokenize=tokeniser_for(references), force=True), CHRF()
     result = bleu.corpus_score(hypotheses, [references])
-    # BLEU's own clipped unigram counts are the overlap of the two bags of tokens.
+    # BLEU's clipped unigram counts are the overlap of the two bags of tokens.
     shared, written, wanted = result.counts[0], result.sys_len, result.ref_len
     scores = {
         "bleu": result.score,
@@ -56,22 +57,20 @@ def score_text(hypotheses: list[str], references: list[str]) -> dict[str, Any]:
     return scores
 
 
-def paired_p_values(systems: list[list[str]], references: list[str]) -> list[dict[str, float]]:
-    """Test each later system against the first, by sacreBLEU's paired bootstrap."""
-    from sacrebleu.significance import PairedTest
-
-    metrics = {"bleu": BLEU(tokenize=tokeniser_for(references), force=True), "chrf": CHRF()}
-    named: Any = [(str(i), hypotheses) for i, hypotheses in enumerate(systems)]
-    results: Any = PairedTest(named, metrics, [references], test_type="bs", n_jobs=1)()[1]
-    columns = dict(zip(metrics, list(results.values())[1:], strict=True))
+def paired_test(metric: Any, systems: Any, references: Any) -> list[tuple[float, float]]:
+    """Each later system's gain over the first, and its p-value by sacreBLEU's paired bootstrap."""
+    named = [(str(i), hypotheses) for i, hypotheses in enumerate(systems)]
+    results: Any = PairedTest(named, {"": metric}, [references], test_type="bs", n_jobs=1)()[1]
+    _, (first, *others) = results.values()
     # For equal scores, sacreBLEU finds no larger difference and reports a tiny p. We report 1.
-    return [
-        {
-            f"{name}_p": float(scores[i].p_value) if scores[i].score != scores[0].score else 1.0
-            for name, scores in columns.items()
-        }
-        for i in range(1, len(systems))
-    ]
+    return [(s.score - first.score, 1.0 if s.score == first.score else s.p_value) for s in others]
+
+
+def paired_p_values(systems: list[list[str]], references: list[str]) -> list[dict[str, float]]:
+    """Test each later system against the first, in BLEU and in chrF."""
+    metrics = BLEU(tokenize=tokeniser_for(references), force=True), CHRF()
+    bleu, chrf = (paired_test(metric, systems, references) for metric in metrics)
+    return [{"bleu_p": p, "chrf_p": q} for (_, p), (_, q) in zip(bleu, chrf, strict=True)]
 
 
 def bleu_of_each(systems: Iterable[list[str]], references: list[str]) -> list[float]:

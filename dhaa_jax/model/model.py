@@ -87,7 +87,7 @@ class Origin(Record, frozen=True):
 
 
 class Provenance(Record, frozen=True):
-    """How the model was trained, which only fine-tuning and scoring on its own corpus read.
+    """How the model was trained, for fine-tuning it and for scoring it on its training corpus.
 
     `settings` holds dotted config keys, but none that is a path. `corpus` and `splits` are SHA-256
     fingerprints.

@@ -5,7 +5,6 @@ A checkpoint holds the state that resuming needs and, in formats 1 and 2, the be
 
 import hashlib
 import json
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -35,12 +34,6 @@ def _checkpointer() -> ocp.Checkpointer:
     options = ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=options)
     return ocp.Checkpointer(handler, multiprocessing_options=options)
-
-
-def _in_new_thread(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call a function in a new thread, since Orbax would replace the caller's event loop."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def _checksum(arrays: dict[str, Any], record: dict[str, Any]) -> str:
@@ -79,8 +72,9 @@ def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     require_unforked()
     try:
         signed = json.loads((path / "record.json").read_bytes())
-        restore = _checkpointer().restore
-        arrays = _in_new_thread(restore, path.resolve() / "arrays", ocp.args.PyTreeRestore())
+        restore, folder = _checkpointer().restore, path.resolve() / "arrays"
+        with ThreadPoolExecutor(1) as pool:  # in this thread, Orbax would replace the event loop
+            arrays = pool.submit(restore, folder, ocp.args.PyTreeRestore()).result()
         if _checksum(arrays, signed["record"]) == signed["sha256"]:
             return arrays, signed["record"]
         cause = "its checksum does not match"

@@ -34,7 +34,7 @@ class History:
         events.mkdir(exist_ok=True)
         for stale in events.glob("events.out.tfevents.*"):
             stale.unlink()
-        # Records are written in this thread: SummaryWriter's own would hang on a full disk.
+        # SummaryWriter is not used, since its background thread would hang on a full disk.
         self._events = RecordWriter(str(events / f"events.out.tfevents.{int(time.time())}.dhaa"))
         self._events.write(Event(file_version="brain.Event:2").SerializeToString())
         atomic_write(folder / "metrics.jsonl", "")

@@ -1,7 +1,7 @@
 """What a study consists of: its config, its arms, and the runs that they imply."""
 
 from collections.abc import Iterator, Mapping
-from itertools import product
+from itertools import groupby, product
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -73,6 +73,14 @@ class Run(NamedTuple):
         return f"{self.experiment}/{self.corpus}/{self.arm}-{self.unit}"
 
 
+class Job(NamedTuple):
+    """The work of one process: to train its one run, or to time its runs side by side."""
+
+    name: str
+    runs: list[Run]
+    is_timing: bool = False
+
+
 def _arm_settings(arm: str, base: Config) -> dict[str, Any]:
     policy, _, scope = arm.partition("-")
     if policy == "elastic":
@@ -115,11 +123,20 @@ def runs_of(study: Study) -> Iterator[Run]:
             yield Run(name, corpus, arm, seed, fold, config)
 
 
+def jobs_of(study: Study) -> Iterator[Job]:
+    """For each experiment and corpus, yield a job for each run and then one that times the arms."""
+    for (experiment, corpus), group in groupby(runs_of(study), lambda r: (r.experiment, r.corpus)):
+        runs = list(group)
+        yield from (Job(run.name, [run]) for run in runs)
+        yield Job(
+            f"{experiment}/{corpus}/timing", [r for r in runs if r.unit == runs[0].unit], True
+        )
+
+
 def _pinned_presets(out: Path) -> Presets:
     """The presets that the study in `out` pinned; empty until one of its jobs has begun."""
-    if not (out / "study.yaml").is_file() or not any(
-        (out / x).is_dir() for x in ("results", "runs")
-    ):
+    begun = (out / "results").is_dir() or (out / "runs").is_dir()
+    if not (begun and (out / "study.yaml").is_file()):
         return {}
     settings = read_settings(out / "study.yaml")
     if "presets" not in settings:
@@ -137,7 +154,7 @@ def load_study(
     pinned = _pinned_presets(out) if out else {}
     study = validate(Study, override(read_settings(name, pinned), overrides or {}), f"study {name}")
     pinned = (migrate_presets(study.presets) if study.presets else {}) | pinned
-    # A study's own preset stays pinned when it is resumed from its study.yaml.
+    # The preset that defined the study stays pinned when it is resumed from its study.yaml.
     names = [*(key for key, value in pinned.items() if "experiments" in value), name]
     names += [experiment.config for experiment in study.experiments.values()]
     return structs.replace(study, presets=presets_used(names, pinned))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dhaa_jax.study.design import Arm
-from dhaa_jax.study.results import Block, Dial, mean_dial
+from dhaa_jax.study.results import Block, mean_dial
 
 Panel: TypeAlias = Callable[[Axes, Block], None]
 _COLOURS = dict(zip(get_args(Arm), [*(f"C{i}" for i in range(10)), "black", "navy"], strict=True))
@@ -57,32 +57,26 @@ def _heads(axes: Axes, block: Block) -> None:
     axes.set(xlabel="source length (tokens)", ylabel="mean heads", ylim=(0, None))
 
 
-def draw_dial(axes: Axes, dials: list[Dial], prefix: str = "") -> None:
-    """BLEU against measured time, averaged over runs, with each budget's number beside it."""
-    for mode, style, label in (
-        ("uniform", "s:", "one width for every sentence"),
-        ("allocated", "o-", "heads by complexity, at each budget"),
-    ):
-        time, bleu = (mean_dial(dials, mode, name) for name in ("time_share", "bleu"))
-        axes.plot(time, bleu, style, markersize=5, label=prefix + label)
-    for point, *place in zip(dials[0], time, bleu, strict=True):
-        axes.annotate(
-            f"{point['budget']:g}", tuple(place), (5, -11), textcoords="offset points", fontsize=8
-        )
+def _dial(axes: Axes, block: Block) -> None:
+    """Plot BLEU against measured time, averaged over runs, with each budget beside its point."""
+    for arm, dials in block.dials.items():
+        for mode, style, label in (
+            ("uniform", "s:", "one width for every sentence"),
+            ("allocated", "o-", "heads by complexity, at each budget"),
+        ):
+            time, bleu = (mean_dial(dials, mode, name) for name in ("time_share", "bleu"))
+            axes.plot(time, bleu, style, markersize=5, label=f"{arm}: {label}")
+        for point, x, y in zip(dials[0], time, bleu, strict=True):
+            budget = f"{point['budget']:g}"
+            axes.annotate(budget, (x, y), (5, -11), textcoords="offset points", fontsize=8)
     axes.margins(0.12, 0.08)
     axes.set(xlabel="time to translate, against budget 1", ylabel="test BLEU")
 
 
-def _dial(axes: Axes, block: Block) -> None:
-    for arm, dials in block.dials.items():
-        draw_dial(axes, dials, f"{arm}: ")
-
-
 def _grid(blocks: list[Block], *rows: Panel) -> bytes:
     figure = Figure(figsize=(5.2 * len(blocks), 4.2 * len(rows)), layout="constrained")
-    for draw, panels in zip(
-        rows, figure.subplots(len(rows), len(blocks), squeeze=False), strict=True
-    ):
+    grid = figure.subplots(len(rows), len(blocks), squeeze=False)
+    for draw, panels in zip(rows, grid, strict=True):
         for block, axes in zip(blocks, panels, strict=True):
             draw(axes, block)
             axes.set_title(block.title, parse_math=False)

@@ -1,6 +1,7 @@
 """Comparing arms, and judging the paper's claims by those comparisons."""
 
 from collections.abc import Iterator
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -49,12 +50,10 @@ class Comparison(NamedTuple):
 
 def _pairs(arms: list[str]) -> Iterator[tuple[str, str]]:
     """Each arm against the baseline, and DHAA or elastic against each control of its scope."""
-    for arm in arms:
-        for other in arms:
-            policy, _, scope = arm.partition("-")
-            control = policy in ("dhaa", "elastic") and other.endswith(f"-{scope}")
-            if arm != other and (other == BASELINE or control):
-                yield arm, other
+    for arm, other in permutations(arms, 2):
+        policy, _, scope = arm.partition("-")
+        if other == BASELINE or (policy in ("dhaa", "elastic") and other.endswith(f"-{scope}")):
+            yield arm, other
 
 
 def _corrected(found: list[Comparison]) -> list[Comparison]:

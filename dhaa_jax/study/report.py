@@ -3,7 +3,8 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.study.design import BASELINE, Study
 from dhaa_jax.study.figures import draw_figures
 from dhaa_jax.study.findings import ALPHA, PUBLISHED, Comparison, bootstrap, compare, verdicts
-from dhaa_jax.study.markdown import escape, table
 from dhaa_jax.study.results import Block, Dial, load_blocks, mean_dial
 from dhaa_jax.study.statistics import p_text, repeated_anova
 
@@ -41,6 +41,17 @@ Folds share most of their training data, which makes their p-values somewhat too
 
 Seconds in the cost tables were taken as each run happened, perhaps beside other runs, and
 training's include compiling. Compare arms by the side-by-side tables, which time them in turn."""
+
+
+def escape(text: object) -> str:
+    """Text that Markdown shows as it is, on one line."""
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(str(text).split()))
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    """A table of escaped cells."""
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(escape, line))} |" for line in lines)
 
 
 def _quality(block: Block) -> Iterator[str]:
@@ -105,10 +116,6 @@ def dial_table(dials: list[Dial]) -> str:
     return table(["budget", *columns], zip(budgets, *cells, strict=True))
 
 
-def _p_cell(comparison: Comparison) -> str:
-    return "" if comparison.p is None else p_text(comparison.p)
-
-
 def _tests(block: Block, bootstrapped: list[Comparison]) -> Iterator[str]:
     rows, lines = [], []
     for metric in ("bleu", "accuracy"):
@@ -116,7 +123,7 @@ def _tests(block: Block, bootstrapped: list[Comparison]) -> Iterator[str]:
             cells = ["too few runs" if c.size < 2 else "no variation", "", "", ""]
             if t := c.test:
                 interval = f"{t.low:+.2f} to {t.high:+.2f}"
-                cells = [interval, f"{t.effect:.2f}", f"{t.t:.2f}", _p_cell(c)]
+                cells = [interval, f"{t.effect:.2f}", f"{t.t:.2f}", p_text(c.p)]
             label = f"{c.arm} less {c.other}"
             rows.append([_QUALITY[metric], label, c.size, f"{c.difference:+.2f}", *cells])
         outcome = "too few runs, or no variation"
@@ -131,7 +138,7 @@ def _tests(block: Block, bootstrapped: list[Comparison]) -> Iterator[str]:
     if bootstrapped:
         header = [f"paired bootstrap, {block.runs[0].unit}", "sentences", "BLEU", "corrected p"]
         rows = [
-            [f"{c.arm} less {c.other}", c.size, f"{c.difference:+.2f}", _p_cell(c)]
+            [f"{c.arm} less {c.other}", c.size, f"{c.difference:+.2f}", p_text(c.p)]
             for c in bootstrapped
         ]
         yield table(header, rows)
@@ -175,7 +182,7 @@ def _raw(blocks: list[Block]) -> list[dict[str, Any]]:
 
 def write_report(study: Study, out: Path) -> None:
     """Write the report on whatever has finished."""
-    blocks = load_blocks(study, out)
+    blocks = list(load_blocks(study, out))
     parts = ["# DHAA against static attention", _METHOD]
     for block in blocks:
         parts += _section(block)

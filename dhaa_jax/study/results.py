@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,27 +11,26 @@ from dhaa_jax.config.migration import migrate_settings
 from dhaa_jax.config.schema import Config, as_dict, differences, validate
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.writing import atomic_write
-from dhaa_jax.study.design import Run, Study, runs_of
+from dhaa_jax.study.design import Job, Run, Study, jobs_of
 
 FORMAT_VERSION = 2
-TIMING = "timing"
 Dial: TypeAlias = list[dict[str, Any]]
 
 
-def store(out: Path, name: str, configs: list[Config], result: dict[str, Any]) -> None:
+def store(out: Path, job: Job, result: dict[str, Any]) -> None:
     """Write a job's result, with the configs that produced it."""
-    file = out / "results" / f"{name}.json"
+    file = out / "results" / f"{job.name}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
-    settings = [as_dict(config) for config in configs]
+    settings = [as_dict(run.config) for run in job.runs]
     for section in settings:
         del section["data"]["source"]  # results are shared, and a path is private
     record = {"format_version": FORMAT_VERSION, "configs": settings, **result}
     atomic_write(file, json.dumps(record) + "\n")
 
 
-def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None:
+def stored(out: Path, job: Job) -> dict[str, Any] | None:
     """Read a job's result, or None if it has none. A result from other settings is refused."""
-    file = out / "results" / f"{name}.json"
+    file = out / "results" / f"{job.name}.json"
     if not file.exists():
         return None
     try:
@@ -43,10 +41,10 @@ def stored(out: Path, name: str, configs: list[Config]) -> dict[str, Any] | None
         raise DhaaError(f"{file} is damaged; remove it to run that job again") from None
     if version > FORMAT_VERSION:
         raise DhaaError(f"{file} has format version {version}; upgrade dhaa-jax")
-    if len(settings) != len(configs):
+    if len(settings) != len(job.runs):
         return None  # the timing of an experiment whose arms have changed
-    for recorded, config in zip(settings, configs, strict=True):
-        if changed := differences(validate(Config, recorded, str(file)), config):
+    for recorded, run in zip(settings, job.runs, strict=True):
+        if changed := differences(validate(Config, recorded, str(file)), run.config):
             raise DhaaError(
                 f"{file} is from other settings ({changed}); remove it, or give a new folder"
             )
@@ -103,29 +101,17 @@ class Block:
         return [[self.results[arm][unit]["scores"][metric] for unit in units] for arm in arms]
 
 
-def blocks_of(study: Study) -> list[list[Run]]:
-    """The study's runs, by experiment and corpus."""
-    return [list(runs) for _, runs in groupby(runs_of(study), lambda r: (r.experiment, r.corpus))]
-
-
-def timing_job(runs: list[Run]) -> tuple[str, list[Run]]:
-    """The name of a block's timing job, and the runs whose arms it times."""
-    first = runs[0]
-    name = f"{first.experiment}/{first.corpus}/{TIMING}"
-    return name, [run for run in runs if run.unit == first.unit]
-
-
-def load_blocks(study: Study, out: Path) -> list[Block]:
+def load_blocks(study: Study, out: Path) -> Iterator[Block]:
     """Load the results of all finished jobs, grouped by experiment and corpus."""
-    blocks = []
-    for runs in blocks_of(study):
-        results: dict[str, dict[str, dict[str, Any]]] = {}
-        data: dict[int | None, Any] = {}
-        for run in runs:
-            if result := stored(out, run.name, [run.config]):
-                if data.setdefault(run.fold, result["data"]) != result["data"]:
-                    raise DhaaError(f"{out}: {run.name} ran on other data than the runs before it")
-                results.setdefault(run.arm, {})[run.unit] = result
-        name, timed = timing_job(runs)
-        blocks.append(Block(runs, results, stored(out, name, [run.config for run in timed])))
-    return blocks
+    block, data = Block([], {}, None), dict[int | None, Any]()
+    for job in jobs_of(study):
+        run, result = job.runs[0], stored(out, job)
+        if job.is_timing:  # the last job of its block
+            yield Block(block.runs, block.results, result)
+            block, data = Block([], {}, None), {}
+            continue
+        block.runs.append(run)
+        if result:
+            if data.setdefault(run.fold, result["data"]) != result["data"]:
+                raise DhaaError(f"{out}: {run.name} ran on other data than the runs before it")
+            block.results.setdefault(run.arm, {})[run.unit] = result

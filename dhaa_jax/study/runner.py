@@ -12,41 +12,20 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from dhaa_jax.config.loading import dump_config
-from dhaa_jax.config.schema import Config
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.formats.writing import atomic_write, locked, require_unused
 from dhaa_jax.runtime import cores
-from dhaa_jax.study.design import Study
-from dhaa_jax.study.results import blocks_of, store, stored, timing_job
+from dhaa_jax.study.design import Job, Study, jobs_of
+from dhaa_jax.study.results import store, stored
 
 # The approximate share of a run's time that training takes; scoring takes the rest.
 _TRAINING_SHARE = 0.95
 Show: TypeAlias = Callable[[str, float, int, float | None], None]
 # A timing job takes a few hundred steps, however long the runs are.
 _TIMING_SECONDS = 180.0
-
-
-class Job(NamedTuple):
-    """A training run, with one config under the key "", or a timing of the runs in `timed`."""
-
-    name: str
-    experiment: str | None
-    configs: dict[str, Config]
-    timed: dict[str, str]
-
-
-def jobs_of(study: Study) -> list[Job]:
-    """All training jobs, followed by a timing job for each experiment and corpus."""
-    runs, timings = [], []
-    for block in blocks_of(study):
-        runs += [Job(run.name, run.experiment, {"": run.config}, {}) for run in block]
-        name, first = timing_job(block)
-        configs = {run.arm: run.config for run in first}
-        timings.append(Job(name, None, configs, {run.arm: run.name for run in first}))
-    return runs + timings
 
 
 class StudyProgress:
@@ -86,13 +65,6 @@ class StudyProgress:
         return max(sum(runs) / self._at_once, *runs) + timings
 
 
-def _share_machine(sharing: int) -> None:
-    """Limit JAX's threads and GPU memory when `sharing` jobs run at once."""
-    if sharing > 1:
-        os.environ.setdefault("PJRT_NPROC", str(max(1, cores() // sharing)))
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-
 def _work(
     job: Job, out: Path, sharing: int, parent: Connection, set_up: Callable[[], None]
 ) -> None:
@@ -102,10 +74,11 @@ def _work(
     """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    _share_machine(sharing)
+    if sharing > 1:  # jobs that run at once divide the cores and the GPU's memory between them
+        os.environ.setdefault("PJRT_NPROC", str(max(1, cores() // sharing)))
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     set_up()
-    from dhaa_jax.study.measure import measure_run
-    from dhaa_jax.study.timing import time_arms
+    from dhaa_jax.study.measure import measure_run, time_arms
     from dhaa_jax.training.callbacks import Callbacks
     from dhaa_jax.training.trainer import Trainer
 
@@ -125,11 +98,12 @@ def _work(
     threading.Thread(target=listen, daemon=True).start()
     warnings.showwarning = lambda message, *_, **__: send(DhaaWarning(str(message)))
     try:
-        if job.timed:
-            folders = {arm: out / "runs" / name for arm, name in job.timed.items()}
-            send(time_arms(job.configs, folders, reporter))
+        configs = {run.arm: run.config for run in job.runs}
+        folders = {run.arm: out / "runs" / run.name for run in job.runs}
+        if job.is_timing:
+            send(time_arms(configs, folders, reporter))
         else:
-            send(measure_run(job.configs[""], out / "runs" / job.name, reporter))
+            send(measure_run(job.runs[0].config, out / "runs" / job.name, reporter))
     except (DhaaError, OSError) as error:
         send(DhaaError(f"{job.name}: {error}"))
 
@@ -184,14 +158,14 @@ def run_study(
     `show` gets a job's name, how many jobs are done of how many, and the seconds left.
     `set_up` is called first in each new process. A job that fails stops the others.
     """
-    jobs = jobs_of(study)
+    jobs = sorted(jobs_of(study), key=lambda job: job.is_timing)
     if not (out / "study.yaml").exists():
         require_unused(out)
     with locked(out):
-        waiting = [job for job in jobs if not stored(out, job.name, list(job.configs.values()))]
+        waiting = [job for job in jobs if not stored(out, job)]
         atomic_write(out / "study.yaml", dump_config(study))
         atomic_write(out / ".gitignore", "runs/\n.lock\n")
-        experiments = {job.name: job.experiment for job in waiting}
+        experiments = {j.name: None if j.is_timing else j.runs[0].experiment for j in waiting}
         progress = StudyProgress(experiments, len(jobs), at_once, show)
 
         def attempt(sharing: int, job: Job) -> bool:
@@ -205,7 +179,7 @@ def run_study(
             try:
                 result = _run_job(job, out, sharing, set_up, stop, update)
                 if result is not None:
-                    store(out, job.name, list(job.configs.values()), result)
+                    store(out, job, result)
                     update(1.0)
             except BaseException:
                 stop.set()
@@ -214,7 +188,7 @@ def run_study(
 
         finished: list[bool] = []
         for timed, sharing in ((False, at_once), (True, 1)):
-            part = [job for job in waiting if bool(job.timed) == timed]
+            part = [job for job in waiting if job.is_timing == timed]
             sharing = max(1, min(sharing, len(part)))
             with ThreadPoolExecutor(sharing) as pool:
                 finished += pool.map(partial(attempt, sharing), part)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sacrebleu.metrics import BLEU
-from sacrebleu.significance import PairedTest
 from scipy import stats
+
+from dhaa_jax.evaluation.scores import paired_test
 
 _NO_VARIATION = 1e-18
 
@@ -75,15 +76,9 @@ class _CountedBleu(BLEU):
 
 def paired_bootstrap(first: Sequence[str], second: Sequence[str]) -> tuple[float, float]:
     """The difference in BLEU, and its p-value by sacreBLEU's paired bootstrap over sentences."""
-    systems = [("baseline", second), ("system", first)]
-    test = PairedTest(systems, {"BLEU": _CountedBleu()}, [second], test_type="bs", n_jobs=1)
-    results: Any = test()[1]
-    baseline, system = results["BLEU"]
-    difference = float(system.score - baseline.score)
-    # With no difference at all, sacreBLEU's count of larger ones is 0, and so its p is tiny.
-    return difference, float(system.p_value) if difference else 1.0
+    return paired_test(_CountedBleu(), [second, first], second)[0]
 
 
-def p_text(p: float) -> str:
-    """A p-value as it is reported: to three places, and never as zero."""
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+def p_text(p: float | None) -> str:
+    """A p-value as it is reported: to three places, and never as zero. None gives no text."""
+    return "" if p is None else "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

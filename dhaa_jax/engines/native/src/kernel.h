@@ -79,8 +79,6 @@ struct Kernel {
   float (*sum_exp)(const float* x, size_t count, float shift);
   // The first index from `start` on whose value is at least `threshold`, or else `count`.
   size_t (*find_at_least)(const float* x, size_t start, size_t count, float threshold);
-  // For benchmarks: runs the multiplying instruction on registers alone, and counts its products.
-  size_t (*peak)(size_t rounds);
 };
 
 extern const Kernel kPortable;

@@ -57,18 +57,6 @@ inline void accumulate(const int8_t* rows, const int8_t* columns, size_t depth,
   for (size_t i = 0; i < R * N; ++i) products[i / N][i % N] = sums[i / N][i % N];
 }
 
-size_t peak(size_t rounds) {
-  Ints chains[12] = {};
-  for (size_t i = 0; i < rounds; ++i) {
-#pragma GCC unroll 12
-    for (Ints& x : chains) {
-      x = (Ints)_mm256_maddubs_epi16((__m256i)x, (__m256i)x);
-      asm volatile("" : "+x"(x));
-    }
-  }
-  return rounds * sizeof chains;
-}
-
 #include "kernel_body.h"
 
 }  // namespace

@@ -261,6 +261,5 @@ size_t find_at_least(const float* x, size_t start, size_t count, float threshold
 }
 
 constexpr Kernel make_kernel(const char* name) {
-  return {name,  kLanes,  kPanel,  quantise,      matmul, attend,
-          swish, maximum, sum_exp, find_at_least, peak};
+  return {name, kLanes, kPanel, quantise, matmul, attend, swish, maximum, sum_exp, find_at_least};
 }

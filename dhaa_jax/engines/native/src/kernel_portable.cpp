@@ -37,8 +37,6 @@ inline void accumulate(const int8_t* rows, const int8_t* columns, size_t depth,
   __builtin_memcpy(products, sums, sizeof sums);
 }
 
-size_t peak(size_t) { return 0; }  // the instruction is the compiler's choice
-
 #include "kernel_body.h"
 
 }  // namespace

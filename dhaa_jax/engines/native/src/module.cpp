@@ -129,8 +129,7 @@ PYBIND11_MODULE(_dhaa_native, module) {
   module.attr("PAD") = kPad;
   py::class_<Kernel>(module, "Kernel")
       .def_readonly("name", &Kernel::name)
-      .def_readonly("lanes", &Kernel::lanes)
-      .def("peak", [](const Kernel& kernel, size_t rounds) { return kernel.peak(rounds); });
+      .def_readonly("lanes", &Kernel::lanes);
   module.def("kernels", &kernels, py::return_value_policy::reference);
   py::enum_<Activation>(module, "Activation")
       .value("relu", Activation::kRelu)
