@@ -1,4 +1,4 @@
-"""`dhaa dial`."""
+"""`dhaa dial`, which prunes a model and measures its speed presets."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`dhaa eval`."""
+"""`dhaa eval`, which scores one model or compares several."""
 
 import json
 from pathlib import Path
@@ -11,8 +11,7 @@ from dhaa_jax.cli.terminal import printable, say, show_table
 from dhaa_jax.errors import DhaaError
 
 
-def _show(report: dict[str, Any]) -> None:
-    r = report
+def _show(r: dict[str, Any]) -> None:
     forced = "every pair is past the model's length"
     if r["loss"] is not None:
         forced = f"{r['accuracy']:.1f}% teacher-forced, loss {r['loss']:.3f}"
@@ -32,8 +31,8 @@ def _show(report: dict[str, Any]) -> None:
         "compute": f"{r['head_share']:.1%} of heads, {r['flop_share']:.1%} of FLOPs",
     }
     show_table(rows.items())
-    if "note" in report:
-        say(f"{report['note']}.")
+    if "note" in r:
+        say(f"{r['note']}.")
 
 
 def _compare(reports: list[dict[str, Any]]) -> None:

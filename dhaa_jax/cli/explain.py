@@ -1,4 +1,4 @@
-"""`dhaa explain`."""
+"""`dhaa explain`, which shows how one sentence gets its heads."""
 
 import json
 from dataclasses import asdict
@@ -71,8 +71,7 @@ def command(
     request = make_request(pipeline.model, plain=True, detailed=True, **search)
     explanation, maps = explain(pipeline, sentence, request)
     if as_json:
-        fields = asdict(explanation) | {"tiers": [tier._asdict() for tier in explanation.tiers]}
-        print(json.dumps(fields, ensure_ascii=False))
+        print(json.dumps(asdict(explanation), ensure_ascii=False))
     else:
         why = "as asked" if request.heads else f"at budget {request.budget:g}"
         _show(explanation, allocation.policy, spec.heads, why)

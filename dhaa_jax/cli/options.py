@@ -19,47 +19,24 @@ Corpora = Annotated[list[str] | None, Option("--data", metavar="SPEC", help=CORP
 Valid = Annotated[str | None, Option("--valid", metavar="SPEC", help="Your own validation set.")]
 Test = Annotated[str | None, Option("--test", metavar="SPEC", help="Your own test set.")]
 Langs = Annotated[
-    str | None,
-    Option("--langs", metavar="SRC,TGT", help="Languages, column names or column numbers."),
+    str | None, Option(metavar="SRC,TGT", help="Languages, column names or column numbers.")
 ]
-Encoding = Annotated[
-    str | None, Option("--encoding", metavar="NAME", help="The text's encoding, if not UTF-8.")
-]
-ConfigName = Annotated[
-    str | None, Option("--config", metavar="NAME", help="A preset's name or a YAML file.")
-]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encoding, if not UTF-8.")]
+ConfigName = Annotated[str | None, Option(metavar="NAME", help="A preset's name or a YAML file.")]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a setting; may be repeated."),
 ]
-# The flag of each key of `TranslationOptions`, which keeps that key's name.
-_TRANSLATION_FLAGS: dict[str, Any] = {
-    "beam": Annotated[int | None, Option("--beam", help="Beam size; 1 is greedy search.")],
-    "budget": Annotated[
-        float | None, Option("--budget", help="The share of heads to use, up to 1.")
-    ],
-    "heads": Annotated[int | None, Option("--heads", help="One head count for all sentences.")],
-    "margin": Annotated[
-        float | None,
-        Option("--margin", help="Prune the beam this far behind its best; inf is exact search."),
-    ],
-    "length_penalty": Annotated[
-        float | None,
-        Option("--length-penalty", help="0 favours short output; by default the model's."),
-    ],
-    "speed": Annotated[
-        float | None, Option("--speed", help="Use the best preset that is this many times as fast.")
-    ],
-    "plain": Annotated[
-        bool | None,
-        Option(
-            "--plain/--no-plain", help="Give the model the text as it is, with nothing protected."
-        ),
-    ],
-    "glossary": Annotated[
-        str | None,
-        Option("--glossary", metavar="FILE", help="Source and target terms, as a corpus."),
-    ],
+# The type and help of each key of `TranslationOptions`. Its flag is named after the key.
+_TRANSLATION_FLAGS: dict[str, tuple[type, Any]] = {
+    "beam": (int, Option(help="Beam size; 1 is greedy search.")),
+    "budget": (float, Option(help="The share of heads to use, up to 1.")),
+    "heads": (int, Option(help="One head count for all sentences.")),
+    "margin": (float, Option(help="Prune the beam this far behind its best; inf is exact search.")),
+    "length_penalty": (float, Option(help="0 favours short output; by default the model's.")),
+    "speed": (float, Option(help="Use the best preset that is this many times as fast.")),
+    "plain": (bool, Option(help="Give the model the text as it is, with nothing protected.")),
+    "glossary": (str, Option(metavar="FILE", help="Source and target terms, as a corpus.")),
 }
 EngineName = Annotated[
     Literal["auto", "native", "jax"],
@@ -77,11 +54,11 @@ def translation_flags(
 
     def add_flags(command: Command) -> Command:
         *parameters, _ = signature(command).parameters.values()
-        parameters += [
-            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=flag)
-            for name, flag in _TRANSLATION_FLAGS.items()
-            if name in (only or _TRANSLATION_FLAGS) and name not in without
-        ]
+        keyword = Parameter.KEYWORD_ONLY
+        for name, (kind, option) in _TRANSLATION_FLAGS.items():
+            if name in (only or _TRANSLATION_FLAGS) and name not in without:
+                flag = Annotated[kind | None, option]  # type: ignore[valid-type]
+                parameters.append(Parameter(name, keyword, default=None, annotation=flag))
         command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in parameters}
         return command

@@ -12,7 +12,7 @@ from dhaa_jax.errors import DhaaError
 
 
 def command(
-    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The run's folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run's folder.")],
     config: options.ConfigName = None,
     data: options.Corpora = None,
     valid: options.Valid = None,
@@ -92,14 +92,14 @@ def command(
 
 
 def study_command(
-    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The study's folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The study's folder.")],
     config: options.ConfigName = None,
     settings: options.Settings = None,
     report_only: Annotated[
         bool, typer.Option("--report-only", help="Rebuild the report, and train nothing.")
     ] = False,
     jobs: Annotated[
-        int, typer.Option("--jobs", min=1, metavar="N", help="Train this many runs at a time.")
+        int, typer.Option(min=1, metavar="N", help="Train this many runs at a time.")
     ] = 1,
 ) -> None:
     """Run a grid of corpora, arms, seeds and folds, and report on it. Run it again to resume."""

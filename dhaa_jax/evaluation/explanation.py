@@ -28,7 +28,8 @@ from dhaa_jax.translation.pipeline import Pipeline
 _MAX_LABELS = 40
 
 
-class Outcome(NamedTuple):
+@dataclass(frozen=True)
+class Outcome:
     """The translation at one head count, and the cost of a forward pass over it."""
 
     heads: int

@@ -81,12 +81,12 @@ class Block(NamedTuple):
 
     @property
     def is_feed_forward(self) -> bool:
-        """Whether its width counts feed-forward units rather than heads."""
+        """Whether the block's width counts feed-forward units rather than heads."""
         return self.kind == "feed"
 
     @property
     def name(self) -> str:
-        """Its key within its stack's Flax parameters, such as `cross_0`."""
+        """The block's key within its stack's Flax parameters, such as `cross_0`."""
         return f"{self.kind}_{self.layer}"
 
 

@@ -78,7 +78,7 @@ class RunFolder:
         """Whether a step has been saved. Until then, the folder may be used for another run."""
         if not (self.path / "run.json").exists():
             return False
-        _ = self.info
+        _ = self.info  # raises if run.json is damaged or of a newer format
         return bool(saved_steps(self.latest) or saved_steps(self.best))
 
     def pinned_presets(self) -> Presets:

@@ -19,7 +19,7 @@ PUBLISHED = {
     ("English-French", BASELINE): (29.6, 82.1, 81.4, 82.8, 118.0, 73.0),
     ("English-French", PAPER_ARM): (32.5, 86.3, 85.6, 87.0, 92.0, 58.0),
 }
-# Each claim's metric, and the sign that the paper's claim gives to DHAA less the baseline.
+# Each claim's metric, and the sign that the paper's claim gives to DHAA minus the baseline.
 _CLAIMS = {
     "higher BLEU": ("bleu", 1),
     "higher F1": ("f1", 1),

@@ -1,6 +1,7 @@
 """A study's folder: one small JSON file for each finished job."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,7 +15,7 @@ from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.study.design import Job, Run, Study, jobs_of
 
 FORMAT_VERSION = 2
-Dial: TypeAlias = list[dict[str, Any]]
+Dial: TypeAlias = list[dict[str, Any]]  # an elastic model's scores and times at each budget
 
 
 def store(out: Path, job: Job, result: dict[str, Any]) -> None:
@@ -82,7 +83,7 @@ class Block:
 
     @property
     def dials(self) -> dict[str, list[Dial]]:
-        """What `measure_dial` gave in each elastic arm's runs, with the timing job's times."""
+        """Each elastic arm's scores by run and budget, with the timing job's times if it ran."""
         timed = (self.timing or {}).get("dials", {})
         return {
             arm: [with_times(result["dial"], timed.get(arm)) for result in units.values()]
@@ -96,7 +97,7 @@ class Block:
         return {arm: measured[name] for arm, measured in times.items() if name in measured}
 
     def paired(self, metric: str, *arms: str) -> list[list[float]]:
-        """Each arm's values over the units that all of these arms have finished."""
+        """Each arm's values of a metric, over the seeds and folds that all these arms finished."""
         units = [u for u in self.results[arms[0]] if all(u in self.results[arm] for arm in arms)]
         return [[self.results[arm][unit]["scores"][metric] for unit in units] for arm in arms]
 

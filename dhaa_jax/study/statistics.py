@@ -1,4 +1,4 @@
-"""Tests of significance. Each gives None where the runs are too few, or do not vary."""
+"""Significance tests. The t-test and ANOVA give None if the runs are too few or do not vary."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

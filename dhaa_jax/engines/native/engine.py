@@ -22,7 +22,7 @@ from dhaa_jax.text.tokens import TokenIds, group_by
 _CALL_COST = 2 * 10**10
 _FULL_BATCH_CHARACTERS = 2000
 _MIN_THREAD_CHARACTERS = 200
-# A larger model's weights do not fit the processor's cache, and larger batches share their reading.
+# Above this size the weights do not fit the processor's cache, so larger batches are used.
 _CACHED_PARAMETERS = 20_000_000
 
 
