@@ -47,8 +47,8 @@ class Repository:
         except errors.EntryNotFoundError:
             return None
         except Exception as error:  # its HTTP library's errors come through as they are
-            cause = _first_line(error)
-            raise HubError(f"{self.name}: could not download {file}: {cause}") from None
+            reason = _first_line(error)
+            raise HubError(f"{self.name}: could not download {file}: {reason}") from None
         self._revision = path.parent.name
         return path
 

@@ -17,9 +17,7 @@ def test_it_agrees_with_translating_and_overwrites_nothing(
 ):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "attention.png").write_text("mine")
-    found = json.loads(
-        dhaa("explain", trained, SOURCE, "--beam", 1, "--json", "--engine", "jax")[1]
-    )
+    found = json.loads(dhaa("explain", trained, SOURCE, "--beam", 1, "--json")[1])
     (result,) = translator.records([SOURCE], beam=1)
     assert "".join(found["pieces"][:-1]).replace("▁", " ").strip() == SOURCE
     v, length = np.divide([found["variance"], len(found["pieces"])], found["scale"])
