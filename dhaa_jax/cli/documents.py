@@ -1,47 +1,77 @@
-"""`dhaa translate` with `--out` or `--format`."""
+"""`dhaa translate` for a document or a folder of them."""
 
-import shutil
 import sys
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
+import typer
+
 from dhaa_jax.cli.terminal import Bar, say
-from dhaa_jax.documents.formats import format_of
+from dhaa_jax.documents.formats import FORMATS, SUFFIXES, format_of
+from dhaa_jax.documents.job import MAX_DOCUMENT
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.translation.files import translate_file
+from dhaa_jax.translation.files import FileReport, FileTranslator
 from dhaa_jax.translation.pipeline import Pipeline
 
-_WITH_COMMENTS = "po", "xliff"
-_SHOWN = 70
+_LONGEST_EXCERPT = 70
 
 
-def translate_document(
+def _summarise(report: FileReport, out: Path | None, format: str | None) -> None:
+    """List the flagged units, unless their file has them as comments; then the counts."""
+    for unit in report.flagged:
+        own_format = format or SUFFIXES[Path(unit["file"]).suffix.lower()]
+        if not FORMATS[own_format].bilingual or "untranslated" in unit["flags"]:
+            place = unit["place"] if format else f"{unit['file']}, {unit['place']}"
+            text = unit["text"][:_LONGEST_EXCERPT] + "…" * (len(unit["text"]) > _LONGEST_EXCERPT)
+            say(f"{place}: {', '.join(unit['flags'])}: {text}")
+    if format:
+        files = f"Wrote {out}. " if report.written else f"{out} is up to date. " * bool(out)
+    else:
+        files = f"Files: {len(report.written):,} written to {out}, {len(report.copied):,} copied, "
+        files += f"{len(report.failed):,} failed. "
+    statuses = "translated", "reused", "kept", "skipped"
+    units = ", ".join(f"{report.counts[status]:,} {status}" for status in statuses)
+    if out or report.flagged or report.counts["skipped"]:
+        say(f"{files}Units: {units}, {len(report.flagged):,} flagged.")
+    for cause in report.failed.values():
+        say(f"error: {cause}")
+
+
+def translate_documents(
     pipeline: Pipeline,
     file: Path | None,
     out: Path | None,
     format: str | None,
-    encoding: str | None,
-    asked: dict[str, Any],
+    search: dict[str, Any],
+    **settings: Any,
 ) -> None:
-    """Translate a document, from standard input or to standard output if no file is named."""
-    source = Path("/dev/stdin") if file is None or str(file) == "-" else file
-    format = format_of(source.name, out.name if out else "", format)
-    records = partial(pipeline.records, **asked | {"plain": asked.get("plain", False)})
-    if asked.get("plain") and format != "text":
+    """Translate a file or a folder. Standard input and output stand in for a missing name."""
+    piped = file is None or str(file) == "-"
+    source = Path("standard input") if piped or file is None else file
+    folder = not piped and source.is_dir()
+    if not folder:
+        language = pipeline.model.languages.source
+        format = format_of(source.name, out.name if out else "", format, language)
+    if search.get("plain") and format != "text":
         raise DhaaError("a document's markup needs the text handling that --plain turns off")
-    with TemporaryDirectory() as scratch, Bar() as bar:
-        written = out or Path(scratch) / "out"
-        flagged = translate_file(
-            pipeline.model, records, source, written, format, encoding, bar.show
-        )
-        if not out:
-            with written.open("rb") as stream:
-                shutil.copyfileobj(stream, sys.stdout.buffer)
-    for unit in flagged if format not in _WITH_COMMENTS else ():
-        text = unit["text"][:_SHOWN] + "…" * (len(unit["text"]) > _SHOWN)
-        say(f"{unit['place']}: {', '.join(unit['flags'])}: {text}")
-    where = ", in comments" * (format in _WITH_COMMENTS)
-    if out or flagged:
-        say(f"{f'Wrote {out}. ' if out else ''}Flagged for checking{where}: {len(flagged):,}.")
+    search.setdefault("plain", False)
+    records = partial(pipeline.records, **search)
+    with Bar() as bar:
+        translator = FileTranslator(pipeline.model, records, progress=bar.show, **settings)
+        data = None
+        if piped or not (out or folder):
+            with open(sys.stdin.fileno() if piped else source, "rb", closefd=not piped) as stream:
+                data = stream.read(MAX_DOCUMENT + 1)
+        if folder and out:
+            translator.folder(source, out, format)
+        elif out:
+            translator.file(source, out, format, data)
+        elif format and data is not None:
+            sys.stdout.buffer.write(translator.translate(str(source), data, format))
+            sys.stdout.flush()
+        else:
+            raise DhaaError(f"{source} is a folder; give --out, the folder for its translation")
+    _summarise(translator.report, out, None if folder else format)
+    if translator.report.failed:
+        raise typer.Exit(1)

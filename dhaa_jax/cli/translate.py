@@ -17,6 +17,17 @@ from dhaa_jax.translation.streaming import LineFeed, input_lines
 _LINES_PER_CORE = 2048
 
 
+def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> bool:
+    """Whether the input has a structure to keep. If not, lines are translated as they come."""
+    if format:
+        return not (format == "text" and lines_wanted)
+    if file is None:
+        return False
+    from dhaa_jax.documents.formats import SUFFIXES
+
+    return file.is_dir() or SUFFIXES.get(file.suffix.lower(), "text") != "text"
+
+
 def _as_rows(record: Any, line: int) -> str:
     rows = (f"{line}\t{found['score']:.4f}\t{found['text']}" for found in record["n_best"])
     return "\n".join(rows) or f"{line}\t\t"
@@ -26,18 +37,32 @@ def _as_rows(record: Any, line: int) -> str:
 def command(
     model: options.ModelPath,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="By default, standard input.")
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="A file or a folder; by default, standard input."),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Translate a document, whose suffix gives its format."),
+        typer.Option(
+            metavar="PATH", help="The file or folder to write, or to update if it has keys."
+        ),
     ] = None,
     format: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="text, po, xliff, srt, vtt, markdown, html, docx or json."
+            metavar="NAME",
+            help="text, po, xliff, json, yaml, android, properties, srt, vtt, markdown, mdx, "
+            "html or docx; by default, the one that the suffix shows.",
         ),
     ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC", help="Translations to reuse: a corpus, or OLD_SOURCE,OLD_OUTPUT."
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace an existing output that has no keys.")
+    ] = False,
     engine: options.EngineName = "auto",
     threads: options.Threads = None,
     n_best: Annotated[
@@ -51,11 +76,15 @@ def command(
     as_json: options.Json = False,
     **search: Any,
 ) -> None:
-    """Translate text, one line out for each line in; or a document."""
+    """Translate text, one line out for each line in; or a document, or a folder of them."""
     if align and not as_json:
         raise DhaaError("--align adds to the records of --json; give both")
-    if (document := out or format) and (as_json or n_best):
-        raise DhaaError("--json and --n-best are for lines on standard output, not for a document")
+    document = out or memory or _is_document(file, format, bool(as_json or n_best))
+    if document and (as_json or n_best):
+        raise DhaaError(
+            "--json and --n-best are for lines on standard output, not for a document; "
+            "--format text reads any file as lines"
+        )
     lines_in = () if document else input_lines(file, encoding or "utf-8")
     feed = LineFeed(lines_in, _LINES_PER_CORE * max(2, cores()))
     process.tune(threads)
@@ -70,9 +99,12 @@ def command(
 
     asked = options.given(**search, n_best=n_best, align=align)
     if document:
-        from dhaa_jax.cli.documents import translate_document
+        from dhaa_jax.cli.documents import translate_documents
+        from dhaa_jax.storage.lookup import find_model
 
-        translate_document(pipeline, file, out, format, encoding, asked)
+        inputs = [asked.get("glossary"), find_model(model)]
+        settings = {"encoding": encoding, "memory": memory, "overwrite": overwrite}
+        translate_documents(pipeline, file, out, format, asked, inputs=inputs, **settings)
         return
     first, flagged, reasons = 1, 0, Counter[str]()
     # The empty chunk has bad options refused before any input is waited for.

@@ -1,4 +1,7 @@
-"""Word documents. A paragraph's runs are merged, translated as one text, and made again."""
+"""Word documents. A paragraph's runs are merged, translated as one text, and made again.
+
+The document's text is its XML parts, one after another. Each is edited in place.
+"""
 
 import io
 import re
@@ -6,153 +9,225 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from copy import deepcopy
+from functools import partial
 from itertools import groupby
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from dhaa_jax.documents.inline import Code, Parts
-from dhaa_jax.documents.job import MAX_DOCUMENT, Job, Unit
-from dhaa_jax.formats.files import check_unpacked_size
-from dhaa_jax.formats.xml import XML, name_of, parse_xml, serialised, sibling_tag
+from dhaa_jax.documents.inline import Code, Kind, codes_of, partners
+from dhaa_jax.documents.job import MAX_DOCUMENT, MAX_TOKENS, Block, Job, Unit, passed_over
+from dhaa_jax.formats.files import check_unpacked_size, decode_text
+from dhaa_jax.formats.xml import LocatedXml, declare_utf8, escape, name_of
 
-_WITH_TEXT = re.compile(r"word/(document\d*|header\d*|footer\d*|footnotes|endnotes)\.xml")
-_CONTAINERS = (
-    "hyperlink",
-    "ins",
-    "moveTo",
-    "smartTag",
-    "sdt",
-    "sdtContent",
-    "fldSimple",
-    "customXml",
-)
+_TRANSLATED = r"document\d*|header\d*|footer\d*|footnotes|endnotes"
+_COUNTED = r"comments|charts/chart\d*|diagrams/data\d*"
+_PARTS = re.compile(rf"word/(?:({_TRANSLATED})|({_COUNTED})|styles|settings)\.xml")
+_SEPARATOR = "\0"  # which XML cannot hold
+_CONTAINERS = "hyperlink", "ins", "moveTo", "smartTag", "sdt", "customXml", "dir", "bdo"
 _DROPPED = "proofErr", "lastRenderedPageBreak", "softHyphen"
-_BREAKS = "br", "cr", "tab", "ptab"
-_SPACE = f"{XML}space"
-_MOST_UNPACKED = 4 * MAX_DOCUMENT
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("br", "cr", "tab", "ptab"), "break"),
+    **dict.fromkeys(("oMath", "fldSimple", "sym"), "word"),
+    **dict.fromkeys(("bookmarkStart", "commentRangeStart"), "open"),
+}
+_LANGUAGE = re.compile(r'(<\w+:(?:lang|themeFontLang)\s[^<>]*?\w+:val=")([\w-]+)')
+_NO_DEFAULT_LANGUAGE = re.compile(
+    r"(<(\w+):rPrDefault>\s*<\2:rPr>(?:(?!:lang\b).)*?)(?=</\2:rPr>)", re.S
+)
+_MOST_UNPACKED, _MOST_XML = 4 * MAX_DOCUMENT, MAX_DOCUMENT // 2
+_STYLE = "style"
+
+
+def _part_names(job: Job) -> list[re.Match[str]]:
+    with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
+        return list(filter(None, map(_PARTS.fullmatch, dict.fromkeys(archive.namelist()))))
+
+
+def unpack(job: Job) -> str:
+    """The XML of the body, headers, footers, notes and styles."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
+            names = [name[0] for name in _part_names(job)]
+            size = sum(member.file_size for member in archive.infolist())
+            check_unpacked_size(Path(job.name), size, len(job.data))
+            xml_size = sum(archive.getinfo(name).file_size for name in names)
+            for found, limit in ((size, _MOST_UNPACKED), (xml_size, _MOST_XML)):
+                if found > limit:
+                    raise job.error(f"it unpacks to over the limit of {limit // 2**20} MiB")
+            if archive.testzip():
+                raise zipfile.BadZipFile
+            parts = [archive.read(name) for name in names]
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError):
+        raise job.error("damaged, protected by a password, or not DOCX") from None
+    if not any("document" in name for name in names):
+        raise job.error("not DOCX: it has no word/document.xml")
+    texts = (decode_text(part, job.name, None, "utf-8", None) for part in parts)
+    text = _SEPARATOR.join(declare_utf8(text.removeprefix("\ufeff")) for text in texts)
+    if text.count("<") - text.count("</") > MAX_TOKENS:
+        raise job.too_many()
+    return text
+
+
+def pack(text: str, job: Job) -> bytes:
+    """The source's archive, with its XML parts replaced by those in `text`."""
+    parts = dict(zip((name[0] for name in _part_names(job)), text.split(_SEPARATOR), strict=True))
+    out = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(job.data)) as source, zipfile.ZipFile(out, "w") as archive:
+        for name in dict.fromkeys(source.namelist()):
+            member = zipfile.ZipInfo(name, source.getinfo(name).date_time)
+            archive.writestr(member, parts.get(name) or source.read(name), zipfile.ZIP_DEFLATED)
+    return out.getvalue()
+
+
+def prepare(text: str, job: Job) -> str:
+    """Make the spelling language the target's, except for text in a third language."""
+    if not job.target:
+        return text
+    from langcodes import Language
+
+    language = Language.get(job.target).maximize()
+    tag = f"{language.language}-{language.territory}"  # Word's languages all have a region.
+    text = _NO_DEFAULT_LANGUAGE.sub(rf'\1<\2:lang \2:val="{tag}"/>', text, count=1)
+    return _LANGUAGE.sub(
+        lambda m: m[1] + tag if job.is_source(m[2]) or not job.source else m[0], text
+    )
 
 
 class _Text(NamedTuple):
-    """A run's text, its properties, and what of them can be seen."""
+    """A run's text, its properties as XML, and those of them that can be seen."""
 
     text: str
-    properties: Any
+    properties: str
     look: str
 
 
-def _look(properties: Any) -> str:
-    items = [] if properties is None else properties.iterdescendants("{*}*")
-    return repr([(e.tag, e.items()) for e in items if name_of(e) not in ("lang", "noProof")])
+def _run_pieces(xml: LocatedXml, run: Any) -> Iterator[_Text | Code]:
+    found = run.find("{*}rPr")
+    properties = "" if found is None else xml.whole(found)
+    settings = () if found is None else found.iterdescendants("{*}*")
+    look = repr([(e.tag, e.items()) for e in settings if name_of(e) not in ("lang", "noProof")])
+    for item in run:
+        if (name := name_of(item)) in ("t", "noBreakHyphen"):
+            yield _Text(item.text or "" if name == "t" else "\u2011", properties, look)
+        elif name not in ("rPr", *_DROPPED):
+            stage = next((value for key, value in item.items() if "fldCharType" in key), "")
+            value = (properties + xml.whole(item)).join(xml.tags(run))
+            yield Code(_KINDS.get(name, "close"), value, stage)
 
 
-def _pieces(parent: Any) -> Iterator[_Text | Code]:
-    """A code's value is a verb for `_rebuild`, with its elements."""
-    for child in parent:
-        name = name_of(child)
-        if name in _CONTAINERS:
-            yield from (Code("open", ("enter", child)), *_pieces(child), Code("close", ("leave",)))
-        elif child.tag == sibling_tag(parent, "r"):
-            properties = child.find("{*}rPr")
-            for item in child:
-                kind = name_of(item)
-                if kind in ("t", "noBreakHyphen"):
-                    text = item.text or "" if kind == "t" else "\u2011"
-                    yield _Text(text, properties, _look(properties))
-                elif kind not in ("rPr", *_DROPPED):
-                    yield Code("break" if kind in _BREAKS else "close", ("run", item, properties))
-        elif name not in ("pPr", *_DROPPED):
-            yield Code("word" if name == "oMath" else "close", ("keep", child))
+def _pieces(xml: LocatedXml, elements: Any) -> Iterator[_Text | Code]:
+    for element in elements:
+        name = name_of(element)
+        inner = element.find("{*}sdtContent") if name == "sdt" else element
+        if name in _CONTAINERS and inner is not None and len(inner):
+            outside, inside = xml.spans[element], xml.spans[inner]
+            yield Code("open", xml.text[outside.start : inside.content_start], name)
+            yield from _pieces(xml, inner)
+            yield Code("close", xml.text[inside.content_end : outside.end], name)
+        elif name == "r":
+            yield from _run_pieces(xml, element)
+        elif name not in _DROPPED:
+            yield Code(_KINDS.get(name, "close"), xml.whole(element))
 
 
-def _parts(paragraph: Any) -> tuple[Parts, Any]:
-    """Text that does not look like most of the paragraph is enclosed; also gives the usual look."""
-    pieces = list(_pieces(paragraph))
-    sizes, properties = Counter[str](), {}
+def _run(prefix: str, text: str, properties: str) -> str:
+    content = f'<{prefix}t xml:space="preserve">{escape(text)}</{prefix}t>'
+    return f"<{prefix}r>{properties}{content}</{prefix}r>"
+
+
+def _with_fields(pieces: list[_Text | Code], prefix: str) -> Iterator[_Text | Code]:
+    """Make each field one code, since Word replaces whatever is inside it when it updates it.
+
+    The text of a link is prose. So is that of a field over several paragraphs, such as an index.
+    """
+    stages = {"begin": Code("open", "", "field"), "end": Code("close", "", "field")}
+    fields = partners([stages.get(p.name, "") if isinstance(p, Code) else "" for p in pieces])
+
+    def joined(start: int, end: int) -> str:
+        return "".join(
+            _run(prefix, *p[:2]) if isinstance(p, _Text) else p.value for p in pieces[start:end]
+        )
+
+    at, link_ends = 0, set()
+    while at < len(pieces):
+        piece, end = pieces[at], at + 1
+        if at in fields:
+            inner = range(at, fields[at])
+            result = next(
+                (i + 1 for i in inner if getattr(pieces[i], "name", "") == "separate"), at
+            )
+            if "HYPERLINK" in (instruction := joined(at, result)):
+                piece, end = Code("open", instruction, "field"), result
+                link_ends.add(fields[at])
+            else:
+                piece, end = Code("word", joined(at, fields[at] + 1)), fields[at] + 1
+        elif isinstance(piece, Code) and piece.name in ("begin", "separate", "end"):
+            piece = (
+                Code("close", piece.value, "field")
+                if at in link_ends
+                else Code("break", piece.value)
+            )
+        yield piece
+        at = end
+
+
+def _write(unit: Unit, prefix: str, usual: str) -> str:
+    pieces, properties = [], usual
+    for part in unit.result:
+        if isinstance(part, str):
+            pieces.append(_run(prefix, part, properties))
+        elif part.name == _STYLE:
+            properties = part.value if part.kind == "open" else usual
+        else:
+            pieces.append(part.value)
+    return "".join(pieces)
+
+
+def _block(xml: LocatedXml, elements: list[Any], place: str) -> Iterator[Block]:
+    """Text that does not look like most of its paragraph stands between a pair of codes."""
+    prefix, sizes, properties = xml.prefix(elements[0].getparent()), Counter[str](), {}
+    pieces = list(_with_fields(list(_pieces(xml, elements)), prefix))
     for piece in pieces:
         if isinstance(piece, _Text):
             sizes[piece.look] += len(piece.text)
             properties[piece.look] = piece.properties
-    usual = max(sizes, key=sizes.__getitem__, default="")
-    parts: Parts = []
-    for look, run in groupby(pieces, lambda piece: getattr(piece, "look", None)):
-        items: Parts = [piece.text if isinstance(piece, _Text) else piece for piece in run]
-        if look not in (None, usual):
-            items = [
-                Code("open", ("style", properties[look])),
-                *items,
-                Code("close", ("style", properties[usual])),
-            ]
-        parts += items
-    return parts, properties.get(usual)
+    if not sizes.total():
+        return
+    usual, parts = max(sizes, key=sizes.__getitem__), list[str | Code]()
+    for look, run in groupby(pieces, lambda piece: getattr(piece, "look", usual)):
+        items = [piece.text if isinstance(piece, _Text) else piece for piece in run]
+        styled = [Code("open", properties[look], _STYLE), *items, Code("close", "", _STYLE)]
+        parts += items if look == usual else styled
+    unit = Unit(place, parts)
+    structure = sorted(code.value for code in codes_of(parts) if code.name != _STYLE)
+    start, end = xml.spans[elements[0]].start, xml.spans[elements[-1]].end
+    yield Block(start, end, [unit], partial(_write, unit, prefix, properties[usual]), structure)
 
 
-def _rebuild(paragraph: Any, parts: Parts, style: Any) -> None:
-    def add_run(item: Any, properties: Any) -> None:
-        inside.append(run := paragraph.makeelement(sibling_tag(paragraph, "r")))
-        run.extend([item] if properties is None else [deepcopy(properties), item])
+def _paragraph(xml: LocatedXml, paragraph: Any, place: str) -> Iterator[Block]:
+    """A text box holds paragraphs itself, and so divides the paragraph that it is anchored in."""
 
-    inside = paragraph
-    paragraph[:] = paragraph.findall("{*}pPr")
-    for part in parts:
-        if isinstance(part, str):
-            text = paragraph.makeelement(sibling_tag(paragraph, "t"), {_SPACE: "preserve"})
-            text.text = part
-            add_run(text, style)
-            continue
-        match part.value:
-            case "style", properties:
-                style = properties
-            case "run", item, properties:
-                add_run(item, properties)
-            case "keep", element:
-                inside.append(element)
-            case "enter", element:
-                inside.append(inside := element.makeelement(element.tag, element.attrib))
-            case _:
-                inside = inside.getparent()
+    def is_content(element: Any) -> bool:
+        return name_of(element) != "pPr" and element.find(f".//{paragraph.tag}") is None
+
+    for content, elements in groupby(paragraph.iterchildren("{*}*"), is_content):
+        if content:
+            yield from _block(xml, list(elements), place)
 
 
-def _members(job: Job) -> dict[str, bytes]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-            if size > _MOST_UNPACKED:
-                raise job.error(f"it unpacks to over the limit of {_MOST_UNPACKED // 2**20} MiB")
-            check_unpacked_size(Path(job.name), size, len(job.data))
-            return {name: archive.read(name) for name in archive.namelist()}
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        NotImplementedError,
-        RuntimeError,
-        UnicodeError,
-    ):
-        raise job.error("damaged, protected by a password, or not DOCX") from None
-
-
-def translate(job: Job) -> bytes:
-    """The body with its tables and text boxes, headers, footers, footnotes and endnotes."""
-    members = _members(job)
-    roots = {
-        name: parse_xml(io.BytesIO(members[name]), job.name, None)
-        for name in members
-        if _WITH_TEXT.fullmatch(name)
-    }
-    if not any("document" in name for name in roots):
-        raise job.error("not DOCX: it has no word/document.xml")
-    paragraphs, units = [], []
-    for name, root in roots.items():
-        for number, paragraph in enumerate(root.iter(sibling_tag(root, "p")), 1):
-            parts, style = _parts(paragraph)
-            paragraphs.append((paragraph, style))
-            units.append(Unit(f"{Path(name).stem}, paragraph {number}", parts))
-    for (paragraph, style), result in zip(paragraphs, job.translate(units), strict=True):
-        if result.changed:
-            _rebuild(paragraph, result.parts, style)
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in members.items():
-            archive.writestr(name, serialised(roots[name]) if name in roots else content)
-    return out.getvalue()
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield the document's paragraphs. Those of comments, charts and diagrams are skipped."""
+    offset = 0
+    for name, part in zip(_part_names(job), text.split(_SEPARATOR), strict=True):
+        stem, blocks = PurePosixPath(name[0]).stem, list[Block]()
+        if name[1] or name[2]:
+            xml = LocatedXml(part, job.name, None, 2 * MAX_TOKENS)
+            namespace = xml.root.tag.rpartition("}")[0] + "}" if name[1] else "{*}"
+            for number, paragraph in enumerate(xml.root.iter(f"{namespace}p"), 1):
+                place = f"{stem}, paragraph {number}"
+                if name[1]:
+                    blocks += _paragraph(xml, paragraph, place)
+                else:
+                    blocks.append(passed_over(place, "".join(paragraph.itertext()), 0))
+        yield from (block.moved(offset) for block in sorted(blocks, key=lambda b: b.start))
+        offset += len(part) + 1

@@ -1,57 +1,176 @@
-"""The table of document formats, and the simplest of them, plain text."""
+"""The table of document formats, and the path from a file's bytes to those of its translation.
 
+A format is a module with `read(text, job)`, which yields the blocks of a text. It may also have:
+
+- `declared_encoding(data)`, for a format whose files name their encoding;
+- `prepare(text, job)`, which sets the file's language, or refuses a file for another one;
+- `tree(text, job)`, for a format with keys, so that an existing output can be updated;
+- `unpack(job)` and `pack(text, job)`, for a format that is an archive.
+"""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from functools import partial
 from importlib import import_module
 from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from dhaa_jax.documents.inline import text_of
-from dhaa_jax.documents.job import MAX_DOCUMENT, Job, Unit
+from dhaa_jax.documents.job import MAX_DOCUMENT, MAX_TOKENS, MAX_UNITS, Block, Job, Lines, Unit
+from dhaa_jax.documents.keyed import Node, existing_values, mark_existing, merge
+from dhaa_jax.documents.rewriting import rewrite
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats import xliff
+from dhaa_jax.formats.files import ReadError, decode_text
+from dhaa_jax.formats.xliff import SUFFIXES as XLIFF_SUFFIXES
+from dhaa_jax.text.languages import same_language
 
-# Each format's module and suffixes.
+_BOM = "\ufeff"
+
+
+class Format(NamedTuple):
+    """A format's module and suffixes, and how many MiB a file may have."""
+
+    module: str
+    suffixes: tuple[str, ...]
+    limit: int = 16
+    keyed: bool = False  # whether an existing output is updated
+    bilingual: bool = False  # whether a file holds both the source and the translation
+
+
 FORMATS = {
-    "text": ("formats", ".txt"),
-    "po": ("gettext", ".po", ".pot"),
-    "xliff": ("xliff", *xliff.SUFFIXES),
-    "srt": ("subtitles", ".srt"),
-    "vtt": ("subtitles", ".vtt"),
-    "markdown": ("markdown", ".md", ".markdown"),
-    "html": ("hypertext", ".html", ".htm"),
-    "docx": ("docx", ".docx"),
-    "json": ("messages", ".json", ".arb"),
+    "text": Format("formats", (".txt", ".text"), MAX_DOCUMENT // 2**20),
+    "po": Format("gettext", (".po", ".pot"), keyed=True, bilingual=True),
+    "xliff": Format("xliff", XLIFF_SUFFIXES, keyed=True, bilingual=True),
+    "json": Format("json_messages", (".json", ".arb"), keyed=True),
+    "yaml": Format("yaml_messages", (".yml", ".yaml"), keyed=True),
+    "android": Format("android", (".xml",), keyed=True),
+    "properties": Format("properties", (".properties",), keyed=True),
+    "srt": Format("subtitles", (".srt",)),
+    "vtt": Format("subtitles", (".vtt",)),
+    "markdown": Format("markdown", (".md", ".markdown"), 2),
+    "mdx": Format("markdown", (".mdx",), 2),
+    "html": Format("hypertext", (".html", ".htm", ".xhtml")),
+    "docx": Format("docx", (".docx",), MAX_DOCUMENT // 2**20),
 }
-SUFFIXES = {suffix: name for name, (_, *suffixes) in FORMATS.items() for suffix in suffixes}
+SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 _UNREAD = {".doc", ".odt", ".pdf", ".pptx", ".xlsx", ".epub", ".rtf", ".zip", ".gz", ".mo"}
 
 
-def format_of(source: str, out: str, asked: str | None) -> str:
-    """The format that is `asked` for, or else the one that the suffixes show, or else `text`."""
+def format_of(source: str, out: str, asked: str | None, language: str | None = None) -> str:
+    """The format that is `asked` for, or else the one that the two names' suffixes show.
+
+    A source with no suffix, or with its `language` as in `news.en`, is text. Others are refused.
+    """
+    listed = ", ".join(FORMATS)
     if asked is not None:
         if (name := SUFFIXES.get(f".{asked.lower()}", asked.lower())) not in FORMATS:
-            raise DhaaError(f"the format must be one of {', '.join(FORMATS)}")
+            raise DhaaError(f"the format must be one of {listed}")
         return name
     suffixes = [PurePath(name).suffix.lower() for name in (source, out)]
-    shown = [SUFFIXES[suffix] for suffix in suffixes if SUFFIXES.get(suffix, "text") != "text"]
     if unread := _UNREAD.intersection(suffixes):
-        raise DhaaError(f"{unread.pop()} is not translated; the formats are {', '.join(FORMATS)}")
-    if len(set(shown)) > 1:
+        raise DhaaError(f"{unread.pop()} is not translated; the formats are {listed}")
+    if suffixes[0] not in ("", ".src", *SUFFIXES) and not same_language(
+        suffixes[0][1:], language or "en"
+    ):
+        raise ReadError(
+            f"{source}: {suffixes[0]} is not translated; ",
+            "if the file is in one of our formats, name it with --format",
+            f". The formats are {listed}",
+        )
+    shown = [SUFFIXES[suffix] for suffix in suffixes if SUFFIXES.get(suffix, "text") != "text"]
+    if len({FORMATS[name].module for name in shown}) > 1 or set(shown) == {"srt", "vtt"}:
         raise DhaaError(f"a translation keeps its format, so {source} cannot become {out}")
     return shown[0] if shown else "text"
 
 
-def translate(job: Job) -> str:
-    """Translate plain text line by line, keeping its line ends."""
-    units = [Unit(f"line {i}", [line]) for i, line in enumerate(job.text().split("\n"), 1)]
-    return "\n".join(text_of(result.parts) for result in job.translate(units))
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield the blocks of plain text, which are its lines."""
+    lines = Lines(text)
+    for found in re.finditer(r"\S(?:[^\n]*\S)?", text):
+        unit = Unit(lines.place(found.start()), [found[0]])
+        yield Block(*found.span(), [unit], partial(_write_line, unit))
+
+
+def _write_line(unit: Unit) -> str:
+    return text_of(unit.result).strip()
+
+
+def _with_line_feeds(text: str) -> tuple[str, Callable[[str], str]]:
+    """A text with LF for each line end, and a function that puts the file's own ends back."""
+    ends, crlf = text.count("\n"), text.count("\r\n")
+    if crlf in (0, ends):
+        end = "\r\n" if crlf else "\r" if "\r" in text and not ends else "\n"
+        return text.replace(end, "\n"), lambda new: new.replace("\n", end)
+    usual = "\r\n" if 2 * crlf > ends else "\n"
+    by_line: dict[str, deque[str]] = defaultdict(deque)
+    for found in re.finditer(r"(?m)^(.*?)(\r?\n)", text):
+        by_line[found[1]].append(found[2])
+
+    def restore(line: re.Match[str]) -> str:
+        return line[1] + (by_line[line[1]].popleft() if by_line.get(line[1]) else usual)
+
+    return text.replace("\r\n", "\n"), lambda new: re.sub(r"(?m)^(.*)\n", restore, new)
+
+
+class Document:
+    """A file's `text`, with LF line ends and no byte-order mark, and the way back to bytes."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self.format, self._job = FORMATS[name], job
+        self._module: Any = import_module(f"dhaa_jax.documents.{self.format.module}")
+        job.format = name
+        if len(job.data) > self.format.limit * 2**20:
+            raise job.error(f"over the limit of {self.format.limit} MiB for its format")
+        if hasattr(self._module, "unpack"):
+            self.text: str = self._module.unpack(job)
+            return
+        declared = getattr(self._module, "declared_encoding", lambda _: None)(job.data)
+        text = decode_text(job.data, job.name, job.encoding, declared, job.source)
+        self._mark = _BOM * text.startswith(_BOM)
+        self.text, self._restore_line_ends = _with_line_feeds(text.removeprefix(_BOM))
+
+    def prepare(self) -> None:
+        """Set the languages that the text declares to the translation's."""
+        if hasattr(self._module, "prepare"):
+            self.text = self._module.prepare(self.text, self._job)
+
+    def read(self, text: str) -> list[Block]:
+        """The blocks of a text in the document's format."""
+        blocks, units, parts = [], 0, 0
+        for block in self._module.read(text, self._job):
+            blocks.append(block)
+            units += max(1, len(block.units))
+            parts += sum(len(unit.parts) for unit in block.units)
+            if units > MAX_UNITS or parts > 2 * MAX_TOKENS:  # Text and codes come in turn.
+                raise self._job.too_many(units=units > MAX_UNITS)
+        return blocks
+
+    def tree(self, text: str) -> Node:
+        """The entries of a text in the document's format, which must have keys."""
+        return self._module.tree(text, self._job)
+
+    def encode(self, text: str) -> bytes:
+        """The file with `text` for its text, which is UTF-8."""
+        if hasattr(self._module, "pack"):
+            return bytes(self._module.pack(text, self._job))
+        return (self._mark + self._restore_line_ends(text)).encode()
 
 
 def translate_document(job: Job, name: str) -> bytes:
-    """The translated file, in the format of that name. Its text is always UTF-8."""
-    if len(job.data) > MAX_DOCUMENT:
-        raise job.error(f"over the limit of {MAX_DOCUMENT // 2**20} MiB for a document")
-    module = import_module(f"dhaa_jax.documents.{FORMATS[name][0]}")
-    try:
-        result = module.translate(job)
-    except RecursionError:
-        raise job.error("it is nested too deeply") from None
-    return result.encode() if isinstance(result, str) else bytes(result)
+    """The translated file, in the format of that name. The job gets its counts and flags."""
+    document = source = Document(job, name)
+    source.prepare()
+    finished, sources = {}, {}
+    if source.format.keyed and job.existing and job.existing.data.strip():
+        document = Document(job.existing, name)
+        document.prepare()
+        finished = {} if source.format.bilingual else existing_values(document.read(document.text))
+        document.text = merge(source.text, document.text, document.tree, job.existing)
+        document.prepare()
+        sources = existing_values(source.read(source.text)) if finished else {}
+    blocks = document.read(document.text)
+    mark_existing(blocks, finished, sources)
+    return document.encode(
+        rewrite(document.text, blocks, document.read, job, document.format.bilingual)
+    )

@@ -1,21 +1,26 @@
-"""PO and POT catalogues."""
+"""PO and POT catalogues. Empty entries are filled, and every other entry keeps its bytes."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from gettext import c2py
 
 from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
-from dhaa_jax.documents.inline import text_of
-from dhaa_jax.documents.job import Job, Unit, spliced
-from dhaa_jax.formats.po import declared_encoding, parse_catalogue, read_header, spell
-from dhaa_jax.protect.spans import find_protected
+from dhaa_jax.documents.job import MAX_UNITS, Block, Job, Unit, review_note, spliced
+from dhaa_jax.documents.keyed import Node
+from dhaa_jax.documents.messages import SYNTAXES, Message, placeholders
+from dhaa_jax.formats.po import Entry, declared_encoding, parse_catalogue, read_header, spell
+
+__all__ = ["declared_encoding", "prepare", "read", "tree"]
 
 _MARKERS = "_&~"
 _LABEL_WORDS, _NUMBERS = 10, range(200)
 _FORMS = re.compile(r"nplurals *= *([1-9]) *; *plural *= *([^;]+)")
 _CREDITS = "translator-credits", "translator_credits", "Your names", "Your emails"
+_NOT_A_LABEL = re.compile(r"<[^<>]*>|&\w+;|[%${]\S*|(?<!\S)\S*[/@\\]\S*")
 
 
 def _marker_in_use(messages: list[str]) -> str | None:
@@ -40,7 +45,7 @@ def _accelerator(message: str, marker: str | None) -> int | None:
 
 def _with_accelerator(text: str, marker: str, letter: str) -> str:
     """Mark the source's accelerator `letter` in a translation, or else its first letter."""
-    taken = {at for span in find_protected(text) for at in range(span.start, span.end)}
+    taken = {at for found in _NOT_A_LABEL.finditer(text) for at in range(*found.span())}
     places = [at for at, c in enumerate(text) if c.isalpha() and at not in taken]
     same = [at for at in places if text[at] == letter] or [
         at for at in places if text[at].lower() == letter.lower()
@@ -60,15 +65,43 @@ def _usual_forms(language: str) -> str:
     return str(rule.plural_forms)
 
 
-def _complete_header(header: dict[str, str], job: Job) -> list[set[int]]:
-    """Fill in what a template leaves open, and give the numbers that each plural form serves."""
-    job.require_target(header.get("Language"))
-    header["Content-Type"] = "text/plain; charset=UTF-8"
-    if job.target and not header.get("Language"):
-        header["Language"] = job.target
-    if not _FORMS.search(header.get("Plural-Forms", "")):
-        header["Plural-Forms"] = _usual_forms(header.get("Language") or "en")
-    [(count, expression), *_] = _FORMS.findall(header["Plural-Forms"])
+def _entries(text: str, job: Job) -> list[Entry]:
+    if text.count('msgid "') > MAX_UNITS:
+        raise job.too_many(units=True)
+    return parse_catalogue(text, job.name)
+
+
+def prepare(text: str, job: Job) -> str:
+    """Fill in what a template's header leaves open: the language, encoding and plural rule."""
+    entries = _entries(text, job)
+    header, before = read_header(entries), read_header(entries)
+    language = header.get("Language", "")
+    if any(any(entry.translations) for entry in entries if not entry.is_header):
+        job.require_target(
+            language
+        )  # Only an empty catalogue in the source language is a template.
+    if (new := job.retarget(language, "_")) != language:
+        header["Language"] = new
+    if "charset=utf-8" not in header.get("Content-Type", "").lower():
+        header["Content-Type"] = "text/plain; charset=UTF-8"
+    needed = "Plural-Forms" in header or any(entry.plural for entry in entries)
+    if needed and (job.is_source(language) or not _FORMS.search(header.get("Plural-Forms", ""))):
+        header["Plural-Forms"] = _usual_forms(new.partition("@")[0] or "en")
+    if header == before or not text.strip():
+        return text
+    fields = spell("msgstr", "".join(f"{key}: {value}\n" for key, value in header.items()))
+    old = next((entry for entry in entries if entry.is_header), None)
+    return (
+        spliced(text, [(old.msgstr_start, old.end, fields)])
+        if old
+        else f'msgid ""\n{fields}\n\n{text}'
+    )
+
+
+def _plural_numbers(entries: list[Entry], job: Job) -> list[set[int]]:
+    """The numbers that each plural form serves."""
+    rule = _FORMS.search(read_header(entries).get("Plural-Forms", ""))
+    count, expression = rule.groups() if rule else ("2", "n != 1")
     try:
         forms = list(map(c2py(expression), _NUMBERS))
     except (ValueError, ZeroDivisionError):
@@ -76,44 +109,126 @@ def _complete_header(header: dict[str, str], job: Job) -> list[set[int]]:
     return [{n for n in _NUMBERS if forms[n] == form} for form in range(int(count))]
 
 
-def translate(job: Job) -> str:
-    """Fill a catalogue's empty entries and mark them fuzzy. Flags become translator's comments."""
-    text = job.text(declared_encoding(job.data)).removeprefix("\ufeff").replace("\r\n", "\n")
-    if not any(entry.is_header for entry in parse_catalogue(text, job.name)):
-        text = f'msgid ""\nmsgstr ""\n\n{text}'
-    entries = parse_catalogue(text, job.name)
-    forms = _complete_header(header := read_header(entries), job)
+def _syntaxes(entry: Entry) -> list[re.Pattern[str]]:
+    names = (flag.removesuffix("-format") for flag in entry.flags if flag.endswith("-format"))
+    return [SYNTAXES.get(name, SYNTAXES["c"]) for name in names if not name.startswith("no-")]
+
+
+class _Form:
+    """One msgstr of an entry: the unit for its source, and the way to write its translation."""
+
+    def __init__(self, entry: Entry, number: int, source: str, marker: str | None) -> None:
+        self.existing = "".join(entry.translations[number : number + 1])
+        syntaxes = _syntaxes(entry)
+        self.placeholders = [placeholders(self.existing or source, syntax) for syntax in syntaxes]
+        syntax = max(syntaxes, key=lambda syntax: len(syntax.findall(source)), default=None)
+        self._accelerator = ""
+        if (at := _accelerator(source, marker)) is not None:
+            self._accelerator, source = source[at : at + 2], source[:at] + source[at + 1 :]
+        self._message = Message(source, syntax)
+        self.unit = Unit(f"line {entry.line}", self._message.parts, key=(entry.context, number))
+        if self.existing:
+            self.unit.status, self.unit.draft = "kept", "fuzzy" in entry.flags
+            self.unit.existing = Message(self.existing, syntax, unwrap=False).parts
+        elif entry.msgid in _CREDITS:
+            self.unit.status = "skipped"
+
+    def text(self) -> str:
+        """The msgstr, which stays empty if there is no translation."""
+        if self.existing or self.unit.translation is None:
+            return self.existing
+        text = self._message.restore(self.unit.translation)
+        if self._accelerator and self._accelerator[0] not in _NOT_A_LABEL.sub("", text):
+            return _with_accelerator(text, *self._accelerator)
+        return text
+
+
+def _sources(entry: Entry, plural_numbers: list[set[int]]) -> Iterator[str]:
+    """The text that each of an entry's forms translates."""
+    if not entry.plural:
+        yield entry.msgid
+        return
+    # A form that also serves 21 needs the number's placeholder, which "One file" lacks.
+    alike = all(entry.msgid.count(sign) == entry.plural.count(sign) for sign in "%{")
+    for numbers in plural_numbers:
+        singular = 1 in numbers and 2 not in numbers and (alike or max(numbers) == 1)
+        yield entry.msgid if singular else entry.plural
+
+
+def _block(text: str, entry: Entry, forms: list[_Form]) -> Block:
+    units = [form.unit for form in forms]
+
+    def write() -> str:
+        comments = text[entry.start : entry.keywords_start]
+        if "fuzzy" not in entry.flags and any(unit.needs_review for unit in units):
+            # The flags come after all comments but those with the previous source, `#|`.
+            comments = re.sub(
+                r"(?m)^#,|^(?=#\|)|\Z",
+                lambda found: "#, fuzzy," if found[0] else "#, fuzzy\n",
+                comments,
+                count=1,
+            )
+        note = review_note(units)
+        strings = "\n".join(
+            spell(f"msgstr[{number}]" if entry.plural else "msgstr", form.text())
+            for number, form in enumerate(forms)
+        )
+        keywords = text[entry.keywords_start : entry.msgstr_start]
+        return (
+            (f"# {note}\n" if note and note not in comments else "") + comments + keywords + strings
+        )
+
+    sources = [entry.msgid] if not entry.plural else [entry.plural] * len(forms)
+    edges = [
+        (string.startswith("\n"), string.endswith("\n"))
+        for string in (form.existing or source for form, source in zip(forms, sources, strict=True))
+    ]
+    flags = set(entry.flags) - {"fuzzy"}
+    structure = (
+        entry.context,
+        entry.msgid,
+        entry.plural,
+        flags,
+        edges,
+        [f.placeholders for f in forms],
+    )
+    return Block(entry.start, entry.end, units, write, structure)
+
+
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield the catalogue's messages, with a unit for each plural form."""
+    entries = _entries(text, job)
+    plural_numbers = _plural_numbers(entries, job)
     marker = _marker_in_use([entry.msgid for entry in entries])
-    fields = spell("msgstr", "".join(f"{key}: {value}\n" for key, value in header.items()))
-    changes = [(entry.msgstr_start, entry.end, fields) for entry in entries if entry.is_header]
-    empty = [
-        entry
-        for entry in entries
-        if entry.msgid not in ("", *_CREDITS) and not (entry.obsolete or any(entry.translations))
-    ]
-    messages = [(e, m) for e in empty for m in (e.msgid, e.plural) if m]
-    keys = [_accelerator(message, marker) for _, message in messages]
-    units = [
-        Unit(f"line {entry.line}", [message if at is None else message[:at] + message[at + 1 :]])
-        for (entry, message), at in zip(messages, keys, strict=True)
-    ]
-    texts: dict[str, str] = {}
-    for (entry, message), at, result in zip(messages, keys, job.translate(units), strict=True):
-        texts[message] = text_of(result.parts) if result.changed else message
-        if result.changed and marker and at is not None:
-            texts[message] = _with_accelerator(texts[message], marker, message[at + 1])
-        if result.flags:
-            changes.append((entry.start, entry.start, f"# {result.note}\n"))
-    for entry in empty:
-        comments = re.sub(r"(?m)^#,.*\n", "", text[entry.start : entry.keywords_start])
-        flags = ", ".join(dict.fromkeys(["fuzzy", *entry.flags]))
-        changes.append((entry.start, entry.keywords_start, f"{comments}#, {flags}\n"))
-        lines = [] if entry.plural else [spell("msgstr", texts[entry.msgid])]
-        for form, numbers in enumerate(forms if entry.plural else ()):
-            # A form that also serves 21 needs the number's placeholder, which "One file" lacks.
-            alike = len(find_protected(entry.msgid)) == len(find_protected(entry.plural or ""))
-            singular = 1 in numbers and 2 not in numbers and (alike or max(numbers) == 1)
-            source = entry.msgid if singular else entry.plural or ""
-            lines.append(spell(f"msgstr[{form}]", texts[source]))
-        changes.append((entry.msgstr_start, entry.end, "\n".join(lines)))
-    return spliced(text, list(set(changes)))
+    for entry in entries:
+        if entry.msgid and not entry.obsolete:
+            sources = list(_sources(entry, plural_numbers))
+            sources += (
+                [entry.plural or ""]
+                * (len(entry.translations) - len(sources))
+                * any(entry.translations)
+            )
+            yield _block(
+                text, entry, [_Form(entry, *source, marker) for source in enumerate(sources)]
+            )
+
+
+def _revived(obsolete: str, _: str) -> str:
+    """An obsolete entry whose message is in the source again gets its translation back."""
+    return re.sub(r"(?m)^#~(?:(\|)|[ \t]*)", lambda found: "#|" if found[1] else "", obsolete)
+
+
+def tree(text: str, job: Job) -> Node:
+    """The catalogue's entries. A gettext message is identified by its context and its source."""
+    nodes = []
+    for entry in _entries(text, job):
+        node = Node((entry.context, entry.msgid), entry.start, entry.end, version=entry.obsolete)
+        raw = text[entry.start : entry.end]
+        node.renew = partial(_revived, raw) if entry.obsolete else partial(_unchanged, raw)
+        node.empty = not any(entry.translations)
+        nodes.append(node)
+    return Node(None, 0, len(text), nodes, inside=len(text.rstrip()))
+
+
+def _unchanged(entry: str, _: str) -> str:
+    return entry

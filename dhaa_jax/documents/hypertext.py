@@ -1,196 +1,233 @@
-"""HTML pages and fragments. Only the stretches that change are rewritten."""
+"""HTML pages, fragments and templates: their text, and the attributes that people read."""
 
 import codecs
 import html
 import re
+from bisect import bisect_right
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from html.parser import HTMLParser
-from itertools import accumulate, groupby
+from itertools import chain, groupby, pairwise
 
-from dhaa_jax.documents.inline import Code, Kind, Parts, text_of
-from dhaa_jax.documents.job import Job, Unit, spliced
+from dhaa_jax.documents import front_matter
+from dhaa_jax.documents.html_tokens import (
+    STYLING,
+    TEMPLATE,
+    Token,
+    attributes,
+    template_code,
+    tokens,
+    value_of,
+)
+from dhaa_jax.documents.inline import Code, Parts, is_one_word, split_pairs, text_of
+from dhaa_jax.documents.job import Block, Change, Job, Lines, Unit, passed_over, spliced
+from dhaa_jax.formats.xml import declare_utf8
+from dhaa_jax.text.words import LETTERS
 
-VERBATIM = {"code", "kbd", "samp", "tt", "var", "math", "svg"}
-_KEPT = VERBATIM | {"script", "style", "pre", "textarea"}
-_INLINE = VERBATIM | {
-    *("a", "abbr", "b", "bdi", "bdo", "big", "cite", "data", "del", "dfn", "em", "font", "i"),
-    *("img", "ins", "mark", "q", "s", "small", "span", "strong", "sub", "sup", "time", "u", "wbr"),
-}
-_VOID = {
-    "area",
-    "base",
-    "br",
-    "col",
-    "embed",
-    "hr",
-    "img",
-    "input",
-    "link",
-    "meta",
-    "source",
-    "track",
-    "wbr",
-}
-# Elements whose end tag may be left out, and the start tags that then end them.
-_ENDED_BY = {
-    **{tag: (tag,) for tag in ("li", "option", "tr")},
-    **dict.fromkeys(("td", "th"), ("td", "th", "tr")),
-    **dict.fromkeys(("dt", "dd"), ("dt", "dd")),
-}
-_READ_ALOUD = "alt", "title", "placeholder", "aria-label"
-_ATTRIBUTE = re.compile(r"""([^\s/>"'=]+)(?:\s*=\s*("[^"]*"|'[^']*'|[^\s>]*))?""")
-_CHARSET = re.compile(r"""(<meta\s[^>]{0,200}charset\s*=\s*["']?)([\w-]+)""", re.IGNORECASE)
+_READABLE = "alt", "title", "placeholder", "aria-label", "aria-description", "label"
+_DESCRIPTIONS = re.compile(r"(?:(?:og|twitter):)?(?:title|description|image:alt)")
+_CHARSET = re.compile(r"""<meta\s[^>]{0,200}charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
 _SPACES = re.compile(r"[ \t\r\n\f]+")
-_MOST_OPEN = 512
+_MOST_NESTED_MENUS = 8
 
 
-@dataclass
-class _Token:
-    """`kind` is its part in a unit: text, a code's kind, or None for what ends a unit."""
-
-    line: int
-    start: int
-    kind: Kind | str | None
-    tag: str = ""
-    attributes: tuple[str, ...] = ()
-    raw: str = ""
-    changes: list[tuple[int, int, str]] = field(default_factory=list)
-
-    def written(self) -> str:
-        return spliced(self.raw, self.changes)
-
-
-class _Tokens(HTMLParser):
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.found: list[_Token] = []
-        self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
-        # Each open element's tag, whether it is kept, and whether it lies in a kept inline one.
-        self._open = [("", False, False)]
-
-    def add(self, kind: str | None, tag: str = "", attributes: tuple[str, ...] = ()) -> None:
-        line, column = self.getpos()
-        _, kept, inline = self._open[-1]
-        kind = "word" if inline else None if kept else kind
-        self.found.append(_Token(line, self._starts[line - 1] + column, kind, tag, attributes))
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        given = {name: (value or "").lower() for name, value in attrs}
-        while (
-            (last := self._open[-1][0]) == "p" and tag not in _INLINE | {"br"}
-        ) or tag in _ENDED_BY.get(last, ()):
-            self._open.pop()
-        _, kept, inline = self._open[-1]
-        refused = given.get("translate") == "no" or "notranslate" in given.get("class", "").split()
-        kept = refused or (kept and given.get("translate") != "yes")
-        described = tag == "meta" and given.get("name") == "description"
-        attributes = () if kept else ("content",) if described else _READ_ALOUD
-        kept = kept or tag in _KEPT
-        self._open.append(
-            (tag, kept, inline or (kept and tag in _INLINE and not self._open[-1][1]))
-        )
-        self.add("break" if tag == "br" else "open" if tag in _INLINE else None, tag, attributes)
-        if tag in _VOID or len(self._open) > _MOST_OPEN:
-            self._open.pop()
-
-    def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.handle_starttag(tag, attrs)
-        if self._open[-1][0] == tag:
-            self._open.pop()
-
-    def handle_endtag(self, tag: str) -> None:
-        self.add("close" if tag in _INLINE else None)
-        for depth in range(len(self._open) - 1, 0, -1):
-            if self._open[depth][0] == tag:
-                del self._open[depth:]
-                break
-
-    def handle_data(self, data: str) -> None:
-        self.add("text")
-
-    def handle_comment(self, data: str) -> None:
-        self.add("close")
-
-    handle_decl = handle_pi = unknown_decl = handle_comment  # type: ignore[assignment]
-
-
-def _tokens(text: str, job: Job) -> list[_Token]:
-    parser = _Tokens(text)
-    try:
-        parser.feed(text)
-    except AssertionError:
-        raise job.error("bad HTML: a <![ section is malformed", parser.getpos()[0]) from None
-    if re.match(r"<[A-Za-z/!?]", parser.rawdata):
-        raise job.error("bad HTML: a tag or a comment is not closed", parser.getpos()[0])
-    parser.add("text")
-    ends = [token.start for token in parser.found[1:]] + [len(text)]
-    for token, end in zip(parser.found, ends, strict=True):
-        token.raw = text[token.start : end]
-    parser.found[0].raw = text[: parser.found[0].start] + parser.found[0].raw
-    return parser.found
-
-
-def _parts(run: list[_Token]) -> Parts:
-    parts: Parts = []
-    for kind, tokens in groupby(run, lambda token: token.kind):
-        if kind == "text":
-            parts.append(_SPACES.sub(" ", html.unescape("".join(token.raw for token in tokens))))
-        else:
-            parts.append(Code(kind, list(tokens)))
-    return parts
-
-
-def _set_language(token: _Token, target: str) -> None:
-    named = [a for a in _ATTRIBUTE.finditer(token.raw, 5) if a[1].lower() in ("lang", "xml:lang")]
-    token.changes += [(*a.span(), f'{a[1]}="{target}"') for a in named] or [
-        (5, 5, f' lang="{target}"')
-    ]
-
-
-def _declared_encoding(data: bytes) -> str | None:
+def declared_encoding(data: bytes) -> str | None:
     """A browser reads Latin-1 and ASCII as Windows-1252, and a declared UTF-16 as UTF-8."""
     found = _CHARSET.search(data[:2000].decode("latin-1"))
     with suppress(LookupError):
-        name = (
-            codecs.lookup(found[2]).name if found and not data.startswith(codecs.BOM_UTF8) else None
-        )
+        name = codecs.lookup(found[1]).name if found else None
         return "cp1252" if name in ("iso8859-1", "ascii") else None if name == "utf-16" else name
     return None
 
 
-def translate(job: Job) -> str:
-    """Text and the attributes that people read. `lang` and any declared encoding are set."""
-    text = job.text(_declared_encoding(job.data))
-    tokens = _tokens(
-        _CHARSET.sub(lambda m: m[0] if m[2].lower() == "utf-8" else f"{m[1]}utf-8", text, 1), job
-    )
-    values = [
-        (token, found)
-        for token in tokens
-        for found in (
-            _ATTRIBUTE.finditer(token.raw, len(token.tag) + 1) if token.attributes else ()
-        )
-        if found[1].lower() in token.attributes and found[2]
+def _settings(token: Token, following: Token, job: Job) -> Iterator[Change]:
+    """Set a tag's language, and give an option its label as its value, so the form sends that."""
+    given, after_name = attributes(token.raw), token.start + 1 + len(token.tag)
+    languages = [given[name] for name in ("lang", "xml:lang") if name in given]
+    for found in languages if job.target and token.content == "prose" else ():
+        page = token.tag in ("html", "body") and not re.search("[{<]", found[0])
+        if page or job.is_source(value_of(found)):
+            yield (
+                token.start + found.start(),
+                token.start + found.end(),
+                f'{found[1]}="{job.target}"',
+            )
+    if token.tag == "html" and job.target and not languages:
+        yield after_name, after_name, f' lang="{job.target}"'
+    label = " ".join(following.raw.split()) if following.kind == "text" else ""
+    if token.tag == "option" and "value" not in given and LETTERS.search(label):
+        yield after_name, after_name, f' value="{label.replace(chr(34), "&quot;")}"'
+
+
+def prepare(text: str, job: Job) -> str:
+    """Set a page's language, and declare UTF-8 unless the caller knows the page as UTF-8 text."""
+    text = front_matter.prepare(declare_utf8(text), job)
+    changes, page, declared = list[Change](), dict[str, int](), False
+    found = job.limited(chain(tokens(text, job), [Token(len(text), "", None, "code")]))
+    for token, following in pairwise(found):
+        tag = "!" if token.raw[:9].lower() == "<!doctype" else token.tag
+        if tag in ("head", "html", "!", "title", "body"):
+            page.setdefault(tag, token.start if tag in ("title", "body") else token.end)
+        if tag == "meta" and (charset := _CHARSET.match(token.raw)):
+            declared = True
+            if charset[1].lower() != "utf-8":
+                changes.append(
+                    (token.start + charset.start(1), token.start + charset.end(), "utf-8")
+                )
+        elif token.tag[:1].isalpha() and (tag in ("html", "option") or "lang" in token.raw.lower()):
+            changes += _settings(token, following, job)
+    if page and not declared and job.encoding != "utf-8":
+        at = next(page[tag] for tag in ("head", "html", "!", "title", "body") if tag in page)
+        changes.append((at, at, '<meta charset="utf-8">'))
+    return spliced(text, changes)
+
+
+def _spell(parts: Parts, tags: dict[str, str], quote: str = "") -> str:
+    def escape(text: str) -> str:
+        text = html.escape(text, quote=False).replace("\xa0", "&nbsp;")
+        return text.replace(quote, html.escape(quote)) if quote else text
+
+    return "".join(escape(p) if isinstance(p, str) else tags.get(p.value, p.value) for p in parts)
+
+
+class _Tag:
+    """A start tag, with a unit for each of its attributes that people read."""
+
+    def __init__(self, token: Token, place: str) -> None:
+        self._raw, self._values = token.raw, list[tuple[re.Match[str], Unit]]()
+        given = attributes(token.raw)
+        names = list(_READABLE)
+        if token.tag == "meta" and _DESCRIPTIONS.fullmatch(
+            value_of(given.get("name") or given.get("property"))
+        ):
+            names = ["content"]
+        if token.tag == "input" and value_of(given.get("type")) in ("submit", "reset", "button"):
+            names.append("value")
+        for name, found in reversed(given.items()):
+            if name in names and (value := found[2]) and (value[0] in "\"'" or "{" not in value):
+                pieces = re.split(f"({TEMPLATE})", value[1:-1] if value[0] in "\"'" else value)
+                parts = [
+                    template_code(p) if i % 2 else html.unescape(p) for i, p in enumerate(pieces)
+                ]
+                sent = name == "value" and "name" in given  # A form sends a named button's value.
+                excluded = sent or token.content == "excluded"
+                self._values.append((found, Unit(place, parts, "skipped" if excluded else "new")))
+        self.units = [unit for _, unit in self._values]
+        self.structure = spliced(self._raw, ((*found.span(2), "") for found, _ in self._values))
+
+    def write(self) -> str:
+        """The tag, with its translated attributes."""
+        changes = []
+        for found, unit in self._values:
+            if unit.result != unit.parts:
+                quote = "'" if found[2][0] == "'" else '"'
+                changes.append((*found.span(2), quote + _spell(unit.result, {}, quote) + quote))
+        return spliced(self._raw, changes)
+
+
+def _part(token: Token) -> str | Code:
+    if token.kind == "text":
+        return _SPACES.sub(" ", html.unescape(token.raw))
+    assert token.kind
+    paired = token.content == "prose" and not token.raw.endswith("/>")
+    return Code(token.kind, token.raw, token.tag.lstrip("/") if paired else "")
+
+
+def _phrases(run: list[Token], depth: int = 0) -> Iterator[list[Token]]:
+    """Split inline tokens into what is translated together.
+
+    Elements that stand side by side with no words between them, as in a menu, are each alone.
+    """
+    parts = list(map(_part, run))
+    elements, outside = split_pairs(parts)
+    styled = len(elements) > 1 and any(run[start].tag in STYLING for start, _ in elements)
+    if not elements or styled or LETTERS.search(text_of(outside)) or depth == _MOST_NESTED_MENUS:
+        yield run
+    elif len(elements) == 1 and is_one_word(parts):
+        return
+    else:
+        for start, end in elements:
+            yield from _phrases(run[start + 1 : end], depth + 1)
+
+
+def _parts(phrase: list[Token]) -> Parts:
+    """An element that is kept whole, such as <code>, is one code."""
+    parts: Parts = []
+    for whole, run in groupby(phrase, lambda token: token.content != "prose" and token.kind):
+        group = list(run)
+        if whole and whole != "text":
+            parts.append(Code(whole, "".join(token.raw for token in group)))
+        else:
+            parts += map(_part, group)
+    return parts
+
+
+def _trimmed(run: list[Token]) -> list[Token]:
+    """A run without the space at its edges, which keeps its bytes."""
+    if run and run[0].kind == "text":
+        raw = run[0].raw.lstrip(" \t\n")
+        run = [run[0]._replace(start=run[0].end - len(raw), raw=raw), *run[1:]]
+    if run and run[-1].kind == "text":
+        run = [*run[:-1], run[-1]._replace(raw=run[-1].raw.rstrip(" \t\n"))]
+    return [token for token in run if token.raw]
+
+
+def _block(text: str, run: list[Token], lines: Lines) -> Block:
+    start, end = run[0].start, run[-1].end
+    tags, located, structure, excluded = dict[str, _Tag](), [], [], []
+    for token in run:
+        if (
+            token.tag[:1].isalpha()
+            and "=" in token.raw
+            and (token.content != "code" or token.tag == "textarea")
+        ):
+            if token.raw not in tags:
+                tags[token.raw] = _Tag(token, lines.place(token.start))
+            located.append((token.start, token.end))
+        if token.kind != "text":
+            structure.append(tags[token.raw].structure if token.raw in tags else token.raw)
+        if token.content == "excluded" and not token.tag:
+            excluded.append(Unit("", [token.raw], "skipped"))
+    phrases = [
+        (phrase[0].start, phrase[-1].end, Unit(lines.place(phrase[0].start), _parts(phrase)))
+        for phrase in map(_trimmed, _phrases(run) if run[0].kind else ())
+        if any(token.kind == "text" for token in phrase)
     ]
-    runs = [list(run) for _, run in groupby(tokens, lambda token: token.kind is None)]
-    units = [
-        Unit(f"line {t.line}", [html.unescape(v[2][1:-1] if v[2][0] in "\"'" else v[2])])
-        for t, v in values
-    ]
-    units += [Unit(f"line {run[0].line}", _parts(run) if run[0].kind else []) for run in runs]
-    results = job.translate(units)
-    for (token, found), result in zip(values, results, strict=False):
-        if result.changed:
-            token.changes.append((*found.span(2), f'"{html.escape(text_of(result.parts))}"'))
-    for token in tokens:
-        if token.tag == "html" and job.target:
-            _set_language(token, job.target)
-    out = []
-    for run, result in zip(runs, results[len(values) :], strict=True):
-        for part in result.parts if result.changed else [Code("word", run)]:
-            if isinstance(part, str):
-                out.append(html.escape(part, quote=False))
-            else:
-                out += [token.written() for token in part.value]
-    return "".join(out)
+
+    def write() -> str:
+        written = {raw: tag.write() for raw, tag in tags.items()}
+        changes = [
+            (first, last, _spell(unit.result, written))
+            for first, last, unit in phrases
+            if unit.result != unit.parts
+        ]
+        starts = [first for first, *_ in changes]
+        for first, last in located:
+            index = bisect_right(starts, first) - 1
+            if index < 0 or changes[index][1] <= first:
+                changes.append((first, last, written[text[first:last]]))
+        return spliced(text, changes, start, end)
+
+    units = [unit for *_, unit in phrases] + [unit for tag in tags.values() for unit in tag.units]
+    return Block(start, end, units + excluded, write, sorted(structure))
+
+
+def read_markup(text: str, job: Job, dialect: str = "html", first_line: int = 1) -> Iterator[Block]:
+    """Yield a block for each run of inline content, and for each other tag that has a unit."""
+    lines = Lines(text, first_line)
+    for inline, found in groupby(job.limited(tokens(text, job, dialect)), lambda t: bool(t.kind)):
+        group = list(found)
+        for run in [_trimmed(group)] if inline else ([token] for token in group):
+            if run and not inline and not run[0].tag and run[0].content == "excluded":
+                yield passed_over("", run[0].raw, run[0].start)
+            elif (
+                run and (inline or "=" in run[0].raw) and (block := _block(text, run, lines)).units
+            ):
+                yield block
+
+
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield a page's blocks. A site generator's page may begin with front matter."""
+    start, blocks = front_matter.read(text, job)
+    yield from blocks
+    for block in read_markup(text[start:], job, "html", Lines(text).number(start)):
+        yield block.moved(start) if start else block

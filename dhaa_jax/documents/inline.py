@@ -1,24 +1,31 @@
-"""The one path for inline markup: a unit's codes become spans that translation keeps."""
+"""Inline markup, for every format: codes become tags and placeholders that translation keeps."""
 
 import re
-from collections.abc import Iterable
-from itertools import count, groupby
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal["open", "close", "word", "break"]
 
-_NOT_TEXT = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+# A hashtag, a mention or an address, which markup may cut into pieces.
+_HANDLE = re.compile(r"(?:[@#]|\w+://|www\.)\S+")
+_MOST_PARTS_IN_A_WORD = 30
+ICU_CHOICE = re.compile(r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,")
 
 
 class Code(NamedTuple):
-    """Markup inside a unit's text. Only the format reads `value`.
+    """Markup inside a unit's text, with its `value` as the file spells it.
 
-    One that `open`s clings to the next word and one that `close`s to the last; these and `break`s,
-    which end a sentence, keep their order. A `word`, such as a piece of code, may move.
+    An `open` code clings to the next word and a `close` code to the one before. If the two have
+    the same `name` they are a pair, which follows its words. Unpaired codes keep their order, as do
+    `break`s, which end a sentence. A `word`, such as a piece of program code, moves as words do.
     """
 
     kind: Kind
-    value: Any
+    value: str
+    name: str = ""
 
 
 Parts: TypeAlias = list[str | Code]
@@ -29,45 +36,158 @@ def text_of(parts: Iterable[str | Code]) -> str:
     return "".join(part for part in parts if isinstance(part, str))
 
 
-def _runs(parts: Parts) -> Iterable[str | list[Code]]:
-    """Group adjacent tags into one, so that no translated word can come between them."""
-    for marks, run in groupby(
-        filter(None, parts), lambda p: isinstance(p, Code) and p.kind != "word"
-    ):
-        if marks:
-            yield [part for part in run if isinstance(part, Code)]
+def literal(parts: Iterable[str | Code]) -> str:
+    """A unit's text, unescaped, with each code as the file spells it."""
+    return "".join(part if isinstance(part, str) else part.value for part in parts)
+
+
+def codes_of(parts: Iterable[str | Code]) -> list[Code]:
+    """A unit's codes, in order."""
+    return [part for part in parts if isinstance(part, Code)]
+
+
+def partners(parts: Parts) -> dict[int, int]:
+    """The index of each pair's closing code, by that of its opening code. Pairs nest properly."""
+    pairs: dict[int, int] = {}
+    opened: list[tuple[int, str]] = []
+    waiting = Counter[str]()
+    for index, part in enumerate(parts):
+        if isinstance(part, str) or not part.name:
+            continue
+        if part.kind == "open":
+            opened.append((index, part.name))
+            waiting[part.name] += 1
+        elif part.kind == "close":
+            while waiting[part.name]:
+                start, name = opened.pop()
+                waiting[name] -= 1
+                if name == part.name:
+                    pairs[start] = index
+                    break
+    return pairs
+
+
+def split_pairs(parts: Parts) -> tuple[list[tuple[int, int]], Parts]:
+    """The indices of the outermost pairs' codes, and the parts that are outside all pairs."""
+    pairs, outermost, outside, at = partners(parts), [], [], 0
+    while at < len(parts):
+        if at in pairs:
+            outermost.append((at, pairs[at]))
         else:
-            yield from (part if isinstance(part, str) else [part] for part in run)
+            outside.append(parts[at])
+        at = pairs.get(at, at) + 1
+    return outermost, outside
+
+
+def is_one_word(parts: Parts) -> bool:
+    """Whether a text with markup is a hashtag, a mention or an address, or has no word."""
+    text = text_of(parts).strip()
+    return bool(_HANDLE.fullmatch(text)) or not any(map(str.isalnum, text))
+
+
+def _nesting(tags: list[str]) -> dict[str, str | None] | None:
+    """The pair around each pair, for a sequence of tags; None if any two pairs cross."""
+    parents: dict[str, str | None] = {}
+    opened: list[str] = []
+    for tag in tags:
+        if not tag.startswith("</"):
+            parents[tag] = opened[-1] if opened else None
+            opened.append(tag)
+        elif not opened or opened.pop()[1:] != tag[2:]:
+            return None
+    return parents
 
 
 class Encoded:
-    """A unit as one `text`, in which tags and placeholders stand for its codes."""
+    """A unit as one `text` for the translator, in which tags and placeholders stand for its codes.
+
+    The two tags of a pair have the same name: `<q0x1>` and `</q0x1>`.
+    """
 
     def __init__(self, parts: Parts) -> None:
+        parts = list(filter(None, parts))
         self._plain = text_of(parts)
-        self._name = next(f"q{i}x" for i in count() if f"q{i}x" not in self._plain)
-        self._codes: list[list[Code]] = []
-        self.text = "".join(
-            run if isinstance(run, str) else self._span(run) for run in _runs(parts)
-        )
+        used = set(re.findall(r"q\d+x", self._plain))
+        self._prefix = next(f"q{i}x" for i in count() if f"q{i}x" not in used)
+        self.tags: dict[str, Parts] = {}
+        """What each tag or placeholder stands for, in the source's order."""
+        self._paired: set[str] = set()
+        self.text = "".join(self._encode(parts)) if codes_of(parts) else self._plain
 
-    def _span(self, codes: list[Code]) -> str:
-        name, kinds = f"{self._name}{len(self._codes)}", {code.kind for code in codes}
-        self._codes.append(codes)
-        if kinds & {"word", "break"}:
-            return f"{{{name}}}" if "word" in kinds else f"<br {name}>"
-        return f"<{name}>" if codes[-1].kind == "open" else f"</{name}>"
+    def _tag(self, form: str, content: Parts, name: str = "") -> str:
+        tag = form % (name or f"{self._prefix}{len(self.tags)}")
+        self.tags[tag] = content
+        return tag
+
+    def _encode(self, parts: Parts) -> Iterator[str]:
+        pairs, names, at = partners(parts), dict[int, str](), 0
+        in_pair = {*pairs, *pairs.values()}
+
+        def is_unpaired_mark(index: int) -> bool:
+            part = parts[index] if index < len(parts) else ""
+            return isinstance(part, Code) and part.kind != "word" and index not in in_pair
+
+        def touches_a_letter(start: int, end: int) -> bool:
+            before, after = text_of(parts[max(0, start - 1) : start]), text_of(parts[end : end + 1])
+            return before[-2:].isalpha() or (len(after) > 2 and after[:3].isalpha())
+
+        while at < len(parts):
+            part, end = parts[at], pairs.get(at, at) + 1
+            if isinstance(part, str):
+                yield part
+            elif at in names:
+                yield self._tag("</%s>", [part], names[at])
+            elif is_unpaired_mark(at):  # Adjacent ones share a tag, so that no word can part them.
+                while is_unpaired_mark(end):
+                    end += 1
+                kinds = [code.kind for code in codes_of(parts[at:end])]
+                form = "<br %s>" if "break" in kinds else "<%s>" if kinds[-1] == "open" else "</%s>"
+                yield self._tag(form, parts[at:end])
+            elif at in pairs and (
+                end - at > _MOST_PARTS_IN_A_WORD or not is_one_word(parts[at:end])
+            ):
+                yield (tag := self._tag("<%s>", [part]))
+                names[end - 1], end = tag[1:-1], at + 1
+                self._paired |= {tag, f"</{tag[1:]}"}
+            else:  # A placeholder and the word that it touches would be copied as one token.
+                empty = at in pairs and end == at + 2
+                yield self._tag(
+                    "<%s/>" if empty or touches_a_letter(at, end) else "{%s}", parts[at:end]
+                )
+            at = end
 
     def decode(self, translation: str) -> Parts | None:
-        """Put the codes back into a translation, or give None if any is lost or out of order."""
-        translation = _NOT_TEXT.sub(lambda found: found[0] * (found[0] in self._plain), translation)
-        texts = re.split(rf"(?:\{{|</?|<br ){self._name}(\d+)[}}>]", translation)
-        found = list(map(int, texts[1::2]))
-        if sorted(found) != list(range(len(self._codes))):
+        """Put the codes back into a translation of `text`.
+
+        It gives None if a code was lost or repeated, if unpaired codes changed their order, or if
+        pairs nest differently.
+        """
+        translation = _CONTROL.sub(lambda found: found[0] * (found[0] in self._plain), translation)
+        if not self.tags:
+            return [translation]
+        # A pair whose word was left out takes its neighbour, since an empty link would be lost.
+        translation = re.sub(
+            rf"(<({self._prefix}\d+)>)(</\2>)([^\w<{{]*\w+)", r"\1\4\3", translation
+        )
+        translation = re.sub(
+            rf"(?<!\w)(\w+[^\w<>{{}}]*)(<({self._prefix}\d+)>)(?=</\3>)", r"\2\1", translation
+        )
+        pieces = re.split(rf"((?:\{{|</?|<br ){self._prefix}\d+(?:\}}|/?>))", translation)
+        found = pieces[1::2]
+        if set(found) != self.tags.keys():
             return None
-        if (marks := [i for i in found if self._codes[i][0].kind != "word"]) != sorted(marks):
-            return None
-        parts: Parts = [texts[0]]
-        for index, text in zip(found, texts[2::2], strict=True):
-            parts += *self._codes[index], text
+        if not ICU_CHOICE.search(self.text):  # whose branches repeat for new plural categories
+            ordered, nested = (
+                [
+                    [tag for tag in tags if tag[0] == "<" and (tag in self._paired) == paired]
+                    for tags in (found, self.tags)
+                ]
+                for paired in (False, True)
+            )
+            same_nesting = _nesting(nested[0]) == _nesting(nested[1])
+            if len(found) != len(self.tags) or ordered[0] != ordered[1] or not same_nesting:
+                return None
+        parts: Parts = [pieces[0]]
+        for tag, text in zip(found, pieces[2::2], strict=True):
+            parts += *self.tags[tag], text
         return list(filter(None, parts))

@@ -1,178 +1,202 @@
-"""CommonMark with tables, front matter, footnotes and maths. Only prose is rewritten."""
+"""Markdown and MDX as documentation sites have them. Only prose is rewritten."""
 
-import html
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
-from markdown_it import MarkdownIt
-from mdit_py_plugins.dollarmath import dollarmath_plugin
-from mdit_py_plugins.footnote import footnote_plugin
-from mdit_py_plugins.front_matter import front_matter_plugin
+from dhaa_jax.documents import front_matter
+from dhaa_jax.documents.front_matter import prepare
+from dhaa_jax.documents.hypertext import read_markup
+from dhaa_jax.documents.inline import Parts
+from dhaa_jax.documents.job import MAX_TOKENS, Block, Job, Unit, passed_over
+from dhaa_jax.documents.markdown_blocks import block_parser
+from dhaa_jax.documents.markdown_inline import parse_inline, write_inline
+from dhaa_jax.formats.files import MAX_LINE, MAX_NESTING
 
-from dhaa_jax.documents.hypertext import VERBATIM
-from dhaa_jax.documents.inline import Code, Parts, text_of
-from dhaa_jax.documents.job import Job, Unit, spliced
+__all__ = ["prepare", "read"]
 
-_LINES = re.compile(r"[^\r\n]*(?:\r\n?|\n|\Z)")
-_SPECIAL = re.compile(r"[\\`*_\[\]<|~$]|&(?=#?\w+;)|#$")
-_STARTS_A_BLOCK = re.compile(r"^(\s*\d{1,9}(?=[.)](?:\s|$))|\s*(?=[>=#+-]))")
-_TAG = re.compile(r"<(/?)([A-Za-z]\w*)")
-_DELIMITERS = "emphasis", "strikethrough"
-_ALERT = re.compile(r"\[![A-Z]+\]\n|\[[ xX]\] ")
-
-
-def _noting(name: str, rule: Callable[[Any, bool], bool]) -> Callable[[Any, bool], bool]:
-    """markdown-it keeps no inline positions, so each rule is made to tell what it took."""
-
-    def noted(state: Any, silent: bool) -> bool:
-        start, taken = state.pos, rule(state, silent)
-        if taken and not silent and state.src is state.env.get("source"):
-            end = state.pos
-            if name in ("link", "image"):
-                label = state.md.helpers.parseLinkLabel(state, start + (name == "image"))
-                state.env["spans"] += [(start, start + 1 + (name == "image"), "label", start)]
-                state.env["spans"] += [(label, end, "target", start)]
-            else:
-                state.env["spans"].append((start, end, name, start))
-        return taken
-
-    return noted
+_DOCUSAURUS = re.compile(r"""(?m)^import .* from ["']@(?:theme|site)/""")
+# An alert's or a task's box, and the anchors that we give a heading.
+_PREFIX = re.compile(r'\[!\w[^\]\n]*\][+-]?\s*|\[[ xX]\] |(?:<a id="[^"]*"></a>)+')
+_HEADING_ID = re.compile(r"(?<! ) *+(?<![)\]`*])\\?\{(?:(?:/\*)? *[#.]|:)[^{}]*\}$")
+_CALLOUT = re.compile(r"(?:[!?] )?(?:NOTE|TIP|INFO|NEW|EXAMPLE|WARNING|DANGER|IMPORTANT):\s")
+_TITLE = re.compile(
+    r"""(?:!!!|\?\?\?\+?|===[!+]*)[^"\n]*"(?P<quoted>.+)"
+    | :{3,}[ ]?[\w-]+\[(?P<bracketed>.+)\]
+    | (?::{3,}[ ]?(?:note|tip|info|warning|danger|caution|details|important)
+        | [:`~]{3,}[ ]?\{(?!figure|grid\}|only|version|deprecated|container|div)[\w-]+\}
+        | /{3,}[ ](?!html|[ou]l\b|\w*-?caption)[\w-]+[ ]\|)
+      [ ]+(?P<rest>[^\s{](?:[^\n{]*[^\s{])?)""",
+    re.VERBOSE,
+)
+_TITLE_ARGUMENT = re.compile(r'\b(?:title|caption|alt|summary|label|header)="([^"{}\n]+)"')
 
 
-def _parser() -> MarkdownIt:
-    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"]).use(front_matter_plugin)
-    parser.use(footnote_plugin, inline=False, move_to_end=False)
-    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False)
-    ruler = parser.inline.ruler
-    for name, rule in zip(ruler.get_active_rules(), ruler.getRules(""), strict=True):
-        if name != "text":
-            ruler.at(name, _noting(name, rule))
-    return parser
-
-
-class _Prose(NamedTuple):
-    """A paragraph's, heading's or cell's source, its place in the file, and each line's margin."""
-
-    content: str
-    line: int
-    start: int
-    end: int
-    margins: list[str]
-    in_table: bool
-
-
-def _prose(tokens: list[Any], text: str) -> Iterator[_Prose]:
-    lines = _LINES.findall(text)
-    starts, at = [0, *accumulate(map(len, lines))], 0
-    for before, token in pairwise(tokens):
-        if token.type != "inline" or not token.content or not token.map:
-            continue
-        in_table, first, spans = before.type in ("th_open", "td_open"), token.map[0], []
-        for number, line in enumerate(token.content.split("\n"), first):
-            raw = line.replace("|", "\\|") if in_table else line.lstrip()
-            find = text.find if in_table or before.type == "heading_open" else text.rfind
-            found = find(raw, max(at, starts[number]), starts[number + 1])
-            spans.append((found, found + len(raw)))
-        if min(spans)[0] >= 0:
-            margins = [text[end:start] for (_, end), (start, _) in pairwise(spans)]
-            at = spans[-1][1]
-            yield _Prose(token.content, first + 1, spans[0][0], at, margins, in_table)
-
-
-def _shape(parser: MarkdownIt, env: dict[str, Any], content: str) -> Counter[Any]:
-    """The markup that inline source makes. Its spans are left in `env`."""
-    env.update(source=(content := content.replace("\r", "")), spans=[])
-    tokens = parser.inline.parse(content, parser, env, [])
-    kinds = ("text", "text_special", "softbreak")
-    return Counter((t.type, t.attrs.get("href")) for t in tokens if t.type not in kinds)
-
-
-def _part(prose: _Prose, start: int, end: int, rule: str, opened: int) -> str | Code:
-    content = prose.content
-    raw = content[start:end]
-    if rule == "newline" or raw.startswith("\\\n"):
-        hard = "\\" if raw[0] == "\\" else "  " * content.endswith("  ", 0, start)
-        margin = prose.margins[content.count("\n", 0, start)]
-        return Code("break", hard + margin) if hard else " "
-    if rule in ("escape", "entity"):
-        return html.unescape(raw) if rule == "entity" else raw[not raw[1:].isalnum() :] or raw
-    raw = raw.replace("\n", " ")
-    if rule == "target" and raw in ("]", "][]"):
-        raw = f"][{' '.join(content[opened:start].partition('[')[2].split())}]"
-    if rule in _DELIMITERS:
-        before, after = content[start - 1 : start] or " ", content[end : end + 1] or " "
-        if (before + after).isspace() or (raw[0] == "_" and (before + after).isalnum()):
-            return raw
-        opens = not after.isspace() and (
-            before.isspace() or (after.isalnum() and not before.isalnum())
-        )
-        return Code("open" if opens else "close", raw)
-    if rule == "html_inline" and (tag := _TAG.match(raw)):
-        return Code("break" if tag[2].lower() == "br" else "close" if tag[1] else "open", raw)
-    closes = rule in ("target", "footnote_ref", "html_inline")
-    return Code("open" if rule == "label" else "close" if closes else "word", raw)
-
-
-def _parts(prose: _Prose, spans: list[tuple[int, int, str, int]]) -> Parts:
-    content, alert = prose.content, _ALERT.match(prose.content)
-    parts: Parts = (
-        [Code("break", alert[0].replace("\n", "".join(prose.margins[:1])))] if alert else []
+def _slugs(parts: Parts) -> dict[str, str]:
+    """A heading's anchor as each generator makes it. GitHub and Docusaurus agree with Hugo."""
+    text = "".join(
+        part if isinstance(part, str) else part.value.strip("`") * part.value.startswith("`")
+        for part in parts
     )
-    at = alert.end() if alert else 0
-    for start, end, rule, opened in sorted(spans):
-        if start < at:
-            continue
-        tag = _TAG.match(content, start) if rule == "html_inline" else None
-        if tag and tag[2] in VERBATIM and (close := content.find(f"</{tag[2]}>", start)) > start:
-            end, rule = close + len(tag[2]) + 3, "verbatim"
-        text = content[at:start]
-        parts += (
-            text.rstrip(" ") if rule == "newline" else text,
-            _part(prose, start, end, rule, opened),
-        )
-        at = end
-    return [*parts, content[at:]]
+    text = text.strip().lower()
+    folded = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return {
+        "hugo": re.sub(r"[^\w\s-]", "", text).replace(" ", "-"),
+        "mkdocs": re.sub(r"[-\s]+", "-", re.sub(r"[^\w\s-]", "", folded).strip()),
+        "vitepress": re.sub(r"^(?=\d)", "_", re.sub(r"[\W_]+", "-", folded).strip("-")),
+    }
 
 
-def _written(parts: Parts, bare: str) -> str:
-    """Write a unit as Markdown, escaping each special character that is not in `bare`."""
-    out, starts_line = [], True
-    for part in parts:
-        if isinstance(part, str):
-            text = _SPECIAL.sub(lambda c: c[0] if c[0] in bare else f"\\{c[0]}", part)
-            out.append(_STARTS_A_BLOCK.sub(r"\1\\", text) if starts_line else text)
+class _Tokens(list[Any]):
+    """markdown-it's list of tokens, which refuses a document before it fills the memory."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def append(self, token: Any) -> None:
+        if token.level > MAX_NESTING:
+            raise self._job.too_deep()
+        if len(self) == MAX_TOKENS:
+            raise self._job.too_many()
+        super().append(token)
+
+
+class _Reader:
+    """Finds the blocks of one text, whose line `first_line` is the file's."""
+
+    def __init__(self, text: str, job: Job, first_line: int) -> None:
+        self._text, self._job, self._first_line = text, job, first_line
+        self._mdx = job.format == "mdx" or bool(_DOCUSAURUS.search(text))
+        self._env: dict[str, Any] = {"mdx": self._mdx}
+        self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+        self._headings = Counter[tuple[str, str]]()
+        self._at = 0
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the blocks, in order."""
+        parser, tokens = block_parser(self._mdx), _Tokens(self._job)
+        parser.block.parse(self._text, parser, self._env, tokens)
+        for before, token in pairwise([None, *tokens]):
+            assert token
+            if not token.map:
+                continue
+            line = token.map[0] + self._first_line
+            # mkdocstrings' `::: name` may stand in a heading too.
+            if token.type == "inline" and before and token.content[:4] not in ("", "::: "):
+                yield from self._paragraph(token, before.type, f"line {line}")
+            elif token.type == "marker":
+                start, end = token.meta["span"]
+                yield from self._titles(start, end, f"line {line}")
+            elif token.type in ("html_block", "html_line"):
+                yield from self._html(token, line)
+
+    def _html(self, token: Any, line: int) -> Iterator[Block]:
+        spans = [token.meta["span"]] if token.meta else self._locate(token, token.type)
+        if not spans:
+            return
+        # In a quotation each line is read alone, since `>` stands between them.
+        quoted = any(self._text[end:start].strip() for (_, end), (start, _) in pairwise(spans))
+        for start, end in spans if quoted else [(spans[0][0], spans[-1][1])]:
+            dialect = "mdx" if self._mdx else "markdown"
+            for block in read_markup(self._text[start:end], self._job, dialect, line):
+                yield block.moved(start)
+
+    def _locate(self, token: Any, kind: str) -> list[tuple[int, int]]:
+        """Where each line of a token's content lies in the text, or nothing if one is not found."""
+        in_table, spans = kind in ("th_open", "td_open"), []
+        find = self._text.find if in_table or kind == "heading_open" else self._text.rfind
+        for number, line in enumerate(token.content.rstrip("\n").split("\n"), token.map[0]):
+            raw = line.replace("|", "\\|") if in_table else line.lstrip()
+            start = find(raw, max(self._at, self._starts[number]), self._starts[number + 1])
+            if start < 0:
+                return []
+            spans.append((start, start + len(raw)))
+        self._at = spans[-1][1]
+        return spans
+
+    def _titles(self, start: int, end: int, place: str) -> Iterator[Block]:
+        """Yield a marker's title, or those of its arguments that are prose."""
+        if title := _TITLE.match(self._text, start, end):
+            spans = [title.span(title.lastgroup or 0)]
+        elif self._text.startswith(("{{<", "{{%", "{%", ":"), start):
+            spans = [found.span(1) for found in _TITLE_ARGUMENT.finditer(self._text, start, end)]
         else:
-            out.append(part.value)
-        starts_line = isinstance(part, Code) and "\n" in part.value
-    return "".join(out)
+            return
+        for first, last in spans:
+            source = self._text[first:last]
+            block = self._prose(first, last, source, place, lambda new, _: new.replace('"', "”"))
+            # A tab's one-word label is mostly the name of a language, a tool or a system.
+            tab = re.match(r"===|.{3,8}\btab\b", self._text[start : start + 20])
+            block.units[0].status = "skipped" if tab and " " not in source else "new"
+            yield block._replace(structure=("title", block.structure))
+
+    def _prose(
+        self, start: int, end: int, source: str, place: str, finish: Callable[[str, Parts], str]
+    ) -> Block:
+        if len(source) > MAX_LINE:
+            raise self._job.error(f"{place} is over the limit of {MAX_LINE:,} characters")
+        inline = parse_inline(source, self._env)
+        unit = Unit(place, inline.parts)
+
+        def write() -> str | None:
+            new = write_inline(unit.result, inline, self._env)
+            return finish(new, unit.result) if new else None
+
+        titles = [Unit(place, [title], "skipped") for title in inline.titles]
+        return Block(start, end, [unit, *titles], write, inline.tree)
+
+    def _anchors(self, parts: Parts) -> dict[str, str]:
+        """The anchors that site generators give a heading, which number a repeated one."""
+        anchors = _slugs(parts)
+        for site, slug in anchors.items():
+            if repeats := self._headings[site, slug]:
+                anchors[site] += f"_{repeats}" if site == "mkdocs" else f"-{repeats}"
+            self._headings[site, slug] += 1
+        return anchors
+
+    def _paragraph(self, token: Any, kind: str, place: str) -> Iterator[Block]:
+        content, heading = token.content, kind == "heading_open"
+        if not (spans := self._locate(token, kind)):
+            yield passed_over(place, content, self._at)
+            return
+        margins = [self._text[end:start] for (_, end), (start, _) in pairwise(spans)]
+        found = _CALLOUT.match(content) if self._job.site == "mkdocs" else None
+        prefix = found[0] if (found := found or _PREFIX.match(content)) else ""
+        suffix = found[0] if heading and (found := _HEADING_ID.search(content)) else ""
+        source = content[len(prefix) : len(content) - len(suffix)]
+        if prefix.startswith("[!") and "\n" not in prefix:
+            source = re.sub(" *\n", "  \n", source, count=1)  # Its first line is its title.
+        anchors: dict[str, str] = {}
+
+        def finish(new: str, parts: Parts) -> str:
+            slugs = _slugs(parts)
+            lost = {
+                site: anchor for site, anchor in anchors.items() if anchor not in ("", slugs[site])
+            }
+            if self._job.site and not suffix:
+                anchor = lost.get(self._job.site, "")
+                # MkDocs' links to issues would take `#404` for one.
+                numbered = anchor[:1].isdigit() and self._job.site == "mkdocs"
+                new += f" {{: id={anchor} }}" if numbered else f" {{#{anchor}}}" * bool(anchor)
+            else:
+                tags = (f'<a id="{anchor}"></a>' for anchor in dict.fromkeys(lost.values()))
+                new = "".join(tag for tag in tags if tag not in prefix) + new
+            new = prefix + new + suffix
+            new = new.replace("\n", margins[0] if margins else " ")
+            return re.sub(r"\\?\|", r"\\|", new) if kind in ("th_open", "td_open") else new
+
+        block = self._prose(spans[0][0], spans[-1][1], source, place, finish)
+        if heading and "#" not in suffix and "id=" not in suffix:
+            anchors.update(self._anchors(block.units[0].parts))
+        yield block._replace(structure=(kind, token.level, block.structure))
 
 
-def translate(job: Job) -> str:
-    """A translated paragraph is on one line. One that would parse otherwise stays, flagged."""
-    whole, parser, env = job.text(), _parser(), dict[str, Any]()
-    text = whole.removeprefix("\ufeff")
-    found, shapes, units = list(_prose(parser.parse(text, env), text)), [], []
-    for prose in found:
-        shapes.append(_shape(parser, env, prose.content))
-        units.append(Unit(f"line {prose.line}", _parts(prose, env["spans"])))
-    changes = []
-    for prose, shape, unit, result in zip(found, shapes, units, job.translate(units), strict=True):
-        if not result.changed:
-            continue
-        # What the source left unescaped, as in a bare address, is first left so too.
-        bare = "".join(
-            c for c in "_*[]~$|" if c in text_of(unit.parts) and f"\\{c}" not in prose.content
-        )
-        tries = (
-            _written(result.parts, unescaped + "|" * prose.in_table) for unescaped in (bare, "")
-        )
-        if new := next((new for new in tries if _shape(parser, env, new) == shape), None):
-            changes.append(
-                (prose.start, prose.end, new.replace("|", "\\|") if prose.in_table else new)
-            )
-        else:
-            job.flag(unit, ["untranslated"], text_of(result.parts))
-    return whole[: len(whole) - len(text)] + spliced(text, changes)
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield a page's blocks. A translated heading keeps its anchor, as `{#id}` or `<a id>`."""
+    start, blocks = front_matter.read(text, job)
+    yield from blocks
+    for block in _Reader(text[start:], job, text.count("\n", 0, start) + 1).blocks():
+        yield block.moved(start)

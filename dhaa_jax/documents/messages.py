@@ -1,50 +1,164 @@
-"""JSON message files. Only the strings of values are rewritten, so all else stays as it is."""
+"""A program's messages, in any format: their placeholders, line wrapping and columns."""
 
-import json
 import re
-from collections.abc import Iterator
-from typing import Any
+import textwrap
+from collections.abc import Callable
+from itertools import count, pairwise
 
-from dhaa_jax.documents.inline import text_of
-from dhaa_jax.documents.job import Job, Unit, spliced
+from dhaa_jax.documents.inline import ICU_CHOICE, Code, Parts, literal
+from dhaa_jax.documents.job import Block, Unit
 
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
-_SURROGATE = re.compile("[\ud800-\udfff]")
-# A browser extension's, or FormatJS's, message is an object whose other keys are for translators.
-_MESSAGE_KEYS, _NOTE_KEYS = {"message", "defaultMessage"}, {"description", "placeholders", "id"}
+_PRINTF = (
+    r"%(?:\d+\$|\([^()]{0,99}\)|<(?![A-Z])\w+>|<)?[-+#0',I]{0,5}(?:\d+|\*(?:\d+\$)?)?"
+    r"(?:\.(?:\d+|\*(?:\d+\$)?)?)?(?:<PRI\w+>|\#@\w+@|(?:hh|ll|[hlLqjztw])?[A-Za-z@%])"
+)
+_BRACES = r"\{[^{}]{0,500}(?:\{[^{}]{0,500}\}[^{}]{0,500}){0,20}\}"
+# Each syntax's placeholders, and last the lone characters that it would misread. Their names are
+# those of gettext's flags; a flag that is not listed has C's syntax.
+SYNTAXES = {
+    name: re.compile(pattern)
+    for names, pattern in {
+        "c": rf"{_PRINTF}|%\{{\w+\}}|% [A-Za-z]|%",
+        "unflagged": rf"{_PRINTF}|%\{{\w+\}}|%",
+        "gcc-internal gfc-internal": r"%[<>']|%(?:\d+\$)?[q+#lw]{0,4}(?:\.\*|\.\d+)?[A-Za-z%{}]|%",
+        "python-brace csharp perl-brace rust c++": rf"\{{\{{|\}}\}}|{_BRACES}|[{{}}]",
+        "java": r"(?<!')'[{}][^']{0,99}'|"
+        rf"(?=\{{\d+ *(?:\}}|, *(?:number|date|time|choice))){_BRACES}|[{{}}]",
+        "qt qt-plural kde kde-kuit smalltalk ycp": r"%L?(?:\d\d?|n)|%%",
+        "boost": rf"%\d+%|%\|[^|]{{0,99}}\||{_PRINTF}|%",
+        "sh": r"\$(?:\w+|\{[^{}]{0,99}\})?",
+        "lisp scheme": r"~[\d,#vV:@']{0,20}\S|~",
+    }.items()
+    for name in names.split()
+}
+# The translator copies these, and can tell from them what kind of word they stand for.
+_ORDINARY = re.compile(r"%(?:\d+\$|\(\w+\))?[\d.]*l{0,2}[sdiufn]|%\d|% .?|%?\{\w*\}|.")
+_NUMBERED = re.compile(r"%(\d+)\$(.*)")
+_UNNUMBERED = re.compile(r"%(?![(<{]\w+[)>}]|L?\d+$|[%m]?$).*|%<PRI.*|\{(?:[:!].*)?\}|~.+")
+_COLUMN_GAP = r"(?<=[^\s.?!:]) {2,}+(?=\S)|(?<=[.?!:]) {3,}+(?=\S)"
+_TERMINAL_CODE = r"\x1b\[[\d;]{0,50}[A-Za-z]"
+_CONTINUATION = re.compile(r"[ \t]*+(?![a-z][.)] |[\w-]+:)[^\W\d_]|[(\"'%]")
+_SHORTEST_WRAPPED_LINE = 30
+_NAME = re.compile(r"[a-z\d_./:#@-]+|\S*/\S*")
+# Keys whose one-word values are for the program, in files that mix messages with settings.
+_SETTINGS = re.compile(
+    r"(?i:id|key|type|kind|ur[il]|href|link|src|path|slug|icon|class|layout|locale|lang|format"
+    r"|dir|direction|version|encoding|charset|template|order)$|.*[a-z](?:Id|Key|Url|Class)$|.*[_.](?:id|url)$"
+)
 
 
-def _strings(value: Any, path: str, wanted: bool) -> Iterator[tuple[str, str] | None]:
-    """For each string in the file's order, keys too: its path and text if it is a message."""
-    if isinstance(value, str):
-        yield (path, value) if wanted else None
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from _strings(item, f"{path}[{index}]", wanted)
-    elif isinstance(value, tuple):
-        keys = {key for key, _ in value}
-        annotated = path and keys & _MESSAGE_KEYS and keys <= _MESSAGE_KEYS | _NOTE_KEYS
-        for key, item in value:
-            yield None
-            note = key.startswith(("@", "$")) or (annotated and key in _NOTE_KEYS)
-            yield from _strings(item, f"{path}.{key}".lstrip("."), wanted and not note)
+def placeholders(text: str, syntax: re.Pattern[str] | None) -> list[str]:
+    """A message's placeholders, such that two messages agree if they take the same arguments."""
+    found, numbers = [], count(1)
+    for placeholder in syntax.findall(text) if syntax else ():
+        if numbered := _NUMBERED.fullmatch(placeholder):
+            placeholder = f"{numbered[1]}%{numbered[2]}"
+        elif _UNNUMBERED.fullmatch(placeholder):
+            placeholder = f"{next(numbers)}{placeholder}"
+        found.append(placeholder)
+    return sorted(set(found) if ICU_CHOICE.search(text) else found)
 
 
-def translate(job: Job) -> str:
-    """Values under a key that starts with @ or $, as in ARB's metadata, stay."""
-    text = job.text()
+def guess_syntax(text: str) -> re.Pattern[str] | None:
+    """C's syntax if a message has any of its common placeholders, for formats with no flags."""
+    return SYNTAXES["unflagged"] if re.search(r"%(?:\d+\$)?[\d.,]{0,6}[sSdf@]\b", text) else None
+
+
+def plural_categories(language: str | None) -> set[str]:
+    """The plural categories, besides `other`, that a language needs for numbers up to 200."""
+    from babel import Locale, UnknownLocaleError
+
     try:
-        tree = json.loads(text.removeprefix("\ufeff"), object_pairs_hook=tuple, parse_int=float)
-    except json.JSONDecodeError as error:
-        raise job.error(f"bad JSON: {error.msg}", error.lineno) from None
-    found = zip(_STRING.finditer(text), _strings(tree, "", True), strict=True)
-    messages = [
-        (token, *entry) for token, entry in found if entry and not _SURROGATE.search(entry[1])
-    ]
-    results = job.translate([Unit(path, [message]) for _, path, message in messages])
-    changes = [
-        (*token.span(), json.dumps(text_of(result.parts), ensure_ascii=False))
-        for (token, *_), result in zip(messages, results, strict=True)
-        if result.changed
-    ]
-    return spliced(text, changes)
+        rule = Locale.parse((language or "").partition("-")[0]).plural_form
+    except (UnknownLocaleError, ValueError):
+        return set()
+    return set(map(rule, range(200))) - {"other"}
+
+
+def is_setting(key: object, value: str) -> bool:
+    """Whether a value is an identifier, an address or a single letter, and so not a message."""
+    return len(value) == 1 or bool(_NAME.fullmatch(value) and _SETTINGS.match(str(key)))
+
+
+def _continues(line: str, following: str) -> bool:
+    """Whether a line end only wraps a sentence, and does not end an item or a row."""
+    words = following.split()
+    if len(line.strip()) < _SHORTEST_WRAPPED_LINE or not _CONTINUATION.match(following):
+        return False
+    if not (line[-1].isalnum() or line[-1] in ",'\")") or re.search(_COLUMN_GAP, following):
+        return False
+    return line[-1] == "," or words[0] == "I" or not words[0][0].isupper()
+
+
+class Message:
+    """A message as `parts` to translate, and the way back to its text.
+
+    Lines that were wrapped by hand are joined, and the translation is wrapped to the same width.
+    """
+
+    def __init__(
+        self, text: str, syntax: re.Pattern[str] | None = None, unwrap: bool = True
+    ) -> None:
+        lines, self._width, self._indent = text.split("\n"), 0, ""
+        pieces = [lines[0]]
+        for line, following in pairwise(lines):
+            if unwrap and _continues(line, following):
+                self._width = self._width or max(map(len, lines))
+                self._indent = following[: len(following) - len(following.lstrip())]
+                pieces.append(f" {following.lstrip()}")
+            else:
+                pieces.append(f"\n{following}")
+        text, at = "".join(pieces), 0
+        self.parts: Parts = []
+        pattern = f"(?P<gap>{_COLUMN_GAP})|(?P<mark>{_TERMINAL_CODE})"
+        for found in re.finditer(f"{pattern}|{syntax.pattern}" if syntax else pattern, text):
+            if found["gap"] and not ICU_CHOICE.search(text, 0, 1000):
+                code = Code("break", found[0])
+            elif found["mark"]:
+                code = Code(
+                    "close" if found[0] in ("\x1b[0m", "\x1b[m") else "open", found[0], "sgr"
+                )
+            elif found["gap"] or _ORDINARY.fullmatch(found[0]) or found[0] == "%%":
+                continue
+            else:
+                code = Code("word", found[0])
+            self.parts += text[at : found.start()], code
+            at = found.end()
+        self.parts = [part for part in [*self.parts, text[at:]] if part]
+        # MessageFormat takes an apostrophe for a quote, unless it is doubled.
+        self._doubles_apostrophes = syntax is SYNTAXES["java"]
+        if self._doubles_apostrophes:
+            self.parts = [p.replace("''", "'") if isinstance(p, str) else p for p in self.parts]
+
+    def restore(self, parts: Parts) -> str:
+        """The text of a translation."""
+        if self._doubles_apostrophes:
+            parts = [p.replace("'", "''") if isinstance(p, str) else p for p in parts]
+        if not self._width:
+            return literal(parts)
+        wrapper = textwrap.TextWrapper(
+            self._width,
+            subsequent_indent=self._indent,
+            expand_tabs=False,
+            replace_whitespace=False,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        lines = literal(parts).split("\n")
+        return "\n".join(wrapper.fill(line) if len(line) > self._width else line for line in lines)
+
+
+def message_block(
+    place: str,
+    span: tuple[int, int],
+    text: str,
+    spell: Callable[[str], str],
+    wanted: bool = True,
+    syntax: re.Pattern[str] | None = None,
+) -> Block:
+    """The block of a message whose value lies at `span`, and which `spell` writes anew."""
+    syntax = syntax or guess_syntax(text)
+    message = Message(text, syntax)
+    unit = Unit(place, message.parts, "new" if wanted else "skipped")
+    structure = placeholders(text, syntax)
+    return Block(*span, [unit], lambda: spell(message.restore(unit.result)), structure)

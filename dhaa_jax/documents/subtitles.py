@@ -1,136 +1,228 @@
-"""SRT and WebVTT. Only the lines of text are rewritten, so all else stays byte for byte."""
+"""SRT and WebVTT. A sentence that spans cues is translated whole, and shared back among them."""
 
 import html
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, groupby, pairwise
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, groupby, pairwise
 
-from dhaa_jax.documents.cue_text import Word, shared, words_of, wrapped
-from dhaa_jax.documents.inline import Code, Parts
-from dhaa_jax.documents.job import Job, Unit
+from dhaa_jax.documents.cue_text import shared, wrapped
+from dhaa_jax.documents.inline import Code, Parts, literal, partners, text_of
+from dhaa_jax.documents.job import MAX_UNITS, Block, Job, Unit, spliced
 
-_TIME = r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2})[,.:]\d{1,3}"
-_TIMING = re.compile(rf"\s*{_TIME} *--> *{_TIME}")
-_CODE = r"<[/A-Za-z\d][^<>]*>|\{\\[^{}]*\}"
-_EDGES = re.compile(rf"((?:{_CODE}|[-–—♪ ]|>>|&gt;&gt;)*+)(.*?)((?:</[^<>]*>|[♪ ])*+)")
+_TIME = r"-?(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2})(?:[,.:]\d{1,4})?"
+_TIMING = re.compile(rf"\s*{_TIME}\s*[-–—]+ ?>\s*{_TIME}")
+_CODE = r"<(?:/?[A-Za-z]|\d+:)[^<>]*>|\{(?:\\|[A-Za-z]:)[^{}]*\}|\\[Nnh]"
+_WORD_TIME = re.compile(r"<\d[\d:.]+>")
+_TAG = re.compile(r"<(/?)([A-Za-z]+)")
 _REOPENED = re.compile(r"</(\w+)> <\1>")
-_SPEAKER = re.compile(rf"(?:{_CODE})*?(?:[-–—]|>>|&gt;&gt;|<v )")
-_ENDED = re.compile(r"""(?:(?<!\.\.)\.|[?!。？！)\]])["'”’»]*$""")
+_DASH = r"[-–—]|>>|&gt;&gt;"
+_NEW_SPEAKER = re.compile(rf"(?:{_CODE})*?\s*(?:{_DASH}|<v[ .]|[♪♫#\[(]|[A-Z][A-Z .\d]+:)")
+# A sound, or the name of a speaker, before the words that are spoken.
+_LABEL = re.compile(
+    rf"(?:(?:{_DASH}) ?)?(?:\[[^\[\]<>]+\]|\([^()<>]+\)|[A-Z][A-Z .\d]+:):? +(?=\S)"
+)
+_LEADING = re.compile(rf"(?:{_DASH}|[♪♫ ]|\.\.\.|…)*")
+_TRAILING = re.compile(r"(?:\.\.\.|…)?[♪♫ ]*\Z")
+_ENDED = re.compile(r"""[.?!。？！)\]]["'”’»]*$""")
+_DANGLING = re.compile(r"(?:,|\b(?:the|an?|of|and|with|that|but|because|my|your|his|our))$")
+_LANGUAGE = re.compile(r"\AWEBVTT.*\n(?:.+\n)*?Language: *([\w-]+)")
 _LONGEST_PAUSE, _MOST_CUES, _LONGEST_TEXT = 3, 5, 2000
 
 
-@dataclass
+@dataclass(slots=True, eq=False)
 class _Speech:
-    """What one speaker says in one cue: its lines in the file, and the styling around its text."""
+    """What one speaker says in one cue, between the styling and dashes at its edges."""
 
-    lines: range
-    start: int
-    end: int
+    seconds: tuple[int, int]
+    line: int
     before: str
-    text: str
+    parts: Parts
     after: str
+    separator: str = "\n"  # from the cue's next speech
+    raw: str = ""
+    sentence: list["_Speech"] = field(default_factory=list)  # the speeches that share its unit
+    unit: Unit = field(init=False)
 
-    def goes_on_in(self, other: "_Speech") -> bool:
-        """Whether this speech's last sentence continues in the `other` speech."""
-        ended = _ENDED.search(self.text) or "♪" in self.after or _SPEAKER.match(other.before)
-        return (
-            not ended
-            and other.start - self.end <= _LONGEST_PAUSE
-            and bool(self.text and other.text)
-        )
+    def continues_in(self, other: "_Speech") -> bool:
+        """Whether this speech's last sentence goes on in the `other` one, in the next cue."""
+        text, following = text_of(self.parts), text_of(other.parts)
+        if not (text and following) or other.seconds[0] - self.seconds[1] > _LONGEST_PAUSE:
+            return False
+        same_voice = self.before.startswith("<v") and other.before.startswith(self.before)
+        new_speaker = _NEW_SPEAKER.match(other.raw) and not same_voice
+        if new_speaker or _ENDED.search(text) or "♪" in self.after or self.seconds == other.seconds:
+            return False
+        trails_on = all(re.search(r"\.\.\.|…", edge) for edge in (self.after, other.before))
+        return trails_on or following[0].islower() or bool(_DANGLING.search(text))
 
 
-def _seconds(hours: str | None, minutes: str, seconds: str) -> int:
-    return (int(hours or 0) * 60 + int(minutes)) * 60 + int(seconds)
+def prepare(text: str, job: Job) -> str:
+    """Make the language in a WebVTT header the target's."""
+    found = _LANGUAGE.match(text)
+    return spliced(text, [(*found.span(1), job.retarget(found[1]))]) if found else text
 
 
-def _cues(lines: list[str], webvtt: bool, job: Job) -> Iterator[tuple[list[int], tuple[int, int]]]:
-    """The indices of each cue's lines of text, and its start and end in seconds."""
-    for filled, block in groupby(range(len(lines)), lambda i: bool(lines[i].strip())):
-        indices = list(block)
-        if not filled or (
-            webvtt and re.match(r"\ufeff?WEBVTT|NOTE\b|STYLE|REGION", lines[indices[0]])
-        ):
-            continue
-        timed = [
-            i
-            for i in indices
-            if "-->" in lines[i] and (i in indices[:2] or _TIMING.match(lines[i]))
-        ]
-        if not timed or timed[0] > indices[0] + 1:
-            raise job.error(
-                "expected a cue's times, as in 00:00:01,000 --> 00:00:02,500", indices[0] + 1
+def _cues(lines: list[str], webvtt: bool, job: Job) -> Iterator[tuple[range, tuple[int, int]]]:
+    """Yield the lines between each cue's times and the next cue, with those times in seconds."""
+    timed = []
+    for number, line in enumerate(lines):
+        if times := _TIMING.match(line):
+            hours_minutes_seconds = [int(part or 0) for part in times.groups()]
+            start, end = (
+                (h * 60 + m) * 60 + s
+                for h, m, s in (hours_minutes_seconds[:3], hours_minutes_seconds[3:])
             )
-        # The blank line between two cues may be missing.
-        ends = [i - lines[i - 1].strip().isdecimal() for i in timed[1:]] + [indices[-1] + 1]
-        for at, end in zip(timed, ends, strict=True):
-            if not (times := _TIMING.match(lines[at].removeprefix("\ufeff"))):
-                raise job.error("expected times such as 00:00:01,000 --> 00:00:02,500", at + 1)
-            yield (
-                list(range(at + 1, end)),
-                (_seconds(*times.groups()[:3]), _seconds(*times.groups()[3:])),
-            )
+            timed.append((number, (start, end)))
+        elif re.match(r"\s*\d[\w:,. ]*-->", line):
+            raise job.error("expected times such as 00:00:01,000 --> 00:00:02,500", number + 1)
+    if not timed and not webvtt and any(map(str.strip, lines)):
+        raise job.error("expected a cue's times, as in 00:00:01,000 --> 00:00:02,500", 1)
+    for (number, seconds), (end, _) in pairwise([*timed, (len(lines), (0, 0))]):
+        if end < len(lines):  # The line above the next times may be that cue's number or name.
+            named = webvtt and not lines[end - 2].strip() and end - 2 > number
+            end -= named or lines[end - 1].strip(" \t\ufeff").isdecimal()
+        for at in range(number + 1, end) if webvtt else ():
+            if not lines[at - 1].strip() and re.match(r"(?:NOTE|STYLE|REGION)(?!\S)", lines[at]):
+                end = at
+                break
+        yield range(number + 1, end), seconds
 
 
-def _speeches(lines: list[str], webvtt: bool, job: Job) -> Iterator[_Speech]:
-    for indices, times in _cues(lines, webvtt, job):
-        firsts = [i for i in indices if i == indices[0] or _SPEAKER.match(lines[i])]
-        for first, end in pairwise([*firsts, indices[-1] + 1] if indices else []):
-            text = _REOPENED.sub(" ", " ".join(line.strip() for line in lines[first:end]))
-            if len(text) > _LONGEST_TEXT:
-                raise job.error(
-                    f"a cue is over the limit of {_LONGEST_TEXT:,} characters", first + 1
-                )
-            edges = _EDGES.fullmatch(text)
-            assert edges
-            yield _Speech(range(first, end), *times, *edges.groups())
-
-
-def _sentences(speeches: Iterator[_Speech]) -> list[list[_Speech]]:
-    groups: list[list[_Speech]] = []
-    for speech in speeches:
-        if groups and len(groups[-1]) < _MOST_CUES and groups[-1][-1].goes_on_in(speech):
-            groups[-1].append(speech)
-        else:
-            groups.append([speech])
-    return groups
-
-
-def _parts(group: list[_Speech], webvtt: bool) -> Parts:
-    """An ellipsis that only carries a sentence over to the next cue is left out."""
-    text = re.sub(r"(?:\.\.\.|…)?\n(?:\.\.\.|…)?", " ", "\n".join(speech.text for speech in group))
+def _speech(raw: str, line: int, seconds: tuple[int, int], webvtt: bool) -> _Speech:
     parts: Parts = []
-    for i, part in enumerate(re.split(f"({_CODE})", text)):
-        if i % 2:
-            parts.append(Code("open" if part[1].isalpha() else "close", part))
+    untimed = (
+        _WORD_TIME.sub("", re.sub(r"<c>([^<]*)</c>", r"\1", raw)) if _WORD_TIME.search(raw) else raw
+    )
+    for index, piece in enumerate(re.split(f"({_CODE})", _REOPENED.sub(" ", untimed))):
+        tag = _TAG.match(piece)
+        if index % 2 == 0:
+            parts += [piece] if piece else []
+        elif tag and tag[2].lower() != "br":
+            parts.append(Code("close" if tag[1] else "open", piece, tag[2].lower()))
         else:
-            parts.append(html.unescape(part) if webvtt else part)
-    return parts
+            parts.append(Code("break" if tag or piece in ("\\N", "\\n") else "open", piece))
+    pairs, before, after, first, last = partners(parts), "", "", 0, len(parts) - 1
+    closers, size = set(pairs.values()), None
+    while first <= last and size != len(before + after):
+        size, head, tail = len(before + after), parts[first], parts[last]
+        if isinstance(head, str) and (edge := _LEADING.match(head)) and edge[0]:
+            before, parts[first] = before + edge[0], head[edge.end() :]
+            first += not parts[first]
+        elif isinstance(tail, str) and (edge := _TRAILING.search(tail)) and edge[0]:
+            after, parts[last] = edge[0] + after, tail[: edge.start()]
+            last -= not parts[last]
+        elif pairs.get(first) == last:
+            before, after, first, last = (
+                before + literal([head]),
+                literal([tail]) + after,
+                first + 1,
+                last - 1,
+            )
+        elif isinstance(head, Code) and first not in pairs:
+            before, first = before + head.value, first + 1
+        elif isinstance(tail, Code) and last not in closers:
+            after, last = tail.value + after, last - 1
+    parts = [
+        html.unescape(p) if webvtt and isinstance(p, str) else p for p in parts[first : last + 1]
+    ]
+    return _Speech(seconds, line, before, parts, after, raw=raw)
 
 
-def translate(job: Job) -> str:
-    """A sentence that spans cues is translated whole, and shared back among them."""
-    lines = job.text().split("\n")
-    webvtt = lines[0].removeprefix("\ufeff").startswith("WEBVTT")
+def _starts_speech(previous: str, line: str) -> bool:
+    """Whether a cue's line is apart from the one above: a new speaker, a sound or a caption."""
+    above, text = (re.sub(_CODE, "", raw).strip() for raw in (previous, line))
+    caption = above.isupper() != text.isupper() and len(above.split()) > 1 and text[:1].isupper()
+    word_times = _WORD_TIME.search(line) and not _WORD_TIME.search(previous)
+    if above.count("[") + above.count("(") > above.count("]") + above.count(")"):
+        return False
+    return bool(_NEW_SPEAKER.match(line) or above.endswith(tuple("])♪♫")) or caption or word_times)
 
-    def written(word: Word) -> str:
-        escape = (
-            (lambda t: html.escape(t, quote=False)) if webvtt else lambda t: t.replace("-->", "→")
+
+def _speeches(
+    lines: list[str], rows: list[int], seconds: tuple[int, int], webvtt: bool
+) -> Iterator[_Speech]:
+    firsts = [rows[0], *(row for row in rows[1:] if _starts_speech(lines[row - 1], lines[row]))]
+    for first, end in pairwise([*firsts, rows[-1] + 1]):
+        raw = " ".join(line.strip() for line in lines[first:end])
+        if label := _LABEL.match(raw):
+            speech = _speech(label[0].rstrip(), first + 1, seconds, webvtt)
+            speech.separator, raw = " ", raw[label.end() :]
+            yield speech
+        yield _speech(raw, first + 1, seconds, webvtt)
+
+
+def _with_times(text: str, source: str) -> str:
+    """Spread the times of a source's single words evenly over the words of its translation."""
+    if not (times := _WORD_TIME.findall(source)):
+        return text
+    words, starts = re.findall(r"\s*(?:<[^<>]*>|\S)+", text), defaultdict[int, str](str)
+    for number, time in enumerate(times, 1):
+        starts[number * len(words) // (len(times) + 1)] += time
+    spanned = "<c>" in source and "<" not in text
+    return "".join(
+        starts[index] + (f"<c>{word}</c>" if spanned and starts[index] else word)
+        for index, word in enumerate(words)
+    )
+
+
+def _write(speeches: list[_Speech], webvtt: bool) -> str:
+    def spell(part: str | Code) -> str:
+        if isinstance(part, Code):
+            return part.value
+        return html.escape(part, quote=False) if webvtt else part.replace("-->", "→")
+
+    pieces: list[str] = []
+    for speech in speeches:
+        text = speech.raw
+        if speech.unit.result != speech.unit.parts:
+            sizes = [len(text_of(other.parts)) for other in speech.sentence]
+            share = shared(speech.unit.result, sizes)[speech.sentence.index(speech)]
+            rows = ["".join(map(spell, row)) for row in wrapped(share)]
+            text = speech.before + _with_times("\n".join(rows or ["…"]), speech.raw) + speech.after
+        pieces += text, speech.separator
+    return "".join(pieces[:-1])
+
+
+def _unbalanced(text: str) -> dict[str, int]:
+    """How many more times each tag is opened than closed."""
+    counts = Counter[str]()
+    for closes, name in _TAG.findall(text):
+        counts[name.lower()] += -1 if closes else 1
+    return {name: count for name, count in counts.items() if count}
+
+
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield the text of each cue. Numbers, times, settings and notes lie between the blocks."""
+    lines, webvtt = text.split("\n"), text.lstrip().startswith("WEBVTT") or job.format == "vtt"
+    starts = [0, *accumulate(len(line) + 1 for line in lines)]
+    cues: list[tuple[int, int, list[_Speech]]] = []
+    every: list[_Speech] = []
+    for rows, seconds in job.limited(_cues(lines, webvtt, job)):
+        if rows and starts[rows.stop] - starts[rows.start] > _LONGEST_TEXT:
+            raise job.error(f"a cue is over the limit of {_LONGEST_TEXT:,} characters", rows[0])
+        for filled, paragraph in groupby(rows, lambda row: bool(lines[row].strip())):
+            if filled and (found := list(paragraph)):
+                speeches = list(_speeches(lines, found, seconds, webvtt))
+                cues.append((starts[found[0]], starts[found[-1] + 1] - 1, speeches))
+                every += speeches
+        if len(every) > MAX_UNITS:
+            raise job.too_many(units=True)
+    # Automatic captions have no stops, so nothing shows where their sentences end.
+    punctuated = any(_ENDED.search(text_of(speech.parts)) for speech in every)
+    sentence: list[_Speech] = []
+    for speech in every:
+        if not (
+            punctuated and 0 < len(sentence) < _MOST_CUES and sentence[-1].continues_in(speech)
+        ):
+            sentence, unit = [], Unit(f"line {speech.line}", [])
+        unit.parts += [" ", *speech.parts] if sentence else speech.parts
+        sentence.append(speech)
+        speech.sentence, speech.unit = sentence, unit
+    for start, end, speeches in cues:
+        units = [speech.unit for speech in speeches]
+        yield Block(
+            start, end, units, partial(_write, speeches, webvtt), _unbalanced(text[start:end])
         )
-        return "".join(escape(part) if isinstance(part, str) else part.value for part in word)
-
-    groups = _sentences(_speeches(lines, webvtt, job))
-    units = [Unit(f"line {group[0].lines[0] + 1}", _parts(group, webvtt)) for group in groups]
-    out = [[line] for line in lines]
-    for group, result in zip(groups, job.translate(units), strict=True):
-        if not result.changed:
-            continue
-        shares = shared(words_of(result.parts), [len(speech.text) for speech in group])
-        for speech, words in zip(group, shares, strict=True):
-            rows = [" ".join(map(written, row)) for row in wrapped(words)]
-            end = "\r" * lines[0].endswith("\r")
-            text = speech.before + f"{end}\n".join(rows or ["…"]) + speech.after
-            out[speech.lines.start : speech.lines.stop] = [[] for _ in speech.lines]
-            out[speech.lines.start] = [text + "\r" * lines[speech.lines[-1]].endswith("\r")]
-    return "\n".join(chain.from_iterable(out))

@@ -1,108 +1,252 @@
-"""XLIFF 1.2 and 2."""
+"""XLIFF 1.2 and 2. Each unfinished segment gets a target, in a state that asks for review."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
-from copy import deepcopy
-from io import BytesIO
-from typing import Any
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from dhaa_jax.documents.inline import Code, Kind, Parts
-from dhaa_jax.documents.job import Job, Translated, Unit
-from dhaa_jax.formats.xliff import LINE_WRAP, SEGMENTS, translated_target
-from dhaa_jax.formats.xml import XML, inherited, name_of, parse_xml, serialised, sibling_tag
+from dhaa_jax.documents.inline import Code, Kind, Parts, codes_of, text_of
+from dhaa_jax.documents.job import MAX_TOKENS, Block, Change, Job, Unit, review_note, spliced
+from dhaa_jax.documents.keyed import Node
+from dhaa_jax.formats.xliff import LINE_WRAP, languages, plain_text, translated_target
+from dhaa_jax.formats.xml import (
+    XML,
+    LocatedXml,
+    declare_utf8,
+    declared_encoding,
+    escape,
+    inherited,
+    name_of,
+    with_attribute,
+)
+from dhaa_jax.text.languages import language_tag
 
-_PAIRED = "g", "pc", "mrk"
-_ALONE: dict[str, Kind] = {
+__all__ = ["declared_encoding", "prepare", "read", "tree"]
+
+_UNITS, _GROUPS = ("trans-unit", "unit"), ("file", "body", "group")
+_ENCLOSING = "g", "pc", "mrk"
+_STANDALONE: dict[str, Kind] = {
     **dict.fromkeys(("bx", "bpt", "sc", "sm"), "open"),
     **dict.fromkeys(("ex", "ept", "ec", "em", "it", ""), "close"),
 }
+_SETTLED = "reviewed", "final", "signed-off"
 
 
-def _parts(element: Any, wrapped: bool) -> Iterator[str | Code]:
-    """A code's value is its element, and whether that is whole or only begins; None ends one."""
+def prepare(text: str, job: Job) -> str:
+    """Declare the target language, or refuse a file for other languages than the model's."""
+    xml, changes = LocatedXml(text := declare_utf8(text), job.name, "xliff", MAX_TOKENS), []
+    second = xml.root.get("version", "1").startswith("2")
+    for holder in [xml.root] if second else xml.root.iterfind("{*}file"):
+        source, target = languages(holder)
+        if job.source and language_tag(source or "") and not job.is_source(source):
+            raise job.error(f"its source language is {source}, and the model reads {job.source}")
+        if (new := job.retarget(target or "")) != (target or ""):
+            start, end = xml.spans[holder][:2]
+            attribute = "trgLang" if second else "target-language"
+            changes.append((start, end, with_attribute(text[start:end], attribute, new)))
+    return spliced(text, changes)
+
+
+def _parts(xml: LocatedXml, element: Any) -> Parts:
+    preserved = inherited(element, f"{XML}space") == "preserve"
 
     def text(raw: str | None) -> str:
-        return LINE_WRAP.sub(" ", raw or "") if wrapped else raw or ""
+        return raw or "" if preserved else LINE_WRAP.sub(" ", raw or "")
 
-    yield text(element.text)
+    parts: Parts = [text(element.text)]
     for child in element:
-        kept = child.get("translate") == "no" or child.get("mtype") == "protected"
-        if name_of(child) in _PAIRED and not kept:
-            yield from (Code("open", (child, False)), *_parts(child, wrapped), Code("close", None))
+        name = name_of(child)
+        protected = name and (child.get("translate") == "no" or child.get("mtype") == "protected")
+        movable = name and child.get("canReorder", "yes") == "yes"
+        if name in _ENCLOSING and not protected and (len(child) or child.text):
+            start, end, pair = *xml.tags(child), name if movable else ""
+            parts += Code("open", start, pair), *_parts(xml, child), Code("close", end, pair)
         else:
-            kind = "break" if child.get("ctype") == "lb" else _ALONE.get(name_of(child), "word")
-            yield Code(kind, (child, True))
-        yield text(child.tail)
+            kind, pair = _STANDALONE.get(name, "word" if movable else "close"), ""
+            identifier = (name and child.get("id")) or ""
+            if name and (child.get("ctype") == "lb" or identifier.startswith("LINE_BREAK")):
+                kind = "break"
+            elif tag := re.match(r"(START|CLOSE)_(\w+?)(?:_\d+)?$", identifier):  # Angular's
+                kind, pair = "open" if tag[1] == "START" else "close", tag[2]
+            elif protected and not plain_text(child).strip():
+                kind = "close"
+            elif movable and name in _STANDALONE:
+                pair = child.get("rid") or child.get("startRef") or identifier
+            parts.append(Code(kind, xml.whole(child), pair))
+        parts.append(text(child.tail))
+    return [part for part in parts if part]
 
 
-def _fill(target: Any, parts: Parts) -> None:
-    target.text, target[:] = None, []
-    inside = target
-    for part in parts:
-        if isinstance(part, str):
-            if len(inside):
-                inside[-1].tail = (inside[-1].tail or "") + part
-            else:
-                inside.text = (inside.text or "") + part
-        elif part.value is None:
-            inside = inside.getparent()
-        else:
-            child, whole = part.value
-            inside.append(
-                copy := deepcopy(child) if whole else child.makeelement(child.tag, child.attrib)
+def _spell(parts: Parts) -> str:
+    return "".join(escape(part) if isinstance(part, str) else part.value for part in parts)
+
+
+class _Segment(NamedTuple):
+    """A text to translate. In XLIFF 1.2 its elements may be `mrk`s, inside a source and target."""
+
+    holder: Any  # the trans-unit or the segment
+    source: Any
+    target: Any
+    unit: Unit
+
+
+def _segments(xml: LocatedXml, holder: Any, key: Any) -> Iterator[_Segment]:
+    source, target = holder.find("{*}source"), holder.find("{*}target")
+    pairs = [(source, target)] if source is not None else []
+    marks = holder.findall("{*}seg-source//{*}mrk[@mtype='seg']")
+    by_id = {mark.get("mid"): mark for mark in holder.iterfind("{*}target//{*}mrk[@mtype='seg']")}
+    unmarked = translated_target(holder) is not None and not by_id
+    if marks and not (unmarked and plain_text(target) != plain_text(source)):
+        pairs = [(mark, by_id.get(mark.get("mid"))) for mark in marks]
+    state = holder.get("state") or (None if target is None else target.get("state"))
+    settled = holder.get("approved") == "yes" or state in _SETTLED
+    trados = {seg.get("id"): seg for seg in holder.iterfind("{*}seg-defs/{*}seg")}
+    for old, new in pairs:
+        unit = Unit(f"line {old.sourceline}", _parts(xml, old), key=key)
+        existing = [] if new is None or translated_target(holder) is None else _parts(xml, new)
+        properties = trados.get(old.get("mid"), {})
+        # Tools fill a new target with a copy of the source. A state shows that one was meant.
+        meant = settled or state not in (None, "initial") or properties.get("conf")
+        copy = text_of(existing).split() == text_of(unit.parts).split() and not meant
+        if (text_of(existing).strip() or codes_of(existing)) and not copy:
+            unit.status, unit.existing = "kept", existing
+            unit.draft = "needs-" in f"{state} {holder.get('subState')}" and not settled
+        elif (
+            inherited(holder, "translate") == "no" or settled or properties.get("locked") == "true"
+        ):
+            unit.status = "skipped"
+        yield _Segment(holder, old, new, unit)
+
+
+def _indented(xml: LocatedXml, neighbour: Any, text: str) -> str:
+    """A new element's text, with the line end and indentation that its neighbour has."""
+    start = xml.spans[neighbour].start
+    return re.split(r"\S", xml.text[max(0, start - 100) : start])[-1] + text
+
+
+def _target_change(xml: LocatedXml, segments: list[_Segment], reused: bool) -> Change:
+    """Write the target of one trans-unit or segment."""
+    holder = segments[0].holder
+    target, segmented = holder.find("{*}target"), holder.find("{*}seg-source")
+    if name_of(segments[0].source) == "mrk":
+        # The marks are filled in where the target has them all, and else in a copy of the source.
+        own_marks = all(segment.target is not None for segment in segments)
+        changes = []
+        for _, source, old, unit in segments:
+            if unit.translation is not None or not own_marks:
+                mark = old if own_marks else source
+                text = xml.content(old) if unit.status == "kept" else _spell(unit.result)
+                text = "" if unit.status == "failed" else text
+                changes.append(
+                    (xml.spans[mark].start, xml.spans[mark].end, text.join(xml.tags(mark)))
+                )
+        content = spliced(xml.text, changes, *xml.spans[target if own_marks else segmented][1:3])
+    else:
+        content = _spell(segments[0].unit.result)
+    prefix = xml.prefix(holder)
+    start, end = (f"<{prefix}target>", f"</{prefix}target>") if target is None else xml.tags(target)
+    if name_of(holder) == "trans-unit":
+        start = with_attribute(
+            start, "state", "translated" if reused else "needs-review-translation"
+        )
+        start = with_attribute(
+            start, "state-qualifier", "leveraged-tm" if reused else "mt-suggestion"
+        )
+    if target is not None:
+        return xml.spans[target].start, xml.spans[target].end, start + content + end
+    before = holder.find("{*}source") if segmented is None else segmented
+    return (
+        xml.spans[before].end,
+        xml.spans[before].end,
+        _indented(xml, before, start + content + end),
+    )
+
+
+def _note_change(xml: LocatedXml, element: Any, notes: list[str]) -> Change:
+    """Add notes to a unit: at its end in XLIFF 1.2, and before its segments in 2."""
+    prefix = xml.prefix(element)
+    text = "".join(f"<{prefix}note>{escape(note)}</{prefix}note>" for note in notes)
+    if name_of(element) == "trans-unit":
+        last = max(
+            element.iterchildren("{*}source", "{*}seg-source", "{*}target"), key=element.index
+        )
+        return xml.spans[last].end, xml.spans[last].end, _indented(xml, last, text)
+    if (group := element.find("{*}notes")) is not None:
+        return xml.spans[group].content_end, xml.spans[group].content_end, text
+    first = xml.spans[next(element.iterchildren("{*}originalData", "{*}segment", "{*}ignorable"))]
+    return first.start, first.start, f"<{prefix}notes>{text}</{prefix}notes>"
+
+
+def _write(xml: LocatedXml, element: Any, segments: list[_Segment]) -> str:
+    changes, notes = [], [review_note(segment.unit for segment in segments)]
+    for holder, grouped in groupby(segments, lambda segment: segment.holder):
+        group = list(grouped)
+        filled = [segment for segment in group if segment.unit.translation is not None]
+        if not filled:
+            continue
+        reused = not any(segment.unit.needs_review for segment in filled)
+        changes.append(_target_change(xml, group, reused))
+        for segment in filled:
+            if (old := plain_text(segment.target).strip()) not in (
+                "",
+                plain_text(segment.source).strip(),
+            ):
+                notes.append(f"Earlier translation: {old}")
+        if name_of(holder) == "segment":
+            tag = with_attribute(xml.tags(holder)[0], "state", "translated")
+            tag = tag if reused else with_attribute(tag, "subState", "dhaa:needs-review")
+            changes.append((*xml.spans[holder][:2], tag))
+    if any(notes):
+        changes.append(_note_change(xml, element, [note for note in notes if note]))
+    return spliced(xml.text, changes, xml.spans[element].start, xml.spans[element].end)
+
+
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield the file's units, with a `Unit` for each of their segments."""
+    xml = LocatedXml(text, job.name, "xliff", MAX_TOKENS)
+    for element in xml.root.iter(*(f"{{*}}{name}" for name in _UNITS)):
+        holders = [element] if name_of(element) == "trans-unit" else element.findall("{*}segment")
+        segments = [s for holder in holders for s in _segments(xml, holder, element.get("id"))]
+        structure = [
+            (
+                xml.whole(source),
+                set(codes_of(_parts(xml, target if unit.status == "kept" else source))),
             )
-            copy.tail, inside = None, inside if whole else copy
+            for _, source, target, unit in segments
+        ]
+        span, units = xml.spans[element], [segment.unit for segment in segments]
+        yield Block(span.start, span.end, units, partial(_write, xml, element, segments), structure)
 
 
-def _source_to_translate(segment: Any) -> Any:
-    """A segment's source element, or None if the segment is finished or excluded."""
-    if translated_target(segment) is not None:
-        return None
-    settled = segment.get("approved") == "yes" or segment.get("state") in ("reviewed", "final")
-    if settled or inherited(segment, "translate") == "no":
-        return None
-    segmented = segment.find("{*}seg-source")
-    return segment.find("{*}source") if segmented is None else segmented
+def _with_earlier(xml: LocatedXml, element: Any, new: str) -> str:
+    """A unit whose source has changed, below a comment that keeps its earlier translation."""
+    earlier = " ".join(plain_text(target) for target in element.iter("{*}target")).strip()
+    comment = f"<!-- Translation of an earlier source: {re.sub('-(?=-)', '- ', earlier)} -->"
+    return comment + _indented(xml, element, new) if earlier else new
 
 
-def _write(source: Any, result: Translated) -> None:
-    segment = source.getparent()
-    if (target := segment.find("{*}target")) is None:
-        source.addnext(target := source.makeelement(sibling_tag(source, "target")))
-        target.tail, source.tail = source.tail, segment.text
-    _fill(target, result.parts)
-    note = source.makeelement(sibling_tag(source, "note"))
-    note.text = result.note
-    if name_of(segment) == "trans-unit":
-        target.set("state", "needs-review-translation")
-        target.set("state-qualifier", "mt-suggestion")
-        if result.flags:
-            target.addnext(note)
-        return
-    segment.set("state", "translated")
-    segment.set("subState", "dhaa:needs-review")
-    if result.flags:
-        unit = segment.getparent()
-        if (notes := unit.find("{*}notes")) is None:
-            first = next(unit.iterchildren(sibling_tag(source, "*")))
-            first.addprevious(notes := source.makeelement(sibling_tag(source, "notes")))
-        notes.append(note)
+def _nodes(xml: LocatedXml, parent: Any) -> list[Node]:
+    nodes, seen = [], Counter[Any]()
+    for element in parent.iterchildren(*(f"{{*}}{name}" for name in _UNITS + _GROUPS)):
+        name, span = name_of(element), xml.spans[element]
+        key = name, element.get("id") or element.get("original") or element.get("resname")
+        key = (name, None) if name == "file" and len(parent) == 1 else key
+        seen[key] += 1
+        nodes.append(node := Node((key, seen[key]), span.start, span.end))
+        if name in _GROUPS:
+            node.children = _nodes(xml, element)
+            node.inside = span.content_end if span.content_end < span.end else None
+        else:
+            sources = element.findall("{*}source") + element.findall("{*}segment/{*}source")
+            parts = [part for source in sources for part in _parts(xml, source)]
+            node.version = "".join(text_of(parts).split()), len(codes_of(parts))
+            node.renew = partial(_with_earlier, xml, element)
+    return nodes
 
 
-def translate(job: Job) -> bytes:
-    """Targets are added, in a state that asks for review. Flags become notes."""
-    root = parse_xml(BytesIO(job.data), job.name, job.encoding, "xliff")
-    second = root.get("version", "1").startswith("2")
-    attribute = "trgLang" if second else "target-language"
-    for holder in [root] if second else root.iterfind("{*}file"):
-        job.require_target(holder.get(attribute))
-        if job.target and not holder.get(attribute):
-            holder.set(attribute, job.target)
-    segments = root.iter("{*}" + SEGMENTS[second])
-    sources = [source for source in map(_source_to_translate, segments) if source is not None]
-    units = [
-        Unit(f"line {s.sourceline}", list(_parts(s, inherited(s, f"{XML}space") != "preserve")))
-        for s in sources
-    ]
-    for source, result in zip(sources, job.translate(units), strict=True):
-        _write(source, result)
-    return serialised(root)
+def tree(text: str, job: Job) -> Node:
+    """The file's groups and units, by their ids."""
+    xml = LocatedXml(text, job.name, "xliff", MAX_TOKENS)
+    return Node(None, 0, len(text), _nodes(xml, xml.root))

@@ -1,13 +1,15 @@
-"""From a path to lines of text: archives, encodings, and the limits on both."""
+"""From a path to bytes and text: folders, archives, encodings, and the limits on them."""
 
 import codecs
 import gzip
 import io
+import os
 import re
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
@@ -22,7 +24,27 @@ RATIO_APPLIES_FROM = 32 * 2**20
 ONLY_CR = "its lines end in CR alone; save it with LF or CRLF line ends"
 
 _USUAL = "utf-8", "cp1252", "utf-16"
+_CODE_PAGES = {
+    language: page
+    for page, languages in {
+        "cp1250": "bs cs hr hu pl ro sk sl sq",
+        "cp1251": "be bg kk mk ru sr uk",
+        "cp1253": "el",
+        "cp1254": "az tr",
+        "cp1255": "he",
+        "cp1256": "ar fa ur",
+        "cp1257": "et lt lv",
+        "cp1258": "vi",
+        "cp874": "th",
+        "cp932": "ja",
+        "cp949": "ko",
+        "gb18030": "zh",
+    }.items()
+    for language in languages.split()
+}
+_UTF8_SEQUENCE = re.compile(rb"\A\xef\xbb\xbf|\xc3[\xa0-\xbf]|\xe2\x80[\x80-\xbf]")
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
+_TOOLS_FOLDERS = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation)\b|(thumbs\.db|desktop\.ini)$", re.I)
 
 
@@ -50,6 +72,35 @@ class Opened(NamedTuple):
     stream: IO[bytes]
     name: str
     suffix: str
+
+
+def read_bytes(path: Path, most: int = -1) -> bytes:
+    """A file's bytes, or at `most` so many."""
+    try:
+        with path.open("rb") as stream:
+            return stream.read(most)
+    except OSError as error:
+        raise DhaaError(f"{path}: {error.strerror}") from None
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """What a file has in common with every link to it, or None if there is no such file."""
+    with suppress(OSError):
+        return (status := path.stat()).st_dev, status.st_ino
+    return None
+
+
+def files_below(folder: Path, without: Path | None = None) -> Iterator[Path]:
+    """Yield a folder's files in order, but none in the folder `without` or in a tool's folder."""
+
+    def walk(parent: Path, excluded: set[object]) -> Iterator[Path]:
+        for path in sorted(parent.iterdir()):
+            if not (path.is_dir() and os.access(path, os.R_OK | os.X_OK)):
+                yield from [path] if path.is_file() or path.is_dir() else []
+            elif path.name not in _TOOLS_FOLDERS and identity(path) not in excluded:
+                yield from walk(path, excluded | {identity(path)})  # A link may lead to a parent.
+
+    return walk(folder, {identity(folder), without and identity(without)})
 
 
 def check_unpacked_size(path: Path, unpacked: int, packed: int) -> None:
@@ -114,6 +165,31 @@ def decode(stream: IO[bytes], encoding: str) -> io.TextIOWrapper:
         return io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
     except LookupError:
         raise DhaaError(f"--encoding {encoding}: no such text encoding") from None
+
+
+def decode_text(
+    data: bytes, name: str, encoding: str | None, declared: str | None, language: str | None
+) -> str:
+    """The text of a whole file, which keeps its line ends and any byte-order mark.
+
+    Unless the user names an `encoding`, it is Unicode, or else in the encoding that the file has
+    `declared`, or else in the Windows code page of its `language`.
+    """
+    from charset_normalizer import from_bytes  # slow to import
+
+    legacy = declared or _CODE_PAGES.get((language or "").partition("-")[0], "cp1252")
+    if not encoding:
+        # A file with UTF-8's own sequences in it is damaged UTF-8, and no code page would suit it.
+        damaged = legacy in ("cp1252", "cp1250") and _UTF8_SEQUENCE.search(data)
+        allowed = ["utf_8", "utf_16", "utf_32", *([] if damaged else [legacy])]
+        found = from_bytes(data, cp_isolation=allowed, threshold=1e9, preemptive_behaviour=False)
+        best = min(found, key=lambda match: not match.encoding.startswith("utf"), default=None)
+        encoding = best.encoding.replace("_", "-") if best else "utf-8"
+    with suppress(UnicodeError, LookupError):
+        if not _UNDECODED.search(text := data.decode(encoding)):
+            return text
+    deque(read_lines(io.BytesIO(data), name, encoding, len(data)), maxlen=0)  # names the line
+    raise ReadError(f"{name}: not {encoding} text; ", "name the file's encoding with --encoding")
 
 
 def read_whole(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_WHOLE) -> str:

@@ -1,6 +1,7 @@
 """Writing to a folder so that neither a crash nor a second process can spoil it."""
 
 import os
+import stat
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,18 +15,25 @@ _PARTIAL = ".partial"
 
 
 def atomic_write(path: Path, content: str | bytes) -> None:
-    """Replace a file so that a reader, or a crash, sees the old one or the new one."""
-    partial = path.with_name(path.name + _PARTIAL)
+    """Replace a file so that a reader, or a crash, sees the old one or the new one.
+
+    The file keeps its mode, and a symbolic link is followed. Of two writers, the last one wins.
+    """
+    real = Path(os.path.realpath(path))
+    partial = real.with_name(f".{real.name[:50]}.{os.urandom(6).hex()}{_PARTIAL}")
     try:
-        with partial.open("wb") as file:
+        with partial.open("xb") as file:
+            with suppress(FileNotFoundError):
+                partial.chmod(stat.S_IMODE(real.stat().st_mode))
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        partial.replace(real)
     except OSError as error:
         raise DhaaError(f"{path}: could not be written: {error.strerror}") from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """Parsing XML from anybody: nothing outside the data is read, and no entity is expanded."""
 
-from collections import deque
+import codecs
+import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
+from io import BytesIO
 from itertools import chain
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from lxml import etree
 
@@ -12,23 +15,18 @@ from dhaa_jax.formats.files import MAX_LINE, MAX_NESTING, ReadError, decode
 
 XML = "{http://www.w3.org/XML/1998/namespace}"
 _CHUNK = 2**16
+_DECLARATION = re.compile(r"""(\s*<\?xml[^>]*encoding\s*=\s*["'])([\w.-]+)""")
+_ATTRIBUTE = re.compile(r"""\s([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")
+_TAG = re.compile(
+    r"""<!--.*?--> | <!\[CDATA\[.*?]]> | <\?.*?\?> | <!(?:[^<>"']|"[^"]*"|'[^']*')*+
+    | (?P<end></[^>]*>) | (?P<start><(?:[^>"']++|"[^"]*"|'[^']*')*+>)""",
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def name_of(element: Any) -> str:
     """An element's name without its namespace. A comment's name is empty."""
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
-
-
-def sibling_tag(element: Any, name: str) -> str:
-    """The tag of an element called `name` in the same namespace as `element`."""
-    return str(element.tag[: element.tag.find("}") + 1] + name)
-
-
-def serialised(root: Any) -> bytes:
-    """The whole document of a root element, in UTF-8."""
-    tree = root.getroottree()
-    alone = tree.docinfo.standalone or None
-    return bytes(etree.tostring(tree, encoding="UTF-8", xml_declaration=True, standalone=alone))
 
 
 def inherited(element: Any, attribute: str) -> str | None:
@@ -88,15 +86,6 @@ def _chunks(stream: IO[bytes], encoding: str | None) -> Iterator[bytes]:
     return iter(lambda: text.read(_CHUNK).encode(errors="surrogateescape"), b"")
 
 
-def parse_xml(stream: IO[bytes], name: str, encoding: str | None, root: str | None = None) -> Any:
-    """The root element, which must be called `root` if that is given.
-
-    Without an `encoding`, the file's declaration gives it.
-    """
-    elements = _ended_elements(stream, name, encoding, root)
-    return deque((element for element in elements if element is not None), maxlen=1)[0]
-
-
 def stream_elements(
     stream: IO[bytes], name: str, encoding: str | None, root: str, names: Collection[str]
 ) -> Iterator[Any]:
@@ -112,3 +101,94 @@ def stream_elements(
             element.clear()
             while element.getprevious() is not None:
                 del element.getparent()[0]
+
+
+def declared_encoding(data: bytes) -> str | None:
+    """The encoding that an XML declaration names, if Python knows it."""
+    found = _DECLARATION.match(data[:200].decode("latin-1"))
+    with suppress(LookupError):
+        return codecs.lookup(found[2]).name if found else None
+    return None
+
+
+def declare_utf8(text: str) -> str:
+    """An XML text whose declaration, if it names an encoding, names UTF-8."""
+    found = _DECLARATION.match(text)
+    return (
+        f"{found[1]}UTF-8{text[found.end() :]}" if found and found[2].lower() != "utf-8" else text
+    )
+
+
+def escape(text: str) -> str:
+    """Spell text for an element's content."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def with_attribute(tag: str, name: str, value: str) -> str:
+    """A start tag in which an attribute has a new value, which must need no escaping."""
+    for found in _ATTRIBUTE.finditer(tag):
+        if found[1] == name:
+            return f'{tag[: found.start(2)]}"{value}"{tag[found.end() :]}'
+    end = len(tag.rstrip("/> \t\n"))
+    return f'{tag[:end]} {name}="{value}"{tag[end:]}'
+
+
+class Span(NamedTuple):
+    """The offsets of an element, and of its content. `<a/>` has its content at its `end`."""
+
+    start: int
+    content_start: int
+    content_end: int
+    end: int
+
+
+class LocatedXml:
+    """A parsed text with the offsets of its elements, so that it can be edited in place."""
+
+    def __init__(self, text: str, name: str, root: str | None, most_tags: int) -> None:
+        if text.count("<") - text.count("</") > most_tags:
+            raise DhaaError(f"{name}: over the limit of {most_tags:,} tags")
+        self.text = text
+        self.spans: dict[Any, Span] = {}
+        skipped = len(text) - len(text.lstrip())  # People leave a blank line above the declaration.
+        ended = _ended_elements(BytesIO(text[skipped:].encode()), name, "utf-8", root)
+        # The text is well-formed by now, so a pattern can find the tags that lxml has read.
+        elements = iter([element for element in ended if element is not None])
+        opened: list[re.Match[str]] = []
+        for tag in _TAG.finditer(text):
+            if tag["end"]:
+                span = Span(*opened.pop().span(), *tag.span())
+            elif tag["start"] and tag[0].endswith("/>"):
+                span = Span(*tag.span(), tag.end(), tag.end())
+            else:
+                opened += [tag] if tag["start"] else []
+                continue
+            self.root = next(elements)
+            self.spans[self.root] = span
+
+    def whole(self, node: Any) -> str:
+        """The text of an element, a comment or an entity reference."""
+        if node not in self.spans:
+            return str(etree.tostring(node, encoding="unicode", with_tail=False))
+        return self.text[self.spans[node].start : self.spans[node].end]
+
+    def content(self, element: Any) -> str:
+        """The text between an element's tags."""
+        return self.text[self.spans[element].content_start : self.spans[element].content_end]
+
+    def tags(self, element: Any) -> tuple[str, str]:
+        """An element's start tag and end tag. Those of `<a/>` are `<a>` and `</a>`."""
+        span = self.spans[element]
+        start, end = (
+            self.text[span.start : span.content_start],
+            self.text[span.content_end : span.end],
+        )
+        return (
+            (start, end)
+            if end
+            else (f"{start[:-2]}>", f"</{self.prefix(element)}{name_of(element)}>")
+        )
+
+    def prefix(self, element: Any) -> str:
+        """An element's namespace prefix, with its colon."""
+        return f"{element.prefix}:" if element.prefix else ""

@@ -33,6 +33,10 @@ _ALIASES = {
 }
 _FILLER = re.compile("(?:text|sentence|word|phrase|translation|term|segment)s?")
 _SPEAKERS = 100_000
+_LOCALE = re.compile(
+    r"([a-z]{2,3})(?:[-_](?:[A-Z][a-z]{3}|[A-Za-z]{2}|\d{3}|han[st]|latn))*(?:@\w+)?"
+)
+_THREE_LETTER_LOCALES = "ast", "ceb", "ckb", "dsb", "fil", "haw", "hsb", "kab", "nds", "yue"
 _SCRIPT_MODIFIERS = {"latin": "Latn", "latn": "Latn", "cyrillic": "Cyrl", "devanagari": "Deva"}
 _QUALIFIED = re.compile(
     r"(\w+?)(?:[-_](?:[a-z]{2,4}|\d{3}))*(?:[ _](?:text|sentence))?(?: \(.*\))?"
@@ -109,6 +113,21 @@ def language_tag(name: str) -> str | None:
     return parsed.to_tag() if parsed.language else None
 
 
+def known_language(name: str) -> str | None:
+    """The tag that a file's name or a key spells, if software is commonly translated into it.
+
+    This is stricter than `language_tag`, since words such as `app` and `new` are valid tags too.
+    """
+    from babel.localedata import exists
+
+    found = _LOCALE.fullmatch(name)
+    if not found or not (exists(found[1]) or found[1] in ("iw", "tl")):
+        return None
+    plain_word = len(name) == 3 and name not in _THREE_LETTER_LOCALES
+    return None if plain_word else language_tag(name)
+
+
+@lru_cache(1024)
 def same_language(first: str, second: str) -> bool:
     """Whether two tags or names mean the same language in the same script, in any regions."""
     from langcodes import Language
@@ -123,5 +142,6 @@ def same_language(first: str, second: str) -> bool:
 
 def source_language(langs: Langs | None) -> str | None:
     """The source's ISO 639 code, if its name is that of a language."""
-    code = language(langs[0]) if langs else None
+    name = langs[0] if langs else ""
+    code = language(name) or (known_language(name) or "").partition("-")[0] or None
     return None if code in ROLES else code

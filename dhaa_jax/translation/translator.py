@@ -5,13 +5,20 @@ import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.text.sentences import Candidate
 from dhaa_jax.translation.options import TranslationOptions, make_request
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.results import LineRecord
+
+if TYPE_CHECKING:
+    from dhaa_jax.translation.files import FileReport, FileTranslator
+
+MemorySpec: TypeAlias = (
+    str | os.PathLike[str] | tuple[str | os.PathLike[str], str | os.PathLike[str]]
+)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -91,6 +98,22 @@ class Translator:
         """
         return self._pipeline.records(_lines(texts), n_best=n_best, align=align, **options)
 
+    def _file_translator(
+        self, encoding: str | None, memory: MemorySpec | None, overwrite: bool, options: Any
+    ) -> "FileTranslator":
+        from dhaa_jax.translation.files import FileTranslator  # slow to import
+
+        if options.pop("plain", False):
+            raise DhaaError("a document's markup needs the text handling that plain turns off")
+        return FileTranslator(
+            self._pipeline.model,
+            partial(self.records, **options, plain=False),
+            encoding=encoding,
+            memory=memory,
+            overwrite=overwrite,
+            inputs=[options.get("glossary")],
+        )
+
     def translate_file(
         self,
         source: str | os.PathLike[str],
@@ -98,25 +121,51 @@ class Translator:
         *,
         format: str | None = None,
         encoding: str | None = None,
-        **options: Any,
+        memory: MemorySpec | None = None,
+        overwrite: bool = False,
+        **options: Unpack[TranslationOptions],
     ) -> list[dict[str, Any]]:
         """Write a document's translation to `out`, whole or not at all.
 
         Args:
-            source: the file, which is only read.
-            out: another file, which is replaced.
-            format: text, po, xliff, srt, vtt, markdown, html, docx or json; by default the one
-                that the suffixes show, or else text.
-            encoding: the source's, if it is neither UTF-8 nor declared. `out` is UTF-8.
+            source: the file, which is only read unless it is a PO or XLIFF file and also `out`.
+            out: the translation. If it exists and its format has keys, its translations stay.
+            format: text, po, xliff, json, yaml, android, properties, srt, vtt, markdown, mdx, html
+                or docx; by default the one that the suffixes show.
+            encoding: the source's, if it is not to be detected. `out` is UTF-8.
+            memory: translations to reuse: a corpus, or an earlier source and its corrected output
+                as a tuple of two files or folders.
+            overwrite: whether to replace an `out` without keys. Otherwise one that would change
+                raises `DhaaError`.
             options: those of `translate`, but for `plain`.
 
         Returns:
             For each flagged unit, its `place`, `flags`, `source` and `text`.
         """
-        from dhaa_jax.translation.files import translate_file  # slow to import
+        translator = self._file_translator(encoding, memory, overwrite, options)
+        translator.file(Path(source).expanduser(), Path(out).expanduser(), format)
+        flagged = translator.report.flagged
+        return [{key: value for key, value in unit.items() if key != "file"} for unit in flagged]
 
-        paths = Path(source).expanduser(), Path(out).expanduser()
-        if options.pop("plain", False):
-            raise DhaaError("a document's markup needs the text handling that plain turns off")
-        records = partial(self.records, **options, plain=False)
-        return translate_file(self._pipeline.model, records, *paths, format, encoding)
+    def translate_folder(
+        self,
+        source: str | os.PathLike[str],
+        out: str | os.PathLike[str],
+        *,
+        format: str | None = None,
+        encoding: str | None = None,
+        memory: MemorySpec | None = None,
+        overwrite: bool = False,
+        **options: Unpack[TranslationOptions],
+    ) -> "FileReport":
+        """Translate each document in a folder into the folder `out`, and copy its other files.
+
+        The arguments are those of `translate_file`, but a `format` picks the files to translate.
+        A file that fails does not stop the others, and is listed in the result's `failed`.
+
+        Returns:
+            The `counts` of units, those `flagged`, and the files `written`, `copied` and `failed`.
+        """
+        translator = self._file_translator(encoding, memory, overwrite, options)
+        translator.folder(Path(source).expanduser(), Path(out).expanduser(), format)
+        return translator.report

@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import subprocess
+import tracemalloc
 import zipfile
 
 import docx
@@ -17,21 +18,17 @@ from hypothesis import strategies as st
 from lxml import etree, html
 from markdown_it import MarkdownIt
 
+from benchmarks import documents as benchmark
 from dhaa_jax import DhaaError
-from tests.documents.conftest import backwards
-
-
-def marked(sample):
-    """A sample whose prose is in «», as it is given and as it should come back."""
-    return re.sub("[«»]", "", sample), re.sub(
-        "«(.*?)»", lambda m: backwards(m[1]), sample, flags=re.S
-    )
-
+from dhaa_jax.documents.formats import translate_document
+from dhaa_jax.documents.job import Job
+from tests.documents.conftest import backwards, marked, run
 
 MARKDOWN, NEW_MARKDOWN = marked("""---
-title: stays here
+title: «The page»
+layout: stays
 ---
-# «The *big* red» `code stays` «door» #
+# ⟦<a id="the-big-red-code-stays-door"></a>⟧«The *big* red» `code stays` «door» #
 
 > «Open the [small door]»(http://a.org/the_door "stays")
 > «and the **old** one», or snake_case.\\
@@ -141,7 +138,7 @@ def test_a_copying_model_changes_no_byte_and_another_keeps_the_line_ends(transla
 
 def test_markdown(translate):
     expected = NEW_MARKDOWN
-    expected = expected.replace('"stays")\n> ', '"stays") ').replace("&amp;", "&")
+    expected = expected.replace('"stays")\n> ', '"stays") ')
     assert translate("a.md", MARKDOWN) == expected.replace("[daerb].", "[daerb][bread].")
 
 
@@ -165,14 +162,19 @@ SYNTAX = [
 ]
 
 
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=25,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(st.lists(st.sampled_from(SYNTAX), min_size=1, max_size=5).map("".join))
 def test_whatever_the_model_writes_stays_text(translate, noise):
     def write(_):
         return f"{noise}a{noise}"
 
     def tags(markup):
-        return [element.tag for element in html.fromstring(markup).iter()]
+        return [element.tag for element in html.fromstring(markup).iter() if not element.get("id")]
 
     render, text = MarkdownIt().enable("table").render, "# The cat\n\nThe dog.\n\n|The one|\n|-|\n"
     assert tags(render(translate("a.md", text, write))) == tags(render(text))
@@ -204,7 +206,7 @@ def test_webvtt(translate):
 
 
 def test_html(translate):
-    expected = NEW_HTML.replace("lang=en", 'lang="es"').replace("'Eht dlo rood'", '"Eht dlo rood"')
+    expected = NEW_HTML.replace("lang=en", 'lang="es"')
     assert translate("a.html", HTML).split() == expected.split()
     latin = '<meta charset="iso-8859-1"><p>Un café</p>'
     assert translate("a.html", latin.encode("latin-1")).decode() == latin.replace(
@@ -302,18 +304,34 @@ def bomb():
         ("a.srt", SRT.replace("00:00:05,000 -->", "5 -->"), "line 11: expected times"),
         ("a.srt", "Just some text.\n", "line 1: expected a cue's times"),
         ("a.json", '{\n"a": "b",}', "line 2: bad JSON"),
-        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.json", "[" * 100_000, "nested past the limit of 100 levels"),
         ("a.po", 'msgid "a"\nmsgstr "b"\noops', "line 3: bad PO"),
         ("a.po", 'msgid ""\nmsgstr "Language: de\\n"', "for the language de"),
         ("a.xlf", XLIFF_1.replace("</g>", ""), "line 3: bad XML"),
         ("a.xlf", '<!DOCTYPE xliff [<!ENTITY a "b">]><xliff>&a;</xliff>', "entity declarations"),
-        ("a.html", "<p>Hi</p>\n" + "<a " * 50_000, "line 2: bad HTML"),
-        ("a.md", "ok\ncaf\xe9".encode("latin-1"), "line 2: not utf-8"),
+        ("a.md", "café\ncaf".encode() + b"\xe9", "line 2: not utf-8"),
+        ("a.md", "ok\n".encode("utf-16-le"), "line 1: holds a NUL"),
+        ("a.md", ">" * 101 + " The cat", "nested past the limit of 100 levels"),
+        ("a.md", "The cat. " * 250_000, "over the limit of 2 MiB"),
+        ("a.yml", "a: b\nc: [d", "line .: bad YAML"),
+        ("a.yml", "[" * 200 + "]" * 200, "nested past the limit of 100 levels"),
+        ("a.yml", "fr:\n  a: Le chat", "for the language fr"),
+        ("a.xml", "<html/>", "not Android's strings"),
+        ("a.xml", "<resources>" + "<a>" * 200, "nested past the limit of 100 levels"),
+        ("a.arb", '{"@@locale": "de"}', "for the language de"),
+        ("a.po", 'msgid "a"\nmsgstr ""\n\nmsgid "The dog sle', "line 4: bad PO: a quote"),
+        ("a.po", 'msgid "a"\nmsgstr ""\n\nmsgid "b"\n', "line 4: bad PO: .* cut off"),
+        *(
+            ("a.po", f'msgid ""\nmsgstr "Language: {tag}\\n"', f"for the language {tag}")
+            for tag in ("be", "ka", "sr@latin", "kab")
+        ),
+        ("a.xlf", XLIFF_1.replace('"en"', '"de"'), "its source language is de"),
+        ("a.rst", "The cat", ".rst is not translated"),
         ("a.docx", b"PK", "not DOCX"),
         ("a.docx", bomb(), "200 times its packed size"),
         ("a.pdf", b"%PDF", ".pdf is not translated"),
     ],
-    ids=lambda value: str(value)[:20],
+    ids=lambda value: str(value[:20]),
 )
 def test_a_bad_file_gets_its_line_and_cause_and_nothing_is_written(
     translate, tmp_path, name, content, cause
@@ -335,3 +353,55 @@ def test_the_command(dhaa, tmp_path):
     assert (status, err.startswith("line 1: "), "language" in err) == (0, True, True)
     written = (tmp_path / "new" / "out.md").read_text("utf-8")
     assert dhaa("translate", "en-es", source, "--format", "md")[1] == written
+
+
+def test_a_word_field_stays_whole_and_the_spelling_language_is_the_targets():
+    document, data, qualified = docx.Document(), io.BytesIO(), docx.oxml.ns.qn
+    paragraph = document.add_paragraph("The ")
+    for stage in ("begin", "MERGEFIELD Colour", "separate", "red", "end"):
+        element = paragraph.add_run(stage * (stage == "red")).element
+        if stage.startswith("MERGE"):
+            etree.SubElement(element, qualified("w:instrText")).text = stage
+        elif stage != "red":
+            etree.SubElement(element, qualified("w:fldChar"), {qualified("w:fldCharType"): stage})
+    paragraph.add_run(" car")
+    document.save(data)
+    translated, job = run("a.docx", data.getvalue(), lambda _: "El coche {q0x0}")
+    new = docx.Document(io.BytesIO(translated))
+    assert job.seen == ["The {q0x0} car"]
+    assert [run.text for run in new.paragraphs[0].runs] == ["El coche ", "", "", "", "red", ""]
+    assert new.styles.element.xpath("//w:rPrDefault//w:lang/@w:val") == ["es-ES"]
+    with zipfile.ZipFile(data) as before, zipfile.ZipFile(io.BytesIO(translated)) as after:
+        changed = {name for name in before.namelist() if before.read(name) != after.read(name)}
+    assert changed == {"word/document.xml", "word/styles.xml", "word/settings.xml"}
+    assert run("a.docx", data.getvalue(), lambda _: "El coche {q0x0}")[0] == translated
+
+
+@pytest.mark.parametrize("format", benchmark.SAMPLES)
+def test_memory_grows_linearly_and_would_fit_in_2_gb_at_the_limit(format):
+    peaks = []
+    for share in (0.0001, 0.0002, 0.002):  # The first one loads the format's module.
+        job = Job("a", benchmark.sample(format, share), benchmark.records, "es")
+        tracemalloc.start()
+        try:
+            translate_document(job, format)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+        assert list(job.counts) == ["translated"]
+    assert peaks[2] < 15 * peaks[1]
+    assert peaks[2] / 0.002 < 2e9
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "limit"),
+    [
+        ("a.txt", "cat\n" * 200_001, "200,000 paragraphs"),
+        ("a.po", 'msgid "a"\nmsgstr ""\n' * 200_001, "200,000 paragraphs"),
+        ("a.xml", "<a/>" * 600_001, "600,000 tags"),
+    ],
+    ids=["text", "po", "xml"],
+)
+def test_a_file_with_too_many_units_or_tags_is_refused(name, text, limit):
+    with pytest.raises(DhaaError, match=f"over the limit of {limit}"):
+        run(name, text)

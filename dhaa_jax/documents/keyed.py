@@ -1,0 +1,137 @@
+"""Formats with keys: a tree of entries, and updating an earlier output from a newer source."""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from dhaa_jax.documents.inline import Parts, text_of
+from dhaa_jax.documents.job import Block, Change, Job, spliced
+from dhaa_jax.errors import DhaaError
+
+_SENTENCE_WORDS = 4
+
+
+@dataclass(slots=True)
+class Node:
+    """An entry or a group of entries, from the start of its comments to the end of its value."""
+
+    key: Hashable
+    start: int
+    end: int
+    children: "list[Node] | None" = None
+    block: Block | None = None  # the message, in a format with one language to a file
+    empty: bool = False  # whether the entry waits for a value
+    # An entry whose `version`, such as its source text, has changed is replaced by `renew(new)`.
+    version: Hashable = None
+    renew: Callable[[str], str] = str
+    inside: int | None = None  # where a group's first child would go
+    separator: str = ""  # what stands between children, besides space
+    indented: bool = False  # whether all lines of a child are indented with it
+
+
+def walk(node: Node, path: tuple[Hashable, ...] = ()) -> Iterator[tuple[Hashable, Node]]:
+    """Yield each node below `node`, in the file's order, with the keys that lead to it."""
+    for child in node.children or ():
+        yield (*path, child.key), child
+        yield from walk(child, (*path, child.key))
+
+
+def blocks_of(root: Node) -> Iterator[Block]:
+    """Yield a tree's messages, each of whose units gets its path as its key."""
+    for path, node in walk(root):
+        if node.block:
+            node.block.units[0].key = path
+            yield node.block
+
+
+def with_comments(text: str, start: int, floor: int, comment: re.Pattern[str]) -> int:
+    """Where an entry starts once the lines of comments directly above it are counted in."""
+    while (line_end := text.rfind("\n", floor, start)) >= 0 and not text[line_end:start].strip():
+        line_start = text.rfind("\n", max(floor - 1, 0), line_end) + 1
+        found = comment.fullmatch(text, line_start, line_end) if line_start >= floor else None
+        if not found:
+            break
+        start = line_start + len(found[0]) - len(found[0].lstrip())
+    return start
+
+
+def _indentation(text: str, at: int) -> str:
+    before = text[max(0, at - 200) : at].rpartition("\n")[2]
+    return re.sub(r"\S", " ", before) if len(before) < 200 else ""
+
+
+def _changes(source: str, new: Node, out: str, old: Node) -> Iterator[Change]:
+    """The edits that give a group in `out` all the entries of the same group in `source`."""
+
+    def copy(node: Node, indentation: str) -> str:
+        text = source[node.start : node.end]
+        if not new.indented:
+            return text
+        return re.sub(f"\n{_indentation(source, node.start)}(?=.)", f"\n{indentation}", text)
+
+    known = {child.key: child for child in old.children or ()}
+    first, previous = next(iter(old.children or ()), None), None
+    for number, child in enumerate(new.children or ()):
+        if match := known.get(child.key):
+            previous, indentation = match, _indentation(out, match.start)
+            grows = child.children and not match.children and match.children is not None
+            if child.version != match.version:
+                yield match.start, match.end, match.renew(copy(child, indentation))
+            elif (match.empty and not child.empty) or (grows and match.inside is None):
+                yield match.start, match.end, copy(child, indentation)
+            elif child.children and match.children is not None:
+                yield from _changes(source, child, out, match)
+            continue
+        neighbour = previous or first
+        indentation = (
+            _indentation(out, neighbour.start) if neighbour else _indentation(source, child.start)
+        )
+        before = source[max(0, child.start - 200) : child.start]
+        lines = before[len(before.rstrip()) :].count("\n") or (not old.separator)
+        gap, text = "\n" * lines + indentation if lines else " ", copy(child, indentation)
+        if previous:
+            yield previous.end, previous.end, old.separator + gap + text
+        elif first:
+            yield first.start, first.start, text + old.separator + gap
+        elif old.inside is not None:
+            yield old.inside, old.inside, old.separator * bool(number) + gap + text
+
+
+def merge(source: str, out: str, tree: Callable[[str], Node], job: Job) -> str:
+    """The earlier output `out`, with each entry that it lacks copied in from the source."""
+    new, old = tree(source), tree(out)
+    if not old.children and old.inside is None:
+        return source
+    merged = spliced(out, _changes(source, new, out, old))
+    try:
+        found = dict(walk(tree(merged)))
+    except DhaaError:
+        found = {}
+    for path, node in walk(old):
+        if path not in found:
+            cause = "its layout differs too much from the source's for new entries to be added"
+            raise job.error(cause, out.count("\n", 0, node.start) + 1)
+    return merged
+
+
+def existing_values(blocks: Sequence[Block]) -> dict[Hashable, Parts]:
+    """The messages of a file that are not empty, by their keys."""
+    return {unit.key: unit.parts for block in blocks for unit in block.units if any(unit.parts)}
+
+
+def mark_existing(
+    blocks: Sequence[Block], finished: dict[Hashable, Parts], sources: dict[Hashable, Parts]
+) -> None:
+    """Keep the messages that an earlier output had, unless it was only a copy of the source.
+
+    One copied sentence among translations may be a person's choice, so it stays, with a flag.
+    """
+    if all(sources.get(key) == parts for key, parts in finished.items()) and len(finished) > 1:
+        return
+    for block in blocks:
+        for unit in block.units:
+            if unit.status == "new" and unit.key in finished:
+                unit.status = "kept"
+                sentence = len(text_of(unit.parts).split()) >= _SENTENCE_WORDS
+                if sentence and sources.get(unit.key) == unit.parts:
+                    unit.flags = ("untranslated",)
