@@ -53,7 +53,7 @@ class _Client:
 
     async def send(self, body: bytes, declared: int | None = None) -> None:
         self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self._port)
-        head = "POST /translate HTTP/1.1\r\nHost: a\r\n"
+        head = "POST /translate HTTP/1.1\r\nHost: localhost\r\n"
         head += f"Content-Length: {declared or len(body)}\r\n\r\n"
         self._streams[1].write(head.encode() + body)
 

@@ -1,9 +1,9 @@
 """The command `dhaa serve`, which runs the HTTP server."""
 
 import signal
-import socket
 import sys
 import warnings
+from ipaddress import ip_address
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -27,11 +27,16 @@ def command(
     ] = None,
     queue: Annotated[int, typer.Option(min=1, help="The characters that may wait.")] = 200_000,
     keys: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="API keys, one on each line.")
+        Path | None,
+        typer.Option(metavar="FILE", help="API keys, one on each line; # starts a comment."),
     ] = None,
     origins: Annotated[
         list[str] | None,
-        typer.Option("--origin", metavar="URL", help="A site that may call it; may be repeated."),
+        typer.Option(
+            "--origin",
+            metavar="URL",
+            help="A site that may call it, or its address behind a proxy; may be repeated.",
+        ),
     ] = None,
     files: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where translated files wait; for replicas.")
@@ -42,39 +47,39 @@ def command(
     ] = None,
 ) -> None:
     """Serve models over HTTP, with LibreTranslate's protocol and a page."""
-    for module in ("starlette", "prometheus_client", "python_multipart"):
+    for module in ("starlette", "prometheus_client", "python_multipart", "uvicorn"):
         extra(module, "serve", "dhaa serve")
-    uvicorn = extra("uvicorn", "serve", "dhaa serve")
     process.tune()
+    from dhaa_jax.server.access import Access, normalized_origin, read_keys
     from dhaa_jax.server.app import make_app
+    from dhaa_jax.server.downloads import Downloads
+    from dhaa_jax.server.listener import listen, make_server
     from dhaa_jax.server.models import Models, open_served
-    from dhaa_jax.server.service import Downloads, Service
+    from dhaa_jax.server.service import Service
 
-    allowed = keys.read_text("utf-8-sig", "replace").split() if keys else []
-    if keys and not allowed:
-        raise DhaaError(f"{keys} holds no key; put one on each line")
-    served = [open_served(name, engine) for name in models]
-    for name, model in zip(models, served, strict=True):
-        if latency and not model.speeds:
-            raise DhaaError(f"--latency needs speed presets; measure them with dhaa dial {name}")
-        for speed in None, *(model.speeds if latency else ()):
-            model.pipeline.records(["Ready for {name}."], speed=speed)
-    warnings.simplefilter("ignore", DhaaWarning)
-    service = Service(Models(served), threads or cores(), queue, latency and latency / 1000)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with (
-        socket.create_server((host, port), family=family, backlog=2048) as listener,
-        TemporaryDirectory() as temporary,
-    ):
-        # Nagle's algorithm would delay small answers.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sites = [origin.rstrip("/") for origin in origins or ()]
-        app = make_app(service, Downloads(files or Path(temporary)), allowed, sites)
-        # An access log would hold the text of a request that sends it in its query.
-        config = uvicorn.Config(app, access_log=False, log_level="error", server_header=False)
-        say(
-            f"Serving at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-        )
+    api_keys = read_keys(keys) if keys else []
+    sites = [normalized_origin(origin) for origin in origins or ()]
+    # The port is taken first, so that a wrong one is reported before the models load.
+    with listen(host.strip("[]"), port) as listener, TemporaryDirectory() as temporary:
+        address, port = listener.getsockname()[:2]
+        is_local = ip_address(address).is_loopback
+        access = Access(api_keys, sites, host.lower() if is_local else None)
+        downloads = Downloads(files or Path(temporary))
+        served = [open_served(name, engine) for name in models]
+        for name, model in zip(models, served, strict=True):
+            if latency and not model.speeds:
+                raise DhaaError(f"--latency needs speed presets; measure them: dhaa dial {name}")
+            for speed in None, *(model.speeds if latency else ()):
+                model.pipeline.records(["Ready for {name}."], speed=speed)
+        warnings.simplefilter("ignore", DhaaWarning)
+        service = Service(Models(served), threads or cores(), queue, latency and latency / 1000)
+        server = make_server(make_app(service, downloads, access))
         # Uvicorn finishes what it accepted, and then raises the signal again, to this handler.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        uvicorn.Server(config).run([listener])
+        # A closed terminal must not leave translated files behind. `nohup` ignores this signal.
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+            signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+        say(f"Serving at http://{f'[{address}]' if ':' in address else address}:{port}/")
+        if not is_local and not api_keys:
+            say("warning: anyone who can reach this address can use it; --keys FILE limits that")
+        server.run([listener])

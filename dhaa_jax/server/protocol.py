@@ -1,25 +1,41 @@
-"""The fields that a request may hold, how they are read, and the OpenAPI schema of the routes."""
+"""The fields of requests and answers, their limits, and the OpenAPI document that states them.
 
-import asyncio
-import json
-from typing import Annotated, Any, Literal, TypeVar
+The routes and most fields are LibreTranslate's. `speed`, `glossary` and `sentences` in a request,
+and `confidence`, `flags` and `speed` in an answer, are extensions.
+"""
+
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 from msgspec import Meta, Struct
-from python_multipart.exceptions import FormParserError
-from starlette.exceptions import HTTPException
-from starlette.requests import Request
 
 from dhaa_jax import __version__
+from dhaa_jax.translation.results import SentenceRecord
 
-S = TypeVar("S", bound=Struct)
+MAX_BODY, MAX_FILE = 2**20, 10 * 2**20
+MAX_CHARACTERS, MAX_TEXTS, MAX_ALTERNATIVES = 100_000, 1000, 7
+MAX_TERMS, MAX_TERM_LENGTH = 1000, 200
 
-MAX_BODY, MAX_FILE, BODY_SECONDS = 2**20, 10 * 2**20, 60
-MAX_CHARACTERS, MAX_TEXTS, MAX_TERMS, MAX_ALTERNATIVES = 100_000, 1000, 1000, 7
-
-Text = str | Annotated[list[str], Meta(max_length=MAX_TEXTS)]
-Term = Annotated[str, Meta(max_length=200)]
-LanguageCode = Annotated[str, Meta(max_length=40)]
+# An error quotes a field's description, as in "q: expected a text, or a list...".
+Text = Annotated[
+    str | Annotated[list[str], Meta(max_length=MAX_TEXTS)],
+    Meta(description=f"a text, or a list of at most {MAX_TEXTS:,} texts"),
+]
+_Code = Annotated[str, Meta(min_length=1, max_length=40)]
+_Term = Annotated[str, Meta(max_length=MAX_TERM_LENGTH)]
+_Glossary = Annotated[
+    dict[_Term, _Term],
+    Meta(
+        max_length=MAX_TERMS,
+        description=f"a JSON object of at most {MAX_TERMS:,} terms and their translations, "
+        f"each of at most {MAX_TERM_LENGTH} characters",
+    ),
+]
+_Key = Annotated[str, Meta(description="an API key, as text")]
+_Speed = Annotated[float, Meta(gt=0, description="a multiple of the default speed, above 0")]
+_Alternatives = Annotated[
+    int, Meta(description=f"a whole number; an answer has at most {MAX_ALTERNATIVES}")
+]
 
 
 class Refusal(Exception):
@@ -31,135 +47,146 @@ class Refusal(Exception):
 
 
 class DetectRequest(Struct, kw_only=True):
-    """`q` is a text, or a list of texts."""
+    """A text whose language is wanted. The texts of a list are judged together."""
 
     q: Text
-    api_key: str | None = None
+    api_key: _Key = ""
 
 
 class FileRequest(Struct, kw_only=True):
-    """`speed` and `glossary` extend LibreTranslate's protocol. In a form, a glossary is JSON."""
+    """The languages of a translation and its options. A null or empty field gets its default."""
 
-    source: LanguageCode = "auto"
-    target: LanguageCode
-    speed: Annotated[float, Meta(gt=0)] | None = None
-    glossary: Annotated[dict[Term, Term], Meta(max_length=MAX_TERMS)] | None = None
-    api_key: str | None = None
+    source: Annotated[_Code, Meta(description="a code from /languages, or auto")] = "auto"
+    target: Annotated[_Code, Meta(description="a code from /languages")]
+    speed: _Speed = 1.0
+    glossary: _Glossary = {}
+    api_key: _Key = ""
 
 
 class TranslateRequest(FileRequest, kw_only=True):
-    """With `sentences`, the answer lists each sentence with its heads, confidence and flags."""
+    """Texts to translate. With `sentences`, the answer has a record of each sentence."""
 
     q: Text
-    format: Literal["text", "html"] = "text"
-    alternatives: Annotated[int, Meta(ge=0, le=MAX_ALTERNATIVES)] = 0
-    sentences: bool = False
+    format: Annotated[Literal["text", "html"], Meta(description="text or html")] = "text"
+    alternatives: _Alternatives = 0
+    sentences: Annotated[bool, Meta(description="true or false")] = False
 
 
-def texts_of(q: Text) -> list[str]:
-    """The field `q` as a list of texts, which must be Unicode and within the limit."""
-    texts = [q] if isinstance(q, str) else q
-    if sum(map(len, texts)) > MAX_CHARACTERS:
-        raise Refusal(400, f"q: over the limit of {MAX_CHARACTERS:,} characters")
-    try:
-        "".join(texts).encode()
-    except UnicodeEncodeError:
-        raise Refusal(400, "q: it holds half of a surrogate pair") from None
-    return texts
+class Detection(TypedDict):
+    """A language, and the percentage chance that a text is in it."""
+
+    language: str
+    confidence: float
 
 
-def validated(schema: type[S], fields: dict[str, Any]) -> S:
-    """Convert a request's fields one by one, so that an error names its field."""
-    values = {}
-    for field in msgspec.structs.fields(schema):
-        if field.name in fields or field.required:
-            try:
-                value = fields.get(field.name)
-                if field.name == "glossary" and isinstance(value, str) and value.startswith("{"):
-                    value = json.loads(value)
-                values[field.name] = msgspec.convert(value, field.type, strict=False)
-            except (ValueError, msgspec.ValidationError) as error:
-                raise Refusal(400, f"{field.name}: {error}") from None
-    return schema(**values)
+class Translation(TypedDict):
+    """The answer for one text. `flags` are reasons to check it, and `speed` is the speed used."""
+
+    translatedText: str
+    confidence: float
+    flags: list[str]
+    speed: float
+    alternatives: NotRequired[list[str]]
+    detectedLanguage: NotRequired[Detection]
+    sentences: NotRequired[list[SentenceRecord]]
 
 
-async def _read_body(request: Request, limit: int) -> bytes:
-    too_large = Refusal(413, f"the request is over the limit of {limit // 2**20} MiB")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limit:
-        raise too_large
-    body = bytearray()
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise too_large
-    except TimeoutError:
-        raise Refusal(408, f"the request took over {BODY_SECONDS} seconds to arrive") from None
-    return bytes(body)
+class TranslationList(TypedDict):
+    """The answer for a list of texts, with an item for each text in every field but `speed`."""
+
+    translatedText: list[str]
+    confidence: list[float]
+    flags: list[list[str]]
+    speed: float
+    alternatives: NotRequired[list[list[str]]]
+    detectedLanguage: NotRequired[list[Detection]]
+    sentences: NotRequired[list[list[SentenceRecord]]]
 
 
-def _form_fields(items: list[tuple[str, Any]]) -> dict[str, Any]:
-    """In a form or a query, a repeated `q` is a list, and any other empty field is left out."""
-    texts = [value for name, value in items if name == "q"]
-    fields = {name: value for name, value in items if value != "" or name == "q"}
-    return fields | {"q": texts} if texts[1:] else fields
+class FlaggedUnit(TypedDict):
+    """A paragraph, subtitle or message whose translation should be checked."""
+
+    place: str
+    flags: list[str]
+    source: str
+    text: str
 
 
-async def read_fields(request: Request, limit: int) -> dict[str, Any]:
-    """The fields of a request's query and of its JSON or form. An upload is (name, content)."""
-    body, query = await _read_body(request, limit), _form_fields(request.query_params.multi_items())
-    kind = request.headers.get("content-type", "").lower()
-    if "json" in kind or (body.startswith(b"{") and "multipart" not in kind):
-        try:
-            return query | dict(json.loads(body or b"{}").items())
-        except (ValueError, AttributeError, RecursionError):
-            raise Refusal(400, "the body is not a JSON object") from None
+class FileTranslation(TypedDict):
+    """Where to download a translated file, and how many of its characters were translated."""
 
-    async def replay() -> dict[str, Any]:
-        return {"type": "http.request", "body": body}
-
-    try:
-        async with Request(request.scope, replay).form(
-            max_files=1, max_fields=MAX_TEXTS + 20
-        ) as form:
-            items = [
-                (name, value if isinstance(value, str) else (value.filename, await value.read()))
-                for name, value in form.multi_items()
-            ]
-    except (HTTPException, FormParserError, ValueError, LookupError):
-        raise Refusal(400, "the body is not a well-formed form") from None
-    return query | _form_fields(items)
+    translatedFileUrl: str
+    flags: list[FlaggedUnit]
+    characters: int
 
 
-def _operation(summary: str, answer: str, fields: type[Struct] | None = None) -> dict[str, Any]:
-    responses = {"200": {"description": answer}}
-    if not fields:
-        return {"get": {"summary": summary, "responses": responses}}
-    schema, kinds = msgspec.json.schema(fields)["$defs"][fields.__name__], ["multipart/form-data"]
-    if fields is FileRequest:
+class ServedLanguage(TypedDict):
+    """A language, and the languages into which the server translates it."""
+
+    code: str
+    name: str
+    targets: list[str]
+
+
+class Error(TypedDict):
+    """Why a request was refused."""
+
+    error: str
+
+
+_ERRORS = {
+    "400": "The request is malformed, or asks for something that is not served",
+    "403": "The API key is missing or wrong, or the request comes from another site",
+    "408": "The body took too long to arrive",
+    "413": "The body is too large",
+    "429": "The server is busy; try again",
+}
+# Each route's summary, its request if it is a POST, and the types of its answer.
+_ROUTES: dict[str, tuple[str, type[Struct] | None, list[Any]]] = {
+    "/translate": ("Translate texts", TranslateRequest, [Translation, TranslationList]),
+    "/translate_file": ("Translate a file", FileRequest, [FileTranslation]),
+    "/detect": ("Identify a text's language", DetectRequest, [list[Detection]]),
+    "/languages": ("List the languages", None, [list[ServedLanguage]]),
+    "/frontend/settings": ("Give the limits, file formats and speeds", None, [dict[str, Any]]),
+    "/health": ("Say that the server is running", None, [dict[str, str]]),
+    "/metrics": ("Give metrics in Prometheus's text format", None, []),
+}
+
+
+def _request_body(request: type[Struct]) -> dict[str, Any]:
+    schema = msgspec.json.schema(request)["$defs"][request.__name__]
+    media_types = ["multipart/form-data"]
+    if request is FileRequest:
         schema["properties"]["file"] = {"type": "string", "format": "binary"}
         schema["required"].append("file")
     else:
-        kinds += ["application/json", "application/x-www-form-urlencoded"]
-    body = {"content": {kind: {"schema": schema} for kind in kinds}}
-    for status in ("400", "403", "413", "429"):
-        responses[status] = {"description": '{"error": "the cause"}'}
-    return {"post": {"summary": summary, "requestBody": body, "responses": responses}}
+        media_types += ["application/json", "application/x-www-form-urlencoded"]
+    return {"content": {media_type: {"schema": schema} for media_type in media_types}}
 
 
 def openapi() -> dict[str, Any]:
-    """The OpenAPI document. A POST's fields may also be in its query."""
-    translated = "translatedText, confidence, flags and speed; lists of the first three for a list"
-    paths = {
-        "/translate": _operation("Translate texts", translated, TranslateRequest),
-        "/translate_file": _operation("Translate a file", "translatedFileUrl, flags", FileRequest),
-        "/detect": _operation("Guess a language", "language and confidence", DetectRequest),
-        "/languages": _operation("List the languages", "code, name and targets of each"),
-        "/frontend/settings": _operation("Give the settings", "the limits, formats and speeds"),
-        "/health": _operation("Say that the server runs", '{"status": "ok"}'),
-        "/metrics": _operation("Give the metrics", "Prometheus's text format"),
+    """The OpenAPI document. A POST's fields may also be sent in its query."""
+    components: dict[str, Any] = {}
+
+    def response(description: str, types: list[Any]) -> dict[str, Any]:
+        schemas, named = msgspec.json.schema_components(
+            types, ref_template="#/components/schemas/{name}"
+        )
+        components.update(named)
+        content = {"application/json": {"schema": {"anyOf": list(schemas)}}}
+        return {"description": description, "content": content if types else {"text/plain": {}}}
+
+    paths = {}
+    for path, (summary, request, answers) in _ROUTES.items():
+        responses = {"200": response("Success", answers)}
+        operation = {"summary": summary, "responses": responses}
+        if request:
+            operation["requestBody"] = _request_body(request)
+            responses |= {status: response(text, [Error]) for status, text in _ERRORS.items()}
+        paths[path] = {"post" if request else "get": operation}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "dhaa-jax", "version": __version__},
+        "paths": paths,
+        "components": {"schemas": components},
     }
-    info = {"title": "dhaa-jax", "version": __version__}
-    return {"openapi": "3.1.0", "info": info, "paths": paths}

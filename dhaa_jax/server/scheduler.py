@@ -56,7 +56,7 @@ class BatchQueue:
             threading.Thread(target=self._drain, daemon=True).start()
 
     def submit(self, settings: Settings, texts: list[str]) -> "Future[Answer]":
-        """Queue the texts. Cancelling the future drops them, unless their batch has begun."""
+        """Queue the texts. Cancelling the future drops them, even while they are translated."""
         work = _Item(settings, texts, size_of(texts), time.monotonic(), Future())
         with self._changed:
             if self._waiting and self.queued + work.size > self._capacity:
@@ -84,40 +84,52 @@ class BatchQueue:
             self._changed.wait_for(lambda: self._waiting)
             speed, settings = self._speed(self._waiting[0]), self._waiting[0].settings
             # Leave a share of the queue for the other threads.
-            remaining, batch = min(_BATCH_CHARACTERS, self.queued / self._threads), []
+            remaining, batch = min(_BATCH_CHARACTERS, max(1, self.queued / self._threads)), []
             while self._waiting and remaining > 0 and self._waiting[0].settings == settings:
                 work = self._waiting.popleft()
                 self.queued -= work.size
-                if work.future.set_running_or_notify_cancel():
+                if not work.future.cancelled():
                     batch.append(work)
                     remaining -= work.size
             return batch, speed
 
     def _translate(self, batch: list[_Item], speed: float | None) -> None:
         model, _, n_best, glossary = batch[0].settings
-        started = time.monotonic()
+        started, stop = time.monotonic(), threading.Event()
+
+        def stop_if_abandoned(_: object) -> None:
+            if all(work.future.cancelled() for work in batch):
+                stop.set()
+
+        for work in batch:
+            work.future.add_done_callback(stop_if_abandoned)
         records = model.pipeline.records(
             [text for work in batch for text in work.texts],
             speed=speed,
             n_best=n_best if n_best > 1 else None,
             glossary=dict(glossary) or None,
             plain=False,
+            stop=stop,
         )
         used = model.speed_of(speed)
         if self._latency and n_best == 1:
             model.note_time((time.monotonic() - started) * used, sum(work.size for work in batch))
         rest = iter(records)
         for work in batch:
-            work.future.set_result(Answer([next(rest) for _ in work.texts], used))
+            answer = Answer([next(rest) for _ in work.texts], used)
+            # A future is marked as running only now, since a running one cannot be cancelled.
+            if work.future.set_running_or_notify_cancel():
+                work.future.set_result(answer)
 
     def _serve(self, batch: list[_Item], speed: float | None) -> None:
         try:
             self._translate(batch, speed)
-        except Exception as error:  # retry singly, so that only the request at fault fails
-            if len(batch) == 1:
-                batch[0].future.set_exception(error)
-            for work in batch if batch[1:] else ():
-                self._serve([work], speed)
+        except Exception as error:
+            for work in (work for work in batch if not work.future.done()):
+                if len(batch) > 1:  # retry singly, so that only the request at fault fails
+                    self._serve([work], speed)
+                elif work.future.set_running_or_notify_cancel():
+                    work.future.set_exception(error)
 
     def _drain(self) -> None:
         while True:

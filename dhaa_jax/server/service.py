@@ -1,23 +1,27 @@
-"""Translating the texts, HTML and files of requests, and storing translated files for download."""
+"""Translating the texts, HTML and files of requests, through the queues of the scheduler."""
 
 import asyncio
+import html
 import re
-import secrets
-import time
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import chain
-from pathlib import Path
-from threading import Event
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from dhaa_jax.documents.formats import format_of, translate_document
+from dhaa_jax.documents.formats import Document, format_of, translate_document
+from dhaa_jax.documents.inline import text_of
 from dhaa_jax.documents.job import Job
-from dhaa_jax.formats.writing import atomic_write
-from dhaa_jax.server.models import Models
-from dhaa_jax.server.protocol import FileRequest, Refusal, TranslateRequest, texts_of
+from dhaa_jax.server.models import Models, ServedModel, language_code, language_name
+from dhaa_jax.server.protocol import (
+    MAX_ALTERNATIVES,
+    Detection,
+    FileRequest,
+    Refusal,
+    TranslateRequest,
+)
 from dhaa_jax.server.scheduler import Answer, BatchQueue, Settings, size_of
+from dhaa_jax.text.languages import same_language
 
 T = TypeVar("T")
 
@@ -25,43 +29,33 @@ SHORT_CHARACTERS = 5000
 MAX_DOCUMENTS = 32
 _FILE_THREADS = 2
 _PIECE_CHARACTERS = 4000
-DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES = 600, 2**29
-_TOKEN = re.compile(r"[0-9a-f]{32}")
+_SAMPLED_UNITS = 30
+_TAG = re.compile(r"<[^<>]*>")
 
 
-class Downloads:
-    """A folder of translated files. Each is named by a random token, so no request names a path."""
+class TranslatedFile(NamedTuple):
+    """A file's translation, its units to check, and the characters that were translated."""
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder = folder
+    data: bytes
+    flagged: list[Any]
+    characters: int
+    model: ServedModel
 
-    def sweep(self) -> int:
-        """Delete the expired files, and return the total size of the others."""
-        size = 0
-        for file in self._folder.iterdir():
-            with suppress(OSError):  # a replica that shares the folder may have deleted it
-                if _TOKEN.fullmatch(file.name):
-                    if time.time() - file.stat().st_mtime > DOWNLOAD_SECONDS:
-                        file.unlink()
-                    size += file.stat().st_size
-        return size
 
-    def store(self, data: bytes) -> str:
-        """Write a file, and return its token."""
-        if self.sweep() + len(data) > MAX_DOWNLOAD_BYTES:
-            raise Refusal(429, "too many translated files are waiting; try again in some minutes")
-        atomic_write(self._folder / (token := secrets.token_hex(16)), data)
-        return token
+def _settings(asked: FileRequest, model: ServedModel, n_best: int = 1) -> Settings:
+    speed = None if asked.speed == 1 else asked.speed
+    model.speed_of(speed)  # raises an error for a speed that the model lacks
+    return Settings(model, speed, n_best, tuple(asked.glossary.items()))
 
-    def read(self, token: str) -> bytes:
-        """The content of the file with that token."""
-        self.sweep()
-        with suppress(OSError):
-            if _TOKEN.fullmatch(token):
-                return (self._folder / token).read_bytes()
-        minutes = DOWNLOAD_SECONDS // 60
-        raise Refusal(404, f"there is no such file; one is kept for {minutes} minutes")
+
+def _in_target_language(language: str, asked: FileRequest) -> bool:
+    return same_language(language, language_code(asked.target) or "")
+
+
+def _copied(text: str, in_target_language: bool) -> dict[str, Any]:
+    """The record of a text that no model translates, and that is returned as it came."""
+    flags = ["language", "target language" if in_target_language else "untranslated"]
+    return {"text": text, "confidence": float(in_target_language), "flags": flags, "sentences": []}
 
 
 class Service:
@@ -71,100 +65,152 @@ class Service:
         self.models, self._threads = models, threads
         self.short = BatchQueue(threads, capacity, latency)
         self.long = BatchQueue(threads, 5 * capacity)
+        # This queue has no limit, so that a file which was accepted is never refused half way.
+        self._files = BatchQueue(threads, 2**62)
         self._short_parsers = ThreadPoolExecutor(MAX_DOCUMENTS)
         self._long_parsers = ThreadPoolExecutor(_FILE_THREADS)
         self._documents = 0
-        # This queue has no limit, so that a file which was accepted is never refused half way.
-        self._files = BatchQueue(threads, 2**62)
 
-    def _settings(self, asked: FileRequest, sample: str, n_best: int = 1) -> Settings:
-        model = self.models.find(asked.source, asked.target, sample)
-        speed = None if asked.speed == 1 else asked.speed
-        model.speed_of(speed)  # raises an error for a speed that the model lacks
-        return Settings(model, speed, n_best, tuple((asked.glossary or {}).items()))
-
-    async def _document(self, size: int, work: Callable[[Event], T]) -> T:
+    async def _in_parser_thread(self, size: int, work: Callable[[Future[None]], T]) -> T:
+        """Run work that parses, and give it a future that completes if the request is dropped."""
         if self._documents >= MAX_DOCUMENTS:
             raise Refusal(429, "too many documents are under way; try again shortly")
-        self._documents += 1
-        gone = Event()
         pool = self._short_parsers if size <= SHORT_CHARACTERS else self._long_parsers
+        dropped: Future[None] = Future()
+        self._documents += 1
         try:
-            return await asyncio.get_running_loop().run_in_executor(pool, work, gone)
+            return await asyncio.get_running_loop().run_in_executor(pool, work, dropped)
         finally:
-            gone.set()
+            dropped.set_result(None)
             self._documents -= 1
 
-    def _job(
-        self, name: str, data: bytes, settings: Settings, gone: Event, answers: list[Answer]
-    ) -> Job:
-        """A document's job, which queues its texts a few at a time until the client is `gone`."""
+    def _translate_units(
+        self, texts: list[str], settings: Settings, size: int, dropped: Future[None]
+    ) -> Answer:
+        """Translate the units of a document of `size` bytes, queueing a few pieces at a time."""
+        queue = self.short if size <= SHORT_CHARACTERS else self._files
+        step = max(1, len(texts) * _PIECE_CHARACTERS // max(1, size_of(texts)))
+        pieces = [texts[at : at + step] for at in range(0, len(texts), step)]
+        answers: list[Answer] = []
+        for at in range(0, len(pieces), 2 * self._threads):
+            futures = [queue.submit(settings, p) for p in pieces[at : at + 2 * self._threads]]
+            for future in futures:
+                dropped.add_done_callback(partial(lambda f, _: f.cancel(), future))
+            answers += [future.result() for future in futures]
+        records = [record for answer in answers for record in answer.records]
+        return Answer(records, max((answer.speed for answer in answers), default=1.0))
 
-        def records(texts: list[str]) -> list[dict[str, Any]]:
-            queue = self.short if len(data) <= SHORT_CHARACTERS else self._files
-            step = max(1, len(texts) * _PIECE_CHARACTERS // size_of(texts))
-            pieces, found = [texts[at : at + step] for at in range(0, len(texts), step)], []
-            for at in range(0, len(pieces), 2 * self._threads):
-                if gone.is_set():
-                    raise CancelledError
-                futures = [queue.submit(settings, p) for p in pieces[at : at + 2 * self._threads]]
-                found += [future.result() for future in futures]
-            answers.extend(found)
-            return [record for answer in found for record in answer.records]
+    def _translate_html(
+        self, texts: list[str], settings: Settings, dropped: Future[None]
+    ) -> Answer:
+        model, size = settings.model, size_of(texts)
+        speeds = [model.speed_of(settings.speed)]
 
-        return Job(name, data, records, settings.model.target)
+        def translate(text: str) -> dict[str, Any]:
+            confidences: list[float] = []
 
-    def _html(self, texts: list[str], settings: Settings, gone: Event) -> Answer:
-        records, speed = [], settings.model.speed_of(settings.speed)
-        for text in texts:
-            answers: list[Answer] = []
-            job = self._job("q", text.encode(), settings, gone, answers)
-            job.encoding = "utf-8"
-            translated = translate_document(job, "html").decode()
-            units = [record for answer in answers for record in answer.records]
-            records.append(
-                {
-                    "text": translated,
-                    "confidence": min((unit["confidence"] for unit in units), default=1.0),
-                    "flags": list(dict.fromkeys(chain(*(unit["flags"] for unit in job.flagged)))),
-                    "sentences": [],
-                }
-            )
-            speed = max([speed, *(answer.speed for answer in answers)])
-        return Answer(records, speed)
+            def records(units: list[str]) -> list[Any]:
+                answer = self._translate_units(units, settings, size, dropped)
+                confidences.extend(record["confidence"] for record in answer.records)
+                speeds.append(answer.speed)
+                return answer.records
 
-    async def translate(self, asked: TranslateRequest) -> dict[str, Any]:
-        """The answer of /translate."""
-        size = size_of(texts := texts_of(asked.q))
-        n_best = 1 + asked.alternatives * (asked.format == "text")
-        settings = self._settings(asked, " ".join(texts[:20]), n_best)
+            job = Job("q", text.encode(), records, model.target, "utf-8", source=model.source)
+            return {
+                "text": translate_document(job, "html").decode(),
+                "confidence": min(confidences, default=1.0),
+                "flags": list(dict.fromkeys(chain(*(unit["flags"] for unit in job.flagged)))),
+                "sentences": [],
+            }
+
+        return Answer([translate(text) for text in texts], max(speeds))
+
+    async def _translate_with(
+        self, model: ServedModel, texts: list[str], asked: TranslateRequest
+    ) -> Answer:
+        size = size_of(texts)
         if asked.format == "html":
-            answer = await self._document(size, lambda gone: self._html(texts, settings, gone))
-        else:
-            queue = self.short if size * n_best <= SHORT_CHARACTERS else self.long
-            answer = await asyncio.wrap_future(queue.submit(settings, texts))
-        names = {"translatedText": "text", "confidence": "confidence", "flags": "flags"}
-        names |= {"sentences": "sentences"} if asked.sentences else {}
-        columns = {key: [record[name] for record in answer.records] for key, name in names.items()}
-        if asked.alternatives:
-            others = (record.get("n_best", [])[1:] for record in answer.records)
-            columns["alternatives"] = [[found["text"] for found in rest] for rest in others]
+            work = partial(self._translate_html, texts, _settings(asked, model))
+            return await self._in_parser_thread(size, work)
+        n_best = 1 + min(max(0, asked.alternatives), MAX_ALTERNATIVES)
+        queue = self.short if size * n_best <= SHORT_CHARACTERS else self.long
+        return await asyncio.wrap_future(queue.submit(_settings(asked, model, n_best), texts))
+
+    def _detect_each(self, texts: list[str], is_html: bool, sources: list[str]) -> list[Detection]:
+        visible = (html.unescape(_TAG.sub(" ", text)) if is_html else text for text in texts)
+        return [self.models.detect(text, sources)[0] for text in visible]
+
+    async def translate(self, asked: TranslateRequest, texts: list[str]) -> dict[str, Any]:
+        """The answer of /translate. With `auto`, each text goes to the model for its language."""
+        models = self.models.candidates(asked.source, asked.target)
+        columns: dict[str, Any] = {}
         if asked.source == "auto":
-            guesses = chain.from_iterable(map(self.models.detect, texts))
-            columns["detectedLanguage"] = [
-                g for g in guesses if g["language"] == settings.model.source
+            columns["detectedLanguage"] = detected = await asyncio.to_thread(
+                self._detect_each, texts, asked.format == "html", list(models)
+            )
+            languages = [detection["language"] for detection in detected]
+        else:
+            languages = [next(iter(models), language_code(asked.target) or "")] * len(texts)
+        records: list[Any] = [None] * len(texts)
+        speeds = []
+        for language in dict.fromkeys(languages):
+            indices = [i for i, each in enumerate(languages) if each == language]
+            group = [texts[i] for i in indices]
+            if language in models:
+                found, speed = await self._translate_with(models[language], group, asked)
+                speeds.append(speed)
+            else:
+                found = [_copied(text, _in_target_language(language, asked)) for text in group]
+            for i, record in zip(indices, found, strict=True):
+                records[i] = record
+        fields = {"translatedText": "text", "confidence": "confidence", "flags": "flags"}
+        fields |= {"sentences": "sentences"} if asked.sentences else {}
+        columns = {key: [r[field] for r in records] for key, field in fields.items()} | columns
+        if asked.alternatives > 0:
+            columns["alternatives"] = [
+                [c["text"] for c in r.get("n_best", [])[1:]] for r in records
             ]
         if isinstance(asked.q, str):
             columns = {key: column[0] for key, column in columns.items()}
-        return columns | {"speed": answer.speed}
+        return columns | {"speed": max(speeds, default=1.0)}
 
-    async def translate_file(self, asked: FileRequest, name: str, data: bytes) -> tuple[bytes, Job]:
-        """The translated file, and the job that has its flags."""
-        settings = self._settings(asked, data[:4000].decode(errors="replace"))
+    def _detect_file(
+        self, asked: FileRequest, models: dict[str, ServedModel], job: Job, format: str
+    ) -> ServedModel:
+        """The model for the language of a file's text, which is sampled without its markup."""
+        document = Document(job, format)
+        units = [unit for block in document.read(document.text) for unit in block.units]
+        texts = [text_of(unit.parts)[:500] for unit in units if unit.status != "skipped"]
+        sample = " ".join(texts[:: max(1, len(texts) // _SAMPLED_UNITS)])
+        language = self.models.detect(sample, models)[0]["language"]
+        if language in models:
+            return models[language]
+        cause = " already" if _in_target_language(language, asked) else ", which is not served"
+        raise Refusal(
+            400,
+            f"the file seems to be in {language_name(language)}{cause}; "
+            "if it is not, choose its language",
+        )
+
+    async def translate_file(self, asked: FileRequest, name: str, data: bytes) -> TranslatedFile:
+        """Translate a file in the format that its name shows."""
         format = format_of(name, "", None)
+        if not (models := self.models.candidates(asked.source, asked.target)):
+            raise Refusal(400, "the source and target languages are the same")
 
-        def work(gone: Event) -> tuple[bytes, Job]:
-            job = self._job(name, data, settings, gone, [])
-            return translate_document(job, format), job
+        def work(dropped: Future[None]) -> TranslatedFile:
+            model, characters = next(iter(models.values())), 0
 
-        return await self._document(len(data), work)
+            def records(units: list[str]) -> list[Any]:
+                nonlocal characters
+                characters += sum(map(len, units))
+                return self._translate_units(units, settings, len(data), dropped).records
+
+            if asked.source == "auto":
+                probe = Job(name, data, records, source=model.source)
+                model = self._detect_file(asked, models, probe, format)
+            settings = _settings(asked, model)
+            job = Job(name, data, records, model.target, source=model.source)
+            return TranslatedFile(translate_document(job, format), job.flagged, characters, model)
+
+        return await self._in_parser_thread(len(data), work)

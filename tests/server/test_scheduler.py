@@ -24,8 +24,9 @@ class Held:
     def note_time(self, *_):
         pass
 
-    def records(self, texts, speed, **_):
+    def records(self, texts, stop, **_):
         self.calls.append(texts)
+        self.stop = stop
         self.begun.set()
         assert self.free.wait(30)
         if "bad" in texts:
@@ -47,6 +48,27 @@ def test_waiting_requests_share_a_batch_but_for_those_that_left_or_fail():
     assert (one.result(30).records, two.result(30).records) == (["a"], ["c", "d"])
     assert isinstance(bad.exception(30), DhaaError)
     assert model.calls[1] == ["a", "c", "d", "bad"]
+
+
+def test_an_empty_request_is_answered_and_the_queue_goes_on():
+    queue, model = BatchQueue(1, 100), Held()
+    model.free.set()
+    assert queue.submit(Settings(model), []).result(30).records == []
+    assert queue.submit(Settings(model), ["a"]).result(30).records == ["a"]
+
+
+def test_a_batch_is_stopped_only_once_all_its_requests_have_left():
+    queue, model = BatchQueue(1, 999), Held()
+    other = Held()
+    queue.submit(Settings(other), ["first"])
+    assert other.begun.wait(30)
+    one, two = (queue.submit(Settings(model), [text]) for text in "ab")
+    other.free.set()
+    assert model.begun.wait(30)
+    assert (one.cancel(), model.stop.is_set()) == (True, False)
+    assert (two.cancel(), model.stop.is_set()) == (True, True)
+    model.free.set()
+    assert queue.submit(Settings(model), ["c"]).result(30).records == ["c"]
 
 
 def test_a_full_queue_refuses_at_once():

@@ -1,0 +1,61 @@
+// The dialog that offers other translations of one sentence.
+
+import { $, element, reasons } from "./common.js";
+import { chosenModel } from "./options.js";
+import { postJson } from "./server.js";
+
+const COUNT = 4;
+const dialog = $("sentence");
+
+let request; // the AbortController of the request for the sentence that is shown
+
+const hint = (text) => element("p", { className: "hint" }, text);
+
+function describe({ source, flags, confidence, heads }) {
+  $("sentence-source").textContent = source;
+  $("sentence-reasons").textContent = reasons(flags);
+  const used = heads && $("from").value !== "auto";
+  $("sentence-facts").textContent =
+    `The model's confidence in its first choice is ${Math.round(100 * confidence)}%.` +
+    (used ? ` It used ${heads} of its ${chosenModel().heads} attention heads.` : "");
+}
+
+/**
+ * Show a sentence with its `current` translation and others, which are requested with `fields`.
+ * `onChoice` gets the translation that the user picks.
+ */
+export async function showAlternatives(sentence, current, fields, onChoice) {
+  const option = (text) => {
+    const button = element("button", { dir: "auto", lang: fields.target }, text);
+    button.setAttribute("aria-current", text === current);
+    button.addEventListener("click", () => {
+      dialog.close();
+      onChoice(text);
+    });
+    return button;
+  };
+  const note = hint("Looking for alternatives…");
+  const known = [...new Set([sentence.text, current])];
+  describe(sentence);
+  $("alternatives").replaceChildren(...known.map(option), note);
+  dialog.showModal();
+
+  request?.abort();
+  request = new AbortController();
+  const asked = { ...fields, q: sentence.source, speed: 1, sentences: false, alternatives: COUNT };
+  const onWait = (reason) => (note.textContent = reason ?? "Looking for alternatives…");
+  try {
+    const answer = await postJson("translate", asked, { signal: request.signal, onWait });
+    const others = [answer.translatedText, ...answer.alternatives].filter((t) => !known.includes(t));
+    note.replaceWith(...(others.length ? others.map(option) : [hint("There are no others.")]));
+  } catch (error) {
+    note.textContent = error.message;
+  }
+}
+
+$("sentence-close").addEventListener("click", () => dialog.close());
+dialog.addEventListener("close", () => dialog.open || request.abort());
+dialog.addEventListener("click", ({ target, clientX: x, clientY: y }) => {
+  const { left, right, top, bottom } = dialog.getBoundingClientRect();
+  if (target === dialog && (x < left || x > right || y < top || y > bottom)) dialog.close();
+});
