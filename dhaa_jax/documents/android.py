@@ -8,7 +8,7 @@ from typing import Any
 from dhaa_jax.documents.inline import Code, Parts, codes_of, literal
 from dhaa_jax.documents.job import MAX_TOKENS, Block, Job, Unit, spliced
 from dhaa_jax.documents.keyed import Node, blocks_of, with_comments
-from dhaa_jax.documents.messages import Message, guess_syntax, placeholders, plural_categories
+from dhaa_jax.documents.messages import Message, guess_syntax, placeholders
 from dhaa_jax.formats.files import ReadError
 from dhaa_jax.formats.xml import LocatedXml, declare_utf8, declared_encoding, escape, name_of
 
@@ -20,7 +20,7 @@ _SPECIAL = re.compile(r'\\u([0-9A-Fa-f]{4})|\\(.)|(")|([ \t\n]+)', re.DOTALL)
 _SPELLINGS = str.maketrans({"\\": "\\\\", "'": "\\'", '"': '\\"', "\n": "\\n", "\t": "\\t"})
 _CDATA = re.compile(r"\s*<!\[CDATA\[(?:(?!]]>).)*+]]>\s*", re.DOTALL)
 _REFERENCE = re.compile(r"[@?][\w.:+/*-]+")
-_LOCALE = re.compile(r'\stools:locale="([\w-]+)"')
+_LOCALE = re.compile(r'<resources\s[^<>]*tools:locale="([\w-]+)"')
 
 
 def _parse(text: str, job: Job) -> LocatedXml:
@@ -32,16 +32,9 @@ def _parse(text: str, job: Job) -> LocatedXml:
 
 
 def prepare(text: str, job: Job) -> str:
-    """Set the file's locale, and give each plural the categories that the target language has."""
-    xml, changes = _parse(text := declare_utf8(text), job), []
-    if found := _LOCALE.search(text, 0, xml.spans[xml.root].content_start):
-        changes.append((*found.span(1), job.retarget(found[1])))
-    for other in xml.root.iterfind("plurals/item[@quantity='other']"):
-        start, item = xml.spans[other].start, xml.whole(other)
-        gap = re.split(r"\S", text[max(0, start - 100) : start])[-1]
-        missing = plural_categories(job.target) - {e.get("quantity") for e in other.getparent()}
-        changes += [(start, start, item.replace("other", c, 1) + gap) for c in sorted(missing)]
-    return spliced(text, changes)
+    """Make the file's `tools:locale` the target's."""
+    found = _LOCALE.search(text := declare_utf8(text))
+    return spliced(text, [(*found.span(1), job.retarget(found[1]))]) if found else text
 
 
 def _parts(xml: LocatedXml, element: Any) -> Parts:
@@ -118,7 +111,7 @@ def _nodes(xml: LocatedXml, parent: Any, place: str, wanted: bool) -> Iterator[N
         kind, span = name_of(element), xml.spans[element]
         name = element.get("name") or element.get("quantity") or number
         start, floor = with_comments(xml.text, span.start, floor, _COMMENT), span.end
-        node = Node((kind, name, element.get("product")), start, span.end)
+        node = Node(name if place else (kind, name, element.get("product")), start, span.end)
         translatable = wanted and "false" not in map(element.get, ("translatable", "translate"))
         if kind in _GROUPS:
             node.children = list(_nodes(xml, element, f"{name}.", translatable))

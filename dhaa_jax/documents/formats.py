@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from dhaa_jax.documents.inline import text_of
 from dhaa_jax.documents.job import MAX_DOCUMENT, MAX_TOKENS, MAX_UNITS, Block, Job, Lines, Unit
-from dhaa_jax.documents.keyed import Node, existing_values, mark_existing, merge
+from dhaa_jax.documents.keyed import Node, existing_values, mark_existing, merge, with_plural_forms
 from dhaa_jax.documents.rewriting import rewrite
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import ReadError, decode_text
@@ -131,9 +131,11 @@ class Document:
         self.text, self._restore_line_ends = _with_line_feeds(text.removeprefix(_BOM))
 
     def prepare(self) -> None:
-        """Set the languages that the text declares to the translation's."""
+        """Give the text the target's language tag and plural forms."""
         if hasattr(self._module, "prepare"):
             self.text = self._module.prepare(self.text, self._job)
+        if self.format.keyed and not self.format.bilingual:
+            self.text = with_plural_forms(self.text, self.tree, self._job)
 
     def read(self, text: str) -> list[Block]:
         """The blocks of a text in the document's format."""
@@ -170,7 +172,7 @@ def translate_document(job: Job, name: str) -> bytes:
         document.prepare()
         sources = existing_values(source.read(source.text)) if finished else {}
     blocks = document.read(document.text)
-    mark_existing(blocks, finished, sources)
+    mark_existing(blocks, finished, sources, job)
     return document.encode(
         rewrite(document.text, blocks, document.read, job, document.format.bilingual)
     )

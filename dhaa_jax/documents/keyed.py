@@ -9,6 +9,7 @@ from dhaa_jax.documents.job import Block, Change, Job, spliced
 from dhaa_jax.errors import DhaaError
 
 _SENTENCE_WORDS = 4
+_OTHER = re.compile("((?:.*_)?)other")
 
 
 @dataclass(slots=True)
@@ -58,6 +59,38 @@ def with_comments(text: str, start: int, floor: int, comment: re.Pattern[str]) -
 def _indentation(text: str, at: int) -> str:
     before = text[max(0, at - 200) : at].rpartition("\n")[2]
     return re.sub(r"\S", " ", before) if len(before) < 200 else ""
+
+
+def _plural_categories(language: str | None) -> set[str]:
+    """The plural categories, besides `other`, that a language needs for numbers up to 200."""
+    from babel import Locale, UnknownLocaleError
+
+    try:
+        rule = Locale.parse((language or "").partition("-")[0]).plural_form
+    except (UnknownLocaleError, ValueError):
+        return set()
+    return set(map(rule, range(200))) - {"other"}
+
+
+def with_plural_forms(text: str, tree: Callable[[str], Node], job: Job) -> str:
+    """Give each plural the categories that the target language has, as copies of its `other`.
+
+    A plural is a group of `one`, `other` and the like, or keys such as `cat_one` and `cat_other`.
+    """
+    needed, changes = _plural_categories(job.target) - {"one"}, []
+    root = tree(text) if needed and "other" in text else Node(None, 0, 0)
+    for group in [root, *(node for _, node in walk(root))]:
+        keys = {child.key for child in group.children or ()}
+        for child in group.children or ():
+            found = _OTHER.fullmatch(str(child.key))
+            if not (found and child.block and f"{found[1]}one" in keys):
+                continue
+            at = text.rfind("other", child.start, child.block.start)
+            gap = group.separator + "\n" + _indentation(text, child.start)
+            for category in sorted(c for c in needed if f"{found[1]}{c}" not in keys):
+                copy = spliced(text, [(at, at + len("other"), category)], child.start, child.end)
+                changes.append((child.start, child.start, copy + gap))
+    return spliced(text, changes)
 
 
 def _changes(source: str, new: Node, out: str, old: Node) -> Iterator[Change]:
@@ -120,11 +153,15 @@ def existing_values(blocks: Sequence[Block]) -> dict[Hashable, Parts]:
 
 
 def mark_existing(
-    blocks: Sequence[Block], finished: dict[Hashable, Parts], sources: dict[Hashable, Parts]
+    blocks: Sequence[Block],
+    finished: dict[Hashable, Parts],
+    sources: dict[Hashable, Parts],
+    job: Job,
 ) -> None:
     """Keep the messages that an earlier output had, unless it was only a copy of the source.
 
     One copied sentence among translations may be a person's choice, so it stays, with a flag.
+    So does a message whose source the memory shows to have changed.
     """
     if all(sources.get(key) == parts for key, parts in finished.items()) and len(finished) > 1:
         return
@@ -135,3 +172,5 @@ def mark_existing(
                 sentence = len(text_of(unit.parts).split()) >= _SENTENCE_WORDS
                 if sentence and sources.get(unit.key) == unit.parts:
                     unit.flags = ("untranslated",)
+                elif job.memory and job.memory.is_outdated(unit, sources.get(unit.key), job):
+                    unit.flags = ("outdated",)

@@ -139,6 +139,7 @@ class Memory:
     def __init__(self) -> None:
         self._units: dict[Hashable, _Pair] = {}
         self._blocks: dict[Hashable, str] = {}
+        self._by_key: dict[Hashable, _Pair] = {}
 
     def add(self, source: str, target: str) -> None:
         """Add a pair of plain texts."""
@@ -168,6 +169,7 @@ class Memory:
             by_key = {block.units[0].key: block.units[0] for block in targets}
             for unit in (block.units[0] for block in sources if block.units[0].key in by_key):
                 self._add_unit(unit, by_key[unit.key].parts, source)
+                self._by_key[source.path, unit.key] = _Pair(unit.parts, by_key[unit.key].parts)
             return 0
         if outline(old.text, sources) == outline(new.text, targets) and _lengths_agree(
             sources, targets
@@ -184,6 +186,11 @@ class Memory:
                 for unit, translated in zip(sources[i].units, targets[j].units, strict=True):
                     self._add_unit(unit, translated.parts, source)
         return len(targets) - len(matches)
+
+    def is_outdated(self, translation: Unit, source: Parts | None, job: Job) -> bool:
+        """Whether a message still has the translation of a `source` that has since changed."""
+        old = self._by_key.get((job.path, translation.key))
+        return bool(old and source and old.source != source and old.target == translation.parts)
 
     def apply(self, text: str, blocks: list[Block], job: Job) -> dict[int, str]:
         """Reuse what is known for a document's new units.

@@ -64,17 +64,6 @@ def guess_syntax(text: str) -> re.Pattern[str] | None:
     return SYNTAXES["unflagged"] if re.search(r"%(?:\d+\$)?[\d.,]{0,6}[sSdf@]\b", text) else None
 
 
-def plural_categories(language: str | None) -> set[str]:
-    """The plural categories, besides `other`, that a language needs for numbers up to 200."""
-    from babel import Locale, UnknownLocaleError
-
-    try:
-        rule = Locale.parse((language or "").partition("-")[0]).plural_form
-    except (UnknownLocaleError, ValueError):
-        return set()
-    return set(map(rule, range(200))) - {"other"}
-
-
 def is_setting(key: object, value: str) -> bool:
     """Whether a value is an identifier, an address or a single letter, and so not a message."""
     return len(value) == 1 or bool(_NAME.fullmatch(value) and _SETTINGS.match(str(key)))

@@ -84,9 +84,18 @@ def test_the_language_key_and_locale_become_the_targets():
     assert run("a.arb", '{"@@locale": "en_US"}', str, "pt-BR")[0] == '{"@@locale": "pt_BR"}'
 
 
-def test_android_plurals_get_the_targets_categories():
+def test_plurals_get_the_targets_categories():
     root = etree.fromstring(run("a.xml", marked(FILES["strings.xml"])[0], target="ru")[0].encode())
     assert sorted(root.xpath("//@quantity")) == ["few", "many", "one", "other"]
+    forms = {"one": "A tac", "few": "Eht stac", "many": "Eht stac", "other": "Eht stac"}
+    for group in (
+        "\n  one: A cat\n  # the other\n  other: The cats\n",
+        " {one: A cat, other: The cats}\n",
+    ):
+        translated, _ = run("a.yml", f"a:{group}b:\n  other: Dogs", target="pl")
+        assert yaml.safe_load(translated) == {"a": forms, "b": {"other": "Sgod"}}
+    translated, _ = run("a.json", '{"other_one": "A cat", "other_other": "The cats"}', target="ru")
+    assert json.loads(translated) == {f"other_{name}": text for name, text in forms.items()}
 
 
 def android_text(xml):

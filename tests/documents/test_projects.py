@@ -303,3 +303,12 @@ def test_a_heading_keeps_its_anchor_in_a_form_that_its_site_reads(
     files({"mkdocs.yml": settings, "docs/a.md": "# The a & b"})
     translator.translate_folder("docs", "es")
     assert files()["es/a.md"] == heading
+
+
+def test_an_update_flags_a_key_whose_source_has_changed(files, translator):
+    spanish = '{"a": "Gato", "b": "Perro"}'
+    files({"old.json": '{"a": "The cat", "b": "The dog"}', "es.json": spanish})
+    files({"en.json": '{"a": "The cat", "b": "The fox"}'})
+    flagged = translator.translate_file("en.json", "es.json", memory=("old.json", "es.json"))
+    assert [(unit["place"], unit["flags"]) for unit in flagged] == [("b", ["outdated"])]
+    assert files()["es.json"] == spanish
