@@ -137,16 +137,15 @@ class Document:
         if self.format.keyed and not self.format.bilingual:
             self.text = with_plural_forms(self.text, self.tree, self._job)
 
-    def read(self, text: str) -> list[Block]:
-        """The blocks of a text in the document's format."""
-        blocks, units, parts = [], 0, 0
+    def read(self, text: str) -> Iterator[Block]:
+        """Yield the blocks of a text in the document's format."""
+        units = parts = 0
         for block in self._module.read(text, self._job):
-            blocks.append(block)
             units += max(1, len(block.units))
             parts += sum(len(unit.parts) for unit in block.units)
             if units > MAX_UNITS or parts > 2 * MAX_TOKENS:  # Text and codes come in turn.
                 raise self._job.too_many(units=units > MAX_UNITS)
-        return blocks
+            yield block
 
     def tree(self, text: str) -> Node:
         """The entries of a text in the document's format, which must have keys."""
@@ -171,7 +170,7 @@ def translate_document(job: Job, name: str) -> bytes:
         document.text = merge(source.text, document.text, document.tree, job.existing)
         document.prepare()
         sources = existing_values(source.read(source.text)) if finished else {}
-    blocks = document.read(document.text)
+    blocks = list(document.read(document.text))
     mark_existing(blocks, finished, sources, job)
     return document.encode(
         rewrite(document.text, blocks, document.read, job, document.format.bilingual)

@@ -1,7 +1,7 @@
 """Formats with keys: a tree of entries, and updating an earlier output from a newer source."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from dhaa_jax.documents.inline import Parts, text_of
@@ -147,7 +147,7 @@ def merge(source: str, out: str, tree: Callable[[str], Node], job: Job) -> str:
     return merged
 
 
-def existing_values(blocks: Sequence[Block]) -> dict[Hashable, Parts]:
+def existing_values(blocks: Iterable[Block]) -> dict[Hashable, Parts]:
     """The messages of a file that are not empty, by their keys."""
     return {unit.key: unit.parts for block in blocks for unit in block.units if any(unit.parts)}
 

@@ -164,7 +164,7 @@ class Memory:
         old, new = Document(source, format), Document(output, format)
         old.prepare()
         new.prepare()
-        sources, targets = old.read(old.text), new.read(new.text)
+        sources, targets = list(old.read(old.text)), list(new.read(new.text))
         if old.format.keyed:
             by_key = {block.units[0].key: block.units[0] for block in targets}
             for unit in (block.units[0] for block in sources if block.units[0].key in by_key):

@@ -1,6 +1,6 @@
 """Translating a document's blocks, and the check that nothing else about the document changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from dhaa_jax.documents.inline import Encoded, text_of
@@ -8,7 +8,7 @@ from dhaa_jax.documents.job import Block, Job, Unit, spliced
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import MAX_LINE
 
-Reader: TypeAlias = Callable[[str], list[Block]]
+Reader: TypeAlias = Callable[[str], Iterable[Block]]
 
 _CHARACTERS_AT_ONCE = 100_000
 # The search for blocks that damage their neighbours reads an output again and again. It stops after
@@ -45,11 +45,14 @@ def _fail(units: list[Unit]) -> None:
             unit.status, unit.flags, unit.translation = "failed", ("untranslated",), None
 
 
-def outline(text: str, blocks: list[Block]) -> tuple[list[str], list[Any]]:
+def outline(text: str, blocks: Iterable[Block]) -> tuple[list[str], list[Any]]:
     """All that translation must leave alone: the text between blocks, and their structures."""
-    starts, ends = [block.start for block in blocks], [block.end for block in blocks]
-    between = [text[end:start] for end, start in zip([0, *ends], [*starts, len(text)], strict=True)]
-    return between, [block.structure for block in blocks]
+    between, structures, at = [], [], 0
+    for block in blocks:
+        between.append(text[at : block.start])
+        structures.append(block.structure)
+        at = block.end
+    return [*between, text[at:]], structures
 
 
 class _Check:
