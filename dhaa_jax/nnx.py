@@ -1,27 +1,33 @@
 """`DynamicHeadAttention` for Flax NNX."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.dynamic import QUANTILES, Cache, Call
-from dhaa_jax.algorithm.projected import LayerParams
+from dhaa_jax.algorithm.layer.arguments import Arguments
+from dhaa_jax.algorithm.layer.calibration import Calibration, empty_calibration
+from dhaa_jax.algorithm.layer.call import State, call_layer
+from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, SCORING_NAMES, empty_scoring_cache
+from dhaa_jax.algorithm.layer.projected import LayerParams
 
 __all__ = ["DynamicHeadAttention"]
 
-_UNSUPPORTED = "num_kv_heads", "attention_fn", "precision"
+# Flax has deprecated these, and the layer's projections would not use them.
+_UNSUPPORTED = "qkv_dot_general", "out_dot_general", "qkv_dot_general_cls", "out_dot_general_cls"
 
 
 class DynamicHeadAttention(nnx.MultiHeadAttention):
     """`nnx.MultiHeadAttention` that gives each query as many heads as its complexity calls for.
 
     It keeps running quantiles of complexity as `nnx.BatchStat`, which follow the data after
-    `train()` and stay after `eval()`, as BatchNorm's do. Before any update it uses all heads.
-    `budget`, `tiers`, `momentum`, `axis_name` and `fast_path` are those of
+    `train()` and stay after `eval()`, as BatchNorm's do. Before any update every example gets the
+    highest tier within the budget. `budget`, `tiers`, `momentum`, `axis_name`, `fast_path`,
+    `position_fn`, `cache_inputs` and the rules for `attention_fn` are those of
     `dhaa_jax.DynamicHeadAttention`, and the other arguments are Flax's.
 
     >>> layer = DynamicHeadAttention(8, 32, budget=0.5, rngs=nnx.Rngs(0))
@@ -35,35 +41,42 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         in_features: int,
         qkv_features: int | None = None,
         out_features: int | None = None,
+        num_kv_heads: int | None = None,
+        in_kv_features: int | None = None,
         *,
         budget: float = 0.6,
         tiers: Sequence[int] | None = None,
         momentum: float = 0.99,
-        axis_name: str | None = None,
-        fast_path: bool = True,
+        axis_name: str | tuple[str, ...] | None = None,
+        fast_path: bool | None = None,
+        position_fn: Callable[[Array, Array], Array] | None = None,
+        cache_inputs: bool = False,
         use_running_average: bool = False,
         **options: Any,
     ) -> None:
         if refused := [name for name in _UNSUPPORTED if options.get(name) is not None]:
             raise TypeError(f"DynamicHeadAttention does not take {', '.join(refused)}")
-        super().__init__(num_heads, in_features, qkv_features, out_features, **options)
+        features = in_features, qkv_features, out_features
+        super().__init__(num_heads, *features, num_kv_heads, in_kv_features, **options)
         self.budget, self.tiers = budget, tiers and tuple(tiers)
         self.momentum, self.axis_name, self.fast_path = momentum, axis_name, fast_path
+        self.position_fn, self.cache_inputs = position_fn, cache_inputs
         self.use_running_average = use_running_average
-        self.quantiles = nnx.BatchStat(jnp.zeros(QUANTILES))
-        self.updates = nnx.BatchStat(jnp.zeros(()))
-        self.cached_input: Any = nnx.data(None)
+        self.quantiles, self.updates = map(nnx.BatchStat, empty_calibration())
+        for name in SCORING_NAMES:
+            setattr(self, name, nnx.data(None))
 
-    def _cache_inputs(self) -> None:
-        if self.cached_key is not None:
-            shape = *self.cached_key.shape[:-2], self.in_kv_features
-            if self.cached_input is None or self.cached_input.shape != shape:
-                self.cached_input = nnx.Cache(jnp.zeros(shape))
+    def _init_scoring_cache(self) -> None:
+        assert self.cached_key is not None
+        shape = *self.cached_key.shape[:-2], self.in_kv_features
+        inputs = jnp.zeros(shape, jnp.promote_types(self.cached_key.dtype, jnp.float32))
+        for name, value in empty_scoring_cache(inputs, self.cache_inputs).items():
+            setattr(self, name, nnx.Cache(value))
 
     def init_cache(self, input_shape: Any, dtype: Any = jnp.float32) -> None:
         """Create the cache for decoding inputs of [batch..., length, features]."""
         super().init_cache(input_shape, dtype)
-        self._cache_inputs()
+        self._init_scoring_cache()
 
     def set_view(
         self,
@@ -74,8 +87,10 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         use_running_average: bool | None = None,
     ) -> None:
         """Set the attributes that `nnx.view` changes."""
+        cached_key = self.cached_key
         super().set_view(deterministic, decode, batch_size, max_length)
-        self._cache_inputs()
+        if self.cached_key is not cached_key:
+            self._init_scoring_cache()
         if use_running_average is not None:
             self.use_running_average = use_running_average
 
@@ -83,7 +98,17 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         names = "query", "key", "value", "out", *("query_ln", "key_ln") * self.normalize_qk
         return {name: nnx.to_pure_dict(nnx.state(getattr(self, name), nnx.Param)) for name in names}
 
-    def __call__(  # type: ignore[override]
+    def _dropout_rng(self, deterministic: bool | None, rngs: Any) -> Array | None:
+        if not self.dropout_rate or (
+            self.deterministic if deterministic is None else deterministic
+        ):
+            return None
+        stream = self.rngs if rngs is None else getattr(rngs, "dropout", rngs)
+        if stream is None:
+            raise ValueError("dropout needs rngs, since keep_rngs is false")
+        return stream()
+
+    def __call__(
         self,
         inputs_q: Array,
         inputs_k: Array | None = None,
@@ -91,48 +116,55 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         *,
         mask: Array | None = None,
         token_mask: Array | None = None,
+        bias: Array | None = None,
+        is_causal: bool = False,
+        query_seq_lengths: Array | None = None,
+        key_value_seq_lengths: Array | None = None,
+        positions: Array | None = None,
         heads: Heads | None = None,
         deterministic: bool | None = None,
         rngs: Any = None,
         sow_weights: bool = False,
         decode: bool | None = None,
-        is_causal: bool = False,
+        out_sharding: Any = None,
+        qkv_sharding: Any = None,
     ) -> Array:
-        """As Flax's, with the Linen layer's `token_mask` and `heads`.
+        """Attend as Flax's layer does, with the further arguments of the Linen layer.
 
-        `sow_weights` sows `attention_weights` and `query_heads` as `nnx.Intermediate`.
+        `sow_weights` sows `attention_weights` and `query_heads` as `nnx.Intermediate`. The compiler
+        shards the queries, keys and values, so `qkv_sharding` is not needed and has no effect.
         """
         inputs_k = inputs_q if inputs_k is None else inputs_k
-        inputs = inputs_q, inputs_k, inputs_k if inputs_v is None else inputs_v
         cache = None
         if self.decode if decode is None else decode:
-            if self.cached_input is None:
+            if self.cached_key is None:
                 raise ValueError("call init_cache before decoding")
-            cache = Cache(*(getattr(self, name)[...] for name in Cache._fields))
-        elif is_causal:
-            causal = jnp.tri(inputs_q.shape[-2], inputs_k.shape[-2], dtype=bool)
-            mask = causal if mask is None else jnp.logical_and(*jnp.broadcast_arrays(mask, causal))
-        call = Call(self, self._parameters(), inputs, mask, token_mask, cache)
-        counts = call.allocated(self.quantiles[...]) if heads is None else call.given(heads)
-        if heads is None and not self.use_running_average and not cache:
-            self.quantiles[...] = call.calibrated(self.quantiles[...], self.updates[...])
-            self.updates[...] += 1
-        key = None
-        if self.dropout_rate and not (
-            self.deterministic if deterministic is None else deterministic
-        ):
-            stream = self.rngs if rngs is None else getattr(rngs, "dropout", rngs)
-            if stream is None:
-                raise ValueError("dropout needs rngs, since keep_rngs is false")
-            key = stream()
-        y, weights, cache = call.run(counts, heads is None, key, sow_weights)
+            variables = {name: getattr(self, name) for name in CACHE_NAMES}
+            cache = {name: v[...] for name, v in variables.items() if v is not None}
+        calibration = Calibration(self.quantiles[...], self.updates[...])
+        calibrate = heads is None and not self.use_running_average and cache is None
+        lengths = query_seq_lengths, key_value_seq_lengths
+        is_default = self.attention_fn is nnx.dot_product_attention
+        result = call_layer(
+            self,
+            (inputs_q, inputs_k, inputs_k if inputs_v is None else inputs_v),
+            Arguments(mask, token_mask, bias, *lengths, positions, heads, is_causal),
+            State(self._parameters(), calibration, cache, self._dropout_rng(deterministic, rngs)),
+            attention_fn=None if is_default else self.attention_fn,
+            kernel_options={"module": None, "is_causal": False},
+            calibrate=calibrate,
+            sow_weights=sow_weights,
+        )
+        if calibrate:
+            self.quantiles[...], self.updates[...] = result.calibration
+        for name, value in (result.cache or {}).items():
+            getattr(self, name).set_value(value)
         if sow_weights:
-            self.sow(nnx.Intermediate, "attention_weights", weights)
             self.sow(
-                nnx.Intermediate,
-                "query_heads",
-                call.unflat(jnp.asarray(counts)) if heads is None else heads,
+                nnx.Intermediate, "query_heads", result.query_heads if heads is None else heads
             )
-        for name, value in cache._asdict().items() if cache else ():
-            getattr(self, name)[...] = value
-        return y
+        if result.weights is not None:
+            self.sow(nnx.Intermediate, "attention_weights", result.weights)
+        if out_sharding is not None:
+            return jax.sharding.reshard(result.output, out_sharding)
+        return result.output

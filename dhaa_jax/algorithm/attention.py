@@ -7,10 +7,11 @@ the whole batch one count by slicing: this is the fast path, which skips the unu
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float
 
@@ -25,6 +26,26 @@ def computed_heads(heads: Heads, total: int) -> int:
     if not 1 <= heads <= total:
         raise ValueError(f"heads must be from 1 to {total}, got {heads}")
     return heads
+
+
+def check_heads(heads: Any, total: int) -> None:
+    """Refuse an array of head counts that are not integers or, if known, not from 0 to `total`."""
+    traced = isinstance(heads, jax.core.Tracer)
+    known = not traced and getattr(heads, "is_fully_addressable", True)
+    counts = np.asarray(heads) if known else heads
+    if not jnp.issubdtype(counts.dtype, jnp.integer):
+        raise ValueError(f"heads must be integers, got {counts.dtype}")
+    if known and (outside := counts[(counts < 0) | (counts > total)]).size:
+        raise ValueError(f"heads must be from 0 to {total}, got {outside[0]}")
+
+
+def whole_groups(heads: Heads, total: int, key_heads: int) -> tuple[int, int]:
+    """Return how many query heads and key heads to compute, so that all groups are equal."""
+    if total % key_heads:
+        raise ValueError(f"{total} query heads do not divide among {key_heads} key heads")
+    group, used = total // key_heads, computed_heads(heads, total)
+    used_keys = -(-used // group)
+    return (used if used_keys == 1 else used_keys * group), used_keys
 
 
 def mask_heads(x: Float[Array, "B T H E"], heads: Heads) -> Float[Array, "B T H E"]:
@@ -52,25 +73,28 @@ def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 
 def apply_attention(
     query: Float[Array, "B T H E"],
-    key: Float[Array, "B S H E"],
-    value: Float[Array, "B S H E"],
+    key: Float[Array, "B S G E"],
+    value: Float[Array, "B S G E"],
     heads: Heads,
     mask: Bool[Array, "#B #H #T S"] | None = None,
     *,
     dropout: Callable[[Array], Array] | None = None,
     bias: Float[Array, "#B #H T S"] | None = None,
+    precision: Any = None,
 ) -> Float[Array, "B T H E"]:
     """head_h = softmax(Q_h K_h' / sqrt(E)) V_h for h below an example's `heads`, and 0 beyond.
 
     Args:
         query: [batch, queries, heads, head width], as in `flax.linen.dot_product_attention`.
-        key: [batch, keys, heads, head width].
+        key: [batch, keys, key heads, head width]. With fewer heads than `query`, each serves a
+            group of consecutive query heads, as in `jax.nn.dot_product_attention`.
         value: the same shape as `key`.
         heads: an integer array of [batch] or [batch, queries], or one Python int for the fast path.
         mask: true where a query may see a key; four axes that broadcast to
             [batch, heads, queries, keys]. A query that sees no key gives 0.
         dropout: a function applied to the attention weights.
         bias: added to the scores; four axes, as `mask` has.
+        precision: that of the two matrix products, as in `jax.numpy.einsum`.
 
     >>> x = jnp.ones((2, 5, 4, 8))
     >>> apply_attention(x, x, x, jnp.array([1, 3]))[:, 0, :, 0].round().tolist()
@@ -78,12 +102,23 @@ def apply_attention(
     """
     if mask is not None and mask.ndim != 4:
         raise ValueError(f"mask must broadcast to [batch, heads, queries, keys], got {mask.shape}")
-    total = query.shape[2]
-    used = computed_heads(heads, total)
-    query, key, value = query[:, :, :used], key[:, :, :used], value[:, :, :used]
+    batch, length, total, width = query.shape
+    used, used_keys = whole_groups(heads, total, key.shape[2])
+    if not isinstance(heads, int):
+        check_heads(heads, total)
+    elif heads < used:
+        heads = jnp.asarray(heads)
+    query, key, value = query[:, :, :used], key[:, :, :used_keys], value[:, :, :used_keys]
+    group = used // used_keys
+    query = query * (1 / math.sqrt(width))
+    if group > 1:  # A group's heads become further queries of their key head.
+        query = query.reshape(batch, length, used_keys, group, width).transpose(0, 3, 1, 2, 4)
+        query = query.reshape(batch, group * length, used_keys, width)
     score_dtype = jnp.promote_types(query.dtype, jnp.float32)
-    query = query * (1 / math.sqrt(query.shape[-1]))
-    scores = jnp.einsum("bthe,bshe->bhts", query, key, preferred_element_type=score_dtype)
+    scores = jnp.einsum(
+        "bthe,bshe->bhts", query, key, precision=precision, preferred_element_type=score_dtype
+    )
+    scores = scores.reshape(len(scores), used, length, key.shape[1])
     if bias is not None:
         scores = scores + bias[:, :used]
     if mask is not None:
@@ -91,5 +126,9 @@ def apply_attention(
     weights = _softmax(scores).astype(value.dtype)
     if dropout is not None:
         weights = dropout(weights)
-    out = mask_heads(jnp.einsum("bhts,bshe->bthe", weights, value), heads)
-    return jnp.pad(out, ((0, 0), (0, 0), (0, total - used), (0, 0)))
+    weights = weights.reshape(len(weights), used_keys, group * length, key.shape[1])
+    out = jnp.einsum("bhts,bshe->bthe", weights, value, precision=precision)
+    if group > 1:
+        out = out.reshape(len(out), group, length, used_keys, -1).transpose(0, 2, 3, 1, 4)
+        out = out.reshape(len(out), length, used, -1)
+    return jnp.pad(mask_heads(out, heads), ((0, 0), (0, 0), (0, total - used), (0, 0)))

@@ -31,22 +31,6 @@ def variance_and_length(
     return jnp.square(centred).sum(1).mean(-1) / count, length
 
 
-def query_complexity(
-    x: Float[Array, "B S D"], visible: Bool[Array, "B T S"]
-) -> Float[Array, "B T"]:
-    """Return each query's complexity C, measured over only the keys that the query may see."""
-    real = visible.any(1)[:, :, None]
-    x = jnp.where(real, x.astype(jnp.promote_types(x.dtype, jnp.float32)), 0)
-    # Subtracting the first real token avoids cancellation. A causal mask hides it from no query.
-    x = x - jnp.take_along_axis(x, real.argmax(1, keepdims=True), axis=1)
-    length = visible.sum(2).astype(x.dtype)
-    shares = visible / jnp.maximum(length, 1)[:, :, None]
-    means = jnp.matmul(shares, x, precision="highest")
-    squares = (shares * jnp.square(x).mean(-1)[:, None]).sum(-1)
-    variance = jnp.maximum(squares - jnp.square(means).mean(-1), 0)
-    return harmonic_mean(jnp.where(length > 1, variance, 0), length)
-
-
 def harmonic_mean(a: Values, b: Values) -> Values:
     """2 / (1/a + 1/b) for non-negative NumPy or JAX arrays, with 0 where both are 0."""
     total = a + b

@@ -6,7 +6,7 @@ import pytest
 
 from dhaa_jax import DynamicHeadAttention, apply_attention
 from dhaa_jax.network.folded import folded_attention
-from tests.helpers import assert_close
+from tests.algorithm.layers import assert_close
 
 RNG = np.random.default_rng(0)
 Q, K, V = (RNG.standard_normal((3, n, 4, 5), np.float32) for n in (6, 7, 7))
@@ -93,6 +93,7 @@ def run_layer(layer, variables, x, real, mutable=()):
     return out, np.asarray(state.pop("intermediates")["heads"][0]), state
 
 
+@pytest.mark.slow
 def test_the_layer_takes_the_weights_and_mask_of_flax_attention(variables):
     flax_layer, memory = nn.MultiHeadDotProductAttention(8), X[::-1]
     mask = nn.make_attention_mask(np.ones((256, 5)), REAL)
@@ -104,6 +105,7 @@ def test_the_layer_takes_the_weights_and_mask_of_flax_attention(variables):
     assert_close(ours(variables | {"params": params}, X[:, :5], memory, mask=mask), expected, 1e-4)
 
 
+@pytest.mark.slow
 def test_calibration_forgets_a_dummy_batch_and_follows_drift():
     layer = DynamicHeadAttention(8, budget=0.5, momentum=0.0)
     variables = jax.jit(layer.init)(KEY, np.ones((1, 12, 16), np.float32))
@@ -122,6 +124,7 @@ def test_an_example_does_not_depend_on_its_batch_even_while_calibrating(variable
     assert_close(few, out[:9])
 
 
+@pytest.mark.slow
 def test_calibration_is_pooled_over_a_mapped_axis(variables):
     def update(layer):
         return lambda x, real: layer.apply(variables, x, token_mask=real, mutable="calibration")[1]
@@ -144,6 +147,7 @@ def test_the_layer_s_fast_path_equals_its_masked_form(variables):
     assert not fast[1][0]["value"]["kernel"][:, 2:].any()
 
 
+@pytest.mark.slow
 def test_dropout_and_bfloat16(variables):
     layer = DynamicHeadAttention(8, dropout_rate=0.5, dtype=jnp.bfloat16)
     apply = jax.jit(layer.apply, static_argnames="deterministic")

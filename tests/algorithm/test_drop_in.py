@@ -1,6 +1,5 @@
 """The public layers against Flax's own attention."""
 
-import runpy
 from functools import partial
 
 import flax.linen as nn
@@ -12,20 +11,16 @@ from flax import nnx
 
 from dhaa_jax import DynamicHeadAttention, assess_complexity
 from dhaa_jax import nnx as dhaa_nnx
-from dhaa_jax.algorithm.complexity import query_complexity
-from tests.helpers import ROOT, assert_close
+from dhaa_jax.algorithm.layer.scoring import masked_complexity
+from tests.algorithm.layers import assert_close, example, takes_the_fast_path
 
+pytestmark = pytest.mark.usefixtures("flax_promotes_ranks")
+slow = partial(pytest.param, marks=pytest.mark.slow)
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 X = (RNG.standard_normal((130, 12, 16)) * RNG.uniform(0.3, 3, (130, 1, 1))).astype("f")
 REAL = np.arange(12)[None] < RNG.integers(3, 13, (130, 1))
 CAUSAL = np.tri(12, dtype=bool)[None, None]
-
-
-@pytest.fixture(autouse=True)
-def flax_promotes_ranks():
-    with jax.numpy_rank_promotion("allow"):
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +32,8 @@ def variables():
     ("options", "shape"),
     [
         ({"use_bias": False, "normalize_qk": True}, (5, 16)),
-        ({"param_dtype": jnp.bfloat16, "qkv_features": 8, "out_features": 3}, (2, 3, 5, 16)),
-        (
+        slow({"param_dtype": jnp.bfloat16, "qkv_features": 8, "out_features": 3}, (2, 3, 5, 16)),
+        slow(
             {
                 "kernel_init": nn.initializers.orthogonal(),
                 "bias_init": nn.initializers.normal(),
@@ -65,8 +60,10 @@ def test_at_budget_one_it_is_flaxs_layer_from_the_same_key(options, shape):
 
 def test_a_querys_complexity_is_the_papers_over_the_keys_that_it_sees():
     visible = np.random.default_rng(0).random((9, 4, 12)) < 0.5
-    expected = np.stack([assess_complexity(X[:9] + 50, visible[:, t]) for t in range(4)], 1)
-    assert_close(query_complexity(X[:9] + 50, visible), expected, 1e-4)
+    expected = np.stack(
+        [jax.jit(assess_complexity)(X[:9] + 50, visible[:, t]) for t in range(4)], 1
+    )
+    assert_close(jax.jit(masked_complexity)(X[:9] + 50, visible), expected, 1e-4)
 
 
 def sown(layer, variables, x, **options):
@@ -75,6 +72,7 @@ def sown(layer, variables, x, **options):
     return np.asarray(y), {name: np.asarray(v[0]) for name, v in state["intermediates"].items()}
 
 
+@pytest.mark.slow
 def test_a_padding_mask_gives_each_example_the_papers_count(variables):
     layer = DynamicHeadAttention(4)
     by_token = sown(layer, variables, X, token_mask=REAL)[1]["heads"]
@@ -95,7 +93,7 @@ def test_later_tokens_do_not_change_earlier_outputs(variables):
     assert_close(before[:, :6], after[:, :6])
 
 
-@pytest.mark.parametrize("budget", [0.6, 1])
+@pytest.mark.parametrize("budget", [0.6, slow(1)])
 def test_cached_decoding_gives_the_causal_outputs(variables, budget):
     x, real = X[:6].reshape(2, 3, 12, 16), REAL[:6, ::-1].reshape(2, 3, 12)
     whole = sown(DynamicHeadAttention(4, budget=budget), variables, x, mask=CAUSAL, token_mask=real)
@@ -107,6 +105,7 @@ def test_cached_decoding_gives_the_causal_outputs(variables, budget):
         assert_close(y[..., 0, :], whole[0][..., t, :])
 
 
+@pytest.mark.usefixtures("small_tiles")
 def test_sorting_by_tier_keeps_the_masked_forms_outputs_and_gradients(variables):
     @partial(jax.jit, static_argnums=0)
     def run(fast):
@@ -116,6 +115,7 @@ def test_sorting_by_tier_keeps_the_masked_forms_outputs_and_gradients(variables)
             options = {"token_mask": REAL, "deterministic": False, "dropout_rng": KEY}
             return layer.apply(variables | {"params": params}, x, **options)
 
+        assert takes_the_fast_path(apply, variables["params"], X) == fast
         y, back = jax.vjp(apply, variables["params"], X)
         return y, back(jnp.cos(y)), jax.jvp(partial(apply, variables["params"]), (X,), (X,))[1]
 
@@ -141,7 +141,7 @@ def test_the_nnx_layers_calibration_follows_train_and_eval():
         _, sown = nnx.capture(layer, nnx.Intermediate)(x, sow_weights=True)
         return jax.tree.leaves(sown["query_heads"])[0].mean()
 
-    assert mean_heads(layer, X) == 4
+    assert mean_heads(layer, X) == 2
     layer.eval()
     assert mean_heads(layer, X) == pytest.approx(2, abs=0.1)
     assert mean_heads(layer, 9 * X) == mean_heads(layer, 9 * X) > 3.5
@@ -151,5 +151,5 @@ def test_the_nnx_layers_calibration_follows_train_and_eval():
 
 @pytest.mark.slow
 def test_the_example_learns_with_half_the_heads():
-    example = runpy.run_path(str(ROOT / "examples" / "character_model.py"))
-    assert example["accuracy"](partial(dhaa_nnx.DynamicHeadAttention, budget=0.5)) > 0.95
+    accuracy = example("character_model")["accuracy"]
+    assert accuracy(partial(dhaa_nnx.DynamicHeadAttention, budget=0.5)) > 0.95

@@ -1,0 +1,104 @@
+"""What a call can tell of how its arrays are sharded, under each of JAX's kinds of mesh."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+from jax import Array, lax
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+
+def varying_axes(tree: Any) -> frozenset[Any]:
+    """Return the axes of an enclosing `shard_map` along which any of the arrays differs."""
+    leaves = jax.tree.leaves(tree)
+    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in leaves))
+
+
+def make_varying(tree: T, axes: frozenset[Any]) -> T:
+    """Mark each array as differing along `axes`, as the carry of a loop in `shard_map` must be."""
+
+    def cast(x: Array) -> Array:
+        missing = tuple(sorted(axes - varying_axes(x), key=str))
+        return lax.pcast(x, missing, to="varying") if missing else x
+
+    return jax.tree.map(cast, tree)
+
+
+def _axes(entries: Any) -> tuple[Any, ...]:
+    """Return the mesh axes that some entries of a `PartitionSpec` name."""
+    return tuple(jax.tree.leaves(tuple(entries)))
+
+
+def spec_of(x: Any) -> tuple[Any, ...]:
+    """Return the explicit mesh axes over which each axis of an array is sharded."""
+    aval = jax.typeof(x)
+    return (*aval.sharding.spec, *(None,) * aval.ndim)[: aval.ndim]
+
+
+class Placement(NamedTuple):
+    """Where a call runs.
+
+    Attributes:
+        mesh: the mesh of its arrays, which may be empty.
+        batch_axes: the explicit or automatic axes over which the batch is known to be split.
+        whole_examples: whether each device is known to hold whole examples. Only then can it skip
+            heads without a collective, since it must branch on its own examples' head counts.
+    """
+
+    mesh: AbstractMesh
+    batch_axes: tuple[Any, ...]
+    whole_examples: bool
+
+    @property
+    def batch_shards(self) -> int:
+        """The number of parts into which the batch is split."""
+        return math.prod(self.mesh.shape[axis] for axis in self.batch_axes)
+
+    def is_mapped(self, axis_name: Any) -> bool:
+        """Tell whether `axis_name` is one of `vmap`, `pmap` or `shard_map`, and not of `jit`."""
+        partitioned = {*self.mesh.explicit_axes, *self.mesh.auto_axes}
+        return axis_name is not None and not partitioned & set(_axes([axis_name]))
+
+    def automatically(self, function: Callable[[Any], T], argument: Any, specs: Any) -> T:
+        """Leave explicit axes to the compiler within `function`; shard its results by `specs`.
+
+        This spares each operation, the user's `attention_fn` too, from naming its sharding.
+        """
+        if not self.mesh.explicit_axes:
+            return function(argument)
+        shardings = jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
+        options = {"axes": self.mesh.explicit_axes, "out_sharding": shardings}
+        return jax.jit(jax.sharding.auto_axes(function, **options))(argument)
+
+    def on_each_device(self, function: Callable[..., Array], arguments: Any, split: Any) -> Array:
+        """Call `function` on each device's rows of the arguments for which `split` is true."""
+        if not self.batch_axes:
+            return function(*arguments)
+        context = jax.sharding.get_abstract_mesh()
+        mesh, rows = self.mesh if context.empty else context, PartitionSpec(self.batch_axes)
+        return jax.shard_map(
+            function,
+            mesh=mesh,
+            axis_names={*mesh.auto_axes, *mesh.explicit_axes},
+            in_specs=jax.tree.map(lambda by_row: rows if by_row else PartitionSpec(), split),
+            out_specs=rows,
+            check_vma=False,
+        )(*arguments)
+
+
+def placement_of(inputs: tuple[Array, ...], params: Any, axis_name: Any) -> Placement:
+    """Read the placement from the arrays' types. Under an automatic mesh, `axis_name` tells it."""
+    arrays = [*inputs, *jax.tree.leaves(params)]
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in arrays)]
+    mesh = next((mesh for mesh in meshes if not mesh.empty), meshes[0])
+    if mesh.empty:  # `jit` may yet shard the arguments, by `in_shardings`, which no type shows.
+        return Placement(mesh, (), jax.device_count() == 1)
+    spec = spec_of(inputs[0])
+    named = tuple(axis for axis in _axes([axis_name]) if axis in mesh.auto_axes)
+    batch_axes = _axes(spec[:-2][:1]) + named
+    others = {axis for x in arrays for axis in _axes(spec_of(x))} | set(mesh.auto_axes)
+    others = others - set(batch_axes) | set(_axes(spec[1:]))
+    return Placement(mesh, batch_axes, all(mesh.shape[axis] == 1 for axis in others))
