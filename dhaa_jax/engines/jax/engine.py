@@ -115,6 +115,8 @@ class JaxEngine:
         blank = model.vocabulary.blank()
         replicas = [_Replica(model, blank, device) for device in jax.local_devices()]
         self._workers = max(len(replicas), threads if jax.default_backend() == "cpu" else 1)
+        jobs_at_once = self._workers if jax.default_backend() == "cpu" else 1
+        self._allowance = min(programs.job_allowance(d, jobs_at_once) for d in jax.local_devices())
         self._idle: SimpleQueue[_Replica] = SimpleQueue()
         for worker in range(self._workers):
             self._idle.put(replicas[worker % len(replicas)])
@@ -127,7 +129,8 @@ class JaxEngine:
         heads = np.broadcast_to(self._model.spec.decoder_heads(heads), heads.shape)
         jobs = []
         for (row_length, tier), members in group_by(bucket_length(lengths, 16, 2), heads):
-            shape = shape_for(len(members), row_length, beam, self._model.limits)
+            limits, spec = self._model.limits, self._model.spec
+            shape = shape_for(len(members), row_length, beam, limits, spec, self._allowance)
             # Longest first: the slots then run out of work at nearly the same step.
             members = members[np.argsort(-lengths[members], kind="stable")]
             parts = np.array_split(members, -(-len(members) // shape.capacity))

@@ -7,6 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
+import psutil
 from jax import Array, lax
 
 from dhaa_jax.engines.jax.decoding import (
@@ -37,19 +39,52 @@ class Shape(NamedTuple):
     steps: int
 
 
-def shape_for(count: int, row_length: int, beam: int, limits: TextLimits) -> Shape:
-    """Choose the shape for `count` sentences: that for one, for a few, or for a full call."""
+def job_allowance(device: Any, jobs_at_once: int) -> int:
+    """The bytes that one job's buffers may take: a quarter of the device's memory, shared out.
+
+    The rest is for the weights at each tier, the compiler's workspace and other programs.
+    """
+    total = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    return int(total) // 4 // jobs_at_once
+
+
+def job_bytes(spec: ModelSpec, shape: Shape, beam: int) -> int:
+    """An upper estimate of the memory that a job of this shape takes, beside the weights."""
+    row_length, capacity, encoder_rows, slots, steps = shape
+    inner = spec.heads * spec.head_width
+    per_position = 2 * spec.decoder_layers * inner * jnp.dtype(spec.dtype).itemsize
+    held = (capacity + encoder_rows) * row_length * per_position
+    per_token = 4 * (3 * spec.heads * row_length + 2 * spec.ff_width + 8 * max(inner, spec.width))
+    encoding = encoder_rows * row_length * (per_token + per_position)
+    # The compiler may keep a second copy of the cache, and several of the logits.
+    per_slot = (2 * beam * steps + row_length) * per_position + 4 * 4 * beam * spec.vocab_size
+    results = 4 * capacity * steps * (row_length + beam)
+    return held + max(encoding, slots * per_slot + results)
+
+
+def shape_for(
+    count: int, row_length: int, beam: int, limits: TextLimits, spec: ModelSpec, allowance: int
+) -> Shape:
+    """Choose one of three sizes: for one sentence, for a few, or for many.
+
+    The last two are halved until the largest fits in `allowance` bytes, or is for one sentence.
+    """
     steps = int(limits.longest_output(row_length))
-    scale = 1 if jax.default_backend() == "cpu" else 8
-    capacity = max(1, scale * 16384 // row_length)
     if count == 1:
         return Shape(row_length, 1, 1, 1, steps)
-    if count <= capacity // 16:
-        return Shape(
-            row_length, capacity // 16, max(1, capacity // 256), max(1, capacity // 128), steps
-        )
-    slots = max(1, min(capacity // 8, scale * 128 // beam))
-    return Shape(row_length, capacity, max(1, capacity // 16), slots, steps)
+    tokens = 16384 if jax.default_backend() == "cpu" else 8 * 16384
+    while True:
+        capacity = max(1, tokens // row_length)
+        slots = max(1, min(capacity // 8, tokens // 128 // beam))
+        largest = Shape(row_length, capacity, max(1, capacity // 16), slots, steps)
+        if capacity == 1 or job_bytes(spec, largest, beam) <= allowance:
+            break
+        tokens //= 2
+    if count > capacity // 16:
+        return largest
+    return Shape(
+        row_length, capacity // 16, max(1, capacity // 256), max(1, capacity // 128), steps
+    )
 
 
 empty_memory = jax.jit(empty_cache, static_argnums=(0, 1, 2, 3))
