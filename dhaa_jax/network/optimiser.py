@@ -25,6 +25,17 @@ def orthogonalise(matrix: Float[Array, "I O"]) -> Float[Array, "I O"]:
     return jnp.asarray(muon.update(matrix, muon.init(matrix))[0])
 
 
+def _orthogonalise_all(matrices: Float[Array, "N I O"]) -> Float[Array, "N I O"]:
+    """An accelerator takes all the matrices at once and, as Muon's authors do, in bfloat16.
+
+    It keeps to float32 if JAX's default matmul precision has been set, as the tests set it.
+    """
+    if jax.default_backend() == "cpu":
+        return lax.map(orthogonalise, matrices)
+    dtype = matrices.dtype if jax.config.values["jax_default_matmul_precision"] else jnp.bfloat16
+    return jax.vmap(orthogonalise)(matrices.astype(dtype)).astype(matrices.dtype)
+
+
 def _orthogonalise_kernels(updates: Params, _: Any) -> Params:
     """Kernels of one shape share a loop, which compiles far faster than an iteration for each."""
     paths, leaves = map(list, zip(*jax.tree.leaves_with_path(updates), strict=True))
@@ -34,7 +45,7 @@ def _orthogonalise_kernels(updates: Params, _: Any) -> Params:
             outputs = update.shape[-1] if path[-2].key == "out" else math.prod(update.shape[1:])
             by_shape.setdefault((update.size // outputs, outputs), []).append(i)
     for shape, members in by_shape.items():
-        matrices = lax.map(orthogonalise, jnp.stack([leaves[i].reshape(shape) for i in members]))
+        matrices = _orthogonalise_all(jnp.stack([leaves[i].reshape(shape) for i in members]))
         for i, matrix in zip(members, matrices, strict=True):
             leaves[i] = _STEP_SIZE * math.sqrt(max(shape)) * matrix.reshape(leaves[i].shape)
     return dict(jax.tree.unflatten(jax.tree.structure(updates), leaves))

@@ -10,7 +10,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dhaa_jax.batching.batches import Batch
 from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network.matmul import full_precision
 from dhaa_jax.network.step import AXIS, eval_step, train_step
 from dhaa_jax.network.transformer import Transformer
 
@@ -29,17 +28,12 @@ def shard(batch: Batch, hosts: int = 1, host: int = 0) -> Batch:
     return Batch(*(x.reshape(*shape, *x.shape[1:])[host] for x in batch))
 
 
-def _with_full_precision(step: Callable[..., T], *arguments: Any) -> T:
-    with full_precision():
-        return step(*arguments)
-
-
 @cache
 def parallel_train_step(
     network: Transformer, config: TrainConfig, tier: int | None
 ) -> Callable[..., Any]:
     """`train_step` over all devices of all hosts. It consumes the state that it is given."""
-    step = partial(_with_full_precision, train_step, network, config, tier)
+    step = partial(train_step, network, config, tier)
     axes = (None, None, 0, 0, None) if config.sampled_softmax else (None, None, 0, 0)
     return jax.pmap(step, AXIS, in_axes=axes, out_axes=None, donate_argnums=0)
 
@@ -47,5 +41,5 @@ def parallel_train_step(
 @cache
 def parallel_eval_step(network: Transformer) -> Callable[..., Any]:
     """`eval_step` on each device of this host, with one result per device."""
-    step = partial(_with_full_precision, eval_step, network)
+    step = partial(eval_step, network)
     return jax.pmap(step, AXIS, in_axes=(None, 0), devices=jax.local_devices())

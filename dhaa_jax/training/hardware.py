@@ -25,7 +25,7 @@ class Machine(NamedTuple):
 
 
 def measure_machine() -> Machine:
-    """Time matmuls in float32 and in bfloat16, which takes about a second."""
+    """Time matmuls in float32 and in bfloat16, at training's precision. It takes a second."""
     size = 768 if jax.default_backend() == "cpu" else 4096
     multiply = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
     rates = []

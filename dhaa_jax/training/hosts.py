@@ -14,6 +14,7 @@ from jax.experimental import multihost_utils
 from dhaa_jax.errors import DhaaError
 
 _LOOPBACK = "127.0.0.1", "localhost"
+_joined_as: int | None = None
 
 
 def _keep_gloo_on_loopback() -> None:
@@ -30,6 +31,7 @@ def _keep_gloo_on_loopback() -> None:
 
 def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
     """Connect to the other hosts, with no auto-detection. Call before any other use of JAX."""
+    global _joined_as
     host, _, port = coordinator.rpartition(":")
     if not host or not port.isdecimal():
         raise DhaaError(f"--coordinator {coordinator}: expected HOST:PORT")
@@ -44,6 +46,7 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if host in _LOOPBACK else None,
     )
+    _joined_as = host_id
     if host in _LOOPBACK:
         _keep_gloo_on_loopback()
     if jax.default_backend() != "cpu":
@@ -51,16 +54,21 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
         jax.config.update("jax_enable_compilation_cache", False)
 
 
+def _host_id() -> int:
+    """This host's `--host-id`. A TPU numbers its processes by their place in the slice instead."""
+    return jax.process_index() if _joined_as is None else _joined_as
+
+
 def is_leader() -> bool:
     """Whether this is host 0, the only host that writes to the run's folder."""
-    return jax.process_index() == 0
+    return _host_id() == 0
 
 
 def broadcast(value: np.ndarray) -> np.ndarray:
     """The leader's copy, bit for bit, of an array that has one shape on all hosts."""
     if jax.process_count() == 1:
         return value
-    shared = multihost_utils.broadcast_one_to_all(value.view(np.uint8))
+    shared = multihost_utils.broadcast_one_to_all(value.view(np.uint8), is_source=is_leader())
     return np.asarray(shared, np.uint8).view(value.dtype)
 
 
@@ -72,11 +80,13 @@ def fail_together() -> Iterator[None]:
         yield
         failed = False
     finally:
-        flags = [failed]
+        failed_ids = np.array(_host_id() if failed else -1)
         if jax.process_count() > 1:
-            flags = multihost_utils.process_allgather(np.array(failed)).tolist()
-    if any(flags):
-        raise DhaaError(f"host {flags.index(True)} stopped with an error; see its output")
+            failed_ids = multihost_utils.process_allgather(failed_ids)
+    if failed_ids.max() >= 0:
+        raise DhaaError(
+            f"host {failed_ids[failed_ids >= 0].min()} stopped with an error; see its output"
+        )
 
 
 def require_same(what: str, value: str) -> None:

@@ -55,6 +55,16 @@ def test_orthogonalising_equals_optax_s_muon(shape):
     assert_close(orthogonalise(matrix), muon.update(matrix, muon.init(matrix))[0])
 
 
+def test_an_accelerator_orthogonalises_in_bfloat16_unless_a_precision_is_set(monkeypatch):
+    params = {"query": {"kernel": np.random.default_rng(0).standard_normal((8, 20), "f")}}
+    exact = updates(params, [params], orthogonal=True)["query"]["kernel"]
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for precision, lowest, highest in ((None, 1e-4, 0.1), ("highest", 0, 1e-4)):
+        with jax.default_matmul_precision(precision):
+            found = updates(params, [params], orthogonal=True)["query"]["kernel"]
+        assert lowest <= np.linalg.norm(found - exact) / np.linalg.norm(exact) < highest
+
+
 @pytest.mark.parametrize("clip_norm", [1.0, 20.0, None])
 def test_the_whole_gradient_is_clipped_before_rmsprop_sees_it(clip_norm):
     gradient = {"kernel": np.array([3.0, 0.0], "f"), "bias": np.array([4.0], "f")}
