@@ -8,6 +8,7 @@ from benchmarks import (
     commands,
     engine,
     layer,
+    layer_costs,
     presets,
     pretrained,
     quality,
@@ -22,6 +23,7 @@ from dhaa_jax.cli.process import keep_freed_memory
 BENCHMARKS = {
     "layer": layer.layer,
     "allocating": layer.allocating,
+    "layer-costs": layer_costs.costs,
     "training": training.tiny,
     "training-paper": training.paper,
     "time-to-quality": time_to_quality.time_to_quality,

@@ -7,6 +7,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from benchmarks.accelerator import REPORT
 from benchmarks.presets import draw
 from benchmarks.tables import tables
 
@@ -55,6 +56,7 @@ def fill_in(page: Path, named: dict[str, str]) -> None:
 def write_report(folder: Path, docs: Path) -> None:
     """Rewrite the tables and the plot."""
     results = {file.stem: json.loads(file.read_text())["results"] for file in folder.glob("*.json")}
+    results["accelerator"] = json.loads(REPORT.read_text()) if REPORT.exists() else None
     for page in PAGES:
         fill_in(docs / page, tables(results))
     _plot(results, docs / "performance.png")

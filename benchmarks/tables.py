@@ -37,6 +37,44 @@ def _layer(results: dict[str, Any]) -> str:
     return table(["pass, length", "Flax (tokens/s)", *list(first)[1:]], rows)
 
 
+def _layer_costs(results: dict[str, Any]) -> str:
+    rows = (
+        [name, f"{r['Flax'] / 1e6:,.1f}", f"{r['ours'] / r['Flax']:.2f}"]
+        for name, r in results.items()
+    )
+    return table(["", "Flax (millions)", "ours, relative"], rows)
+
+
+def accelerator_tables(report: dict[str, Any] | None) -> str:
+    """The report of `make accelerator-check`, or the statement that there is none."""
+    if report is None:
+        return "**It has not been run on a GPU,** so there are no figures."
+    machine = report["machine"]["results"]
+    parts = {name: report[name] for name in ("tests", "pmap", "layer", "training")}
+    summary = [f"On {machine['device']}, with JAX {machine['jax']}:"]
+    summary += [f"`{name}` failed: {p['error']}." for name, p in parts.items() if "error" in p]
+    tests, pmap, layer, training = (part.get("results") for part in parts.values())
+    if tests:
+        summary.append(f"{tests['passed']} tests pass.")
+    if pmap:
+        summary.append(f"The demo learns its corpus to BLEU {pmap['bleu']:.1f}.")
+    blocks = [" ".join(summary)]
+    if layer:
+        names = list(next(iter(layer.values())))
+        rows = (
+            [length, f"{sides[names[0]]['rate']['median']:,.0f}"]
+            + [
+                f"{sides[n]['speed_of_first']['median']:.2f}" if n in sides else ""
+                for n in names[1:]
+            ]
+            for length, sides in layer.items()
+        )
+        blocks.append(table(["length", f"{names[0]} (tokens/s)", *names[1:]], rows))
+    if training:
+        blocks.append(_speeds(training, "target tokens/s"))
+    return "\n\n".join(blocks)
+
+
 def _processes(results: dict[str, Any], title: str) -> str:
     rows = (
         [f"{int(n):,}", f"{r['seconds']:.0f}", f"{r['peak_mb']:,.0f}"] for n, r in results.items()
@@ -212,6 +250,8 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         **_pretrained(results["pretrained"]),
         "allocating": table(["", "relative time"], allocating),
         "layer": _layer(results["layer"]),
+        "layer-costs": _layer_costs(results["layer-costs"]),
+        "accelerator": accelerator_tables(results["accelerator"]),
         "training": _speeds(results["training"], "target tokens/s"),
         "time-to-quality": _time_to_quality(results["time-to-quality"]),
         "training-paper": _speeds(paper, "target tokens/s")

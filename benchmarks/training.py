@@ -5,6 +5,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,13 +22,22 @@ from dhaa_jax.model.spec import forward_flops
 _CANDIDATES = 768
 
 
+def _with_plain_rmsprop(preset: str, settings: dict[str, Any]) -> Config:
+    """Load a preset with the optimiser that the peers have too."""
+    plain: dict[str, Any] = {
+        "batch_pairs": None,
+        "momentum": 0,
+        "orthogonal": False,
+        "weight_decay": 0,
+    }
+    plain |= {"epochs": 1000, "learning_rate": 0.001}
+    return load_config(preset, {f"train.{key}": value for key, value in plain.items()} | settings)
+
+
 def _config(preset: str, options: Namespace, **allocation: Any) -> Config:
-    overrides = {"data.source": options.data, "model.dtype": options.dtype, "train.epochs": 1000}
-    # Plain RMSprop, which the peers have too.
-    plain = {"batch_pairs": None, "momentum": 0, "orthogonal": False, "weight_decay": 0}
-    overrides |= {f"train.{key}": value for key, value in plain.items()}
-    overrides["train.learning_rate"] = 0.001
-    return load_config(preset, overrides | {f"allocation.{k}": v for k, v in allocation.items()})
+    settings = {"data.source": options.data, "model.dtype": options.dtype}
+    settings |= {f"allocation.{key}": value for key, value in allocation.items()}
+    return _with_plain_rmsprop(preset, settings)
 
 
 @contextmanager
@@ -66,6 +76,20 @@ def tiny(options: Namespace) -> dict[str, Any]:
             sides["Joey NMT"] = Side("joey_training", options.joey_python, **shared)
         with running(sides):
             return compare(sides, options.rounds)
+
+
+def beside_pytorch(
+    preset: str, settings: dict[str, Any], steps: int, rounds: int
+) -> dict[str, Any]:
+    """A preset with all heads, beside PyTorch if that is installed."""
+    config = _with_plain_rmsprop(preset, settings | {"allocation.policy": "static"})
+    modules = {"dhaa": "dhaa_training"} | (
+        {"PyTorch": "torch_training"} if find_spec("torch") else {}
+    )
+    with _sample(config, steps) as (folder, _):
+        sides = {n: Side(m, folder=folder, config=as_dict(config)) for n, m in modules.items()}
+        with running(sides):
+            return compare(sides, rounds)
 
 
 def paper(options: Namespace) -> dict[str, Any]:

@@ -55,10 +55,10 @@ def figures(results):
             yield from figures(value)
 
 
-# Those left out need PyTorch, or minutes of training.
+# Those left out need PyTorch or minutes of training, or repeat what tests/algorithm measures.
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", sorted({*BENCHMARKS} - {"training", "pretrained", "time-to-quality"})
+    "name", sorted({*BENCHMARKS} - {"layer-costs", "training", "pretrained", "time-to-quality"})
 )
 def test_a_benchmark_runs(name, options):
     if name == "server":
