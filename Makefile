@@ -13,7 +13,7 @@ SANITIZE = -g1 -fPIC -fvisibility=hidden -D_GLIBCXX_ASSERTIONS \
 # The tests start many processes, and each would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-pretrained test-browser lint sanitize
+.PHONY: install demo test test-slow test-pretrained test-browser lint sanitize accelerator-check
 
 install: $(VENV)/installed
 
@@ -37,6 +37,10 @@ test-slow: install
 test-pretrained: install
 	$(BIN)/pip install $(PIP_FLAGS) torch==2.13.0 'transformers>=5'
 	$(BIN)/pytest -q -n 2 --dist worksteal -m pretrained tests/pretrained
+
+# Tests and timings on one GPU. It installs nothing, so that it can run with no network.
+accelerator-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.accelerator
 
 # The server's page. It needs `chromium` on the PATH.
 test-browser: install
