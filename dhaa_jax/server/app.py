@@ -31,6 +31,7 @@ from dhaa_jax.server.models import Models, ServedModel, language_name
 from dhaa_jax.server.protocol import MAX_BODY, MAX_FILE, Refusal
 from dhaa_jax.server.reading import Upload, read_fields, texts_of, validated
 from dhaa_jax.server.service import Service
+from dhaa_jax.text.languages import same_language
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Any]]
 
@@ -40,6 +41,7 @@ _MAX_NAME = 200
 # Control characters, and those that reverse text and so can disguise a file's suffix.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _BLANK = b" \t\r\n\xef\xbb\xbf\xff\xfe\0"  # the bytes of white space and BOMs in UTF-8 and UTF-16
+_SUBTITLE_TAG = re.compile(r"\.([a-z]{2,3}(?:-\w+)?)(?:\.(?:forced|default|sdh|cc|hi))*$")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; "
@@ -91,8 +93,13 @@ def _upload(fields: dict[str, Any]) -> Upload:
 def _download_name(name: str, model: ServedModel) -> str:
     """An upload's name with the target language in place of the source's, or else added."""
     path = PurePosixPath(translated_name(name, model.source, model.target))
-    names_source = path.stem != PurePosixPath(name).stem
-    return path.name if names_source else f"{path.stem}.{model.target}{path.suffix}"
+    if path.stem != PurePosixPath(name).stem:
+        return path.name
+    # Media players also read names such as `Film.eng.srt` and `Film.en.forced.srt`.
+    tagged = _SUBTITLE_TAG.search(path.stem)
+    if tagged and same_language(tagged[1], model.source):
+        return path.name[: tagged.start(1)] + model.target + path.name[tagged.end(1) :]
+    return f"{path.stem}.{model.target}{path.suffix}"
 
 
 class Routes:
@@ -166,7 +173,7 @@ class Routes:
         try:
             result = await _while_connected(request, self._service.translate_file(asked, *upload))
         except ReadError as error:  # its usual remedy is a flag of the command
-            raise error.with_remedy("save the file as UTF-8") from None
+            raise error.with_remedy("save it as UTF-8, with the suffix of its format") from None
         token = await asyncio.to_thread(self._downloads.store, result.data)
         name = _download_name(upload.name, result.model)
         return {

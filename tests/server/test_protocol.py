@@ -170,6 +170,8 @@ def test_mastodons_mentions_hashtags_links_and_emoji_come_back_whole(server):
         ("../a b.md", "a b.es.md"),
         ("Tom's Film (2020).en.md", "Tom's Film (2020).es.md"),
         ("C:\\notes\\año #1 100%?.MD", "año #1 100%?.es.MD"),
+        ("Film.eng.forced.md", "Film.es.forced.md"),
+        ("notes.old.md", "notes.old.es.md"),
         ("a\u202eb.md", "a_b.es.md"),
     ],
 )
@@ -199,12 +201,13 @@ def test_an_upload_in_any_usual_encoding_gives_the_same_text(server, encoding):
         ("a.txt", b"", 400, "is empty"),
         ("a.srt", b"\r\n", 400, "is empty"),
         ("a.txt", "".encode("utf-8-sig"), 400, "is empty"),
+        ("pom.xml", b"<project/>", 400, "suffix of its format"),
         ("a.pdf", b"%PDF", 400, "must end in .txt"),
         ("a.docx", b"I like tea.", 400, "a.docx"),
         ("a.txt", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1", 400, "a.txt"),
         ("a.txt", b"a" * (MAX_FILE + 1), 413, "limit of 10 MiB"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_gets_its_cause_and_no_advice_about_flags(server, name, content, status, cause):
     response = server.upload(name, content)

@@ -53,6 +53,7 @@ const REASONS = new Map([
   ["target language", "This is already in the language that you asked for, so it was copied."],
   ["negation", "A word such as “not” or “never” may have been lost, which reverses the meaning."],
   ["untranslated", "Some or all of this was left untranslated."],
+  ["unknown word", "The translation has a word that the model may have made up."],
   ["low confidence", "The model is unsure of this translation."],
 ]);
 
