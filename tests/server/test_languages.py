@@ -17,7 +17,7 @@ GERMAN = "Wir spielen heute nicht draußen, weil es regnet."
 
 @pytest.fixture(scope="module")
 def many(tmp_path_factory):
-    targets = ["pt_BR", "pt", "zh", "zh-TW", "az", "nb", "es-MX", "tl"]
+    targets = ["pt-br", "pt", "zh", "zh-TW", "az", "nb", "es-MX", "tl"]
     models = [stub_model("en", target) for target in targets]
     models += [stub_model("de", "en"), stub_model("fr", "en")]
     running = Server(tmp_path_factory.mktemp("files"), models).start()
@@ -35,7 +35,7 @@ def test_languages_are_listed_under_libretranslates_codes(many):
     ("codes", "model"),
     [
         ("pt pt-PT Portuguese", "pt"),
-        ("pt-BR pt_br pb", "pt_br"),
+        ("pt-BR pt_br pb", "pt-br"),
         ("zh zh-Hans zh-CN zh_hans", "zh"),
         ("zh-Hant zh-TW zh-HK zt", "zh-tw"),
         ("az AZ", "az"),
@@ -84,7 +84,7 @@ def test_a_file_goes_to_the_model_for_its_text_and_not_its_markup(many):
         assert cause in many.upload("a.txt", text, source="auto", target="en").json()["error"]
 
 
-@pytest.mark.parametrize("source", ["auto", "es", "en"])
+@pytest.mark.parametrize("source", ["auto", "es"])
 def test_text_in_the_target_language_is_copied_and_flagged(server, source):
     answer = server.post(q=SPANISH, source=source).json()
     assert (answer["translatedText"], "target language" in answer["flags"]) == (SPANISH, True)

@@ -265,7 +265,7 @@ def test_copying_alternatives_and_the_dial_by_keyboard(serve, visit):
 
 def test_the_glossary_swapping_and_detection(serve, visit):
     forward = ServedModel(bundled_pipeline(), "en", "es")
-    server = serve(forward, stub_model("es", "en", lambda _: "Back again."))
+    server = serve(forward, stub_model("es", "en"))
     page = visit(server, permissions=["clipboard-read", "clipboard-write"])
     page.button("Glossary").click()
     page.tab.keyboard.type("tea")
@@ -285,10 +285,14 @@ def test_the_glossary_swapping_and_detection(serve, visit):
 
     page.tab.get_by_label("Translate from").select_option("auto")
     expect(page.status).to_contain_text("English detected")
-    page.button("Swap languages").click()
+    with page.tab.expect_response(page.url + "translate") as swapped:
+        page.button("Swap languages").click()
+    asked = swapped.value.request.post_data_json
+    assert (asked["q"], asked["source"], asked["target"]) == (translated(TEA), "es", "en")
     expect(page.source).to_have_value(translated(TEA))
     expect(page.tab.get_by_label("Translate from")).to_have_value("es")
-    expect(page.translation).to_have_text("Back again.")
+    expect(page.translation).to_have_text(swapped.value.json()["translatedText"])
+    expect(page.translation).to_have_attribute("lang", "en")
     page.button("Clear").click()
     expect(page.translation).to_be_empty()
 
