@@ -59,7 +59,7 @@ lint: install
 sanitize: $(SANITIZED)/_dhaa_native.so
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -q --capture=sys -o "pythonpath=$(SANITIZED) ." \
-		tests/engines/test_native.py tests/engines/test_conformance.py -k "not jax" -m "not slow"
+		tests/engines/test_native.py tests/engines/test_conformance.py -k "not jax and not flax" -m "not slow"
 
 $(SANITIZED)/_dhaa_native.so: $(patsubst $(NATIVE)/%.cpp,$(SANITIZED)/%.o,$(wildcard $(NATIVE)/*.cpp))
 	$(CXX) $(SANITIZE) -shared $^ -o $@

@@ -1,10 +1,11 @@
 """What an engine does: token ids and head counts in, hypotheses and scores out."""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.text.tokens import TokenIds
 
 
@@ -14,6 +15,7 @@ class SearchOptions(NamedTuple):
     The `num_hypotheses` best are returned. At each step, beam search drops every hypothesis that
     is more than `margin` behind the best in log-probability. Greedy search, with a `beam` of 1, is
     faster if not `scored`, but its scores then mean nothing.
+    With `attention`, the result holds each hypothesis's attention to its source.
     """
 
     beam: int
@@ -21,6 +23,12 @@ class SearchOptions(NamedTuple):
     num_hypotheses: int = 1
     scored: bool = True
     margin: float = math.inf
+    attention: bool = False
+
+
+def alignment_layer(spec: ModelSpec) -> int:
+    """The decoder layer whose cross-attention is read as an alignment: two thirds of the way up."""
+    return spec.decoder_layers * 2 // 3
 
 
 def finite_or_none(margin: float) -> float | None:
@@ -32,10 +40,54 @@ class Hypotheses(NamedTuple):
     """For each source, up to `num_hypotheses` lists of ids without the end marker, best first.
 
     `scores` is [sources, num_hypotheses], with -inf where a source has fewer; each has one.
+
+    If `SearchOptions.attention` is set, `attention[i][k]` is float32 [len(tokens[i][k]) + 1, length
+    of source i]. Row t is the cross-attention in `alignment_layer`, averaged over the heads in use,
+    at the step that wrote token t. The last row is the end marker's step, or zeros for a hypothesis
+    that was cut off at the length limit.
+
+    If `SearchOptions.scored` is set, two measures of confidence are given:
+
+    - `least_log_probability`, shaped like `scores`, is the lowest log-probability of any token of
+      each hypothesis, the end marker included.
+    - `gap`, [sources], is never negative. In beam search it is the best score minus that of the
+      second best hypothesis that finished or, if no other did, of the best one that was unfinished
+      at the last step. In greedy search it is the least margin, over all steps, between the
+      log-probabilities of the chosen token and of the likeliest other token that was allowed. The
+      first is divided by the length penalty and the second is not, so their scales differ.
     """
 
     tokens: list[list[list[int]]]
     scores: np.ndarray
+    attention: list[list[np.ndarray]] | None = None
+    least_log_probability: np.ndarray | None = None
+    gap: np.ndarray | None = None
+
+
+def in_source_order(
+    parts: list[tuple[np.ndarray, Hypotheses]], options: SearchOptions
+) -> Hypotheses:
+    """Join the results of groups of sources, each given with its sources' indices.
+
+    The fields that `options` does not ask for are None in the result.
+    """
+    order = np.argsort(np.concatenate([np.zeros(0, int), *(members for members, _ in parts)]))
+    groups = [found for _, found in parts]
+
+    def lists(field: str) -> list[Any]:
+        items = [item for found in groups for item in getattr(found, field)]
+        return [items[i] for i in order.tolist()]
+
+    def array(field: str, *shape: int) -> np.ndarray:
+        return np.concatenate([np.zeros((0, *shape)), *(getattr(g, field) for g in groups)])[order]
+
+    return Hypotheses(
+        lists("tokens"),
+        array("scores", options.num_hypotheses),
+        lists("attention") if options.attention else None,
+        array("least_log_probability", options.num_hypotheses) if options.scored else None,
+        array("gap") if options.scored else None,
+    )
 
 
 class Engine(Protocol):

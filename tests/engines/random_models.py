@@ -121,4 +121,5 @@ options = st.builds(
     num_hypotheses=st.integers(1, 3),
     scored=st.just(True),
     margin=st.sampled_from([0.0, 1.0, np.inf]),
+    attention=st.just(True),
 )

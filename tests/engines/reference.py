@@ -12,7 +12,8 @@ ACTIVATIONS = {
 }
 
 
-def _run_stack(model, stack, ids, heads, memory=None):
+def _run_stack(model, stack, ids, heads, memory=None, seen=None):
+    """`seen` is given each cross-attention's weights, averaged over the heads in use."""
     spec, name = model.spec, "encoder" if memory is None else "decoder"
     post_norm = spec.norm.kind == "layer"
 
@@ -32,7 +33,10 @@ def _run_stack(model, stack, ids, heads, memory=None):
         if block.relative is not None:
             ahead = np.arange(len(x))[None] - np.arange(len(x))[:, None]
             scores += block.relative.T[:, spec.positions.bucket(ahead, name == "decoder")]
-        attended = np.einsum("hts,she->the", softmax(scores, -1), value)
+        weights = softmax(scores, -1)
+        if memory is not None and seen is not None:
+            seen.append(weights[:used].mean(0))
+        attended = np.einsum("hts,she->the", weights, value)
         attended[:, used:] = 0
         return attended.reshape(len(x), -1) @ block.out.kernel + block.out.bias
 
@@ -75,14 +79,24 @@ def scorer(model, source, heads):
     return log_probabilities
 
 
+def attention(model, source, heads, target):
+    """[len(target) + 1, len(source)], in the decoder's layer that is two thirds of the way up."""
+    spec, weights, seen = model.spec, model.weights, []
+    memory = _run_stack(model, weights.encoder, source, heads)
+    ids = [spec.special_ids.bos, *target]
+    _run_stack(model, weights.decoder, ids, spec.decoder_heads(heads), memory, seen)
+    return seen[len(seen) * 2 // 3]
+
+
 def search(model, source, heads, options):
-    """The best translations' scores and tokens, by the rules in docs/translating.md."""
+    """The best translations' scores and tokens, and the gap that beam search reports."""
     ids, blank, after = (
         model.spec.special_ids,
         model.vocabulary.blank(),
         scorer(model, source, heads),
     )
     max_length, live, finished = int(model.limits.longest_output(len(source))), [(0.0, [])], []
+    gap = None
     for length in range(1, max_length + 1):
         longer, ended, penalty = [], [], length**options.length_penalty
         for logp, tokens in live:
@@ -98,22 +112,33 @@ def search(model, source, heads, options):
         )
         finished += [(logp / penalty, tokens) for logp, tokens in ended if logp >= floor]
         leader = max([live[0][0], *(score * penalty for score, _ in finished)])
+        unfinished = live[0][0] / penalty
         live = [(logp, tokens) for logp, tokens in live if logp >= leader - options.margin]
+        # An engine stops once no live hypothesis can win. This goes on, to show that none does.
+        scores = sorted((score for score, _ in finished), reverse=True)
+        to_beat = [*scores, *[-np.inf] * options.num_hypotheses][options.num_hypotheses - 1]
+        can_win = live and live[0][0] / max_length**options.length_penalty > to_beat
+        if gap is None and scores and (length == max_length or not can_win):
+            gap = max(0, scores[0] - [*scores, unfinished][1])
         if not live or (finished and options.beam == 1):
             break
     finished = finished or [(logp / penalty, tokens) for logp, tokens in live]
     best = sorted(finished, reverse=True)[: options.num_hypotheses]
-    return [score for score, _ in best], [tokens for _, tokens in best]
+    return [score for score, _ in best], [tokens for _, tokens in best], gap
 
 
 def assert_conforms(model, sources, heads, options, found, tolerance):
     """Each hypothesis has the reference's score and, if greedy, its best token at each step."""
     ids, blank = model.spec.special_ids, model.vocabulary.blank()
-    for i, (hypotheses, scores) in enumerate(zip(*found, strict=True)):
+    for i, (hypotheses, scores) in enumerate(zip(found.tokens, found.scores, strict=True)):
         source = sources.take(np.array([i])).ids
         assert 0 < len(hypotheses) == np.isfinite(scores).sum() == len(set(map(tuple, hypotheses)))
         assert list(scores) == sorted(scores, reverse=True)
-        for tokens, score in zip(hypotheses, scores, strict=False):
+        assert (np.isfinite(found.least_log_probability[i]) == np.isfinite(scores)).all()
+        assert found.gap[i] >= 0
+        if options.beam > 1 and len(hypotheses) > 1:
+            assert found.gap[i] == pytest.approx(scores[0] - scores[1], abs=1e-5)
+        for k, (tokens, score) in enumerate(zip(hypotheses, scores, strict=False)):
             assert not {*ids.banned, ids.eos} & set(tokens)
             assert not blank[tokens[:2]].all()
             logp = scorer(model, source, heads[i])(tokens)
@@ -121,8 +146,20 @@ def assert_conforms(model, sources, heads, options, found, tolerance):
             chosen = logp[np.arange(len(written)), written]
             per_token = score * len(chosen) ** (options.length_penalty - 1)
             assert per_token == pytest.approx(chosen.mean(), abs=tolerance)
+            assert found.least_log_probability[i, k] == pytest.approx(
+                chosen.min(), abs=4 * tolerance
+            )
+            if options.attention:
+                expected = attention(model, source, heads[i], tokens)
+                expected[len(written) :] = 0
+                assert found.attention[i][k].dtype == np.float32
+                np.testing.assert_allclose(found.attention[i][k], expected, atol=tolerance)
+                np.testing.assert_allclose(found.attention[i][k].sum(1), expected.sum(1), atol=1e-4)
             if options.beam == 1:
                 logp[:, ids.banned] = logp[0, ids.eos] = -np.inf
                 if blank[tokens[0]]:
                     logp[1, blank] = logp[1, ids.eos] = -np.inf
                 assert (logp.max(1)[: len(chosen)] - chosen).max() <= 4 * tolerance
+                second, first = np.sort(logp[: len(chosen)])[:, -2:].T
+                assert found.gap[i] == pytest.approx((first - second).min(), abs=4 * tolerance)
+    assert (found.attention is not None) == options.attention

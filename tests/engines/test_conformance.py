@@ -79,7 +79,7 @@ def test_scores_and_greedy_choices_are_the_reference_s_for_any_shape(backend):
     ],
 )
 def test_each_family_conforms_with_layers_of_different_widths(backend, family):
-    model, options = random_model(ranked=True, **family), SearchOptions(2)
+    model, options = random_model(ranked=True, **family), SearchOptions(2, attention=True)
     sources, heads = random_sources(model, 6)[0], np.full(6, 2)
     found = engine_for(model, backend).search(sources, heads, options)
     reference.assert_conforms(model, sources, heads, options, found, tolerance(backend))
@@ -98,7 +98,7 @@ def test_a_huge_feature_that_adds_the_same_to_every_logit_drowns_no_other(kernel
 
 @pytest.mark.parametrize("fast_path", [True, False])
 def test_a_distilled_tier_runs_with_its_adapters_and_no_other_does(backend, fast_path):
-    model, options = random_model(ranked=True), SearchOptions(2)
+    model, options = random_model(ranked=True), SearchOptions(2, attention=True)
     model = replace(model, allocation=Allocation("dhaa", 1.0, True, 0, fast_path))
     distilled, merged = random_models.with_corrections(model, 2)
     engine, sources = engine_for(distilled, backend), random_sources(model, 6)[0]
@@ -113,9 +113,10 @@ def test_beam_search_is_exactly_a_plain_one_where_nothing_is_rounded(backend, op
     for seed in range(20):
         model, source = random_models.bigram_model(seed), np.arange(3)
         found = engine_for(model, backend).search(TokenIds.of([source]), np.full(1, 2), options)
-        scores, tokens = reference.search(model, source, 2, options)
+        scores, tokens, gap = reference.search(model, source, 2, options)
         assert found.tokens == [tokens]
         np.testing.assert_allclose(found.scores[0, : len(scores)], scores, atol=1e-4)
+        assert gap is None or found.gap[0] == pytest.approx(gap, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -126,26 +127,51 @@ def test_beam_search_on_clear_sentences_finds_what_a_plain_one_does(backend, opt
     model = bundled_model()
     sources, heads = model.vocabulary.encode(SENTENCES), np.full(20, 2)
     found = engine_for(model, backend).search(sources, heads, options)
-    scores, tokens = zip(*plain_search(options), strict=True)
+    scores, tokens, gaps = zip(*plain_search(options), strict=True)
     exact = options.num_hypotheses if backend == "jax" else 1
     assert [texts[:exact] for texts in found.tokens] == [texts[:exact] for texts in tokens]
     np.testing.assert_allclose(found.scores, scores, rtol=0, atol=2 * tolerance(backend))
+    if backend == "jax":
+        np.testing.assert_allclose(found.gap, gaps, atol=tolerance(backend))
 
 
 def test_a_sentence_does_not_depend_on_its_batch(backend):
-    model, options = random_model(heads=2), SearchOptions(3, num_hypotheses=2)
+    model, options = random_model(heads=2), SearchOptions(3, num_hypotheses=2, attention=True)
     engine, (sources, heads) = (
         engine_for(model, backend),
         random_sources(model, 12 if backend == "jax" else 150),
     )
-    tokens, scores = engine.search(sources, heads, options)
+    whole = engine.search(sources, heads, options)
     order = np.random.default_rng(0).permutation(len(heads))
     for index in (order, order[:7]):
         apart = engine.search(sources.take(index), heads[index], options)
-        assert apart.tokens == [tokens[i] for i in index]
-        np.testing.assert_allclose(
-            apart.scores, scores[index], rtol=1e-5 if backend == "jax" else 0
-        )
+        assert apart.tokens == [whole.tokens[i] for i in index]
+        error = 1e-5 if backend == "jax" else 0
+        np.testing.assert_allclose(apart.scores, whole.scores[index], rtol=error)
+        np.testing.assert_allclose(apart.gap, whole.gap[index], atol=error)
+        for i, arrays in zip(index, apart.attention, strict=True):
+            np.testing.assert_allclose(np.vstack(arrays), np.vstack(whole.attention[i]), atol=error)
+
+
+@pytest.mark.parametrize("beam", [1, 3])
+def test_attention_is_that_of_the_teacher_forced_flax_pass_and_changes_no_result(backend, beam):
+    from dhaa_jax.batching.encoding import EncodedPairs
+    from dhaa_jax.engines.jax.forced import attention_to_source
+
+    model = bundled_model()
+    sources, heads = model.vocabulary.encode(SENTENCES), np.full(20, 2)
+    engine, options = engine_for(model, backend), SearchOptions(beam, scored=beam > 1)
+    found = engine.search(sources, heads, options._replace(attention=True))
+    without = engine.search(sources, heads, options)
+    assert without.attention is None
+    assert (without.gap is None) == (without.least_log_probability is None) == (beam == 1)
+    assert found.tokens == without.tokens
+    np.testing.assert_array_equal(found.scores, without.scores)
+    targets = TokenIds.of([[*best, model.spec.special_ids.eos] for (best,) in found.tokens])
+    forced = attention_to_source(model, EncodedPairs(sources, targets), heads)
+    for (weights,), summed in zip(found.attention, forced, strict=True):
+        expected = summed / summed.sum(1, keepdims=True)
+        np.testing.assert_allclose(weights, expected, atol=2 * tolerance(backend))
 
 
 def test_no_sources_give_no_hypotheses(backend):

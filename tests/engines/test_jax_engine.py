@@ -44,7 +44,11 @@ def test_the_numpy_reference_is_the_flax_module():
 )
 def test_cached_search_equals_the_reference(model, beam, overrides, tolerance):
     model = variant(model, overrides)
-    inputs = model.vocabulary.encode(SOURCES), np.tile([2, 4], 15), SearchOptions(beam)
+    inputs = (
+        model.vocabulary.encode(SOURCES),
+        np.tile([2, 4], 15),
+        SearchOptions(beam, attention=True),
+    )
     found = JaxEngine(model, 1).search(*inputs)
     assert_conforms(model, *inputs, found, tolerance)
     if model.spec.dtype == "bfloat16":

@@ -50,7 +50,8 @@ def test_encoding_and_search(platform, dtype, beam):
             params, weights, rows, empty_cache(spec, 2, 4, 16), 0, 2, **fixed
         )
         inputs = weights, params["embedding"], blank, Sources(memory, *spans), spans[2], 4, 2
-        return programs.search_sources(*inputs, **fixed, options=SearchOptions(beam), shape=shape)
+        options = SearchOptions(beam, attention=beam > 1)
+        return programs.search_sources(*inputs, **fixed, options=options, shape=shape).finished[:3]
 
     arguments = np.ones((3, 4, 16), "i"), np.ones((3, 4), "i"), np.zeros(toy.VOCAB, bool)
     assert "stablehlo.while" in lower(translate, platform, dtype, toy.params(), *arguments)

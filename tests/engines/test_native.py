@@ -62,7 +62,7 @@ def test_heads_and_units_that_a_sentence_lacks_are_never_read(kernel, monkeypatc
 def search_with_spoilt_weight(name, value, whole):
     model = random_model()
     dict(named_arrays(model.weights))[name].flat[: None if whole else 1] = value
-    options = SearchOptions(3, num_hypotheses=2)
+    options = SearchOptions(3, num_hypotheses=2, attention=True)
     with np.errstate(all="ignore"):
         return NativeEngine(model, 1).search(*random_sources(model, 4), options)
 
@@ -102,7 +102,7 @@ def run(searcher=None, **changes):
         "lengths": np.array([1, 2], "i"),
         "max_lengths": np.array([4, 4], "i"),
     }
-    arguments |= SearchOptions(2)._asdict() | changes
+    arguments |= SearchOptions(2)._asdict() | {"alignment_layer": 1} | changes
     return (searcher or make_searcher()).run(*arguments.values())
 
 
@@ -148,6 +148,7 @@ def test_the_arguments_that_the_next_tests_spoil_are_accepted():
         ({"num_hypotheses": 2**63}, "from 1 to 1,024"),
         ({"margin": np.nan}, "may not be negative"),
         ({"scored": False}, "needs scores"),
+        ({"alignment_layer": 2}, "alignment layer"),
         ({"decoder": stack("encoder")}, "have cross-attention"),
         ({"encoder": stack("decoder")}, "have cross-attention"),
         ({"decoder": stack("decoder", width=22)}, "width is not the embedding's"),

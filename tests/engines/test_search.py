@@ -29,11 +29,12 @@ def _search(tables, max_lengths, count, beam, penalty, slots, num_hypotheses=1):
         weight = jnp.where(step.position > 0, 5 ** jnp.maximum(step.position - 1, 0), 0)
         cache = cache.at[:, step.cursor].set(step.tokens * weight[:, None])
         own = step.backpointers[..., None] == jnp.arange(beam)[None, None, None]
-        return tables[step.sentence[:, None], (own * cache[:, None]).sum((2, 3))], cache
+        return tables[step.sentence[:, None], (own * cache[:, None]).sum((2, 3))], None, cache
 
     cache = jnp.zeros((slots, STEPS, beam), int)
     options = SearchOptions(beam, penalty, num_hypotheses)
-    return search(scorer, cache, max_lengths, count, RULES, options, slots=slots, steps=STEPS)
+    sizes = {"slots": slots, "steps": STEPS, "source_places": 0}
+    return search(scorer, cache, max_lengths, count, RULES, options, **sizes).finished[:3]
 
 
 def run(tables, beam, penalty=1.0, max_lengths=None, slots=3, count=None):
@@ -149,6 +150,9 @@ def test_blockwise_selection_equals_sorting(size, beam):
     flat[np.isin(np.arange(size), reserved) | (blank & no_blanks[:, :, None])] = -np.inf
     flat = flat.reshape(6, -1)
     select = jax.jit(best_continuations, static_argnums=(2, 5))
-    scores, parents, tokens, _ = select(logits, offsets, reserved, blank, no_blanks, True)
+    scores, parents, tokens, _, runner_up = select(
+        logits, offsets, reserved, blank, no_blanks, True
+    )
+    np.testing.assert_allclose(runner_up, np.sort(flat)[:, -2], atol=1e-5)
     np.testing.assert_array_equal(parents * size + tokens, np.argsort(-flat)[:, :beam])
     np.testing.assert_allclose(scores, -np.sort(-flat)[:, :beam], atol=1e-5)

@@ -16,6 +16,7 @@ from jaxtyping import Float, Int
 from dhaa_jax.algorithm.attention import MASKED, Heads, mask_heads
 from dhaa_jax.algorithm.multi_head import affine
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
+from dhaa_jax.engines.protocol import alignment_layer
 from dhaa_jax.model.spec import Block, ModelSpec
 from dhaa_jax.model.weights import Linear, Weights, fuse_linears, truncate_to_heads
 from dhaa_jax.network.blocks import ACTIVATIONS, embed, mask_units, normalise
@@ -120,8 +121,11 @@ def _attend(
     value: Float[Array, "B H J*S E"],
     entry_index: Int[Array, "B #K S"],
     bias: Float[Array, "S H"] | None = None,
-) -> Float[Array, "B K H E"]:
-    """Attend at each place to the one of its J entries that `entry_index` names, or to none."""
+) -> tuple[Float[Array, "B K H E"], Float[Array, "B K H S"]]:
+    """Attend at each place to the one of its J entries that `entry_index` names, or to none.
+
+    The attention weights come second in the result.
+    """
     places, width = entry_index.shape[-1], query.shape[-1]
     entries = key.shape[2] // places
     query = query * (1 / math.sqrt(width))
@@ -137,7 +141,8 @@ def _attend(
         value.dtype
     )
     out = jnp.einsum("bhks,bhse->bhke", spread, value, preferred_element_type=jnp.float32)
-    return (out / weights.sum(-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
+    total = weights.sum(-1, keepdims=True)
+    return (out / total).astype(value.dtype).swapaxes(1, 2), (weights / total).swapaxes(1, 2)
 
 
 def _write(
@@ -178,7 +183,7 @@ def make_scorer(
 
     def scorer(
         cache: list[KeyValue], step: DecodeStep
-    ) -> tuple[Float[Array, "B K V"], list[KeyValue]]:
+    ) -> tuple[Float[Array, "B K V"], Float[Array, "B K S"], list[KeyValue]]:
         slots, beam, steps = step.backpointers.shape
         row, start, length = (x[step.sentence] for x in sources[1:])
         place = jnp.arange(sources.memory[0].key.shape[2])[None] - start[:, None]
@@ -193,7 +198,7 @@ def make_scorer(
             key, value = _write(past.key, key, step.cursor), _write(past.value, value, step.cursor)
             updated.append(KeyValue(key, value))
             bias = None if layer.relative is None else jnp.asarray(layer.relative)[buckets]
-            attended = _attend(query, key, value, step.backpointers, bias)
+            attended, _ = _attend(query, key, value, step.backpointers, bias)
             x = post_norm(
                 x + merge_heads(layer.self_out, attended, Block("decoder", "self", i)),
                 layer.self_norm,
@@ -202,7 +207,10 @@ def make_scorer(
             projected = _apply(layer.cross_query, pre_norm(x, layer.cross_norm))
             (query,) = _split(projected, 1, spec.head_width)
             key, value = (side.at[row].get(mode="clip") for side in sources.memory[i])
-            attended = _attend(query, key, value, in_source)
+            attended, per_head = _attend(query, key, value, in_source)
+            if i == alignment_layer(spec):
+                used = spec.block_width(Block("decoder", "cross", i), heads)
+                attention = mask_heads(per_head, used).sum(2) / used
             x = post_norm(
                 x + merge_heads(layer.cross_out, attended, Block("decoder", "cross", i)),
                 layer.cross_norm,
@@ -214,6 +222,6 @@ def make_scorer(
         logits = jnp.matmul(states, weights.output, preferred_element_type=jnp.float32)
         if weights.output_bias is not None:
             logits += weights.output_bias[None]
-        return logits.reshape(slots, beam, -1), updated
+        return logits.reshape(slots, beam, -1), attention, updated
 
     return scorer

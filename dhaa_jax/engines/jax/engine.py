@@ -12,8 +12,8 @@ from dhaa_jax.batching.packing import bucket_length, fill_rows, pack
 from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import DecoderWeights, Sources, decoder_weights
 from dhaa_jax.engines.jax.programs import Shape, shape_for
-from dhaa_jax.engines.jax.search import Finished
-from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
+from dhaa_jax.engines.jax.search import SearchResult
+from dhaa_jax.engines.protocol import Hypotheses, SearchOptions, in_source_order
 from dhaa_jax.model.model import Model
 from dhaa_jax.network.matmul import full_precision
 from dhaa_jax.network.params import to_params
@@ -28,6 +28,29 @@ class _Job(NamedTuple):
     members: np.ndarray
     decoder_heads: int
     shape: Shape
+
+
+def _hypotheses(found: SearchResult, sources: Sources) -> Hypotheses:
+    """Strip the padding from one job's results."""
+    best = found.finished
+    counts = np.maximum(1, (best.scores > -np.inf).sum(1))
+    columns = (array.tolist() for array in (best.tokens, best.lengths, counts))
+    tokens = [
+        [rows[k][: lengths[k]] for k in range(count)]
+        for rows, lengths, count in zip(*columns, strict=True)
+    ]
+    attention = None
+    if found.attention is not None:
+        starts, ends = sources.starts.tolist(), (sources.starts + sources.lengths).tolist()
+        attention = [
+            [weights[k, : len(text) + 1, start:end].copy() for k, text in enumerate(texts)]
+            for texts, weights, start, end in zip(
+                tokens, found.attention, starts, ends, strict=False
+            )
+        ]
+    scores = np.asarray(best.scores)
+    least = np.where(scores > -np.inf, best.least_logp, -np.inf)
+    return Hypotheses(tokens, scores, attention, least, np.asarray(found.gap))
 
 
 class _Replica:
@@ -84,7 +107,7 @@ class _Replica:
 
     def search(
         self, sources: TokenIds, heads: np.ndarray, job: _Job, options: SearchOptions
-    ) -> Finished:
+    ) -> Hypotheses:
         model, tier = self._model, self._tier(job.decoder_heads)
         encoded = self._encode(sources.take(job.members), heads[job.members], job)
         found = programs.search_sources(
@@ -100,7 +123,8 @@ class _Replica:
             shape=job.shape,
             options=options,
         )
-        return Finished(*(array[: len(job.members)] for array in jax.device_get(found)))
+        found = jax.tree.map(lambda array: array[: len(job.members)], jax.device_get(found))
+        return _hypotheses(found, encoded)
 
 
 class JaxEngine:
@@ -140,23 +164,15 @@ class JaxEngine:
     def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
         """See `Engine.search`."""
         require_unforked()
-        tokens: list[list[list[int]]] = [[] for _ in range(len(sources))]
-        scores = np.zeros((len(sources), options.num_hypotheses))
 
-        def work(job: _Job) -> None:
+        def work(job: _Job) -> tuple[np.ndarray, Hypotheses]:
             replica = self._idle.get()
             try:
                 with full_precision():
-                    found = replica.search(sources, heads, job, options)
+                    return job.members, replica.search(sources, heads, job, options)
             finally:
                 self._idle.put(replica)
-            scores[job.members] = found.scores
-            counts = np.maximum(1, (found.scores > -np.inf).sum(1))
-            columns = (a.tolist() for a in (job.members, found.tokens, found.lengths, counts))
-            for index, rows, lengths, count in zip(*columns, strict=True):
-                tokens[index] = [rows[i][: lengths[i]] for i in range(count)]
 
         jobs = self._jobs(sources.lengths, heads, options.beam)
         with ThreadPoolExecutor(self._workers) as pool:
-            list((pool.map if len(jobs) > 1 else map)(work, jobs))
-        return Hypotheses(tokens, scores)
+            return in_source_order(list((pool.map if len(jobs) > 1 else map)(work, jobs)), options)

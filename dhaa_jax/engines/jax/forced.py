@@ -13,6 +13,7 @@ from jax import Array
 from dhaa_jax.algorithm.attention import mask_heads
 from dhaa_jax.batching.batches import Batch, BatchPlan, plan_batches
 from dhaa_jax.batching.encoding import EncodedPairs
+from dhaa_jax.engines.protocol import alignment_layer
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import Block
 from dhaa_jax.network.matmul import full_precision
@@ -36,7 +37,7 @@ def _cross_attention(network: Transformer, params: Params, batch: Batch) -> Arra
     inputs = *source_and_target(batch), batch.heads
     sown = network.apply({"params": params}, *inputs, mutable="intermediates")[1]
     spec = network.spec
-    block = Block("decoder", "cross", spec.decoder_layers * 2 // 3)
+    block = Block("decoder", "cross", alignment_layer(spec))
     weights = sown["intermediates"]["decoder"][block.name]["weights"][0]
     used = spec.block_width(block, spec.decoder_heads(batch.heads))
     return mask_heads(weights.swapaxes(1, 2), used).sum(2)

@@ -19,7 +19,7 @@ from dhaa_jax.engines.jax.decoding import (
     make_scorer,
     project_memory,
 )
-from dhaa_jax.engines.jax.search import Finished, TokenRules, search
+from dhaa_jax.engines.jax.search import SearchResult, TokenRules, search
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.model import TextLimits
 from dhaa_jax.model.spec import ModelSpec
@@ -124,7 +124,7 @@ def search_sources(
     tier: int | None,
     shape: Shape,
     options: SearchOptions,
-) -> Finished:
+) -> SearchResult:
     """Search for the translations of the first `count` encoded sentences."""
     ids = spec.special_ids
     return search(
@@ -136,4 +136,5 @@ def search_sources(
         options,
         slots=shape.slots,
         steps=shape.steps,
+        source_places=shape.row_length,
     )

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from dhaa_jax.engines.jax.selection import best_continuations, top_k
+from dhaa_jax.engines.jax.selection import best_continuations, top_k, without
 from dhaa_jax.engines.protocol import SearchOptions
 
 
@@ -33,7 +33,10 @@ class DecodeStep(NamedTuple):
     backpointers: Int[Array, "B K T"]
 
 
-Scorer: TypeAlias = Callable[[Any, DecodeStep], tuple[Float[Array, "B K V"], Any]]
+Scorer: TypeAlias = Callable[
+    [Any, DecodeStep], tuple[Float[Array, "B K V"], Float[Array, "B K S"], Any]
+]
+"""From a cache and a step to the logits, the attention to the source, and the new cache."""
 
 
 class TokenRules(NamedTuple):
@@ -49,11 +52,22 @@ class Finished(NamedTuple):
     """Each sentence's R best translations, without the end marker, best first.
 
     Scores are length-normalised log-probabilities, and -inf where there were fewer than R.
+    `path` is the beam that each translation was in at each step, if attention needs it.
     """
 
     tokens: Int[Array, "N R T"]
     lengths: Int[Array, "N R"]
     scores: Float[Array, "N R"]
+    least_logp: Float[Array, "N R"]
+    path: Int[Array, "N R T"] | None
+
+
+class SearchResult(NamedTuple):
+    """Each sentence's translations, with `gap` and `attention` as `Hypotheses` defines them."""
+
+    finished: Finished
+    gap: Float[Array, "N"]
+    attention: Float[Array, "N R T+1 S"] | None
 
 
 class BeamState(NamedTuple):
@@ -66,6 +80,10 @@ class BeamState(NamedTuple):
     history: Int[Array, "B K T"]
     backpointers: Int[Array, "B K T"]
     best: Finished
+    least_logp: Float[Array, "B K"]
+    path: Int[Array, "B K T"] | None
+    runner_up: Float[Array, "B"]  # the second best finished score
+    gap: Float[Array, "B"]
 
 
 def _where(rows: Bool[Array, "B"], new: Any, old: Any) -> Any:
@@ -75,13 +93,17 @@ def _where(rows: Bool[Array, "B"], new: Any, old: Any) -> Any:
     return jax.tree.map(choose, new, old)
 
 
-def _merge(best: Finished, texts: Array, length: Array, scores: Float[Array, "B K"]) -> Finished:
-    """The best of what was found and of K new texts of one length."""
-    new = Finished(texts, jnp.broadcast_to(length[:, None], scores.shape), scores)
-    both = Finished(*(jnp.concatenate(pair, 1) for pair in zip(best, new, strict=True)))
-    _, chosen = top_k(both.scores, best.scores.shape[1])
+def _finish(s: BeamState, scores: Float[Array, "B K"], least_logp: Array) -> BeamState:
+    """Rank the live hypotheses, at these scores, among the finished ones. -inf leaves one out."""
+    lengths = jnp.broadcast_to(s.position[:, None], scores.shape)
+    new = Finished(s.history, lengths, scores, least_logp, s.path)
+    both = jax.tree.map(lambda *pair: jnp.concatenate(pair, 1), s.best, new)
+    _, chosen = top_k(both.scores, s.best.scores.shape[1])
     rows = jnp.arange(len(chosen))[:, None]
-    return Finished(*(x.at[rows, chosen].get(mode="promise_in_bounds") for x in both))
+    return s._replace(
+        best=jax.tree.map(lambda x: x.at[rows, chosen].get(mode="promise_in_bounds"), both),
+        runner_up=jnp.maximum(s.runner_up, without(both.scores, chosen[:, :1]).max(1)),
+    )
 
 
 def _advance(
@@ -91,7 +113,7 @@ def _advance(
     beam, steps = s.history.shape[1:]
     # Forbid empty output: mask EOS until a visible token is written, which the second must be.
     all_blank = (s.position[:, None] == 1) & jnp.asarray(rules.blank)[s.tokens]
-    logp, parent, tokens, offsets = best_continuations(
+    logp, parent, tokens, offsets, second_logp = best_continuations(
         logits,
         s.logp,
         (*rules.banned, rules.eos),
@@ -102,30 +124,45 @@ def _advance(
 
     ended = offsets + logits[:, :, rules.eos]
     floor = jnp.maximum(logp[:, -1:], logp[:, :1] - options.margin)
-    may_end = (s.position[:, None] > 0) & ~all_blank & (ended >= floor)
-    ended = jnp.where(may_end, ended, -jnp.inf)
+    ended = jnp.where((s.position[:, None] > 0) & ~all_blank, ended, -jnp.inf)
+    best_logp, end_logp = logp[:, 0], ended[:, 0]
     length = s.position + 1
     penalty = length.astype(jnp.float32) ** options.length_penalty
-    best = _merge(s.best, s.history, s.position, ended / penalty[:, None])
+    scores = jnp.where(ended >= floor, ended, -jnp.inf) / penalty[:, None]
+    s = _finish(s, scores, jnp.fmin(s.least_logp, ended - s.logp))
     if beam > 1 and options.margin < math.inf:
         # The best finished text competes too, as if it had gone on at its own score.
-        leader = jnp.maximum(logp[:, 0], best.scores[:, 0] * penalty)
+        leader = jnp.maximum(logp[:, 0], s.best.scores[:, 0] * penalty)
         logp = jnp.where(logp >= leader[:, None] - options.margin, logp, -jnp.inf)
 
-    history, backpointers = (
-        jnp.take_along_axis(past, parent[:, :, None], 1, mode="clip") if beam > 1 else past
-        for past in (s.history, s.backpointers)
-    )
+    def of_parents(past: Array) -> Array:
+        index = parent.reshape(*parent.shape, *[1] * (past.ndim - 2))
+        return jnp.take_along_axis(past, index, 1, mode="clip") if beam > 1 else past
+
     now = jnp.arange(steps)[None, None] == s.position[:, None, None]
-    history = jnp.where(now, tokens[:, :, None], history)
-    any_finished = best.scores[:, 0] > -jnp.inf
+    s = s._replace(
+        position=length,
+        tokens=tokens,
+        logp=logp,
+        history=jnp.where(now, tokens[:, :, None], of_parents(s.history)),
+        backpointers=of_parents(s.backpointers),
+        least_logp=jnp.fmin(of_parents(s.least_logp), logp - of_parents(s.logp)),
+        path=jax.tree.map(of_parents, s.path),
+    )
+    any_finished = s.best.scores[:, 0] > -jnp.inf
     # A log-probability only falls, so this is the most that a live hypothesis could score.
     upper_bound = logp[:, 0] / max_lengths.astype(jnp.float32) ** options.length_penalty
-    settled = any_finished if beam == 1 else best.scores[:, -1] >= upper_bound
+    settled = any_finished if beam == 1 else s.best.scores[:, -1] >= upper_bound
     done = settled | (length >= max_lengths)
     unfinished = jnp.where((done & ~any_finished)[:, None], logp / penalty[:, None], -jnp.inf)
-    best = _merge(best, history, length, unfinished)
-    return BeamState(s.sentence, length, tokens, logp, history, backpointers, best), done
+    s = _finish(s, unfinished, s.least_logp)
+    if beam == 1:
+        rival = jnp.maximum(second_logp, jnp.minimum(best_logp, end_logp))
+        gap = jnp.minimum(s.gap, jnp.maximum(best_logp, end_logp) - rival)
+    else:
+        rival = jnp.where(s.runner_up > -jnp.inf, s.runner_up, best_logp / penalty)
+        gap = jnp.maximum(0, s.best.scores[:, 0] - rival)
+    return s._replace(gap=gap), done
 
 
 def search(
@@ -138,20 +175,22 @@ def search(
     *,
     slots: int,
     steps: int,
-) -> Finished:
+    source_places: int,
+) -> SearchResult:
     """Translate the first `count` sentences, each to at most its entry in `max_lengths`.
 
     No entry may exceed `steps`. A hypothesis scores logp / length ** length_penalty, where the
     length counts the end marker. Beam search goes on while a live hypothesis could join the best
     finished ones. A sentence that never finishes gives its best unfinished texts.
+    The scorer's attention covers `source_places` positions.
     """
     beam, num_hypotheses = options.beam, options.num_hypotheses
+    needs_path = options.attention and beam > 1
 
     def none_finished(rows: int) -> Finished:
         zeros = jnp.zeros((rows, num_hypotheses, steps), jnp.int32)
-        return Finished(
-            zeros, zeros[:, :, 0], jnp.full((rows, num_hypotheses), -jnp.inf, jnp.float32)
-        )
+        never = jnp.full((rows, num_hypotheses), -jnp.inf, jnp.float32)
+        return Finished(zeros, zeros[:, :, 0], never, never, zeros if needs_path else None)
 
     fresh = BeamState(
         sentence=jnp.arange(slots, dtype=jnp.int32),
@@ -161,26 +200,44 @@ def search(
         history=jnp.zeros((slots, beam, steps), jnp.int32),
         backpointers=jnp.full((slots, beam, steps), -1, jnp.int32),
         best=none_finished(slots),
+        least_logp=jnp.zeros((slots, beam), jnp.float32),
+        path=jnp.zeros((slots, beam, steps), jnp.int32) if needs_path else None,
+        runner_up=jnp.full(slots, -jnp.inf, jnp.float32),
+        gap=jnp.full(slots, jnp.inf, jnp.float32),
     )
 
     def step(
-        state: tuple[Array, BeamState, Any, Finished],
-    ) -> tuple[Array, BeamState, Any, Finished]:
-        index, s, cache, found = state
+        state: tuple[Array, BeamState, Any, Any, Any],
+    ) -> tuple[Array, BeamState, Any, Any, Any]:
+        index, s, cache, found, attention = state
         beams = jnp.arange(beam, dtype=jnp.int32)[None, :, None]
         s = s._replace(
             backpointers=jnp.where(jnp.arange(steps)[None, None] == index, beams, s.backpointers)
         )
+        if s.path is not None:
+            now = jnp.arange(steps)[None, None] == s.position[:, None, None]
+            s = s._replace(path=jnp.where(now, beams, s.path))
         sentence = jnp.minimum(s.sentence, count - 1)
-        logits, cache = scorer(
+        logits, weights, cache = scorer(
             cache, DecodeStep(sentence, s.position, s.tokens, index, s.backpointers)
         )
+        if options.attention:
+            row = jnp.where(s.sentence < count, s.sentence, len(max_lengths))
+            attention = attention.at[row, s.position].set(weights, mode="drop")
         s, done = _advance(s, logits, max_lengths[sentence], rules, options)
         place = jnp.where(done & (s.sentence < count), s.sentence, len(max_lengths))
-        found = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), found, s.best)
+        found = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), found, (s.best, s.gap))
         waiting = s.sentence.max() + jnp.cumsum(done, dtype=jnp.int32)
         s = _where(done, fresh._replace(sentence=waiting), s)
-        return (index + 1) % steps, s, cache, found
+        return (index + 1) % steps, s, cache, found, attention
 
-    start = jnp.int32(0), fresh, cache, none_finished(len(max_lengths))
-    return lax.while_loop(lambda state: state[1].sentence.min() < count, step, start)[3]
+    # Every beam's attention is logged where it is computed, and picked out by `path` at the end.
+    log_shape = len(max_lengths), steps + 1, beam, source_places
+    log = jnp.zeros(log_shape, jnp.float32) if options.attention else None
+    found = none_finished(len(max_lengths)), jnp.zeros(len(max_lengths), jnp.float32)
+    start = jnp.int32(0), fresh, cache, found, log
+    *_, (best, gap), log = lax.while_loop(lambda x: x[1].sentence.min() < count, step, start)
+    if needs_path:
+        path = jnp.pad(best.path, ((0, 0), (0, 0), (0, 1))).swapaxes(1, 2)
+        log = jnp.take_along_axis(log, path[..., None], 2, mode="clip")
+    return SearchResult(best, gap, None if log is None else log.swapaxes(1, 2))

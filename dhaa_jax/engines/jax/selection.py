@@ -5,10 +5,29 @@ in the k blocks with the best maxima, so the slow operations only ever see a few
 """
 
 from functools import reduce
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
+
+
+class Continuations(NamedTuple):
+    """The K best ways to extend each row's beams, and each beam's offset from logits to scores.
+
+    `runner_up` is the score of the second best continuation, where K is 1.
+    """
+
+    scores: Float[Array, "B K"]
+    parents: Int[Array, "B K"]
+    tokens: Int[Array, "B K"]
+    offsets: Float[Array, "B K"]
+    runner_up: Float[Array, "B"]
+
+
+def without(values: Float[Array, "B N"], index: Int[Array, "B 1"]) -> Float[Array, "B N"]:
+    """The values with -inf at one index of each row."""
+    return jnp.where(jnp.arange(values.shape[1])[None] == index, -jnp.inf, values)
 
 
 def top_k(values: Float[Array, "B N"], k: int) -> tuple[Float[Array, "B k"], Int[Array, "B k"]]:
@@ -27,12 +46,12 @@ def best_continuations(
     blank: Bool[Array, "V"],
     no_blanks: Bool[Array, "B K"],
     normalise: bool,
-) -> tuple[Float[Array, "B K"], Int[Array, "B K"], Int[Array, "B K"], Float[Array, "B K"]]:
-    """The K best ways to extend a row's beams, best first: their score, beam and token.
+) -> Continuations:
+    """The K best ways to extend a row's beams, best first.
 
     The `reserved` ids are never chosen, nor are `blank` ones in a beam with `no_blanks`.
-    A score is its logit plus its beam's offset, which comes last in the result: `logp`, less
-    the log of the softmax's sum if `normalise`.
+    A score is its logit plus its beam's offset: `logp`, less the log of the softmax's sum if
+    `normalise`.
     """
     rows, beams, size = logits.shape
     block = next((n for n in (80, 64, 96, 100, 120, 48, 40, 32) if size % n == 0), 64)
@@ -62,7 +81,8 @@ def best_continuations(
     maxima = lax.cond(
         no_blanks.any(), lambda: allowed_maxima(count), lambda: allowed_maxima(leading)
     )
-    _, chosen = top_k((maxima + offsets[:, :, None]).reshape(rows, -1), beams)
+    block_scores = (maxima + offsets[:, :, None]).reshape(rows, -1)
+    _, chosen = top_k(block_scores, beams)
 
     def at(values: Array, index: Array) -> Array:
         return values.at[jnp.arange(rows)[:, None], index].get(mode="promise_in_bounds")
@@ -72,5 +92,10 @@ def best_continuations(
     masked = forbidden(
         starts[:, :, None] + jnp.arange(block)[None, None], at(no_blanks, parents)[:, :, None]
     )
-    scores, index = top_k(jnp.where(masked, -jnp.inf, inside).reshape(rows, -1), beams)
-    return scores, at(parents, index // block), at(starts, index // block) + index % block, offsets
+    candidates = jnp.where(masked, -jnp.inf, inside).reshape(rows, -1)
+    scores, index = top_k(candidates, beams)
+    runner_up = jnp.maximum(
+        without(block_scores, chosen[:, :1]).max(1), without(candidates, index[:, :1]).max(1)
+    )
+    tokens = at(starts, index // block) + index % block
+    return Continuations(scores, at(parents, index // block), tokens, offsets, runner_up)

@@ -11,7 +11,7 @@ import _dhaa_native as native
 import numpy as np
 
 from dhaa_jax.engines.native import layout
-from dhaa_jax.engines.protocol import Hypotheses, SearchOptions
+from dhaa_jax.engines.protocol import Hypotheses, SearchOptions, alignment_layer, in_source_order
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.weights import Linear, named_arrays
@@ -85,20 +85,20 @@ class NativeEngine:
     def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
         """See `Engine.search`."""
         spec, limits = self._model.spec, self._model.limits
-        tokens: list[list[list[int]]] = [[]] * len(sources)
-        scores = np.zeros((len(sources), options.num_hypotheses))
+        parts = []
         for (count,), members in group_by(heads):
             part = sources if len(members) == len(sources) else sources.take(members)
-            found, scores[members] = self._searcher.run(
+            found = self._searcher.run(
                 self._stack("encoder", count),
                 self._stack("decoder", spec.decoder_heads(count)),
                 part.ids,
                 part.lengths,
                 limits.longest_output(part.lengths),
                 *options,
+                alignment_layer(spec),
             )
-            for index, hypotheses in zip(members.tolist(), found, strict=True):
-                tokens[index] = hypotheses
-        if not all(tokens):
+            parts.append((members, Hypotheses(*found)))
+        hypotheses = in_source_order(parts, options)
+        if not all(hypotheses.tokens):
             raise DhaaError("this model's arithmetic overflows, so it cannot translate")
-        return Hypotheses(tokens, scores)
+        return hypotheses

@@ -75,9 +75,22 @@ void Beam::select(const float* logits) {
   }
 }
 
-void Beam::finish(const std::vector<int32_t>& tokens, float score) {
-  if (score > kNever)
-    insert_ranked(finished, {tokens, score}, &Finished::score, options_.num_hypotheses);
+// How far greedy search's choice at this step is ahead of the likeliest other allowed token.
+float Beam::greedy_margin(float* logits) const {
+  const auto [offset, top, ended] = summaries_[0];
+  if (ended >= offset + top) return ended - (offset + top);
+  logits[chosen_[0].token] = kNever;
+  const float second = kernel_.maximum(logits, padded(rules_.vocab_size));
+  return offset + top - std::max(ended, offset + second);
+}
+
+// `last_logp` is the log-probability of the end marker, or 0 for a text that is cut off.
+void Beam::finish(const Hypothesis& hypothesis, float last_logp, float score) {
+  if (!(score > kNever)) return;
+  if (!finished.empty()) runner_up_ = std::max(runner_up_, std::min(score, finished[0].score));
+  const float least_logp = std::min(hypothesis.least_logp, last_logp);
+  insert_ranked(finished, {hypothesis.tokens, score, least_logp, hypothesis.attention},
+                &Finished::score, options_.num_hypotheses);
 }
 
 // A parent's last child takes over its history, and the others copy it.
@@ -88,6 +101,7 @@ void Beam::extend() {
     const auto is_sibling = [&](const Continuation& c) { return c.parent == child->parent; };
     Hypothesis& parent = live[child->parent];
     next.push_back(std::any_of(child + 1, chosen_.end(), is_sibling) ? parent : std::move(parent));
+    next.back().least_logp = std::min(next.back().least_logp, child->logp - next.back().logp);
     next.back().logp = child->logp;
     next.back().tokens.push_back(child->token);
   }
@@ -104,12 +118,16 @@ void Beam::advance(float* logits) {
     summaries_.push_back(summarise(live[k], logits + k * padded(rules_.vocab_size)));
   }
   select(logits);
+  const bool greedy = options_.beam == 1;
+  if (greedy && options_.scored && !chosen_.empty()) gap = std::min(gap, greedy_margin(logits));
+  const float best_unfinished = chosen_.empty() ? kNever : chosen_[0].logp;
 
   // A hypothesis may end if ending would have earned a place among the chosen.
   float floor = chosen_.empty() ? kNever : chosen_[0].logp - options_.margin;
   if (chosen_.size() == options_.beam) floor = chosen_.back().logp;
   for (size_t k = 0; k < live.size(); ++k) {
-    if (summaries_[k].ended >= floor) finish(live[k].tokens, summaries_[k].ended / penalty(length));
+    const float ended = summaries_[k].ended;
+    if (ended >= floor) finish(live[k], ended - live[k].logp, ended / penalty(length));
   }
   // The best finished text competes too, as if it had gone on at its own score.
   if (!finished.empty()) {
@@ -118,16 +136,20 @@ void Beam::advance(float* logits) {
   }
   extend();
 
-  bool settled = options_.beam == 1 && !finished.empty();
+  bool settled = greedy && !finished.empty();
   if (finished.size() == options_.num_hypotheses && !live.empty()) {
     // A log-probability only falls, so this is the most that a live hypothesis could score.
     settled |= finished.back().score >= live[0].logp / penalty(max_length_);
   }
   if (length >= max_length_ && finished.empty()) {
     for (const Hypothesis& unfinished : live)
-      finish(unfinished.tokens, unfinished.logp / penalty(length));
+      finish(unfinished, 0, unfinished.logp / penalty(length));
   }
   if (settled || length >= max_length_) live.clear();
+  if (live.empty() && !greedy && !finished.empty()) {
+    const float rival = runner_up_ > kNever ? runner_up_ : best_unfinished / penalty(length);
+    gap = std::max(0.0f, finished[0].score - rival);
+  }
 }
 
 }  // namespace dhaa

@@ -70,8 +70,9 @@ struct Kernel {
   void (*matmul)(const QuantisedRows& rows, const PackedMatrix& matrix, Store store, float* out,
                  size_t stride);
   // softmax(query . keys) values, in each head. `scratch` holds (count + 2) * lanes floats.
+  // Unless `key_weights` is null, each key's softmax weights in all the heads are added to it.
   void (*attend)(const float* query, const KeysValues& memory, HeadGroup group, float* scratch,
-                 float* out);
+                 float* out, float* key_weights);
   // x *= sigmoid(linear * x + cubic * x^3), which is swish or, nearly, GELU.
   void (*swish)(float* x, size_t count, float linear, float cubic);
   float (*maximum)(const float* x, size_t count);

@@ -197,8 +197,8 @@ inline void weigh_values(const float* weights, const KeysValues& memory, HeadGro
   for (size_t n = 0; n < N; ++n) store(out + first + n * kLanes, sums[n] * scale);
 }
 
-void attend(const float* query, const KeysValues& given, HeadGroup group, float* scores,
-            float* out) {
+void attend(const float* query, const KeysValues& given, HeadGroup group, float* scores, float* out,
+            float* key_weights) {
   const KeysValues memory = given;  // a copy, which the stores below cannot alias
   Floats top = splat(-kInfinity), total{};
   size_t j = 0;
@@ -225,6 +225,15 @@ void attend(const float* query, const KeysValues& given, HeadGroup group, float*
   for (size_t i = 0; i < group.width; i += kBlock * kLanes) {
     weigh_values<kBlock>(scores, memory, group, i, scale, out);
   }
+  if (!key_weights) return;
+  for (size_t i = 0; i < used; i += kLanes) {
+    Floats weights = load(scores + i) * scale;
+    for (size_t stride = 1; stride < group.heads; stride *= 2) {
+      weights += permute(weights, lane_numbers() ^ static_cast<int>(stride));
+    }
+    store(scores + i, weights);
+  }
+  for (j = 0; j < memory.count; ++j) key_weights[j] += scores[j * group.heads];
 }
 
 void swish(float* x, size_t count, float linear, float cubic) {

@@ -56,6 +56,17 @@ Array<float> matmul(const Linear& linear, const Array<int8_t>& rows, size_t repe
   return Array<float>({count, width}, out.data());
 }
 
+// Each translation's attention, as an array [tokens + 1, source_length].
+py::list attention_arrays(const std::vector<Translation>& translations, size_t source_length) {
+  py::list arrays;
+  for (const Translation& translation : translations) {
+    Array<float> array({translation.tokens.size() + 1, source_length});
+    std::copy(translation.attention.begin(), translation.attention.end(), array.mutable_data());
+    arrays.append(array);
+  }
+  return arrays;
+}
+
 // The parts of a model that all head counts share. It owns the arrays that `embedding_` points to.
 class Searcher {
  public:
@@ -82,7 +93,8 @@ class Searcher {
 
   py::tuple run(const Stack& encoder, const Stack& decoder, const Array<int32_t>& ids,
                 const Array<int32_t>& lengths, const Array<int32_t>& max_lengths, size_t beam,
-                float length_penalty, size_t num_hypotheses, bool scored, float margin) const {
+                float length_penalty, size_t num_hypotheses, bool scored, float margin,
+                bool attention, size_t alignment_layer) const {
     const size_t count = extent(lengths, 1, 0);
     require(extent(max_lengths, 1, 0) == count, "each source needs a length and a max_length");
     std::vector<Source> sources;
@@ -93,24 +105,31 @@ class Searcher {
       sources.push_back({{next, next + length}, static_cast<size_t>(max_lengths.data()[i])});
       next += length;
     }
-    std::vector<std::vector<Finished>> results;
+    std::vector<Result> results;
     {
       const py::gil_scoped_release released;
-      const Network network{embedding_, encoder, decoder, activation_, epsilon_};
-      results =
-          search(network, rules_, {beam, length_penalty, num_hypotheses, scored, margin}, sources);
+      const Network network{embedding_, encoder, decoder, activation_, epsilon_, alignment_layer};
+      results = search(network, rules_,
+                       {beam, length_penalty, num_hypotheses, scored, margin, attention}, sources);
     }
-    Array<double> scores({count, num_hypotheses});
-    std::fill_n(scores.mutable_data(), count * num_hypotheses,
-                -std::numeric_limits<double>::infinity());
+    Array<double> scores({count, num_hypotheses}), least_logp({count, num_hypotheses}), gaps(count);
+    for (Array<double>* array : {&scores, &least_logp}) {
+      std::fill_n(array->mutable_data(), count * num_hypotheses,
+                  -std::numeric_limits<double>::infinity());
+    }
     std::vector<std::vector<std::vector<int32_t>>> tokens(count);
+    py::list weights;
     for (size_t i = 0; i < count; ++i) {
-      for (Finished& found : results[i]) {
-        scores.mutable_data()[i * num_hypotheses + tokens[i].size()] = found.score;
-        tokens[i].push_back(std::move(found.tokens));
+      std::vector<Translation>& translations = results[i].translations;
+      gaps.mutable_data()[i] = results[i].gap;
+      if (attention) weights.append(attention_arrays(translations, sources[i].tokens.size()));
+      for (size_t k = 0; k < translations.size(); ++k) {
+        scores.mutable_data()[i * num_hypotheses + k] = translations[k].score;
+        least_logp.mutable_data()[i * num_hypotheses + k] = translations[k].least_logp;
+        tokens[i].push_back(std::move(translations[k].tokens));
       }
     }
-    return py::make_tuple(tokens, scores);
+    return py::make_tuple(tokens, scores, weights, least_logp, gaps);
   }
 
  private:

@@ -17,6 +17,7 @@ void Network::validate() const {
               "a relative bias does not reach every position");
     }
   }
+  require(alignment_layer < decoder.layers.size(), "the alignment layer is not in the decoder");
   require(&encoder != &decoder, "the encoder cannot be the decoder");
 }
 
@@ -58,8 +59,8 @@ void Forward::layer_norm(float* x, size_t rows, const Norm& norm) const {
 // x += out(concat over heads of softmax(query(input) . keys + bias) values)
 // A row's keys start at `offset` in each entry of its `context`, and its values follow them.
 void Forward::attend(const Attention& block, const QuantisedRows& input,
-                     const std::vector<Row>& rows, Context Row::* context, size_t offset,
-                     float* x) {
+                     const std::vector<Row>& rows, Context Row::* context, size_t offset, float* x,
+                     bool report_weights) {
   float* query = ensure_size(workspace_.query, input.count * block.inner);
   float* attended = ensure_size(workspace_.attended, input.count * block.inner);
   block.query.apply(input, Store::kSet, query, block.inner);
@@ -68,15 +69,20 @@ void Forward::attend(const Attention& block, const QuantisedRows& input,
     const auto [entries, count] = row.*context;
     float* scores = ensure_size(workspace_.scores, (count + 2) * kernel_.lanes);
     const float* table = block.relative.empty() ? nullptr : block.relative.data();
-    size_t key = offset;
+    float* weights = report_weights ? row.attention : nullptr;
+    if (weights) std::fill_n(weights, count, 0.0f);
+    size_t key = offset, heads = 0;
     for (const HeadGroup& group : block.groups) {
       const float* bias = table ? table + (block.reach - row.position) * group.heads : nullptr;
       kernel_.attend(query + at, {entries, count, key, key + block.inner, bias}, group, scores,
-                     attended + at);
+                     attended + at, weights);
+      heads += group.heads;
       at += group.width;
       key += group.width;
       if (table) table += (2 * block.reach + 1) * group.heads;
     }
+    const float share = 1 / static_cast<float>(heads);
+    for (size_t j = 0; weights && j < count; ++j) weights[j] *= share;
   }
   block.out.apply(quantise(attended, input.count, block.inner), Store::kAdd, x, stride_);
 }
@@ -128,7 +134,8 @@ QuantisedRows Forward::run(const Stack& stack, const std::vector<Row>& rows, flo
     attend(self, input, rows, &Row::self, self_offset, x);
     if (stack.post_norm) layer_norm(x, rows.size(), self.norm);
     if (const auto& cross = layer.cross_attention) {
-      attend(*cross, normed(cross->norm), rows, &Row::source, cross_offset, x);
+      const bool aligns = &layer == &stack.layers[network_.alignment_layer];
+      attend(*cross, normed(cross->norm), rows, &Row::source, cross_offset, x, aligns);
       if (stack.post_norm) layer_norm(x, rows.size(), cross->norm);
       self_offset += 2 * self.inner;
       cross_offset += 2 * cross->inner;

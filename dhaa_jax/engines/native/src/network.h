@@ -22,6 +22,7 @@ struct Network {
   const Stack &encoder, &decoder;
   Activation activation;
   float epsilon;
+  size_t alignment_layer;  // the decoder layer whose cross-attention is reported
 
   void validate() const;
 };
@@ -37,6 +38,7 @@ struct Row {
   int32_t token;
   size_t position;
   Context self, source;
+  float* attention = nullptr;  // [source.count], for the alignment layer's mean weights; or null
 };
 
 // One thread's memory. It is kept between calls, since fresh pages would cost a tenth of the time.
@@ -79,7 +81,7 @@ class Forward {
   QuantisedRows quantise(const float* x, size_t rows, size_t depth, const Norm* gain = nullptr);
   void layer_norm(float* x, size_t rows, const Norm& norm) const;
   void attend(const Attention& block, const QuantisedRows& input, const std::vector<Row>& rows,
-              Context Row::* context, size_t offset, float* x);
+              Context Row::* context, size_t offset, float* x, bool report_weights = false);
   void feed_forward(const Layer& layer, const QuantisedRows& input, float* x);
 
   const Network& network_;

@@ -53,6 +53,7 @@ class Batch {
         const std::vector<const Source*>& sources, Workspace& workspace)
       : forward_(network, workspace),
         rules_(rules),
+        attention_(options.attention),
         cache_(workspace.cache),
         batching_(network.embedding.batching) {
     cache_.reset();
@@ -79,10 +80,14 @@ class Batch {
     float* entries = cache_.take(count * forward_.entry_size());
     rows_.clear();
     for (size_t i = 0; i < beams.size(); ++i) {
-      for (auto& [logp, tokens, past] : beams[i].live) {
+      for (auto& [logp, tokens, past, attention, least_logp] : beams[i].live) {
         past.push_back(entries + rows_.size() * forward_.entry_size());
         const int32_t token = tokens.empty() ? rules_.bos : tokens.back();
         rows_.push_back({token, tokens.size(), {past.data(), past.size()}, contexts_[i]});
+        if (attention_) {
+          rows_.back().attention = cache_.take(padded(contexts_[i].count));
+          attention.push_back(rows_.back().attention);
+        }
       }
     }
     const QuantisedRows states = forward_.decode(rows_, entries);
@@ -103,11 +108,24 @@ class Batch {
     return true;
   }
 
+  // Takes a finished sentence's results, and copies their attention out of the cache.
+  Result take_result(size_t i) {
+    Result result{{}, beams[i].gap};
+    const size_t width = contexts_[i].count;
+    for (auto& [tokens, score, least_logp, rows] : beams[i].finished) {
+      std::vector<float> attention(attention_ ? (tokens.size() + 1) * width : 0);
+      for (size_t t = 0; t < rows.size(); ++t) std::copy_n(rows[t], width, &attention[t * width]);
+      result.translations.push_back({std::move(tokens), score, least_logp, std::move(attention)});
+    }
+    return result;
+  }
+
   std::vector<Beam> beams;
 
  private:
   Forward forward_;
   const TokenRules& rules_;
+  bool attention_;
   Arena& cache_;
   size_t batching_;
   std::vector<const float*> memory_;
@@ -117,9 +135,8 @@ class Batch {
 
 }  // namespace
 
-std::vector<std::vector<Finished>> search(const Network& network, const TokenRules& rules,
-                                          const SearchOptions& options,
-                                          const std::vector<Source>& sources) {
+std::vector<Result> search(const Network& network, const TokenRules& rules,
+                           const SearchOptions& options, const std::vector<Source>& sources) {
   validate(network, rules, options, sources);
   static thread_local Workspace workspace;
   // Sentences of one length end at about the same step, which keeps a batch full.
@@ -133,7 +150,7 @@ std::vector<std::vector<Finished>> search(const Network& network, const TokenRul
   const size_t batch_size =
       std::clamp<size_t>(kBatchRows * batching / options.beam, 1, kBatchSentences * batching);
 
-  std::vector<std::vector<Finished>> results(sources.size());
+  std::vector<Result> results(sources.size());
   for (size_t start = 0, end; start < order.size(); start = end) {
     end = end_of_run(start, std::min(order.size(), start + batch_size), kBatchTokens * batching,
                      length);
@@ -142,8 +159,7 @@ std::vector<std::vector<Finished>> search(const Network& network, const TokenRul
     Batch batch(network, rules, options, members, workspace);
     while (batch.step()) {
     }
-    for (size_t i = start; i < end; ++i)
-      results[order[i]] = std::move(batch.beams[i - start].finished);
+    for (size_t i = start; i < end; ++i) results[order[i]] = batch.take_result(i - start);
   }
   workspace.cache.reset();
   return results;
