@@ -10,7 +10,7 @@ from benchmarks.peer import exported, fastest, held_out, scored
 from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.corpus.readers import read_corpus
 from dhaa_jax.engines.segments import segment
-from dhaa_jax.protect.layout import find_sentences
+from dhaa_jax.protect.layout import plain_sentences
 from dhaa_jax.storage.lookup import open_model
 
 CORES = 1, 2
@@ -68,7 +68,7 @@ def whole_sentences(name: str, data: str) -> list[Pair]:
     model = open_model(name)
 
     def whole(line: str) -> bool:
-        return len(segment(model, [line], find_sentences(model, [line], plain=True)).spans) == 1
+        return len(segment(model, [line], plain_sentences(model, [line])).spans) == 1
 
     return [pair for pair in read_corpus(data).pairs if whole(pair[0])]
 

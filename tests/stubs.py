@@ -1,6 +1,7 @@
 """The bundled model, and translators that put any function of the text in its engine's place."""
 
 import copy
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,12 +12,27 @@ from dhaa_jax.translation.pipeline import Pipeline
 
 
 class Writer:
-    """An engine whose output is any function of its input's text."""
+    """An engine whose output is any function of its input's text.
+
+    Given `attends`, the function from an output's word to the source word that it translates, it
+    also gives attention.
+    """
 
     name, concurrency = "stub", 1
 
-    def __init__(self, vocabulary, write):
-        self.vocabulary, self.write, self.seen = vocabulary, write, []
+    def __init__(self, vocabulary, write, attends=None):
+        self.vocabulary, self.write, self.attends, self.seen = vocabulary, write, attends, []
+
+    def words_of(self, ids):
+        """For each id, the word that it is a piece of, without its punctuation."""
+        pieces = [self.vocabulary.pieces()[i] for i in ids]
+        words = [word.strip(".,?!¿").lower() for word in self.vocabulary.decode([ids])[0].split()]
+        return [words[n - 1] for n in np.cumsum([piece[0] == "▁" for piece in pieces])]
+
+    def attention(self, source, output):
+        read, written = self.words_of(source[:-1]), self.words_of(output)
+        weights = np.equal.outer([*map(self.attends, written), ""], [*read, ""]).astype("f")
+        return weights / np.maximum(weights.sum(1, keepdims=True), 1)
 
     def chunk_count(self, *_):
         return 1
@@ -33,7 +49,12 @@ class Writer:
             ]
             for t in texts
         ]
-        return Hypotheses(found, np.full((len(texts), options.num_hypotheses), -0.1))
+        scores = np.full((len(texts), options.num_hypotheses), -0.1)
+        attention = self.attends and [
+            [self.attention(source, output) for output in outputs]
+            for source, outputs in zip(sources.lists(), found, strict=True)
+        ]
+        return Hypotheses(found, scores, attention, scores.copy(), np.ones(len(texts)))
 
 
 @cache
@@ -45,10 +66,17 @@ def bundled():
     return Translator(bundled_pipeline())
 
 
-def writing(write):
-    """A translator whose model gives `write(text)`. Its `seen` lists what that model was given."""
-    pipeline = copy.copy(bundled_pipeline())
-    pipeline.engine = Writer(pipeline.model.vocabulary, write)
+def writing(write, attends=None, **changes):
+    """A translator whose model gives `write(text)`. Its `seen` lists what that model was given.
+
+    `changes` replace fields of the bundled model.
+    """
+    pipeline = (
+        Pipeline(replace(bundled_pipeline().model, **changes))
+        if changes
+        else copy.copy(bundled_pipeline())
+    )
+    pipeline.engine = Writer(pipeline.model.vocabulary, write, attends)
     translator = Translator(pipeline)
     translator.seen = pipeline.engine.seen
     return translator

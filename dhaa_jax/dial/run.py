@@ -40,7 +40,7 @@ def _recalibrated(pipeline: Pipeline, pairs: list[Pair]) -> Model:
     model = pipeline.model
     request = make_request(model, detailed=True)
     translations = pipeline.run([source for source, _ in pairs], request)
-    confidence = calibrate_confidence(translations, pairs, request.search.length_penalty)
+    confidence = calibrate_confidence(pipeline, translations, pairs)
     return replace(model, confidence=confidence or model.confidence)
 
 

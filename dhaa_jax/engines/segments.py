@@ -16,7 +16,8 @@ import numpy as np
 from dhaa_jax.engines.protocol import Engine, Hypotheses, SearchOptions
 from dhaa_jax.model.allocation import complexities, constant_tier, head_counts, variances
 from dhaa_jax.model.model import Model
-from dhaa_jax.text.sentences import Candidate, Sentence, Span, candidates_of, trimmed
+from dhaa_jax.text.alignment import Trace
+from dhaa_jax.text.sentences import Candidate, Sentence, Span, one_line, trimmed
 from dhaa_jax.text.tokens import TokenIds
 
 _CHARACTERS_PER_TOKEN = 4
@@ -37,7 +38,8 @@ class Segments(NamedTuple):
 class SegmentResults(NamedTuple):
     """Each field has one entry for each segment. `tokens` are those of its best hypothesis.
 
-    `variance`, `complexity` and `confidence` may be empty unless the request was detailed.
+    `traces` has, for each of a segment's candidates, the searches that it came from. The arrays
+    but `heads` may be empty unless the request was detailed; `Hypotheses` defines the last two.
     """
 
     segments: Segments
@@ -47,13 +49,16 @@ class SegmentResults(NamedTuple):
     tokens: list[list[int]]
     candidates: list[list[Candidate]]
     flags: list[tuple[str, ...]]
+    traces: list[list[tuple[Trace, ...]]]
     confidence: np.ndarray
+    least_log_probability: np.ndarray
+    gap: np.ndarray
 
 
 def concatenated(parts: Sequence[Any]) -> Any:
     """Lists, arrays or token ids end to end; named tuples of those, field by field."""
     first = parts[0]
-    if len(parts) == 1:
+    if len(parts) == 1 or first is None:
         return first
     if isinstance(first, tuple):
         return type(first)(*map(concatenated, zip(*parts, strict=True)))
@@ -119,6 +124,24 @@ class SegmentTranslator:
             found.append(self.engine.search(sources.take(index), heads[index], self.search))
         return Hypotheses(*concatenated(found))
 
+    def _decode(
+        self, sources: TokenIds, found: Hypotheses
+    ) -> tuple[list[list[Candidate]], list[list[tuple[Trace, ...]]]]:
+        """Each source's `n_best` different texts, since other pieces can spell the same one."""
+        texts = map(one_line, self.model.vocabulary.decode(list(chain.from_iterable(found.tokens))))
+        candidates, traces = [], list[list[tuple[Trace, ...]]]()
+        for i, (source, scores) in enumerate(
+            zip(sources.lists(), found.scores.tolist(), strict=True)
+        ):
+            ranks: dict[str, int] = {}
+            for rank in range(len(found.tokens[i])):
+                ranks.setdefault(next(texts), rank)
+            best = list(ranks.items())[: self.n_best]
+            attention = found.attention[i] if found.attention else [None] * len(scores)
+            candidates.append([Candidate(text, scores[k]) for text, k in best])
+            traces.append([(Trace(source, found.tokens[i][k], attention[k]),) for _, k in best])
+        return candidates, traces
+
     def __call__(self, lines: list[str], sentences: list[Sentence]) -> SegmentResults:
         """A sentence over the model's length gives several segments."""
         model = self.model
@@ -135,13 +158,21 @@ class SegmentTranslator:
             heads = head_counts(model, complexity, sources, self.budget)
         inputs = sources.prefixed(model.spec.prefix)
         if segments.notices:
-            tokens, scores = self._search_in_turns(inputs, heads)
+            found = self._search_in_turns(inputs, heads)
         else:
-            tokens, scores = self.engine.search(inputs, heads, self.search)
-        texts = model.vocabulary.decode(list(chain.from_iterable(tokens)))
-        candidates = candidates_of(texts, scores, list(map(len, tokens)), self.n_best)
-        best = [found[0] for found in tokens]
-        flags: list[tuple[str, ...]] = [()] * len(sources)
+            found = self.engine.search(inputs, heads, self.search)
+        candidates, traces = self._decode(sources, found)
+        least, unknown = found.least_log_probability, np.zeros(0)
         return SegmentResults(
-            segments, variance, complexity, heads, best, candidates, flags, np.zeros(0)
+            segments=segments,
+            variance=variance,
+            complexity=complexity,
+            heads=heads,
+            tokens=[hypotheses[0] for hypotheses in found.tokens],
+            candidates=candidates,
+            flags=[()] * len(sources),
+            traces=traces,
+            confidence=unknown,
+            least_log_probability=unknown if least is None else least[:, 0],
+            gap=unknown if found.gap is None else found.gap,
         )

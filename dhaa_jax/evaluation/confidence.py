@@ -10,7 +10,8 @@ from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.evaluation.scores import sentence_chrf
 from dhaa_jax.model.model import Confidence
 from dhaa_jax.text.words import LETTERS
-from dhaa_jax.translation.quality import expected_quality, features
+from dhaa_jax.translation.pipeline import Pipeline
+from dhaa_jax.translation.quality import FEATURES, expected_quality, features
 from dhaa_jax.translation.results import Translations
 
 MIN_PAIRS = 30
@@ -32,7 +33,7 @@ def _common_words(texts: list[str]) -> tuple[str, ...]:
 
 
 def calibrate_confidence(
-    translations: Translations, pairs: list[Pair], length_penalty: float
+    pipeline: Pipeline, translations: Translations, pairs: list[Pair]
 ) -> Confidence | None:
     """Fit confidence to each sentence's chrF / 100 by least squares, given enough pairs."""
     results, bounds = translations.results, np.array(translations.bounds)
@@ -40,15 +41,16 @@ def calibrate_confidence(
     if len(single) < MIN_PAIRS:
         return None
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
-    rows = features(results, [sources[i] for i in results.segments.line_index], length_penalty)[
-        bounds[single]
-    ]
+    texts = [sources[i] for i in results.segments.line_index]
+    rows = features(results, texts, pipeline.knowledge, translations.request.search)[bounds[single]]
     quality = np.array(sentence_chrf(translations.texts(), references))[single] / 100
 
     def residuals(weights: np.ndarray) -> np.ndarray:
         return np.r_[expected_quality(weights, rows) - quality, _RIDGE * weights[1:]]
 
-    weights = optimize.least_squares(residuals, np.zeros(rows.shape[1])).x.round(4)
+    signs = np.array(list(FEATURES.values()))
+    limits = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
+    weights = optimize.least_squares(residuals, 0.01 * signs, bounds=limits).x.round(4)
     # The cap keeps a model that is nearly always right from flagging 5% of its sentences anyway.
     low = min(0.5, float(np.quantile(expected_quality(weights, rows), _LOW_SHARE)))
     return Confidence(

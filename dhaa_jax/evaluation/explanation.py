@@ -20,7 +20,7 @@ from dhaa_jax.model.allocation import policy_scores
 from dhaa_jax.model.model import Model
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import PackedRows, Params, Transformer, source_and_target
-from dhaa_jax.protect.layout import find_sentences
+from dhaa_jax.protect.layout import plain_sentences
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.translation.options import Request
 from dhaa_jax.translation.pipeline import Pipeline
@@ -96,7 +96,7 @@ def _attention(model: Model, pair: EncodedPairs, heads: int) -> list[AttentionMa
 
 
 def _require_one_sentence(model: Model, text: str) -> None:
-    found, limit = find_sentences(model, [text], plain=True), model.limits.max_length
+    found, limit = plain_sentences(model, [text]), model.limits.max_length
     if len(found) != 1:
         raise DhaaError(f"heads are given to one sentence at a time, and this has {len(found)}")
     if (length := model.vocabulary.encode([text.strip()]).lengths[0]) > limit:

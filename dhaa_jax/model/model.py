@@ -16,6 +16,7 @@ MAX_LENGTH = 1024
 MAX_OUTPUT = 4096
 LENGTH_SLACK = 10
 WORD_FILTER_BYTES = 2**17  # a Bloom filter, with about 1 false positive in 400 at 50,000 words
+LEXICON_BYTES = 2**19  # the same, at 200,000 entries
 
 Policy = Literal["dhaa", "static", "length", "shuffled"]
 Budget = Annotated[float, Meta(gt=0, le=1)]
@@ -120,7 +121,7 @@ class Confidence(Record, frozen=True):
     The word lists hold each language's commonest words, in their usual case within a sentence.
     """
 
-    weights: tuple[float, float, float, float, float, float]
+    weights: Annotated[tuple[float, ...], Meta(min_length=6, max_length=12)]
     low: float
     source_words: tuple[str, ...]
     target_words: tuple[str, ...]
@@ -130,8 +131,8 @@ class Confidence(Record, frozen=True):
 class Model:
     """A translation model. Its weights are float32 in memory, however they are stored.
 
-    `words` is a Bloom filter of the training words, by which names are recognised. `adapters` holds
-    the LoRA adapters of each head count that was distilled.
+    `words` and `lexicon` are the Bloom filters of `protect/lexicon.py`, about its training corpus.
+    `adapters` holds the LoRA adapters of each head count that was distilled.
     """
 
     spec: ModelSpec
@@ -146,6 +147,7 @@ class Model:
     speed_presets: tuple[SpeedPreset, ...] = ()
     confidence: Confidence | None = None
     words: np.ndarray | None = None
+    lexicon: np.ndarray | None = None
     adapters: dict[int, LoraAdapters] = field(default_factory=dict)
 
     def weights_at(self, heads: int) -> Weights:

@@ -1,106 +1,227 @@
-"""Finding what a translation must not change."""
+"""Deciding what a model may be given: words and ordinary punctuation, and nothing else.
+
+Any other token is protected whole, with the brackets, quotes and units that cling to it. Tokens
+are judged by their *shape*, a copy of the text in which each character stands for its class, so
+that the patterns here serve every script.
+"""
 
 import re
-from functools import cache
-from typing import Any, Literal, NamedTuple, TypeAlias
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Iterator
+from string import ascii_letters
 
-Kind: TypeAlias = Literal["literal", "placeholder", "number", "term", "name", "mark", "block"]
+from dhaa_jax.protect.markup import Kind, Protected, find_markup
+from dhaa_jax.text.sentences import Span
+from dhaa_jax.text.words import UNSPACED
+
+# In a shape: a construct that is a word, one that stands between words, and a letter without case.
+_OPAQUE, _BETWEEN, _CASELESS = "\x01", "\x02", "\x03"
+_PUNCTUATION = {
+    **dict.fromkeys("“”„«»‹›‟", '"'),
+    **dict.fromkeys("‘’‚ʼ", "'"),
+    **dict.fromkeys("，、；：！？（）…—―\u200b\ufeff", " "),
+    **dict.fromkeys("،؛؟।॥։۔።፣", ","),
+    **dict.fromkeys("‐‑−", "-"),
+    **dict.fromkeys("\xad\u200c\u200d\u2060\u200e\u200f·", _CASELESS),
+    **{"¿": "¿", "¡": "¿", "–": "–"},
+}
+# Words in these scripts touch the numbers and placeholders beside them. The last range is Hangul.
+_TOUCHING = re.compile(f"[{UNSPACED}\uac00-\ud7af]")
+_CATEGORIES = {"Lu": "É", "Lt": "É", "Ll": "é", "Nd": "0", "No": "0", "Sc": "$"}
 
 
-class Protected(NamedTuple):
-    """A span of the source, and the `text` that the translation holds for it.
+class _Shapes(dict[int, str]):
+    """The table for `str.translate`, filled in as characters are met."""
 
-    The first five kinds are words of the sentence: addresses, paths and code; placeholders;
-    numbers; glossary terms; and unseen names. A `mark`, such as an inline tag or an emoji, stands
-    between words. A `block`, such as <br>, also ends a sentence.
-    """
-
-    start: int
-    end: int
-    kind: Kind
-    text: str
-
-    @property
-    def is_word(self) -> bool:
-        """Whether it has a part in the sentence's grammar."""
-        return self.kind not in ("mark", "block")
+    def __missing__(self, code: int) -> str:
+        character, category = chr(code), unicodedata.category(chr(code))
+        if character.isspace() or (category != "Nd" and _TOUCHING.match(character)):
+            shape = " "
+        elif character.isascii():
+            shape = character
+        else:
+            otherwise = _CASELESS if category[0] in "LM" else "#"
+            shape = _PUNCTUATION.get(character) or _CATEGORIES.get(category, otherwise)
+        self[code] = shape
+        return shape
 
 
-# Every repeat that can fail is bounded or starts at a word's edge, which keeps the time linear.
-_PATTERN = r"""
-(?(DEFINE)
-  (?P<edge> (?<![\p{Latin}\d_]) )
-  (?P<attributes> (?:\s (?:"[^"]{0,2000}" | '[^']{0,2000}' | [^<>"']){0,500}+ )? /?> )
-  (?P<braces> \{ (?:[^{}]{1,500}+ | (?&braces)){0,50}+ \} )
-  (?P<address> (?:[^\s<>"“”‘’«»()\[\]\p{Extended_Pictographic}\p{Han}。、，] | \([^\s()]{0,200}\))+
-               (?<![.,;:!?'*]) )
+_SHAPES = _Shapes()
+_DIVIDER = re.compile(r"(?<!\d)–|–(?!\d)|(?<=[a-zé])--(?=[A-Za-z]|\s)|\.{3,}(?=[A-Za-z])")
+# A part of a word is in lower case, capitalised or in capitals: camelCase is code.
+_PART = r"(?=[A-Za-zÉé\x03])(?:[A-ZÉ]?+[a-zé\x03]*+(?![A-ZÉ])|[A-ZÉ\x03]++)"
+_REPEATED_LETTER = rf"(?:{'|'.join(f'{c}{c}+' for c in ascii_letters)})(?![\wé\x03'-])"  # yyyy
+_WORDS = rf"(?:(?:[a-z]\.){{2,}}|(?:[A-Z]{{1,2}}\.){{2,}}|{_PART}(?:[-',;!?]{_PART})*+-?)"
+_OPENING, _CLOSING = "\"'(¿", "\"').,;:!?"
+_ORDINARY = (
+    rf"""(?!["'(]+[A-Za-z]["')](?![a-z]))(?:-(?=[A-Z][a-z']|I\b))?[{_OPENING}]*+"""
+    rf"(?:(?!{_REPEATED_LETTER}){_WORDS}|-{{1,3}}(?![^ ]))?+[{_CLOSING}]*+"
 )
-(?P<literal>
-    ``[^\n]{1,500}?`` | (?::[a-z:]{2,30}:)? `[^`\n]{1,500}`
-  | <(?P<element>code|kbd|samp|tt|var) (?&attributes) .{0,500}? </(?P=element)>
-  | <[\w+.-]{1,64}[:@][^\s<>]{0,2000}[./][^\s<>]{1,2000}(?<!/)>                 # <https://a.org>
-  | (?&edge) (?:[A-Za-z][A-Za-z0-9+.-]{1,20}:// | www\. | mailto: | [A-Za-z]:\\) (?&address)
-  | (?&edge) [\p{Latin}\d_.+-]{1,64}+ @ [\p{Latin}\d-]+ (?:\.[\p{Latin}\d-]+)+
-  | (?<![\w/<]) (?:~|\.\.?)? / (?=[\w.]) (?&address) | \\\\ (?=\w) (?&address)      # paths
-  | (?&edge) (?<![./\\-]) (?=[\w/\\.-]{0,200}[A-Za-z_][\w-]{0,50}\.[a-z]) (?![A-Za-z]\.[a-z]\b)
-    [A-Za-z\d_-]++ (?:[./\\][A-Za-z\d_-]++)+ (?:\(\) | / (?&address)?)?             # src/main.py
-  | (?<![\w.]) \.[a-z][\w.-]*\w                                                     # .bashrc
-  | (?<![\w-]) (?:--[A-Za-z][\w-]* (?:=(?&address))? | -[A-Za-z]{1,2}\b)            # --flag
-  | (?<![\w&]) [@\#] \p{L}\w*                                                       # @name
-  | (?&edge) (?:Ctrl|Alt|Shift|Cmd) (?:\+\w+)+
-  | (?&edge) __[a-z]\w{0,50}__ | (?&edge) (?=[A-Za-z_])
-    (?=[A-Za-z\d_]{0,100}? (?:[A-Za-z\d]_+[A-Za-z\d] | [a-z][A-Z] | -?\d | \(\) | ::\w))
-    [A-Za-z\d_]++ (?:(?:::|[.-](?=\d))[A-Za-z\d_]++)* (?:\(\))?                     # identifiers
+_IS_ORDINARY = re.compile(_ORDINARY).fullmatch
+# Passes over ordinary tokens, trying the commonest form first, and captures the next other one.
+_NEXT_TOKEN = re.compile(
+    r"(?:(?:(?:[A-Zb-df-hj-np-tv-z][hlrt]?+[aeiou]|[aeiou][b-df-hj-np-tv-z])[a-z]*+[,.]?+"
+    rf"|{_ORDINARY})(?: ++|\Z))*+([^ ]*)"
 )
-| (?P<placeholder>
-    %[A-Z_]{2,50}+%? | %% | <%.{0,500}?%>
-  | % (?:\d+\$ | \(\w+\))? [-+\#0']{0,5} (?:\d+|\*)? (?:\.(?:\d+|\*))? (?:hh?|ll?|[zjtL])?
-    [diouxXeEfFgGcspr@]
-  | %\d+ | [$%\#]?(?&braces) | \$t?\([^()\n]{1,200}\) | \$[A-Za-z_]\w*(?:\$(?![\w{(]))?
+_NUMBER = re.compile(r"[-+#~<>]?(?:[A-Z]{0,3}\$)?[-.]?\d")
+# The model gets the ending of "3rd", "1990s", "10-year-old" and "{name}'s".
+_ENDING = re.compile(r"(?<=\d)(?:st|nd|rd|th|(?<=\d0)s|(?:-[a-z]{3,})+)$|(?<=[^ ])'s$")
+_PLAIN_NUMBER = re.compile(r"\$?[\d.,]+")
+_FOOTNOTED = re.compile(
+    rf"[{_OPENING}\x02]*[A-ZÉ]?[a-zé]{{3,}}[{_CLOSING}]*\x02|.*\d\x02+[A-Z][a-z]"
 )
-| (?P<block> </?(?i:br|p|div|li|ul|ol|h[1-6]|t[rdh]|table|hr) (?&attributes) | \\[nrt] )
-| (?P<mark>
-    <!--.{0,2000}?--> | </?(?:[A-Za-z][\w:.-]{0,100}|\d+) (?&attributes) | &\#?\w{1,30};
-  | !?\[(?=[^\[\]\n]{0,500}\]\() | \]\( (?:[^\s()] | \([^\s()]{0,200}\)){0,2000}+ \)  # [text](link)
-  | \*++ | ~~ | (?<!\w)_++ | _++(?!\w) | (?<!\S):[a-z_]{2,30}:
-  | \x1b\[[\d;]{0,50}[A-Za-z] | [\x00-\x08\x0e-\x1f\x7f\p{Co}]
-  | (?=[\p{Extended_Pictographic}\p{Regional_Indicator}\p{So}] | [\#*\d]\ufe0f?\u20e3) \X
+_UNIT = re.compile(
+    r"""[ \xa0\u202f\u2009](?:
+        [kMGTmµμncd]?(?:[mglL]|Hz|Wh?|[VBJN]|Pa|bps)[²³]? | [mµμn]?s | [KMGT]i?B | [mk]A
+      | [ap]\.m\. | [ap]m | [AP]\.M\. | [AP]M | min | h | ft | lbs? | oz | mph | kph | rpm | dpi
+      | p[xt] | USD | EUR | GBP | JPY | CHF | CAD | AUD | CNY | INR | MXN | BRL | RUB | CZK | PLN
+      | [°º][CFK]? | [%‰$£¥₠-₿]
+    )(?:/\w{1,3})?(?![\w'’%{(-]|\.\w)""",
+    re.VERBOSE,
 )
-| (?P<number>
-    (?:(?<![\w-])[-+−±])? \p{Sc}? (?:(?<![\w.])\.)? [\d¼-¾²³¹⅐-⅞]+ (?:[.,:/'’\u202f\xa0–-]\d+)*
-    (?:%(?![sd]\b|[\d({]) | [‰\p{Sc}](?![\w{(]) | °[CF]?
-       | (?!(?:st|nd|rd|th|s)\b)[A-Za-z][A-Za-z\d]*)?
-)
-"""
-# The pattern is slow. A span starts in a word that has one of the suspects, so only such words are
-# tried, and runs of ordinary ones are passed over at once.
-_ORDINARY = re.compile(r"(?:[A-Z]?+[a-z]*+(?:'[a-z]++)?+[,.?!;]?+(?: |\Z))*+")
-_SUSPECT = re.compile(
-    r"[^\w ,;:'\"?!.¿¡()“”‘’-]|[\d_¼-¾²³¹⅐-⅞\u2139]|[.:][\w:-]|[a-z][A-Z]|\(\)|(?<!\w)-[-\w]"
-)
-_STRIDE = 100  # the places in a word at which one match tries; more would take quadratic time
+_PAIRS = {"(": ")", '"': '"', "'": "'"}
 
 
-@cache
-def _pattern() -> Any:
-    import regex  # slow to import and to compile
+def _shape(text: str, markup: list[Protected]) -> str:
+    shape = text if text.isascii() and text.isprintable() else text.translate(_SHAPES)
+    if markup:
+        parts, at = list[str](), 0
+        for span in markup:
+            filler = _OPAQUE if span.is_word else " " if span.kind == "block" else _BETWEEN
+            parts += shape[at : span.start], filler * (span.end - span.start)
+            at = span.end
+        shape = "".join(parts) + shape[at:]
+    if "–" in shape or "--" in shape or "..." in shape:
+        return _DIVIDER.sub(lambda divider: " " * len(divider[0]), shape)
+    return shape
 
-    return regex.compile(rf"[^\x20]{{0,{_STRIDE}}}?\K(?:{_PATTERN})", regex.VERBOSE)
+
+def _core(shape: str, start: int, end: int) -> Span:
+    """A token without the punctuation around it, but with any brackets that it leaves open."""
+    token = shape[start:end]
+    first = end - len(token.lstrip(_OPENING + _BETWEEN))
+    last = max(first, start + len(token.rstrip(_CLOSING + _BETWEEN)))
+    unclosed = shape.count("(", first, last) - shape.count(")", first, last)
+    while unclosed > 0 and (close := shape.find(")", last, end)) >= 0:
+        last, unclosed = close + 1, unclosed - 1
+    while unclosed < 0 and (opening := shape.rfind("(", start, first)) >= 0:
+        first, unclosed = opening, unclosed + 1
+    return first, last
+
+
+def _protect(text: str, shape: str, start: int, end: int) -> Protected:
+    """The span for a token that is not ordinary and has no tag in it."""
+    first, last = _core(shape, start, end)
+    if first == last:  # punctuation alone, such as "?(" or "))("
+        first, last = start, end
+    core = shape[first:last]
+    if (ending := _ENDING.search(core[-50:])) and (
+        ending[0] == "'s" or _PLAIN_NUMBER.fullmatch(core[: -len(ending[0])])
+    ):
+        last -= len(ending[0])
+    kind: Kind = "placeholder" if core[0] in "%$:@[" and len(core) > 1 else "literal"
+    kind = "number" if _NUMBER.match(core) else kind
+    while first > start and last < end and _PAIRS.get(shape[first - 1]) == shape[last]:
+        first, last = first - 1, last + 1
+        # A remark such as "(€)" or "(93)" follows a word, and is no part of the grammar.
+        kind = "note" if shape[first] == "(" else "literal" if kind == "number" else kind
+    return Protected(first, last, kind, text[first:last])
+
+
+def _with_tags(start: int, end: int, tags: list[Protected]) -> Span | None:
+    """A token's core, widened until the tags in it balance; None if the token's tags cannot."""
+    by_start = {tag.start: tag for tag in tags}
+    for tag in [tag for tag in tags if start <= tag.start < end and tag.kind == "tag"]:
+        if tag.partner not in by_start:
+            return None
+        start, end = min(start, tag.partner), max(end, by_start[tag.partner].end)
+    crossing = (t for t in tags if start <= t.start < end and t.kind == "tag")
+    return (start, end) if all(start <= (t.partner or 0) < end for t in crossing) else None
+
+
+def _token_spans(
+    text: str, shape: str, start: int, end: int, markup: list[Protected]
+) -> Iterator[Protected]:
+    """What is protected in a token that is not ordinary. `markup` is what lies in it."""
+    token = shape[start:end]
+    if _BETWEEN not in token:
+        yield _protect(text, shape, start, end)
+        return
+    if _IS_ORDINARY(token.replace(_BETWEEN, "")):
+        return
+    first, last = _core(shape, start, end)
+    divided = any(span.kind == "tag" and first <= span.start < last for span in markup)
+    # H<sub>2</sub>O and @<span>name</span> are each one token, and word<sup>1</sup> is two.
+    if divided and not _FOOTNOTED.match(token[:200]) and (whole := _with_tags(first, last, markup)):
+        kind: Kind = "number" if shape[first].isdigit() else "literal"
+        yield Protected(*whole, kind, text[slice(*whole)])
+        return
+    for piece in re.finditer(f"[^{_BETWEEN}]+", token):
+        if _IS_ORDINARY(piece[0]):
+            continue
+        span = _protect(text, shape, start + piece.start(), start + piece.end())
+        around = [tag for tag in markup if span.start == tag.end or span.end == tag.start]
+        is_enclosed = len(around) == 2 and around[0].partner == around[1].start
+        if span.kind == "number" and is_enclosed and _FOOTNOTED.match(token[:200]):
+            span = Protected(
+                around[0].start, around[1].end, "note", text[around[0].start : around[1].end]
+            )
+        yield span
+
+
+def _with_markup(span: Protected, inside: list[Protected]) -> list[Protected]:
+    """A span takes the kind of the constructs in it. An ICU message stays a span of its own."""
+    kinds = {construct.kind for construct in inside}
+    if "message" in kinds:
+        return inside
+    if "placeholder" in kinds and span.kind != "note":
+        return [span._replace(kind="placeholder")]
+    return [span]
+
+
+def _leads_to(before: Protected, number: Protected, text: str) -> bool:
+    """Whether a span is a number's currency sign, or its earlier digits, as in "1 500"."""
+    if text[before.end : number.start] not in (" ", "\xa0", "\u202f"):
+        return False
+    if before.kind == "number":
+        return before.text[-1].isdigit() and bool(re.match(r"\d{3}(?!\d)", number.text))
+    return before.text.translate(_SHAPES) == "$"
+
+
+def _with_units(text: str, spans: list[Protected]) -> list[Protected]:
+    """Join each number to its unit or currency, and to its other groups of digits."""
+    joined: list[Protected] = []
+    for i, span in enumerate(spans):
+        if joined and span.start < joined[-1].end:
+            continue
+        if span.kind == "number":
+            if joined and _leads_to(joined[-1], span, text):
+                span = span._replace(start=joined.pop().start)
+            if unit := _UNIT.match(text, span.end):  # which may begin a longer span, m<sup>2</sup>
+                overlapping = (s.end for s in spans[i + 1 : i + 3] if s.start < unit.end())
+                span = span._replace(end=max(unit.end(), *overlapping, 0))
+            span = span._replace(text=text[span.start : span.end])
+        joined.append(span)
+    return joined
 
 
 def find_protected(text: str) -> list[Protected]:
-    """The spans in order. None overlap."""
-    found, at, end = [], 0, 0
-    while at < len(text):
-        if at >= end:
-            ordinary = _ORDINARY.match(text, at)
-            at = ordinary.end() if ordinary else at
-            end = text.find(" ", at) + 1 or len(text)
-        if not _SUSPECT.search(text, at, end):
-            at = end
-        elif match := _pattern().match(text, at):
-            found.append(Protected(match.start(), match.end(), match.lastgroup, match[0]))
-            at = match.end()
-        else:
-            at = min(end, at + _STRIDE)
-    return found
+    """The spans of a line that are not words or ordinary punctuation, in order. None overlap."""
+    markup = find_markup(text)
+    shape, spans, used = _shape(text, markup), list[Protected](), set[int]()
+
+    def within(start: int, end: int) -> list[Protected]:
+        return markup[bisect_left(markup, (start,)) : bisect_left(markup, (end,))]
+
+    for token in _NEXT_TOKEN.finditer(shape):
+        if not token[1]:
+            continue
+        start, end = token.span(1)
+        for span in _token_spans(text, shape, start, end, within(start, end)):
+            inside = within(span.start, span.end)
+            used.update(construct.start for construct in inside)
+            spans += _with_markup(span, inside)
+    if markup:
+        spans = sorted(spans + [span for span in markup if span.start not in used])
+    return _with_units(text, spans) if spans else spans

@@ -1,108 +1,207 @@
-"""Putting inline tags and emoji back among the words of a translation.
+"""Putting tags back around the words that translate their words, and notes beside theirs.
 
-The stretches between a sentence's marks are also translated apart. The translation is then divided
-into as many stretches, in order, so that each is most like its own. The marks keep their order, and
-so their nesting.
+Pairs of tags keep their nesting, and sibling pairs follow their words even if those change order.
+A tag with no partner in its sentence divides its level in two, so it keeps its place among the
+other tags.
 """
 
+from dhaa_jax.text.tokens import SLOTS
 import re
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
 
-import numpy as np
+from dhaa_jax.protect.markup import Protected
+from dhaa_jax.text.alignment import Alignment
 
-from dhaa_jax.protect.spans import Protected
-from dhaa_jax.text.tokens import SLOT
-
-_WORD = re.compile(rf"[{SLOT}]|\w+(?:['’]\w+)*")
-_STEM = 4
-# A matching word scores 1. Tags pay for enclosing nothing, and for each word that does not match.
-_PLACE_WEIGHT, _EMPTY_COST, _STRAY_COST = 0.5, 2, 0.3
+_ENCLOSURES = {'"': re.compile(r'"([^"]+)"'), "()": re.compile(r"\(([^()]+)\)")}
+_OTHER_QUOTES = re.compile("[«„“「（]")  # A model may write its own language's.
 
 
-class InlineTag(NamedTuple):
-    """It clings to the next word if it `opens`, and else to the one before.
+@dataclass
+class InlineTag:
+    """A pair of tags around the source tokens `first` to `last`, or a lone mark before `first`.
 
-    `gap` is the space between it and that word, and `after_stop` whether punctuation came between.
+    `text` and `closing` are what is written for it. A lone mark clings to the next word if it
+    `opens`, and else to the last one; `gap` is the space between it and that word.
     """
 
     text: str
-    opens: bool
-    gap: str
-    after_stop: bool
+    first: int
+    last: int
+    opens: bool = True
+    gap: str = ""
+    ordered: bool = False
+    closing: str = ""
+    children: list["InlineTag"] = field(default_factory=list)
 
 
-def mark_at(line: str, span: Protected) -> InlineTag:
-    """How a mark stands in its line."""
-    before, after, tag = line[span.start - 1], line[span.end], span.text[0] in "<[]"
-    closes = span.text.startswith(("</", "]"))
-    opens = (
-        not closes and not after.isspace() and (tag or (not before.isalnum() and after.isalnum()))
-    )
-    gap = " " * (not opens and not closes and before.isspace())
-    previous = line[max(0, span.start - 9) : span.start].rstrip()[-1:]
-    return InlineTag(span.text, opens, gap, previous in tuple(",.;:!?"))
+def _lone_mark(line: str, mark: Protected, text: str, before: int, after: int) -> InlineTag:
+    """`before` and `after` are the same token index, unless the mark is inside a word."""
+    left, right = line[mark.start - 1 : mark.start], line[mark.end : mark.end + 1]
+    closes = mark.text.startswith(("</", "]"))
+    if mark.kind == "tag":
+        opens = not closes and bool(right.strip()) and right not in ".,;:!?)"
+    else:
+        opens = right.isalnum() and (before != after or not left.isalnum())
+    index, gap = before if opens else after, " " * (left.isspace() and not opens and not closes)
+    return InlineTag(text, index, index, opens, gap, ordered=mark.kind == "tag")
 
 
-def word_starts(text: str) -> list[int]:
-    """Where each word or slot begins."""
-    return [word.start() for word in _WORD.finditer(text)]
-
-
-def _stems(text: str) -> list[str]:
-    return [word[:_STEM] for word in _WORD.findall(text.casefold())]
-
-
-def _cuts(text: str, sources: list[str], apart: list[str], weights: list[int]) -> list[int]:
-    """How many of the text's words come before each mark."""
-    stems, known = (
-        _stems(text),
-        [set(_stems(s) + _stems(a)) for s, a in zip(sources, apart, strict=True)],
-    )
-    sizes = np.array([len(_stems(source)) for source in sources])
-    ends, places = (
-        np.cumsum(sizes) / max(1, sizes.sum()),
-        (np.arange(len(stems)) + 0.5) / max(1, len(stems)),
-    )
-    shared = np.array([sum(stem in own for own in known) > 1 for stem in stems], bool)
-    # best[n] is the most that the stretches so far can score on the first n words.
-    best, choices = np.r_[0, np.full(len(stems), -np.inf)], []
-    for own, weight, start, end in zip(known, weights, [0, *ends], ends, strict=False):
-        distance = np.maximum(0, np.maximum(start - places, places - end))
-        matches = np.array([stem in own for stem in stems], bool)
-        # A word that several stretches have counts alike for each, and its place decides.
-        gains = (
-            np.where(matches, np.where(shared, 1, weight), -_STRAY_COST * (weight > 1))
-            - _PLACE_WEIGHT * distance
-        )
-        gains -= start == end
-        totals = np.r_[0, np.cumsum(gains)]
-        options = best - totals
-        filled = np.r_[-np.inf, np.maximum.accumulate(options)[:-1]] + totals
-        empty = best - _EMPTY_COST * (start < end and weight > 1)
-        choices.append((options, empty >= filled))
-        best = np.maximum(filled, empty)
-    cuts = [len(stems)]
-    for options, is_empty in reversed(choices[1:]):
-        last = cuts[-1]
-        cuts.append(last if is_empty[last] else int(options[:last].argmax()))
-    return cuts[:0:-1]
-
-
-def with_marks(text: str, marks: list[InlineTag], sources: list[str], apart: list[str]) -> str:
-    """`sources` are the stretches around the marks, and `apart` their translations."""
-    words = [word.span() for word in _WORD.finditer(text)]
-    # What a pair of tags encloses counts double, so that it stays enclosed if words change order.
-    weights = [1, *(1 + mark.opens for mark in marks)]
-    parts: list[str] = []
-    at = 0
-    for mark, cut in zip(marks, _cuts(text, sources, apart, weights), strict=True):
-        if mark.opens and cut < len(words):
-            place = words[cut][0]
+def tag_tree(
+    line: str, marks: list[tuple[Protected, str, int]], alignment: Alignment
+) -> list[InlineTag]:
+    """The tree of a sentence's marks, each given with its text and its offset in the source."""
+    spans, starts = alignment.source.spans, {mark.start for mark, _, _ in marks}
+    root = InlineTag("", 0, len(spans))
+    stack = [root]
+    for mark, text, offset in marks:
+        before = sum(end <= offset for _, end in spans)
+        after = sum(start < offset for start, _ in spans)
+        if mark.partner not in starts:
+            stack[-1].children.append(_lone_mark(line, mark, text, before, after))
+        elif mark.start < (mark.partner or 0):
+            stack[-1].children.append(InlineTag(text, before, before))
+            stack.append(stack[-1].children[-1])
         else:
-            place = words[cut - 1][1] if cut else 0
-            while mark.after_stop and text[place : place + 1] in tuple(",.;:!?"):
-                place += 1
-        place = max(place, at)
-        parts += text[at:place], (mark.gap + mark.text if place else mark.text + mark.gap)
-        at = place
+            stack[-1].closing, stack[-1].last = text, after
+            stack.pop()
+    return root.children
+
+
+class _Placer:
+    """Lists each tag's text with its offset in the translation, in the order of writing."""
+
+    def __init__(self, alignment: Alignment, is_function_word: Callable[[str], bool]) -> None:
+        self._alignment, self._is_function_word = alignment, is_function_word
+        self._source, self._target = alignment.source, alignment.target
+
+    def _trimmed(self, tag: InlineTag, start: int, end: int) -> tuple[int, int]:
+        """Leave out punctuation, articles and prepositions at an edge where the source has none."""
+        source, target = self._source, self._target
+        words = source.is_word[tag.first : tag.last].sum()
+
+        def is_stray(t: int, s: int) -> bool:
+            if not target.is_word[t] or SLOTS.match(target.texts[t]):
+                return target.texts[t] not in source.texts[tag.first : tag.last]
+            is_extra = target.is_word[start:end].sum() > words
+            return (
+                is_extra
+                and self._is_function_word(target.texts[t])
+                and not self._is_function_word(source.texts[s])
+            )
+
+        while end - start > 1 and is_stray(start, tag.first):
+            start += 1
+        while end - start > 1 and is_stray(end - 1, tag.last - 1):
+            end -= 1
+        return start, end
+
+    def _ranges(self, pairs: list[InlineTag], low: int, high: int) -> dict[int, tuple[int, int]]:
+        """A range of tokens for each pair that can have one, by its `id`. The surest goes first."""
+        ranges, free, project = {}, [(low, high)], self._alignment.project
+        if low == high:
+            return {}
+        for tag in sorted(pairs, key=lambda tag: -project(tag.first, tag.last, low, high)[0]):
+            if not free:
+                break
+            (_, start, end), gap = max((project(tag.first, tag.last, *gap), gap) for gap in free)
+            start, end = self._trimmed(tag, start, end)
+            word = self._target.texts[start]
+            if SLOTS.match(word) and word not in self._source.texts[tag.first : tag.last]:
+                continue  # All that is left is a span from outside the pair.
+            ranges[id(tag)] = start, end
+            free.remove(gap)
+            free += [(a, b) for a, b in ((gap[0], start), (end, gap[1])) if a < b]
+        return ranges
+
+    def _lone(self, tag: InlineTag, gap: int) -> tuple[int, str]:
+        spans = self._target.spans
+        if gap == 0 or (tag.opens and gap < len(spans)):
+            return spans[gap][0] if spans else 0, tag.text + tag.gap
+        return spans[gap - 1][1], tag.gap + tag.text
+
+    def _gap(self, tag: InlineTag, low: int, high: int) -> int:
+        """A mark at the end, or just before the final stop, stays there."""
+        left = len(self._source) - tag.first
+        same_end = left == 0 or (
+            left == 1 and not (self._source.is_word[-1] or self._target.is_word[-1:].all())
+        )
+        if tag.first == 0 or same_end:
+            return low if tag.first == 0 else max(low, min(high, len(self._target) - left))
+        anchor = tag.first if tag.opens else tag.first - 1
+        if not tag.ordered and low < high and self._source.is_word[anchor]:
+            _, start, end = self._alignment.project(anchor, anchor + 1, low, high)
+            return start if tag.opens else end
+        return self._alignment.boundary(tag.first, low, high, 1 if tag.opens else -1)
+
+    def _section(
+        self, tags: list[InlineTag], words: int, low: int, high: int
+    ) -> Iterator[tuple[int, str]]:
+        """Place siblings that may change order. Their parent has that many source `words`."""
+        pairs = [tag for tag in tags if tag.closing and tag.first < tag.last]
+        ranges = self._ranges(pairs, low, high)
+        found = self._target.is_word[low:high].nonzero()[0].tolist()
+        for tag in pairs:
+            # A pair around all of its parent's words is around all of their translation.
+            if found and self._source.is_word[tag.first : tag.last].sum() == words > 0:
+                start, end = ranges.get(id(tag), (high, low))
+                ranges = {id(tag): (min(start, low + found[0]), max(end, low + found[-1] + 1))}
+        for tag in tags:
+            if id(tag) not in ranges:
+                gap = self._gap(tag, low, high)
+                gap = next((a if tag.opens else b for a, b in ranges.values() if a < gap < b), gap)
+                ranges[id(tag)] = gap, gap
+        for tag in sorted(tags, key=lambda tag: ranges[id(tag)]):
+            start, end = ranges[id(tag)]
+            yield self._lone(tag, start)
+            if tag.closing:
+                yield from self.level(tag.children, tag.first, tag.last, start, end)
+                yield self._target.spans[end - 1][1] if start < end else 0, tag.closing
+
+    def level(
+        self, tags: list[InlineTag], first: int, last: int, low: int, high: int
+    ) -> Iterator[tuple[int, str]]:
+        """Place the tags among source tokens `first` to `last` in target tokens `low` to `high`."""
+        words = int(self._source.is_word[first:last].sum())
+        dividers = [i for i, tag in enumerate(tags) if tag.ordered]
+        for before, i in pairwise([-1, *dividers, len(tags)]):
+            gap = self._gap(tags[i], low, high) if i < len(tags) else high
+            yield from self._section(tags[before + 1 : i], words, low, gap)
+            if i < len(tags):
+                yield self._lone(tags[i], gap)
+            low = gap
+
+
+def with_tags(
+    text: str, tags: list[InlineTag], alignment: Alignment, is_function_word: Callable[[str], bool]
+) -> str:
+    """The translation `text`, which is the alignment's target, with its tags in place."""
+    placer, parts, at = _Placer(alignment, is_function_word), list[str](), 0
+    for place, written in placer.level(tags, 0, len(alignment.source), 0, len(alignment.target)):
+        parts += text[at:place], written
+        at = max(at, place)
     return "".join(parts) + text[at:]
+
+
+def with_enclosures(
+    text: str,
+    template: str,
+    align: Callable[[str], Alignment],
+    is_function_word: Callable[[str], bool],
+) -> str:
+    """The translation with its source's quotes and brackets, placed as tags are if it lost any."""
+    for signs, pattern in _ENCLOSURES.items():
+        if signs[0] not in template or all(text.count(s) == template.count(s) for s in signs):
+            continue
+        pairs = list(pattern.finditer(template))
+        if 2 * len(pairs) != sum(map(template.count, signs)) or _OTHER_QUOTES.search(text):
+            continue
+        text = " ".join(text.translate(dict.fromkeys(map(ord, signs))).split())
+        alignment = align(text)
+        starts = [start for start, _ in alignment.source.spans]
+        ranges = ([bisect_left(starts, at) for at in pair.span(1)] for pair in pairs)
+        tags = [InlineTag(signs[0], first, last, closing=signs[-1]) for first, last in ranges]
+        text = with_tags(text, tags, alignment, is_function_word)
+    return text

@@ -1,17 +1,25 @@
-"""Sentences with their protected spans and style kept, around the plain path."""
+"""Translating sentences with their protected spans and style kept."""
 
 import math
-from itertools import chain, islice, pairwise
+from dataclasses import replace
+from itertools import chain, pairwise
 
 import numpy as np
 
 from dhaa_jax.engines.segments import SegmentResults, Segments, SegmentTranslator, concatenated
-from dhaa_jax.protect.loops import may_loop, without_loops
-from dhaa_jax.protect.placeholders import ATTEMPTS
+from dhaa_jax.protect.knowledge import WordKnowledge
+from dhaa_jax.protect.numbers import NumberFormats
+from dhaa_jax.protect.placeholders import ATTEMPTS, StandIns
 from dhaa_jax.protect.protector import SpanProtector
-from dhaa_jax.protect.truecasing import Truecaser
+from dhaa_jax.protect.repair import may_loop, without_loops
+from dhaa_jax.text.identify import language_probabilities
 from dhaa_jax.text.sentences import Candidate, Sentence, distinct, join_best
 from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.text.words import LETTERS
+
+# The identifier must be this sure of the target language against the source language, and give it
+# this share among all languages.
+_SURE_AGAINST_SOURCE, _SURE_AMONG_ALL = 0.97, 0.1
 
 
 def _each_whole(translate: SegmentTranslator, texts: list[str]) -> SegmentResults:
@@ -23,29 +31,67 @@ def _each_whole(translate: SegmentTranslator, texts: list[str]) -> SegmentResult
     first = np.searchsorted(line_index, np.arange(len(texts)))
     parts = [slice(*bounds) for bounds in pairwise([*first, len(line_index)])]
 
-    def highest(values: np.ndarray) -> np.ndarray:
-        return np.maximum.reduceat(values, first) if len(values) else values
+    def over_parts(reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return reduce.reduceat(values, first) if len(values) else values
 
     whole = TokenIds(sources.ids, np.add.reduceat(sources.lengths, first))
     return results._replace(
         segments=results.segments._replace(sources=whole),
-        variance=highest(results.variance),
-        complexity=highest(results.complexity),
-        heads=highest(results.heads),
+        variance=over_parts(np.maximum, results.variance),
+        complexity=over_parts(np.maximum, results.complexity),
+        heads=over_parts(np.maximum, results.heads),
+        least_log_probability=over_parts(np.minimum, results.least_log_probability),
+        gap=over_parts(np.minimum, results.gap),
         tokens=[concatenated(results.tokens[part]) for part in parts],
         candidates=[join_best(results.candidates[part], translate.n_best) for part in parts],
+        # The best hypotheses' traces also serve the other candidates, whose words are much alike.
+        traces=[
+            found[0] if len(found) == 1 else [tuple(chain(*(traces[0] for traces in found)))]
+            for found in (results.traces[part] for part in parts)
+        ],
     )
 
 
+def _may_be_in_target_language(text: str, words: list[str], knowledge: WordKnowledge) -> bool:
+    """What the model's own word lists say of a text and its lower-case words."""
+    if not knowledge.common:
+        return True
+    foreign = len(knowledge.target_only.intersection(words))
+    if len(knowledge.source_only.intersection(words)) > foreign:
+        return False
+    if 3 * sum(not knowledge.is_target_word(word) for word in words) > len(words):
+        return False
+    if foreign or not knowledge.source_words.exists:
+        return True
+    # Unknown words that all have capitals, and no accents, are names.
+    unknown = [word for word in words if not knowledge.source_words.has(word)]
+    return any(word in text or not word.isascii() for word in unknown)
+
+
+def _is_in_target_language(text: str, knowledge: WordKnowledge) -> bool:
+    """The identifier is slow to load, so it is only asked where the word lists leave a doubt."""
+    source, target = knowledge.language, knowledge.target_language
+    words = LETTERS.findall(text.lower())
+    if not source or not target or source == target:
+        return False
+    if not _may_be_in_target_language(text, words, knowledge):
+        return False
+    chances = language_probabilities(" ".join(words))
+    chance = chances.get(target, 0.0)
+    return chance >= max(_SURE_AMONG_ALL, _SURE_AGAINST_SOURCE * (chance + chances.get(source, 0)))
+
+
 def _restored(
-    guard: SpanProtector, attempt: int, apart: list[str], tokens: list[int], found: list[Candidate]
+    protector: SpanProtector, stand_ins: StandIns, results: SegmentResults, index: int
 ) -> tuple[list[Candidate], int, bool]:
-    """The candidates as the user gets them; the first one's repairs, and whether it looped."""
+    """A segment's candidates as the user gets them; the best one's repairs; and if it looped."""
+    found, traces = results.candidates[index], results.traces[index]
     candidates, repairs, looped = [], [], []
     for rank, (output, score) in enumerate(found):
-        text = without_loops(output, guard.template) if rank or may_loop(tokens) else output
+        checked = rank or may_loop(results.tokens[index])
+        text = without_loops(output, protector.template) if checked else output
         looped.append(text != output)
-        text, count = guard.restore(text, attempt, apart)
+        text, count = protector.restore(text, stand_ins, traces[min(rank, len(traces) - 1)])
         candidates.append(Candidate(text, score))
         repairs.append(count)
     return distinct(candidates, len(found)) if found[1:] else candidates, repairs[0], looped[0]
@@ -53,35 +99,42 @@ def _restored(
 
 def translate_protected(
     translate: SegmentTranslator,
-    truecaser: Truecaser,
+    knowledge: WordKnowledge,
+    numbers: NumberFormats,
     lines: list[str],
     sentences: list[Sentence],
 ) -> SegmentResults:
     """One segment for each sentence. One that needs repair is tried with other stand-ins first."""
-    guards = [SpanProtector(lines[sentence.line], sentence, truecaser) for sentence in sentences]
-    apart = [guard.stretches() for guard in guards]
-    if any(apart):
-        found = iter(_each_whole(translate, list(chain(*apart))).candidates)
-        apart = [[best[0].text for best in islice(found, len(own))] for own in apart]
-
-    results = tried = _each_whole(translate, [guard.source(0) for guard in guards])
-    flags: list[tuple[str, ...]] = [()] * len(guards)
-    fewest, pending = [math.inf] * len(guards), list(range(len(guards)))
+    translate = replace(translate, search=translate.search._replace(attention=True))
+    protectors = [SpanProtector(lines[s.line], s, knowledge, numbers) for s in sentences]
+    probes = knowledge.probe(chain.from_iterable(p.probes for p in protectors))
+    for protector in protectors:
+        protector.prepare(probes)
+    fewest, pending = [math.inf] * len(protectors), list(range(len(protectors)))
     for attempt in range(ATTEMPTS):
-        if attempt:
-            tried = _each_whole(translate, [guards[i].source(attempt) for i in pending])
-        for i, tokens, outputs in zip(pending, tried.tokens, tried.candidates, strict=True):
-            candidates, repairs, looped = _restored(guards[i], attempt, apart[i], tokens, outputs)
+        stand_ins = [protectors[i].stand_ins(attempt) for i in pending]
+        tried = _each_whole(translate, [given.source for given in stand_ins])
+        if not attempt:
+            results = tried
+        for index, i in enumerate(pending):
+            candidates, repairs, looped = _restored(protectors[i], stand_ins[index], tried, index)
             if repairs < fewest[i]:
-                fewest[i], results.tokens[i], results.candidates[i] = repairs, tokens, candidates
-                flags[i] = ("repaired",) * (repairs > 0) + ("loop",) * looped
-        if not (pending := [i for i in pending if fewest[i] and guards[i].has_stand_ins]):
+                fewest[i], results.candidates[i] = repairs, candidates
+                results.flags[i] = ("repaired",) * (repairs > 0) + ("loop",) * looped
+                results.tokens[i], results.traces[i] = tried.tokens[index], tried.traces[index]
+                if attempt and len(tried.gap):
+                    results.least_log_probability[i] = tried.least_log_probability[index]
+                    results.gap[i] = tried.gap[index]
+        if not (pending := [i for i in pending if fewest[i] and protectors[i].has_stand_ins]):
             break
-
+    for i, protector in enumerate(protectors):
+        if _is_in_target_language(protector.unprotected, knowledge):
+            results.candidates[i] = [Candidate(protector.original, results.candidates[i][0].score)]
+            results.flags[i] = "language", "target language"
     segments = Segments(
         results.segments.sources,
         [sentence.line for sentence in sentences],
         [(sentence.start, sentence.end) for sentence in sentences],
         [(sentences[i].line, notice) for i, notice in results.segments.notices],
     )
-    return results._replace(segments=segments, flags=flags)
+    return results._replace(segments=segments)

@@ -95,8 +95,9 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         "elastic": model.allocation.elastic,
         "settings": {key: model.provenance.settings[key] for key in _AS_TRAINED},
     }
-    words = {} if model.words is None else {"words": model.words}
-    return {"params": params, "calibration": model.calibration._asdict(), **words}, record
+    filters = {"words": model.words, "lexicon": model.lexicon}
+    filters = {name: bits for name, bits in filters.items() if bits is not None}
+    return {"params": params, "calibration": model.calibration._asdict(), **filters}, record
 
 
 def vocabulary_of(run: Path, config: Config, record: dict[str, Any]) -> Vocabulary:
@@ -121,4 +122,4 @@ def read_model(run: Path, config: Config, path: Path) -> Model:
     weights = to_weights(spec_of(config, vocabulary), arrays["params"])
     calibration, ratio = Calibration(**arrays["calibration"]), record["length_ratio"]
     model = model_of(config, vocabulary, weights, calibration, ratio, Languages(), int(path.name))
-    return replace(model, words=arrays.get("words"))
+    return replace(model, words=arrays.get("words"), lexicon=arrays.get("lexicon"))

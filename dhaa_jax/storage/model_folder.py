@@ -13,6 +13,7 @@ import safetensors.numpy
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.writing import atomic_write, new_folder
 from dhaa_jax.model.model import (
+    LEXICON_BYTES,
     WORD_FILTER_BYTES,
     Allocation,
     Calibration,
@@ -45,7 +46,7 @@ class _Manifest(msgspec.Struct, kw_only=True):
     search: SearchDefaults
     provenance: Provenance
     speed_presets: tuple[SpeedPreset, ...] = msgspec.field(default=(), name="ladder")
-    confidence: Confidence | None = None
+    confidence: Confidence | None = msgspec.field(default=None, name="estimator")
     sha256: dict[str, str]
 
 
@@ -73,7 +74,9 @@ def save_model(model: Model, folder: Path, dtype: type[np.floating] = np.float32
     """Write the three files, with the weights in `dtype`."""
     arrays = {name: np.ascontiguousarray(x, dtype) for name, x in named_arrays(model.weights)}
     arrays |= dict(named_arrays(model.calibration, "calibration"))
-    arrays |= dict(named_arrays(model.words, "words"))
+    arrays |= dict(named_arrays(model.words, "words")) | dict(
+        named_arrays(model.lexicon, "lexicon")
+    )
     for heads, adapters in model.adapters.items():
         for name, adapter in adapters.items():
             arrays |= dict(named_arrays(adapter, f"corrections.{heads}.{name}"))
@@ -126,6 +129,9 @@ def _read_manifest(file: Path) -> _Manifest:
             msgspec.convert(fields["search"], SearchDefaults)
     except msgspec.ValidationError as error:
         raise DhaaError(f"{file}: correct its `search` section: {error}") from None
+    if isinstance(fields, dict) and "confidence" in fields:
+        # The six weights that were stored under this name go with the first six features.
+        fields.setdefault("estimator", fields["confidence"])
     try:
         manifest = msgspec.convert(fields, _Manifest)
     except msgspec.ValidationError as error:
@@ -170,7 +176,8 @@ def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
     count = max(2, np.size(arrays.get("calibration.quantiles", ())))
     scale = fetch("calibration.scale", (2,), float)
     calibration = Calibration(scale, fetch("calibration.quantiles", (count,), float))
-    words = fetch("words", (WORD_FILTER_BYTES,), np.uint8) if "words" in arrays else None
+    sizes = {"words": WORD_FILTER_BYTES, "lexicon": LEXICON_BYTES}
+    filters = {name: fetch(name, (n,), np.uint8) for name, n in sizes.items() if name in arrays}
     weights = assemble(manifest.spec, fetch)
 
     def adapter(name: str, inputs: int, outputs: int) -> LoraAdapter:
@@ -184,7 +191,7 @@ def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
         for heads in manifest.spec.tiers[:-1]
         if any(name.startswith(f"corrections.{heads}.") for name in arrays)
     }
-    return {"weights": weights, "calibration": calibration, "words": words, "adapters": adapters}
+    return {"weights": weights, "calibration": calibration, "adapters": adapters, **filters}
 
 
 def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:

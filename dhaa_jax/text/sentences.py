@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from heapq import nlargest
-from itertools import islice, product
+from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import sentencex
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
@@ -18,16 +17,12 @@ Span: TypeAlias = tuple[int, int]
 
 
 class Sentence(NamedTuple):
-    """A sentence, as its line's index, its offsets in that line, and its protected spans.
-
-    `strict` is whether its line has any such span, inside a sentence or not.
-    """
+    """A sentence, as its line's index, its offsets in that line, and its protected spans."""
 
     line: int
     start: int
     end: int
     protected: Sequence[Any] = ()
-    strict: bool = False
 
 
 class Candidate(NamedTuple):
@@ -60,7 +55,8 @@ def sentence_spans(line: str, language: str | None) -> list[Span]:
     return spans
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
+    """The text with a space for any line breaks and other control characters."""
     return (text if text.isprintable() else _CONTROL.sub(" ", text)).strip()
 
 
@@ -70,17 +66,6 @@ def distinct(candidates: Iterable[tuple[str, float]], count: int) -> list[Candid
     for text, score in candidates:
         found.setdefault(text, score)
     return [Candidate(*item) for item in found.items()][:count]
-
-
-def candidates_of(
-    texts: list[str], scores: np.ndarray, counts: list[int], count: int
-) -> list[list[Candidate]]:
-    """`distinct` texts, each on one line, for each row of `scores` and its `counts[i]` texts."""
-    if scores.shape[1] == 1:
-        best = zip(texts, scores[:, 0].tolist(), strict=True)
-        return [[Candidate(_one_line(text), score)] for text, score in best]
-    rest, rows = map(_one_line, texts), zip(scores.tolist(), counts, strict=True)
-    return [distinct(zip(islice(rest, n), row, strict=False), count) for row, n in rows]
 
 
 def _spaced(first: str, second: str) -> str:

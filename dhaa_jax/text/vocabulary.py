@@ -152,6 +152,27 @@ class Vocabulary:
             chunks.append(TokenIds.of(ids))
         return TokenIds.joined(chunks)
 
+    def count_pieces(self, text: str) -> int:
+        """The number of pieces into which a source text is cut."""
+        return len(self._model.encode(text))
+
+    @cached_property
+    def _spellings(self) -> tuple[list[bytes], np.ndarray]:
+        """Each piece's UTF-8, and the number of characters that begin in it."""
+        special, spelled = self.special_ids, []
+        for i, piece in enumerate(self.pieces()):
+            is_byte = len(piece) == 6 and piece.startswith("<0x")
+            data = bytes.fromhex(piece[3:5]) if is_byte else piece.replace("\u2581", " ").encode()
+            spelled.append(data * (i not in special))
+        counts = [len(data.decode(errors="ignore")) or data >= b"\xc0" for data in spelled]
+        return spelled, np.array(counts)
+
+    def spell(self, ids: list[int]) -> tuple[str, np.ndarray]:
+        """The text of some ids, and the offset in it at which each one ends."""
+        spelled, counts = self._spellings
+        text = b"".join([spelled[i] for i in ids]).decode(errors="replace")
+        return text, counts[ids].cumsum()
+
     def offsets(self, text: str, target: bool = False) -> list[Span]:
         """The characters that each of a text's tokens stands for."""
         return list(self._model.encode(text, return_type="offset_mapping")["offsets"])

@@ -16,16 +16,19 @@ UNSPACED = f"\u3000-\u303f{KANA}{HAN}{OTHER_UNSPACED}"  # with CJK punctuation
 LETTERS = re.compile(r"[^\W\d_]+")
 """A run of letters. The word lists in stored models are made of these, so it must not change."""
 
+# Combining marks and the scripts without spaces lie in here. Other text can do without `regex`.
+_COMPLEX = re.compile("[\u0300-\u036f\u0483-\u1dff\u200c\u200d\u20d0-\u20ff\u2c00-\U000effff]")
+
 
 @cache
-def _pattern(ascii_only: bool, apostrophes: bool, symbols: bool) -> Any:
-    if ascii_only:
-        run, single, compile_pattern = r"\w+", r"\S" if symbols else "(?!)", re.compile
-    else:
-        import regex  # It knows combining marks, but is slow to import.
+def _pattern(is_complex: bool, apostrophes: bool, symbols: bool) -> Any:
+    if is_complex:
+        import regex  # It knows combining marks, but is slow to import and to match.
 
         run, compile_pattern = rf"(?V1:[[\w\xad]--[{UNSPACED}]]+)", regex.compile
         single = r"\X(?<!\s)" if symbols else r"(?=\w)\X"
+    else:
+        run, single, compile_pattern = r"[\w\xad]+", r"\S" if symbols else "(?!)", re.compile
     return compile_pattern(f"{run}(?:['’]{run})*|{single}" if apostrophes else f"{run}|{single}")
 
 
@@ -34,9 +37,9 @@ def find_words(text: str) -> Iterator[re.Match[str]]:
 
     In a script without spaces, each character counts as a word.
     """
-    return _pattern(text.isascii(), True, False).finditer(text)
+    return _pattern(bool(_COMPLEX.search(text)), True, False).finditer(text)
 
 
 def find_words_and_symbols(text: str) -> Iterator[re.Match[str]]:
     """Words, and each other visible character alone. An apostrophe divides a word here."""
-    return _pattern(text.isascii(), False, True).finditer(text)
+    return _pattern(bool(_COMPLEX.search(text)), False, True).finditer(text)

@@ -95,8 +95,7 @@ class _Loop:
             if self.history:
                 self.history.draw(progress.history)
                 if best:
-                    penalty = config.search.length_penalty
-                    confidence = calibrate_confidence(translations, self.valid, penalty)
+                    confidence = calibrate_confidence(pipeline, translations, self.valid)
                     self.run.save_best(replace(model, confidence=confidence))
         self.save(model)
         callbacks.validated(row, best, report.get("note"))

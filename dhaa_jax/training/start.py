@@ -14,7 +14,7 @@ from dhaa_jax.corpus.splits import Splits, read_data, sample
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.writing import locked
 from dhaa_jax.model.model import Languages, Model
-from dhaa_jax.protect.names import learn_words
+from dhaa_jax.protect.lexicon import learn_filters
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.run_folder import RunFolder
@@ -106,10 +106,14 @@ def start_run(
         if not run.require_best(trainer.progress.best_step, trainer.progress.finished):
             trainer.progress.best = None
         return Started(trainer, corpus, splits, check_lock)
-    # A fine-tuned model also knows its first corpus, so it can only extend an existing word filter.
+    # A fine-tuned model also knows its first corpus, so it can only extend the filters it has.
     if (start.words is not None) if start else config.augment.names and vocabulary.has_slots:
-        words = learn_words(sample(train, _KNOWN_WORDS_SAMPLE, config.data.split_seed))
+        words, lexicon = learn_filters(sample(train, _KNOWN_WORDS_SAMPLE, config.data.split_seed))
         trainer.words = words if not start or start.words is None else words | start.words
+        if not start or start.lexicon is not None:
+            trainer.lexicon = (
+                lexicon if not start or start.lexicon is None else lexicon | start.lexicon
+            )
     if config.train.keep_optimiser:
         trainer.adopt_optimiser(optimiser_arrays(config))
     if hosts.is_leader():

@@ -57,6 +57,7 @@ class Trainer:
         self.progress = TrainProgress()
         self.requests: set[str] = set()
         self.words: np.ndarray | None = None
+        self.lexicon: np.ndarray | None = None
         self.pool_seconds, self.pool_steps = 0.0, 1
         self._start, self._languages = start, languages or Languages()
         self._length_ratio = max(pairs.length_ratio(), start.limits.length_ratio if start else 0)
@@ -218,7 +219,7 @@ class Trainer:
         model = model_of(
             config, self.vocabulary, weights, calibration, ratio, self._languages, step
         )
-        return replace(model, words=self.words)
+        return replace(model, words=self.words, lexicon=self.lexicon)
 
     def contents(self, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arrays and the record from which `restore` carries on."""
@@ -248,7 +249,7 @@ class Trainer:
         self._state = parallel.replicate(TrainState(params, state))
         self._mean = parallel.replicate(arrays["params"]) if "unaveraged" in arrays else None
         self._heads, self._length_ratio = arrays["heads"], record["length_ratio"]
-        self.words = arrays.get("words")
+        self.words, self.lexicon = arrays.get("words"), arrays.get("lexicon")
         self.progress = TrainProgress(**record["standing"])
 
 

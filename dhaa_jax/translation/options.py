@@ -107,6 +107,7 @@ def _search_options(
         # Twice as many are searched for, since some may spell the same text.
         num_hypotheses=1 if n_best == 1 else 2 * n_best,
         scored=scored or int(beam) > 1,
+        attention=scored,
         # Greedy search has nothing to prune, and pruning would leave an n-best list short.
         margin=float(margin) if beam > 1 and n_best == 1 else math.inf,
     )

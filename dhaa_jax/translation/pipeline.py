@@ -19,11 +19,12 @@ from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.protocol import Engine, SearchOptions
 from dhaa_jax.engines.segments import SegmentResults, SegmentTranslator, concatenated
 from dhaa_jax.model.model import Model
+from dhaa_jax.protect import icu
 from dhaa_jax.protect.glossary import GlossaryCache
-from dhaa_jax.protect.layout import find_sentences
-from dhaa_jax.protect.names import KnownWords
+from dhaa_jax.protect.knowledge import WordKnowledge
+from dhaa_jax.protect.layout import SentenceFinder, plain_sentences
+from dhaa_jax.protect.numbers import NumberFormats
 from dhaa_jax.protect.translate import translate_protected
-from dhaa_jax.protect.truecasing import Truecaser
 from dhaa_jax.runtime import delaying_exit
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.sentences import Sentence
@@ -72,9 +73,9 @@ class Pipeline:
 
     def __init__(self, model: Model, engine: str = "auto", threads: int | None = None) -> None:
         self.model, self.engine = model, make_engine(model, engine, threads)
-        common = model.confidence.source_words if model.confidence else ()
-        known = None if model.words is None else KnownWords(model.words)
-        self._truecaser = Truecaser(model.vocabulary, model.languages.source, common, known)
+        self.knowledge = WordKnowledge(model, self.engine)
+        self._numbers = NumberFormats(model.languages.source, self.knowledge.target_tag)
+        self._finder = SentenceFinder(model, self.knowledge, self._numbers)
         self._glossaries = GlossaryCache(model.languages)
 
     @classmethod
@@ -103,10 +104,63 @@ class Pipeline:
         if request.plain:
             results = translate(lines, sentences)
         else:
-            results = translate_protected(translate, self._truecaser, lines, sentences)
+            results = translate_protected(
+                translate, self.knowledge, self._numbers, lines, sentences
+            )
         if request.detailed:
-            return estimate_quality(self.model, lines, results, request.search.length_penalty)
+            return estimate_quality(
+                results, lines, self.knowledge, self.model.confidence, request.search
+            )
         return results
+
+    def _with_messages(
+        self, sentences: list[Sentence], request: Request, stop: threading.Event, depth: int
+    ) -> dict[int, tuple[str, ...]]:
+        """Translate the ICU messages among the sentences' spans, in place; give their flags."""
+        messages = [
+            (
+                i,
+                j,
+                icu.Aside(span.text)
+                if span.kind == "aside"
+                else icu.Message(span.text, self.knowledge.target_tag),
+            )
+            for i, sentence in enumerate(sentences)
+            for j, span in enumerate(sentence.protected)
+            if span.kind in ("message", "aside")
+        ]
+        flags: dict[int, tuple[str, ...]] = {}
+        if not messages or depth == icu.MAX_DEPTH:
+            return {i: ("untranslated",) for i, _, _ in messages}
+        branches = list(dict.fromkeys(text for *_, message in messages for text in message.sources))
+        inner = self._run(branches, request, stop, depth + 1)
+        texts = dict(zip(branches, inner.texts(), strict=True))
+        flagged = dict(zip(branches, inner.flags(), strict=True))
+        for i, j, message in messages:
+            spans = list(sentences[i].protected)
+            spans[j] = spans[j]._replace(text=message.translated(texts))
+            sentences[i] = sentences[i]._replace(protected=spans)
+            found = [flag for text in message.sources for flag in flagged[text]]
+            flags[i] = (*flags.get(i, ()), *found, *("untranslated",) * (not message.sources))
+        return flags
+
+    def _run(
+        self, lines: list[str], request: Request, stop: threading.Event, depth: int
+    ) -> Translations:
+        if request.plain:
+            sentences = plain_sentences(self.model, lines)
+        else:
+            terms = request.glossary
+            sentences = self._finder.find(
+                lines, None if terms is None else self._glossaries.open(terms)
+            )
+        flags = self._with_messages(sentences, request, stop, depth)
+        chunks = _chunks(sentences, self.engine, request.search)
+        work = partial(self._translate_chunk, lines, request)
+        results = concatenated(_map_in_threads(work, chunks, self.engine.concurrency, stop))
+        for i, inner in flags.items():
+            results.flags[i] = tuple(dict.fromkeys(results.flags[i] + inner))
+        return Translations(lines, results, request)
 
     def run(
         self, lines: list[str], request: Request, stop: threading.Event | None = None
@@ -115,13 +169,7 @@ class Pipeline:
 
         Once another thread sets `stop`, the call raises `CancelledError`. A failure sets it too.
         """
-        stop = stop or threading.Event()
-        glossary = None if request.glossary is None else self._glossaries.open(request.glossary)
-        sentences = find_sentences(self.model, lines, request.plain, glossary)
-        chunks = _chunks(sentences, self.engine, request.search)
-        work = partial(self._translate_chunk, lines, request)
-        results = concatenated(_map_in_threads(work, chunks, self.engine.concurrency, stop))
-        return Translations(lines, results, request)
+        return self._run(lines, request, stop or threading.Event(), 0)
 
     def records(
         self,
@@ -135,9 +183,6 @@ class Pipeline:
         """Each line's translation with all its details; see `Translator.records`."""
         count = 1 if n_best is None else n_best
         request = make_request(self.model, n_best=count, detailed=True, **options)
-        records = self.run(lines, request, stop).records(listed=n_best is not None)
-        if align:
-            from dhaa_jax.translation.alignment import add_alignments  # it needs JAX
-
-            add_alignments(self.model, lines, records)
-        return records
+        return self.run(lines, request, stop).records(
+            n_best is not None, self.model.vocabulary if align else None
+        )

@@ -8,7 +8,10 @@ import numpy as np
 
 from dhaa_jax.engines.segments import SegmentResults
 from dhaa_jax.errors import DhaaWarning
+from dhaa_jax.protect.markup import find_markup
+from dhaa_jax.text.alignment import Alignment
 from dhaa_jax.text.sentences import WIDE_STOPS, Candidate, join_best
+from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.translation.options import Request
 
 
@@ -45,11 +48,19 @@ class LineRecord(_Translated):
     notices: list[str]
 
 
+def _without_tags(text: str) -> str:
+    """The text with spaces in place of its tags, whose names are not words."""
+    for start, end, kind, *_ in find_markup(text):
+        if kind == "tag":
+            text = text[:start] + " " * (end - start) + text[end:]
+    return text
+
+
 class Translations:
     """The result of a pipeline's run. Line i has the segments `bounds[i]` to `bounds[i + 1]`."""
 
     def __init__(self, lines: list[str], results: SegmentResults, request: Request) -> None:
-        self._lines, self.results, self._request = lines, results, request
+        self._lines, self.results, self.request = lines, results, request
         line_index = np.array(results.segments.line_index, int)
         self.bounds: list[int] = line_index.searchsorted(np.arange(len(lines) + 1)).tolist()
 
@@ -77,13 +88,13 @@ class Translations:
                 ]
             )
             before = ""
-        return join_best(parts, self._request.n_best, str.__add__)
+        return join_best(parts, self.request.n_best, str.__add__)
 
     def best(self) -> list[list[Candidate]]:
         """Each line's best translations, scored by their segments' mean. A blank line has none."""
         found, bounds = self.results.candidates, pairwise(self.bounds)
-        if self._request.plain:
-            return [join_best(found[first:last], self._request.n_best) for first, last in bounds]
+        if self.request.plain:
+            return [join_best(found[first:last], self.request.n_best) for first, last in bounds]
         return [
             self._in_layout(line, *span) for line, span in zip(self._lines, bounds, strict=True)
         ]
@@ -92,13 +103,21 @@ class Translations:
         """Each line's translation."""
         return [best[0].text if best else "" for best in self.best()]
 
+    def flags(self) -> list[list[str]]:
+        """Each line's flags: those of any of its sentences."""
+        flags = self.results.flags
+        return [list(dict.fromkeys(chain(*flags[a:b]))) for a, b in pairwise(self.bounds)]
+
     def warn(self) -> None:
         """Issue each notice as a warning, attributed to the caller of the public method."""
         for index, notice in self.results.segments.notices:
             warnings.warn(f"line {index + 1} {notice}", DhaaWarning, stacklevel=3)
 
-    def records(self, listed: bool) -> list[LineRecord]:
-        """The record of each line, which has `n_best` if `listed`."""
+    def records(self, listed: bool, aligning: Vocabulary | None = None) -> list[LineRecord]:
+        """The record of each line, which has `n_best` if `listed`.
+
+        Given the model's vocabulary as `aligning`, each sentence has its word alignment.
+        """
         each = self.results
         sources, _, spans, notices = each.segments
         complexity, heads = each.complexity.tolist(), each.heads.tolist()
@@ -118,15 +137,27 @@ class Translations:
             }
             for i, ((start, end), tokens, found) in enumerate(zip(*columns, strict=True))
         ]
+        for i, sentence in enumerate(sentences if aligning else ()):
+            assert aligning
+            source = self._lines[each.segments.line_index[i]][slice(*spans[i])]
+            alignment = Alignment(
+                aligning, each.traces[i][0], _without_tags(source), _without_tags(sentence["text"])
+            )
+            sentence["alignment"] = [
+                {"source": [spans[i][0] + at for at in read], "target": list(written)}
+                for read, written in alignment.word_pairs()
+            ]
         records = []
-        for best, (first, last) in zip(self.best(), pairwise(self.bounds), strict=True):
+        for best, flags, (first, last) in zip(
+            self.best(), self.flags(), pairwise(self.bounds), strict=True
+        ):
             record: LineRecord = {
                 "text": best[0].text if best else "",
                 "score": best[0].score if best else None,
                 "complexity": max(complexity[first:last], default=0.0),
                 "heads": max(heads[first:last], default=0),
                 "confidence": min(confidence[first:last], default=1.0),
-                "flags": list(dict.fromkeys(chain(*each.flags[first:last]))),
+                "flags": flags,
                 "sentences": sentences[first:last],
                 "notices": [],
             }

@@ -174,7 +174,9 @@ def test_whatever_the_model_writes_stays_text(translate, noise):
         return f"{noise}a{noise}"
 
     def tags(markup):
-        return [element.tag for element in html.fromstring(markup).iter() if not element.get("id")]
+        """Each element's path. Inline siblings follow their words, so their order is free."""
+        elements = (e for e in html.fromstring(markup).iter() if not e.get("id"))
+        return sorted([str(e.tag), *(a.tag for a in e.iterancestors())] for e in elements)
 
     render, text = MarkdownIt().enable("table").render, "# The cat\n\nThe dog.\n\n|The one|\n|-|\n"
     assert tags(render(translate("a.md", text, write))) == tags(render(text))

@@ -22,7 +22,7 @@ def test_confidence_is_calibrated_and_ranks_other_sentences(model):
     )
     valid, test = demo_pairs(600)[:300], demo_pairs(600)[300:]
     request = make_request(weak.model, detailed=True)
-    fitted = calibrate_confidence(weak.run([s for s, _ in valid], request), valid, 1.0)
+    fitted = calibrate_confidence(weak, weak.run([s for s, _ in valid], request), valid)
     weak.model = replace(weak.model, confidence=fitted)
     translations = weak.run([s for s, _ in test], request)
     quality = np.mean(sentence_chrf(translations.texts(), [t for _, t in test])) / 100
@@ -31,7 +31,7 @@ def test_confidence_is_calibrated_and_ranks_other_sentences(model):
         quality, abs=0.05
     )
     assert confidence_report(translations, test)["confidence_correlation"] > 0.3
-    assert calibrate_confidence(weak.run([valid[0][0]], request), valid[:1], 1.0) is None
+    assert calibrate_confidence(weak, weak.run([valid[0][0]], request), valid[:1]) is None
 
 
 def test_a_run_s_best_model_is_calibrated_and_eval_reports_on_it(dhaa, trained, model, tmp_path):

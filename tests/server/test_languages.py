@@ -84,7 +84,7 @@ def test_a_file_goes_to_the_model_for_its_text_and_not_its_markup(many):
         assert cause in many.upload("a.txt", text, source="auto", target="en").json()["error"]
 
 
-@pytest.mark.parametrize("source", ["auto", "es"])
+@pytest.mark.parametrize("source", ["auto", "es", "en"])
 def test_text_in_the_target_language_is_copied_and_flagged(server, source):
     answer = server.post(q=SPANISH, source=source).json()
     assert (answer["translatedText"], "target language" in answer["flags"]) == (SPANISH, True)

@@ -11,12 +11,12 @@ import pytest
 from dhaa_jax import DhaaError, Translator
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.translation.pipeline import Pipeline
-from tests.end_to_end.test_bundled import PAIRS
 from tests.helpers import finish, spawn
+from tests.translation.test_quality_gate import SOURCES as GATE
 
 pytest.importorskip("_dhaa_native")
 
-LINES = [f"{a} {b[: n % 40]}" for n, (a, b) in enumerate(product([s for s, _ in PAIRS], repeat=2))]
+LINES = [f"{a} {b[: n % 40]}" for n, (a, b) in enumerate(product(GATE[:12], repeat=2))]
 
 
 def test_the_result_does_not_depend_on_the_number_of_threads():
@@ -29,7 +29,7 @@ def test_the_result_does_not_depend_on_the_number_of_threads():
 
 
 def test_int8_seldom_changes_the_bundled_model_s_translation():
-    sources = [source for source, _ in PAIRS]
+    sources = GATE[:12]
     ours, reference = (
         Translator.load("en-es", engine=e).records(sources) for e in ("native", "jax")
     )

@@ -9,8 +9,6 @@ import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
 from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.protect.layout import find_sentences
-from dhaa_jax.text.sentences import Sentence
 from dhaa_jax.translation.options import make_request
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import variant
@@ -71,7 +69,7 @@ def test_blank_lines_stay_blank_and_no_plain_output_holds_a_line_break(trained):
     assert Translator.load(trained).translate([]) == []
 
 
-def test_a_model_that_writes_line_feeds_still_gives_one_line(translator, model):
+def test_a_model_that_writes_line_feeds_still_gives_one_line(pipeline, translator, model):
     table, pieces = model.weights.embedding.copy(), model.vocabulary.pieces()
     table[pieces.index("<0x0A>")] = 1.5 * table[pieces.index("▁en")]
     texts = with_embedding(pipeline, table).translate(SOURCES[:30], beam=1)
@@ -95,7 +93,7 @@ def test_an_over_long_line_is_translated_in_parts_with_a_notice(translator, recw
     assert len(translator.records(lines, beam=1)[1]["notices"]) == 1
 
 
-def test_a_line_of_several_sentences_is_their_translations_on_one_line(translator, model):
+def test_a_line_of_several_sentences_is_their_translations_on_one_line(pipeline, translator, model):
     line = "\t" + "  ".join(SOURCES[:20])
     apart, (whole,) = translator.records(SOURCES[:20], beam=1), translator.records([line], beam=1)
     assert whole["text"] == "\t" + "  ".join(record["text"] for record in apart)
@@ -103,7 +101,8 @@ def test_a_line_of_several_sentences_is_their_translations_on_one_line(translato
     assert [line[s["start"] : s["end"]] for s in whole["sentences"]] == SOURCES[:20]
     assert [s["heads"] for s in whole["sentences"]] == [record["heads"] for record in apart]
     unsplit = variant(model, {"search.split_sentences": False})
-    assert find_sentences(unsplit, [" Go. Run. "], plain=False) == [Sentence(0, 1, 9, [])]
+    [record] = Pipeline(unsplit).records([" Go. Run. "])
+    assert [(s["start"], s["end"]) for s in record["sentences"]] == [(1, 9)]
 
 
 def test_the_n_best_differ_and_start_with_the_translation(translator):
@@ -137,7 +136,7 @@ def test_an_untrained_head_count_is_served_with_a_warning(translator, model):
         ({"margin": -1}, "0 or more, or inf"),
         ({"margin": math.nan}, "0 or more, or inf"),
         ({"length_penalty": math.inf}, "from 0 to 10"),
-        ({"speed": 2}, "no ladder.*dhaa dial"),
+        ({"speed": 2}, "no speed presets.*dhaa dial"),
         ({"speed": 0}, "above 0"),
         ({"speed": 2, "beam": 1}, "give it or them"),
         ({"n_best": 0}, "from 1 to 64"),

@@ -237,7 +237,7 @@ def search(
     found = none_finished(len(max_lengths)), jnp.zeros(len(max_lengths), jnp.float32)
     start = jnp.int32(0), fresh, cache, found, log
     *_, (best, gap), log = lax.while_loop(lambda x: x[1].sentence.min() < count, step, start)
-    if needs_path:
+    if best.path is not None and log is not None:
         path = jnp.pad(best.path, ((0, 0), (0, 0), (0, 1))).swapaxes(1, 2)
         log = jnp.take_along_axis(log, path[..., None], 2, mode="clip")
     return SearchResult(best, gap, None if log is None else log.swapaxes(1, 2))

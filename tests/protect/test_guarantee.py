@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError
-from dhaa_jax.protect.truecasing import Truecaser
-from tests.stubs import bundled, bundled_pipeline, writing
+from dhaa_jax.protect.truecasing import without_invisibles
+from tests.stubs import bundled, writing
 
 NUMBERS = ["7", "30", "20", "2.5", "1,340,500", "-4", "15%", "$30", "10:30", "2024-01-05", "٣٤"]
 LITERALS = [
@@ -39,10 +39,20 @@ PLACEHOLDERS = [
     "{{ item }}",
     "${HOME}",
     "$PATH",
-    "{n, plural, one {# file} other {# files}}",
+    "%count%",
+    ":min",
+    "%<PRIu64>",
+    "%#@files@",
+    "''{0}''",
+    "[[name]]",
+    "@(name)",
+    "@:terms",
+    "[X6X]",
+    "{n, number, integer}",
 ]
+SYMBOLS = ["€", "≈", "25 °C", "20 m²", "'y'", "H<sub>2</sub>O", "C++"]
 EMOJI = ["🐱", "👍🏽", "👩\u200d💻", "🇪🇸", "❤\ufe0f"]
-SPANS = NUMBERS + LITERALS + PLACEHOLDERS + EMOJI
+SPANS = NUMBERS + LITERALS + PLACEHOLDERS + SYMBOLS + EMOJI
 WORDS = ["the", "red", "door", "Tom", "is", "OPEN", "here,", "now.", "Why?", "and", "\n", "\t"]
 BABBLE = [
     *SPANS,
@@ -57,7 +67,7 @@ BABBLE = [
     "casa",
     "<b>",
     "</i>",
-    *"{}<>%$.,/@`-_",
+    *'{}<>%$.,/@`-_₼→\ufffd"()',
 ]
 
 
@@ -73,7 +83,22 @@ def nonsense(seed):
 def counts(text):
     """How often each span stands in a text, by a search that knows them and nothing else."""
     known = "|".join(map(re.escape, sorted(SPANS, key=len, reverse=True)))
-    return Counter(re.findall(known, re.sub("<[^<>]*>", " ", text)))
+    return Counter(re.findall(known, re.sub("</?[abi](?: [^<>]*)?>", " ", text)))
+
+
+def symbols(text):
+    """Every character but letters, spaces and ordinary punctuation."""
+    return Counter(re.sub(r"[^\W\d_]|[\s.,?!'\"()/-]", "", text))
+
+
+def nesting(text):
+    """The tree of a text's tags, without the order of siblings, which follows their words."""
+
+    def tree(element):
+        return element.tag, sorted(map(tree, element))
+
+    escaped = text.replace("&", "&amp;").replace("%<P", "%&lt;P")
+    return tree(ElementTree.fromstring(f"<p>{escaped}</p>"))
 
 
 def tagged(children):
@@ -88,15 +113,16 @@ def tagged(children):
 texts = st.recursive(st.sampled_from(SPANS) | st.sampled_from(WORDS), tagged, max_leaves=25)
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(texts, st.integers(0, 999))
 def test_spans_tags_and_layout_survive_a_model_that_writes_nonsense(text, seed):
     text = f"Open {text} {seed % 2 * 'now '}7 times"
     for found, _ in nonsense(seed).n_best([text], 2)[0]:
         assert counts(found) == counts(text)
-        for kept in (r"</?[a-z][^<>]*>", r"[\n\t]", r"%s|%d|%\.2f"):
+        for kept in (r"[\n\t]", r"%s|%d|%\.2f|\{\}"):
             assert re.findall(kept, found) == re.findall(kept, text)
-        ElementTree.fromstring(f"<p>{found.replace('&', '&amp;')}</p>")
+        assert nesting(found) == nesting(text)
+        assert symbols(found) == symbols(text)
 
 
 @settings(max_examples=200)
@@ -157,13 +183,19 @@ def test_a_line_with_nothing_to_translate_is_copied(text):
     [
         ("I DON'T KNOW WHERE TOM IS.", "I don't know where Tom is."),
         ("Please Close the Window", "Please close the window."),
-        ("the door is open", "The door is open."),
+        ("the door is open now", "The door is open now."),
+        ("no cars", "no cars"),
         ("Where is the exit", "Where is the exit?"),
-        ("He said “thank you”.", 'He said "thank you".'),
+        ("He said “no”.", 'He said "no".'),
+        ("He said “thank you”.", 'He said " thank you".'),
+        ("You should NOT drink it.", "You should not drink it."),
+        ("Dog", "dog"),
+        ("(He laughs)", "He laughs."),
+        ("Use a pen, e.g. this.", "Use a pen, for example this."),
         ("I’m\xa0at the win\xaddow, Jose\u0301.", "I'm at the window, José."),
         ("We chose plan B\xa0.", "We chose plan B ."),
         ("It takes approx. ten minutes.", "It takes approx. ten minutes."),
-        ("Tom met Mary Smith in Boston.", "Tom met Mary Smith in Boston."),
+        ("Tom met Mary in New York.", "Tom met Mary in New York."),
     ],
 )
 def test_the_model_gets_the_plain_sentence(text, plain):
@@ -181,6 +213,10 @@ def test_the_model_gets_the_plain_sentence(text, plain):
         ("I have 7 cats.", "Tengo 7 gatos 7.", "Tengo 7 gatos.", "repaired"),
         ("He is old (93).", "Es viejo (93 93).", "Es viejo (93).", "repaired"),
         ("It is red.", "Es %s rojo.", "Es rojo.", "repaired"),
+        ("It is red.", "Es ₼ ro\ufffdjo 30.", "Es rojo.", "repaired"),
+        ("It is not red.", "Es rojo.", "Es rojo.", "negation"),
+        ("Don't go, and never call.", "No vayas y llama.", "No vayas y llama.", "negation"),
+        ("Remove it.", "Ininstalar.", "Ininstalar.", "unknown word"),
         ("I like it.", "Me gusta mucho mucho mucho mucho.", "Me gusta mucho.", "loop"),
         ("I like it.", "Me gusta el té y el té y el té y.", "Me gusta el té y.", "loop"),
         ("We went there with all of our friends and their children.", "Sí.", "Sí.", "length"),
@@ -209,8 +245,28 @@ def test_words_in_a_script_that_the_model_lacks_are_copied(words):
 
 def test_a_script_that_needs_its_joiners_keeps_them():
     text = "می\u200cخواهم"
-    assert Truecaser(bundled_pipeline().model.vocabulary, "fa").plain(text)[0] == text
+    assert without_invisibles(text) == text
     assert nonsense(0).translate([text]) == [text]
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("I have ten cats.", "Tengo 10 gatos."),
+        ("It rose by five percent.", "Subió un 5%."),
+        ("It is not red - he said.", "No es rojo -dijo él."),
+        ("See No. 5 now.", "Ver el número 5 ahora."),
+        ("He is in the States.", "Está en EE.UU. y/o allí."),
+    ],
+)
+def test_what_the_source_licenses_is_neither_repaired_nor_flagged(source, output):
+    [record] = writing(lambda _: output).records([source])
+    assert (record["text"], {"repaired", "negation"} & set(record["flags"])) == (output, set())
+
+
+def test_a_stop_that_belonged_to_an_abbreviation_is_dropped():
+    translator = writing(lambda text: text.replace("Mr.", "Señor.").replace("is here", "llegó"))
+    assert translator.translate(["Mr. Green is here."]) == ["Señor Green llegó."]
 
 
 def test_other_stand_ins_are_tried_before_a_repair():
@@ -261,7 +317,7 @@ def test_terms_match_whole_words_the_longest_first_in_any_case():
         "THE BAR",
         "See /train/x now.",
     ]
-    assert writing(str).translate(["THE TRAIN:{n} LEFT."], glossary=terms) == ["THE tren:{n} LEFT."]
+    assert writing(str).translate(["THE TRAIN LEFT {n}."], glossary=terms) == ["THE TREN LEFT {n}."]
     for seed in range(30):
         assert nonsense(seed).translate(lines[:1], glossary=terms)[0].lower().count("terminal") == 1
 

@@ -1,0 +1,132 @@
+"""Each kind of text whose meaning was changed in silence, with the bundled model."""
+
+import re
+
+import pytest
+
+from tests.stubs import bundled, writing
+
+
+def translated(text):
+    return bundled().translate([text])[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "emphasised"),
+    [
+        ("You should NOT drink the water.", ["NO"]),
+        ("You must NEVER open the door.", ["NUNCA"]),
+        ("DON'T touch that!", ["NO"]),
+        ("This is VERY important.", ["MUY"]),
+        ("Press the RED button.", ["ROJO"]),
+    ],
+)
+def test_a_word_in_capitals_is_the_same_word_with_emphasis(text, emphasised):
+    found = translated(text)
+    assert found.lower() == translated(text.capitalize()).lower()
+    assert re.findall(r"\b[A-Z]{2,}\b", found) == emphasised
+
+
+@pytest.mark.parametrize("word", ["dog", "milk", "bread", "cheese", "hour", "window", "eggs"])
+def test_a_lone_word_is_the_one_that_the_model_knows(word):
+    [known] = bundled().translate([word], plain=True)
+    forms = [word, word.title(), word.upper(), f"({word})", f"“{word.title()}”", f"{word.title()}:"]
+    expected = [form.replace(word, known).replace(word.title(), known.title()) for form in forms]
+    expected[2] = known.upper()
+    assert bundled().translate(forms) == expected != forms
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("(He laughs)", "ríe)"),
+        ("He said “thank you”.", "gracias”"),
+        ("The house (built last year) is very big.", "año pasado) es muy grande."),
+        ("Cost (€)", " (€)"),
+        ("Go back ←", " ←"),
+        ("Home › Books › History", " › Libros › Historia"),
+        ("no cars | one car | {count} cars", " | un coche | {count} "),
+        ("It is 25 °C today.", " 25 °C"),
+        ("It closes at 6 p.m. Then we go home.", "6 p.m. Entonces"),
+        ("2 billion trees", "2 mil millones de árboles"),
+        ("We planted two billion trees.", "dos mil millones de árboles"),
+        ("The debt is $4 trillion.", "$4 billones"),
+        ("The limit is 1,500 files.", " 1.500 "),
+        ("Check the HTTP headers.", " HTTP"),
+        ("CHECK THE HTTP HEADERS", " HTTP"),
+        ("Dr. Green is here.", "Green está aquí."),
+        ("Welcome to Green Leaf.", " a Green Leaf."),
+        ("Prof. White met Mrs. Brown at Green Leaf.", " en Green Leaf."),
+        ("John Smith", "John Smith"),
+        ("Where in Turkey do you live?", "Turquía"),
+        ("I live in the United States.", "Estados Unidos"),
+        ("He works for the EU.", " UE"),
+        ("I live at 12 Green Park Road.", " en 12 Green Park Road."),
+        ("42 Main Street, Apt. 5", "42 Main Street, Apt. 5"),
+        ("Mr. Smith will drive.", "Sr. Smith "),
+        ("Type 'y' or 'n'.", " 'y' o 'n'."),
+        ("MMM d, yyyy", "MMM d, yyyy"),
+        ("I like the music of Dvořák.", " Dvořák."),
+        ("Terms of Service", " de Servicio"),
+        ("&Save the file", "&Guarda"),
+    ],
+)
+def test_what_must_come_through_does(text, expected):
+    assert expected in translated(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("It is a <a>free</a> <b>book</b>.", "Es un <b>libro</b> <a>libre</a>."),
+        ("<b>Small</b> cars are fast.", " <b>pequeños</b> "),
+        (
+            "Publish your page with [Leafhost](https://a.org) today.",
+            "con [Leafhost](https://a.org)",
+        ),
+        (
+            "See <a>our <b>privacy</b> policy</a> now.",
+            "<a>nuestra política de <b>privacidad</b></a>",
+        ),
+        ("Read <b>the manual (page 5)</b> first.", "<b>el manual (página 5)</b>"),
+        ("Never share your *secret key* with anyone.", " secreta* "),
+        ("%1$sRead the book%2$s today.", "el libro%2$s"),
+        ("The world<sup>1</sup> is big.", "mundo<sup>1</sup> es"),
+    ],
+)
+def test_a_tag_follows_its_words(text, expected):
+    assert expected in translated(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "¿Dónde está la estación?",
+        "Gracias por las flores.",
+        "No se pudo guardar el <b>archivo</b>.",
+    ],
+)
+def test_a_sentence_in_the_target_language_is_copied_and_flagged(text):
+    [record] = bundled().records([f"I like tea. {text}"])
+    assert record["text"] == f"Me gusta el té. {text}"
+    assert ["target language" in s["flags"] for s in record["sentences"]] == [False, True]
+
+
+def test_english_that_looks_a_little_spanish_is_translated():
+    lines = ["No", "Error", "Los Angeles", "Real estate", "Sierra Nevada hotel", "Total: no data"]
+    assert not any("target language" in record["flags"] for record in bundled().records(lines))
+
+
+def test_a_model_without_a_lexicon_is_probed():
+    translator = writing(str, words=None, lexicon=None)
+    lines = (
+        "Do NOT go.",
+        "It is very GOOD.",
+        "Use HTTP now.",
+        "See Green Leaf.",
+        "See South Africa.",
+    )
+    translator.translate([f"Tom, {line[0].lower()}{line[1:]}" for line in lines])
+    given = [re.sub("[\U000f0000-\U000f00ff]", "§", text[5:]) for text in translator.seen]
+    assert given[:3] == ["do not go.", "it is very good.", "use § now."]
+    assert ("Green" in given[3], "South Africa" in given[4]) == (False, True)
