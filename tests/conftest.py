@@ -30,6 +30,7 @@ for _name in ("PJRT_NPROC", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if os.environ["JAX_PLATFORMS"] != "cpu":
     os.environ["XLA_FLAGS"] += " --xla_gpu_deterministic_ops=true"
+    os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 if "DHAA_TEST_SCRATCH" not in os.environ:
     _scratch = tempfile.TemporaryDirectory(prefix="dhaa-tests-")
     os.environ["DHAA_TEST_SCRATCH"] = _scratch.name
@@ -61,18 +62,6 @@ def loopback_only(monkeypatch, request):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield
     assert not asked
-
-
-@pytest.fixture(autouse=True)
-def exact_oracles(request):
-    """Use full precision in tests that call the layers directly, and users' precision elsewhere."""
-    if request.path.parent.name in ("algorithm", "network"):
-        from dhaa_jax.network.matmul import full_precision
-
-        with full_precision():
-            yield
-    else:
-        yield
 
 
 @pytest.fixture(scope="session")

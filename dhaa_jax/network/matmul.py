@@ -5,9 +5,6 @@ Writing out the transpose of the narrower array first costs less than it saves. 
 which is twice as fast where the processor has it, takes no transposed array and sums to float32.
 """
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -73,9 +70,3 @@ def bfloat16_matmul(x: Float[Array, "N I"], kernel: Float[Array, "I O"]) -> Floa
 
 
 bfloat16_matmul.defvjp(_bfloat16_forward, _bfloat16_backward)
-
-
-def full_precision() -> AbstractContextManager[Any]:
-    """A context in which float32 matmuls keep full precision, which accelerators would reduce."""
-    on_cpu = jax.default_backend() == "cpu"
-    return nullcontext() if on_cpu else jax.default_matmul_precision("highest")

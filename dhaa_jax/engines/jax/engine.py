@@ -15,7 +15,6 @@ from dhaa_jax.engines.jax.programs import Shape, shape_for
 from dhaa_jax.engines.jax.search import SearchResult
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions, in_source_order
 from dhaa_jax.model.model import Model
-from dhaa_jax.network.matmul import full_precision
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import Params
 from dhaa_jax.runtime import require_unforked
@@ -168,8 +167,7 @@ class JaxEngine:
         def work(job: _Job) -> tuple[np.ndarray, Hypotheses]:
             replica = self._idle.get()
             try:
-                with full_precision():
-                    return job.members, replica.search(sources, heads, job, options)
+                return job.members, replica.search(sources, heads, job, options)
             finally:
                 self._idle.put(replica)
 

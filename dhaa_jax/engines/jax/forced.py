@@ -16,7 +16,6 @@ from dhaa_jax.batching.encoding import EncodedPairs
 from dhaa_jax.engines.protocol import alignment_layer
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import Block
-from dhaa_jax.network.matmul import full_precision
 from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import Params, Transformer, output_layer, source_and_target
 from dhaa_jax.runtime import require_unforked
@@ -55,8 +54,7 @@ def _batches(
         for plan in plan_batches(*lengths, heads[members], _BATCH_TOKENS, False, rng):
             plan = replace(plan, members=members[plan.members])
             batch = plan.build(pairs.sources, pairs.targets, 1, 0, spec.special_ids.bos)
-            with full_precision():
-                result = program(Transformer(spec), params, batch)
+            result = program(Transformer(spec), params, batch)
             yield plan, batch, np.asarray(result)
 
 
