@@ -13,6 +13,7 @@ from benchmarks import (
     pretrained,
     quality,
     server,
+    text,
     time_to_quality,
     training,
 )
@@ -35,13 +36,21 @@ BENCHMARKS = {
     "ladder": presets.presets,
     "quality": quality.quality,
     "style": quality.style,
+    "text": text.text,
+    "text-time": text.text_time,
     "pretrained": pretrained.pretrained,
     "server": server.server,
     "start": commands.start,
     "preparation": commands.preparation,
 }
 # These benchmarks are skipped unless the option that names their input is given.
-_INPUTS = {"news": "news", "pretrained": "pretrained", "time-to-quality": "multi30k"}
+_INPUTS = {
+    "text": "news",
+    "text-time": "news",
+    "news": "news",
+    "pretrained": "pretrained",
+    "time-to-quality": "multi30k",
+}
 
 
 def main() -> None:
@@ -54,6 +63,9 @@ def main() -> None:
     parser.add_argument("--model", default="en-es", help="a model that was trained on --data")
     parser.add_argument("--news", help="long sentence pairs, as for --data; without it, no `news`")
     parser.add_argument("--messages", help="a program's translated messages, for `quality`")
+    parser.add_argument("--dictionaries", nargs="+", help="words and their senses, for `text`")
+    parser.add_argument("--tagged", help="pairs with inline tags, for `text`")
+    parser.add_argument("--programs", nargs="+", help="programs' messages, for `text`")
     parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a pruned import")
     parser.add_argument("--multi30k", nargs=2, metavar=("TRAIN", "VALID"), help="as for --data")
     parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")

@@ -18,10 +18,19 @@ from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.translator import Translator
 
 _NAME = re.compile(r"(?<=\w )[A-Z][a-zà-ÿ]{2,}\b")
+
+
+def _with_emphasis(text: str) -> str:
+    longest = max(re.findall(r"\w+", text), key=len, default="")
+    return text.replace(longest, longest.upper(), 1)
+
+
 STYLES: dict[str, Callable[[str], str]] = {
     "as it is": str,
     "in capitals": str.upper,
     "in Title Case": lambda text: re.sub(r"(?<![\w'])\w", lambda first: first[0].upper(), text),
+    "with its longest word in capitals": _with_emphasis,
+    "in brackets": "({})".format,
     "without the final stop": lambda text: text.rstrip(".?!"),
     "with one no-break space": lambda text: text.replace(" ", "\xa0", 1),
 }
@@ -74,7 +83,7 @@ def quality(options: Namespace) -> dict[str, Any]:
 
 
 def _bare(text: str) -> str:
-    return re.sub("[¿¡]", "", text.lower().rstrip(".?!"))
+    return re.sub("[¿¡()]", "", text.lower()).rstrip(".?!")
 
 
 def style(options: Namespace) -> dict[str, Any]:

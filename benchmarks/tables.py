@@ -230,6 +230,16 @@ def _quality(results: dict[str, Any]) -> str:
     return table(["ours / Apertium's", *results], rows)
 
 
+def _text(scores: dict[str, Any], time: dict[str, float]) -> str:
+    rows = [
+        [name, f"{r['count']:,}", f"{r['handled']:.1f}", f"{r['plain']:.1f}"]
+        for name, r in scores.items()
+    ]
+    spread = f"{time['handled']:.2f} ({time['low']:.2f} to {time['high']:.2f})"
+    rows.append(["time of greedy search on news", "", spread, "1"])
+    return table(["", "cases", "handled", "with --plain"], rows)
+
+
 def tables(results: dict[str, Any]) -> dict[str, str]:
     """Each table, by the name that marks its place in the manual."""
     paper = dict(results["training-paper"])
@@ -245,6 +255,7 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     )
     return {
         "style": table(["source", "BLEU", "with --plain"], styles),
+        "text": _text(results["text"], results["text-time"]),
         "quality": _quality(results["quality"]),
         "server": _server(results["server"]),
         **_pretrained(results["pretrained"]),

@@ -42,6 +42,9 @@ def options(trained, tmp_path, monkeypatch):
         data=data,
         news=data,
         messages=None,
+        dictionaries=None,
+        tagged=None,
+        programs=None,
         model=model,
     )
 
