@@ -168,10 +168,10 @@ class WordKnowledge:
             return True
         if self._lexicon.exists:
             return self.source_words.has(stem) and not self._says(Fact.ACRONYM, stem)
+        if not self.is_rarer(f"▁{stem}", f"▁{stem.upper()}"):
+            return True
         is_spelled_out = 2 * min(self.piece_counts(stem)) > len(stem) + 1
-        return (
-            probes[word.lower()] or min(self.piece_counts(stem)) == 1 < len(stem) - 3
-        ) and not is_spelled_out
+        return probes[word.lower()] and not is_spelled_out
 
     def translates_name(self, name: str, probes: dict[str, bool]) -> bool:
         """Whether the model has learned to translate a name, as "United States" or "EU"."""

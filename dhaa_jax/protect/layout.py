@@ -210,6 +210,10 @@ class SentenceFinder:
                 spans.append((spans.pop()[0] if joins else start, end))
         return sorted(protected + [Protected(*span, "name", line[slice(*span)]) for span in spans])
 
+    def _is_common(self, word: str) -> bool:
+        is_small = self._knowledge.is_english and word in language_data.SMALL_TITLE_WORDS
+        return is_small or word in self._knowledge.common
+
     def _by_language(self, line: str, protected: list[Protected]) -> list[Protected]:
         """A house number takes in its street, and common words such as "and/or" are released."""
         spans: list[Protected] = []
@@ -222,9 +226,7 @@ class SentenceFinder:
                     p.end > street.end() for p in _between(protected, *street.span())
                 ):
                     span = Protected(span.start, street.end(), "name", span.text + street[0])
-            elif span.kind == "literal" and all(
-                part in self._knowledge.common for part in span.text.lower().split("/")
-            ):
+            elif span.kind == "literal" and all(map(self._is_common, span.text.lower().split("/"))):
                 continue
             spans.append(span)
         return spans

@@ -5,7 +5,6 @@ A tag with no partner in its sentence divides its level in two, so it keeps its 
 other tags.
 """
 
-from dhaa_jax.text.tokens import SLOTS
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from itertools import pairwise
 
 from dhaa_jax.protect.markup import Protected
 from dhaa_jax.text.alignment import Alignment
+from dhaa_jax.text.tokens import SLOTS
 
 _ENCLOSURES = {'"': re.compile(r'"([^"]+)"'), "()": re.compile(r"\(([^()]+)\)")}
 _OTHER_QUOTES = re.compile("[«„“「（]")  # A model may write its own language's.

@@ -43,6 +43,7 @@ def _each_whole(translate: SegmentTranslator, texts: list[str]) -> SegmentResult
         least_log_probability=over_parts(np.minimum, results.least_log_probability),
         gap=over_parts(np.minimum, results.gap),
         tokens=[concatenated(results.tokens[part]) for part in parts],
+        flags=[()] * len(texts),
         candidates=[join_best(results.candidates[part], translate.n_best) for part in parts],
         # The best hypotheses' traces also serve the other candidates, whose words are much alike.
         traces=[

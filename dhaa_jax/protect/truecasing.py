@@ -22,6 +22,7 @@ FIRST = re.compile(rf"[\w{SLOT}]")  # what a sentence can start with
 _FIRST_WORD = re.compile(rf"[^\w{SLOT}]*+([^\W\d_]+)")
 _OPEN_END = re.compile(rf"(?<=[\w{SLOT}])(?: ?[:,;…]|\.\.\.)?$")
 _AFTER_OPENING = re.compile(r"""(?<![^\s\x02])(["(]+)([^\W\d_]+)""")
+_SINGLE_QUOTED = re.compile(r"(?<![\w'])'([^'\s][^']*)(?<!\s)'(?!\w)")
 _QUOTES = "“”", "„“", "«»"
 _SHORT_WORD, _LONGEST_FRAGMENT = 3, 4  # letters, and words
 
@@ -106,6 +107,9 @@ class Truecaser:
         quotes, apostrophe, ending = "", False, None
         if not text.isascii():
             text, quotes, apostrophe = self._typography(text)
+        if "'" in text and '"' not in text and _SINGLE_QUOTED.search(text):
+            # Models take these for apostrophes, and lose them.
+            text, quotes = _SINGLE_QUOTED.sub(r'"\1"', text), "‘’" if apostrophe else "''"
         if '"' in text or "(" in text:
             text = _AFTER_OPENING.sub(self._spaced_opening, text)
         stopped = text[-1] in "?!" or (text[-1] == "." and not text.endswith("..."))

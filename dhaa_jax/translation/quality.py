@@ -101,7 +101,8 @@ def _is_foreign(text: str, knowledge: WordKnowledge) -> bool:
     if not knowledge.common:
         return False
     if knowledge.common.keys().isdisjoint(words) and len(words) >= _WORDS_TO_JUDGE:
-        return True
+        learned = knowledge.source_words  # A heading may well have no common word.
+        return not learned.exists or 2 * sum(map(learned.has, words)) <= len(words) + 1
     foreign = knowledge.target_only.intersection(words)
     return len(foreign) > 1 + len(knowledge.source_only.intersection(words))
 

@@ -65,6 +65,7 @@ def test_a_lone_word_is_the_one_that_the_model_knows(word):
         ("42 Main Street, Apt. 5", "42 Main Street, Apt. 5"),
         ("Mr. Smith will drive.", "Sr. Smith "),
         ("Type 'y' or 'n'.", " 'y' o 'n'."),
+        ("You should 'close the door' now.", " la puerta'"),
         ("MMM d, yyyy", "MMM d, yyyy"),
         ("I like the music of Dvořák.", " Dvořák."),
         ("Terms of Service", " de Servicio"),
@@ -130,3 +131,12 @@ def test_a_model_without_a_lexicon_is_probed():
     given = [re.sub("[\U000f0000-\U000f00ff]", "§", text[5:]) for text in translator.seen]
     assert given[:3] == ["do not go.", "it is very good.", "use § now."]
     assert ("Green" in given[3], "South Africa" in given[4]) == (False, True)
+
+
+def test_a_sentence_that_is_translated_in_parts_leaves_its_neighbours_their_own_records():
+    lines = ["The dog sleeps.", "word " * 400, "Me gusta mucho la comida de mi abuela.", "Go {0}."]
+    together = bundled().records(lines)
+    alone = [bundled().records([line])[0] for line in lines]
+    for found, expected in zip(together, alone, strict=True):
+        assert (found["text"], found["flags"]) == (expected["text"], expected["flags"])
+        assert found["confidence"] == pytest.approx(expected["confidence"], abs=1e-3)
