@@ -145,3 +145,15 @@ def test_a_file_of_another_kind_is_refused_though_its_checksum_fits(folder, name
     resign(folder)
     with pytest.raises(DhaaError, match=f"{name} is damaged: it is not"):
         load_model(folder)
+
+
+def test_a_calibration_of_six_weights_under_its_old_name_keeps_its_meaning(folder):
+    def with_old_calibration(fields):
+        fields.pop("estimator", None)
+        words = {"source_words": [], "target_words": []}
+        fields["confidence"] = {"weights": [1.5, 2.0, 0, 0, 0, 0], "low": 0.1, **words}
+
+    resign(folder, with_old_calibration)
+    [record] = Translator.load(folder).records([demo_pairs(1)[0][0]], length_penalty=1, plain=True)
+    expected = 1 / (1 + np.exp(-1.5 - 2.0 * record["score"]))
+    assert record["confidence"] == pytest.approx(expected, abs=1e-3)
