@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--news", help="long sentence pairs, as for --data; without it, no `news`")
     parser.add_argument("--messages", help="a program's translated messages, for `quality`")
     parser.add_argument("--dictionaries", nargs="+", help="words and their senses, for `text`")
-    parser.add_argument("--tagged", help="pairs with inline tags, for `text`")
+    parser.add_argument("--tagged", nargs="+", help="pairs with inline tags, for `text`")
     parser.add_argument("--programs", nargs="+", help="programs' messages, for `text`")
     parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a pruned import")
     parser.add_argument("--multi30k", nargs=2, metavar=("TRAIN", "VALID"), help="as for --data")

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from dhaa_jax.corpus.pair_file import Pair
@@ -99,9 +100,9 @@ def _measures(options: Namespace) -> dict[str, Measure]:
         words = _common_words(options)
         measures["a lone word is right, %"] = partial(_lone_words, words, str)
         measures["the same with a capital, %"] = partial(_lone_words, words, str.capitalize)
-    if options.tagged:
-        pairs = _with_the_same_tags(_pairs([options.tagged]))
-        measures["a tag is around the right words, %"] = partial(_tags, pairs)
+    for spec in options.tagged or ():
+        pairs = _with_the_same_tags(_pairs([spec]))
+        measures[f"a tag is around the right words, {Path(spec).stem}, %"] = partial(_tags, pairs)
     if options.programs:
         messages = list(dict.fromkeys(source for source, _ in _pairs(options.programs)))
         measures["a token that is no word is kept, %"] = partial(_tokens, messages)
