@@ -20,7 +20,7 @@ from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Weights
 from dhaa_jax.text.vocabulary import Vocabulary
 
-SIZES = "width", "ff_width", "heads", "head_width", "encoder_layers", "decoder_layers"
+SIZES = "width", "ff_width", "heads", "head_width", "encoder_layers", "decoder_layers", "decoder"
 PATHS = "init", "data.source", "data.valid", "data.test", "data.vocabulary"
 # A model that is shared must not reveal paths, and its spec already holds `model.inherited`.
 _UNRECORDED = *PATHS, "model.inherited"
@@ -31,7 +31,8 @@ def inherited_of(spec: ModelSpec, origin: Origin | None) -> dict[str, Any] | Non
     if not (origin or spec.block_widths):
         return None
     settable = {*SIZES, "vocab_size", "tiers", "scope", "dtype"}
-    rest = {key: value for key, value in as_dict(spec).items() if key not in settable}
+    fields = as_dict(spec).items()
+    rest = {key: value for key, value in fields if key not in settable and value is not None}
     return rest | {"origin": msgspec.to_builtins(origin)}
 
 

@@ -9,7 +9,7 @@ from msgspec import Meta
 from dhaa_jax.algorithm.budget import default_tiers
 from dhaa_jax.config.validation import S, validate
 from dhaa_jax.model.model import Budget, Length, Policy, SearchDefaults, Seed
-from dhaa_jax.model.spec import Dtype, Record, Scope, Width
+from dhaa_jax.model.spec import Decoder, Dtype, Record, Scope, Width
 
 Count = Annotated[int, Meta(ge=1)]
 Whole = Annotated[int, Meta(ge=0, lt=2**32)]
@@ -85,6 +85,7 @@ class ModelConfig(Section, frozen=True):
     head_width: Count = 16
     encoder_layers: Count = 1
     decoder_layers: Count = 1
+    decoder: Decoder = "attention"
     dropout: Rate = 0.1
     dtype: Dtype = "float32"
     inherited: dict[str, Any] | None = None

@@ -10,7 +10,14 @@ from dhaa_jax.errors import DhaaError, extra
 from dhaa_jax.formats.writing import new_folder
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import Linear, Stack, fuse_linears, select_units, truncate_to_heads
+from dhaa_jax.model.weights import (
+    Attention,
+    Linear,
+    Stack,
+    fuse_linears,
+    select_units,
+    truncate_to_heads,
+)
 
 
 def _fill(norm: Any, scale: np.ndarray, specs: list[Any], maps: list[Linear]) -> None:
@@ -28,6 +35,7 @@ def _original_head_order(stack: Stack, spec: ModelSpec) -> Stack:
     """Undo pruning's reordering of heads, since CTranslate2's layers share one position bias."""
     orders = {}
     for i, layer in enumerate(stack.layers):
+        assert isinstance(layer.self_attention, Attention)
         if (table := layer.self_attention.relative) is not None:
             orders["self", i] = np.lexsort(table)
     return select_units(stack, spec, lambda b: orders.get((b.kind, b.layer), slice(None)))
@@ -39,6 +47,7 @@ def _fill_stack(ct2: Any, stack: Stack, spec: ModelSpec, length: int) -> None:
     if stack.norm is not None:
         ct2.layer_norm.gamma = stack.norm
     for layer, (attention, cross, feed) in zip(ct2.layer, stack.layers, strict=True):
+        assert isinstance(attention, Attention)
         maps = [fuse_linears(attention.query, attention.key, attention.value), attention.out]
         _fill(layer.self_attention.layer_norm, attention.norm, layer.self_attention.linear, maps)
         if attention.relative is not None:
@@ -58,6 +67,10 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
     """Write a new folder in which every sentence gets `heads` heads within the model's scope."""
     specs = extra("ctranslate2", "ctranslate2", "export").specs
     spec, weights, decoder_heads = model.spec, model.weights, model.spec.decoder_heads(heads)
+    if spec.decoder == "ssru":
+        raise DhaaError("this model's decoder is an SSRU, which CTranslate2 cannot run")
+    if spec.target_vocab_size:
+        raise DhaaError("a model imported from Marian's own files is not exported to CTranslate2")
     if spec.block_widths and heads < spec.heads:
         raise DhaaError(
             "this model's layers keep different numbers of heads, which CTranslate2 cannot run; "

@@ -92,7 +92,7 @@ def _logits(
 def predictions(spec: ModelSpec, arrays: Mapping[str, Array], batch: Any) -> Predictions:
     """Compute the full model's predictions, from the `named_arrays` of its weights."""
     logits = _logits(spec, spec.heads, arrays, {}, batch)
-    top, pieces = jax.lax.top_k(logits, min(_TOP_K, spec.vocab_size))
+    top, pieces = jax.lax.top_k(logits, min(_TOP_K, spec.output_size))
     return Predictions(pieces, jax.nn.softmax(top) * (batch.target[:, 1] > 0).reshape(-1, 1))
 
 

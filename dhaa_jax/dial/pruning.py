@@ -2,7 +2,8 @@
 
 The heads and feed-forward units of each block are sorted by importance, so that each head count
 uses a prefix of the block. Importance is measured on the model's translations of plain text, and
-measured again after each tier is pruned. No weight changes its value.
+measured again after each tier is pruned. No weight changes its value, and a head that was trained
+as a word alignment is never pruned.
 """
 
 from dataclasses import replace
@@ -95,6 +96,8 @@ def _sort_and_prune(
         if count + 1 in spec.tiers[1:]:
             alive = {b: (np.argsort(order) < widths[b]).astype("f") for b, order in orders.items()}
             importance = _importance(model, pairs, alive, progress)
+            if spec.guided_layer is not None:  # a block always keeps its first head
+                importance[Block("decoder", "cross", spec.guided_layer)][0] = np.inf
             for block, order in orders.items():
                 live = order[: widths[block]]
                 live[:] = live[np.argsort(-importance[block][live], kind="stable")]

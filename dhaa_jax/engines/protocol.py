@@ -27,8 +27,11 @@ class SearchOptions(NamedTuple):
 
 
 def alignment_layer(spec: ModelSpec) -> int:
-    """The decoder layer whose cross-attention is read as an alignment: two thirds of the way up."""
-    return spec.decoder_layers * 2 // 3
+    """The decoder layer whose cross-attention is read as an alignment.
+
+    It is the spec's guided layer, or else the one that is two thirds of the way up.
+    """
+    return spec.decoder_layers * 2 // 3 if spec.guided_layer is None else spec.guided_layer
 
 
 def finite_or_none(margin: float) -> float | None:
@@ -42,9 +45,9 @@ class Hypotheses(NamedTuple):
     `scores` is [sources, num_hypotheses], with -inf where a source has fewer; each has one.
 
     If `SearchOptions.attention` is set, `attention[i][k]` is float32 [len(tokens[i][k]) + 1, length
-    of source i]. Row t is the cross-attention in `alignment_layer`, averaged over the heads in use,
-    at the step that wrote token t. The last row is the end marker's step, or zeros for a hypothesis
-    that was cut off at the length limit.
+    of source i]. Row t is the cross-attention in `alignment_layer`, at the step that wrote token t:
+    a guided layer's first head, or else the mean of the heads in use. The last row is the end
+    marker's step, or zeros for a hypothesis that was cut off at the length limit.
 
     If `SearchOptions.scored` is set, two measures of confidence are given:
 

@@ -14,6 +14,7 @@ Count = Annotated[int, Meta(ge=1, lt=2**31)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 Width = Annotated[int, Meta(ge=2, lt=2**31, multiple_of=2)]
 Scope = Literal["encoder", "all", "blocks"]
+Decoder = Literal["attention", "ssru"]
 Dtype = Literal["float32", "bfloat16"]
 
 
@@ -99,6 +100,10 @@ class ModelSpec(Record, frozen=True):
     A pruned model's `block_widths` has a row for each of `blocks`, giving its heads or units at
     each head count from 1. Without it, all blocks shrink alike. The tokens in `prefix` are put
     before every source.
+
+    An `ssru` decoder has a Simpler Simple Recurrent Unit (Kim et al., 2019) in place of each
+    self-attention. With a `target_vocab_size`, only that many ids, the first, can be written. In
+    the decoder's `guided_layer`, the first cross-attention head was trained as a word alignment.
     """
 
     vocab_size: Count
@@ -120,6 +125,9 @@ class ModelSpec(Record, frozen=True):
     output_bias: bool = False
     prefix: tuple[int, ...] = ()
     block_widths: tuple[tuple[Count, ...], ...] = field(default=(), name="kept")
+    decoder: Decoder = "attention"
+    target_vocab_size: Count | None = None
+    guided_layer: Annotated[int, Meta(ge=0)] | None = None
 
     def __post_init__(self) -> None:
         check_tiers(self.tiers)
@@ -127,6 +135,12 @@ class ModelSpec(Record, frozen=True):
             raise ValueError(f"tiers must end at heads ({self.heads})")
         if not all(0 <= i < self.vocab_size for i in self.prefix):
             raise ValueError("the prefix is outside the vocabulary")
+        if self.target_vocab_size and not self.output_bias:
+            raise ValueError("target_vocab_size needs an output bias")
+        if self.output_size > self.vocab_size:
+            raise ValueError("target_vocab_size is larger than the vocabulary")
+        if (self.guided_layer or 0) >= self.decoder_layers:
+            raise ValueError("guided_layer is not in the decoder")
         if not self.block_widths:
             return
         if len(self.block_widths) != len(self.blocks):
@@ -138,8 +152,18 @@ class ModelSpec(Record, frozen=True):
 
     @property
     def blocks(self) -> tuple[Block, ...]:
-        """Every residual block, in the order in which they run."""
-        return _blocks(self.encoder_layers, self.decoder_layers)
+        """Every block with heads or units, in the order in which they run. An SSRU has neither."""
+        return _blocks(self.encoder_layers, self.decoder_layers, self.decoder)
+
+    @property
+    def output_size(self) -> int:
+        """The number of logits."""
+        return self.target_vocab_size or self.vocab_size
+
+    @property
+    def banned_ids(self) -> tuple[int, ...]:
+        """The ids that have a logit, but that a translation never holds."""
+        return tuple(i for i in self.special_ids.banned if i < self.output_size)
 
     @property
     def post_norm(self) -> bool:
@@ -178,9 +202,9 @@ class ModelSpec(Record, frozen=True):
 
 
 @lru_cache(32)
-def _blocks(encoder_layers: int, decoder_layers: int) -> tuple[Block, ...]:
+def _blocks(encoder_layers: int, decoder_layers: int, decoder_kind: Decoder) -> tuple[Block, ...]:
     encoder = (Block("encoder", k, i) for i in range(encoder_layers) for k in ("self", "feed"))
-    kinds = "self", "cross", "feed"
+    kinds = ("cross", "feed") if decoder_kind == "ssru" else ("self", "cross", "feed")
     decoder = (Block("decoder", k, i) for i in range(decoder_layers) for k in kinds)
     return *encoder, *decoder
 
@@ -203,7 +227,9 @@ def forward_flops(
         projections = 2 * (queries + keys) * spec.width
         return used * spec.head_width * (projections + 2 * queries * keys)
 
-    total = target * spec.width * spec.vocab_size
+    total = target * spec.width * spec.output_size
+    if spec.decoder == "ssru":
+        total = total + target * spec.decoder_layers * 2 * spec.width**2
     for block in spec.blocks:
         decodes = block.stack == "decoder"
         used = spec.block_width(block, spec.decoder_heads(heads) if decodes else heads)

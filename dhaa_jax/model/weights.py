@@ -30,6 +30,14 @@ class Attention(NamedTuple):
     relative: np.ndarray | None = None
 
 
+class Recurrence(NamedTuple):
+    """An SSRU block: relu(c), where c = g * c + (1 - g) * candidate(x), g = sigmoid(forget(x))."""
+
+    norm: np.ndarray
+    candidate: Linear
+    forget: Linear
+
+
 class FeedForward(NamedTuple):
     """A feed-forward block: down(activation(up(x)) * gate(x)), where the gate is optional."""
 
@@ -40,9 +48,12 @@ class FeedForward(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """A Transformer layer. In the encoder it has no `cross_attention`."""
+    """A Transformer layer. In the encoder it has no `cross_attention`.
 
-    self_attention: Attention
+    In an SSRU decoder, a `Recurrence` takes the place of `self_attention`.
+    """
+
+    self_attention: Attention | Recurrence
     cross_attention: Attention | None
     feed_forward: FeedForward
 
@@ -65,13 +76,14 @@ class Weights(NamedTuple):
 
     @property
     def table(self) -> np.ndarray:
-        """The output layer's matrix, [vocabulary, width]."""
-        return self.embedding if self.output is None else self.output
+        """The output layer's matrix, with a row for each id that can be written."""
+        table = self.embedding if self.output is None else self.output
+        return table if self.output_bias is None else table[: len(self.output_bias)]
 
 
 def named_arrays(record: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
     """Each array of a record under its path, such as `encoder.layers.0.feed_forward.up.bias`."""
-    if isinstance(record, np.ndarray):
+    if hasattr(record, "shape"):
         yield name, record
     elif record is not None:
         fields = enumerate(record) if isinstance(record, list) else record._asdict().items()
@@ -105,9 +117,14 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray
             linear(f"{name}.gate", width, spec.ff_width) if spec.gated else None,
         )
 
+    def recurrence(name: str) -> Recurrence:
+        maps = (linear(f"{name}.{part}", width, width) for part in ("candidate", "forget"))
+        return Recurrence(norm(name), *maps)
+
     def layer(name: str, crosses: bool) -> Layer:
+        first = recurrence if crosses and spec.decoder == "ssru" else attention
         return Layer(
-            attention(f"{name}.self_attention"),
+            first(f"{name}.self_attention"),
             attention(f"{name}.cross_attention") if crosses else None,
             feed_forward(f"{name}.feed_forward"),
         )
@@ -120,8 +137,8 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray
         fetch("embedding", (spec.vocab_size, width)),
         stack("encoder", spec.encoder_layers),
         stack("decoder", spec.decoder_layers),
-        None if spec.tied else fetch("output", (spec.vocab_size, width)),
-        fetch("output_bias", (spec.vocab_size,)) if spec.output_bias else None,
+        None if spec.tied else fetch("output", (spec.output_size, width)),
+        fetch("output_bias", (spec.output_size,)) if spec.output_bias else None,
     )
 
 
@@ -147,11 +164,13 @@ def select_units(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) 
 
     layers = [
         Layer(
-            attention(self_attention, choose(Block(name, "self", i))),
+            first
+            if isinstance(first, Recurrence)
+            else attention(first, choose(Block(name, "self", i))),
             attention(cross, choose(Block(name, "cross", i))) if cross else None,
             feed_forward(ffn, choose(Block(name, "feed", i))),
         )
-        for i, (self_attention, cross, ffn) in enumerate(stack.layers)
+        for i, (first, cross, ffn) in enumerate(stack.layers)
     ]
     return Stack(layers, stack.norm)
 

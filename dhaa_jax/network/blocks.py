@@ -132,6 +132,30 @@ class AttentionBlock(ResidualBlock):
         )
 
 
+class RecurrentBlock(ResidualBlock):
+    """The Simpler Simple Recurrent Unit of Kim et al. (2019), which uses no heads.
+
+        g_t = sigmoid(forget(x_t));  c_t = g_t c_(t-1) + (1 - g_t) candidate(x_t);  y_t = relu(c_t)
+
+    Its `context` tells which positions continue a sentence. At the others, c_(t-1) is zero.
+    """
+
+    def branch(self, x: Array, used: Heads, *context: Any) -> Array:
+        width, (continues,) = self.spec.width, context
+        candidate, forget = (
+            Dense(width, width, self.matmul, name=name)(x, width).astype(jnp.float32)
+            for name in ("candidate", "forget")
+        )
+        kept = nn.sigmoid(forget)
+
+        def compose(earlier: Any, later: Any) -> tuple[Array, Array]:
+            """Join two steps of the form c -> a c + b into one."""
+            return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+        steps = jnp.where(continues[:, :, None], kept, 0), (1 - kept) * candidate
+        return nn.relu(lax.associative_scan(compose, steps, axis=1)[1]).astype(x.dtype)
+
+
 class FeedForwardBlock(ResidualBlock):
     """The position-wise network."""
 

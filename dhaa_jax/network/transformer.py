@@ -16,7 +16,14 @@ from jaxtyping import Bool, Float, Int
 from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.multi_head import Matmul
 from dhaa_jax.model.spec import Block, ModelSpec
-from dhaa_jax.network.blocks import AttentionBlock, FeedForwardBlock, Norm, dropout, embed
+from dhaa_jax.network.blocks import (
+    AttentionBlock,
+    FeedForwardBlock,
+    Norm,
+    RecurrentBlock,
+    dropout,
+    embed,
+)
 from dhaa_jax.network.matmul import bfloat16_matmul, tuned_matmul
 
 Params: TypeAlias = dict[str, Any]
@@ -48,9 +55,9 @@ def with_ones(states: Array) -> Array:
 def output_layer(params: Params, states: Array) -> tuple[Array, Array]:
     """States and a table whose logits are `states @ table.T`. A bias is one more feature."""
     table = params["output" if "output" in params else "embedding"]
-    if "output_bias" not in params:
+    if (bias := params.get("output_bias")) is None:
         return states, table
-    return with_ones(states), jnp.column_stack([table, params["output_bias"]])
+    return with_ones(states), jnp.column_stack([table[: len(bias)], bias])
 
 
 class LayerStack(nn.Module):
@@ -76,19 +83,25 @@ class LayerStack(nn.Module):
         def drop(site: str, y: Array) -> Array:
             return dropout(y, self.dropout_rate, seeds, f"{self.name}/{site}")
 
-        def apply_block(x: Array, kind: str, layer: int, *context: Any, **fields: Any) -> Array:
+        def make_block(module: Any, kind: str, layer: int, **fields: Any) -> Any:
             block = Block(str(self.name), kind, layer)
-            module: Any = FeedForwardBlock if block.is_feed_forward else AttentionBlock
             drop_here = None if seeds is None else partial(drop, block.name)
-            module = module(spec, self.matmul, drop_here, name=block.name, **fields)
-            return module(x, spec.block_width(block, heads), *context)
+            made = module(spec, self.matmul, drop_here, name=block.name, **fields)
+            used = spec.block_width(block, heads) if block in spec.blocks else heads
+            return lambda x, *context: made(x, used, *context)
 
         x = drop("input", x.astype(spec.dtype))
         for i in range(self.layers):
-            x = apply_block(x, "self", i, None, mask, causal=memory is not None)
+            if memory is not None and spec.decoder == "ssru":
+                sees_previous = jnp.diagonal(mask[:, 0], -1, 1, 2)
+                x = make_block(RecurrentBlock, "self", i)(
+                    x, jnp.pad(sees_previous, ((0, 0), (1, 0)))
+                )
+            else:
+                x = make_block(AttentionBlock, "self", i, causal=memory is not None)(x, None, mask)
             if memory is not None:
-                x = apply_block(x, "cross", i, memory, memory_mask)
-            x = apply_block(x, "feed", i)
+                x = make_block(AttentionBlock, "cross", i)(x, memory, memory_mask)
+            x = make_block(FeedForwardBlock, "feed", i)(x)
         return x if spec.post_norm else Norm(spec, name="norm")(x)
 
 
@@ -107,9 +120,9 @@ class Transformer(nn.Module):
         init, shape = nn.initializers.normal(spec.width**-0.5), (spec.vocab_size, spec.width)
         self.embedding = self.param("embedding", init, shape, jnp.float32)
         if not spec.tied:
-            self.param("output", init, shape, jnp.float32)
+            self.param("output", init, (spec.output_size, spec.width), jnp.float32)
         if spec.output_bias:
-            self.param("output_bias", nn.initializers.zeros, shape[:1], jnp.float32)
+            self.param("output_bias", nn.initializers.zeros, (spec.output_size,), jnp.float32)
         matmul = bfloat16_matmul if self.mixed_precision else tuned_matmul
         self.encoder = LayerStack(spec, spec.encoder_layers, self.dropout_rate, matmul)
         self.decoder = LayerStack(spec, spec.decoder_layers, self.dropout_rate, matmul)

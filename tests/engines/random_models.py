@@ -27,6 +27,8 @@ def random_model(seed=0, ranked=False, **changes):
     sizes = {"vocab_size": 14, "width": 20, "ff_width": 30, "heads": 3, "head_width": 7}
     sizes |= {"encoder_layers": 1, "decoder_layers": 2, "scope": "blocks"} | changes
     special = SpecialIds(*rng.choice(sizes["vocab_size"], 4, replace=False).tolist())
+    if size := sizes.get("target_vocab_size"):  # as in Firefox's models, the start has no logit
+        special = SpecialIds(size, 1, size, 0)
     spec = ModelSpec(**sizes, tiers=(sizes["heads"],), special_ids=special)
     if ranked:
         wholes = [spec.ff_width if block.is_feed_forward else spec.heads for block in spec.blocks]
@@ -106,6 +108,7 @@ models = st.builds(
     head_width=st.integers(1, 27),
     encoder_layers=st.integers(1, 2),
     decoder_layers=st.integers(1, 2),
+    decoder=st.sampled_from(["attention", "ssru"]),
     scope=st.sampled_from(["encoder", "all", "blocks"]),
     activation=st.sampled_from(["relu", "gelu", "gelu_tanh", "swish"]),
     norm=st.builds(Norm, st.sampled_from(["rms", "layer"]), epsilon=st.sampled_from([1e-6, 0.5])),

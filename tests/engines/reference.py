@@ -13,7 +13,10 @@ ACTIVATIONS = {
 
 
 def _run_stack(model, stack, ids, heads, memory=None, seen=None):
-    """`seen` is given each cross-attention's weights, averaged over the heads in use."""
+    """`seen` is given each cross-attention's weights, averaged over the heads in use.
+
+    A model with a guided layer gives its first head's instead.
+    """
     spec, name = model.spec, "encoder" if memory is None else "decoder"
     post_norm = spec.norm.kind == "layer"
 
@@ -35,10 +38,20 @@ def _run_stack(model, stack, ids, heads, memory=None, seen=None):
             scores += block.relative.T[:, spec.positions.bucket(ahead, name == "decoder")]
         weights = softmax(scores, -1)
         if memory is not None and seen is not None:
-            seen.append(weights[:used].mean(0))
+            seen.append(weights[: used if spec.guided_layer is None else 1].mean(0))
         attended = np.einsum("hts,she->the", weights, value)
         attended[:, used:] = 0
         return attended.reshape(len(x), -1) @ block.out.kernel + block.out.bias
+
+    def recur(x, block, _):
+        state, outputs = 0, []
+        for row in x:
+            gate = expit(row @ block.forget.kernel + block.forget.bias)
+            state = gate * state + (1 - gate) * (
+                row @ block.candidate.kernel + block.candidate.bias
+            )
+            outputs.append(np.maximum(state, 0))
+        return np.array(outputs)
 
     def feed_forward(x, block, used):
         hidden = ACTIVATIONS[spec.activation](x @ block.up.kernel + block.up.bias)
@@ -48,7 +61,7 @@ def _run_stack(model, stack, ids, heads, memory=None, seen=None):
 
     def residual(x, branch, block, label, *context):
         used = spec.ff_units(heads) if label[0] == "feed" else heads
-        if spec.block_widths:
+        if spec.block_widths and branch is not recur:
             used = spec.block_widths[spec.blocks.index((name, *label))][heads - 1]
         if post_norm:
             return norm(x + branch(x, block, used, *context), block.norm)
@@ -57,7 +70,10 @@ def _run_stack(model, stack, ids, heads, memory=None, seen=None):
     x = model.weights.embedding[ids] * np.sqrt(spec.width) + spec.position_table(len(ids))
     causal = 0 if memory is None else np.where(np.tri(len(ids)), 0, -np.inf)
     for i, (self_, cross, feed) in enumerate(stack.layers):
-        x = residual(x, attend, self_, ("self", i), None, causal)
+        if cross and spec.decoder == "ssru":
+            x = residual(x, recur, self_, ("self", i))
+        else:
+            x = residual(x, attend, self_, ("self", i), None, causal)
         if cross:
             x = residual(x, attend, cross, ("cross", i), memory, 0)
         x = residual(x, feed_forward, feed, ("feed", i))
@@ -80,12 +96,12 @@ def scorer(model, source, heads):
 
 
 def attention(model, source, heads, target):
-    """[len(target) + 1, len(source)], in the decoder's layer that is two thirds of the way up."""
+    """[len(target) + 1, len(source)], in the guided layer or two thirds of the way up."""
     spec, weights, seen = model.spec, model.weights, []
     memory = _run_stack(model, weights.encoder, source, heads)
     ids = [spec.special_ids.bos, *target]
     _run_stack(model, weights.decoder, ids, spec.decoder_heads(heads), memory, seen)
-    return seen[len(seen) * 2 // 3]
+    return seen[len(seen) * 2 // 3 if spec.guided_layer is None else spec.guided_layer]
 
 
 def search(model, source, heads, options):
@@ -156,9 +172,9 @@ def assert_conforms(model, sources, heads, options, found, tolerance):
                 np.testing.assert_allclose(found.attention[i][k], expected, atol=tolerance)
                 np.testing.assert_allclose(found.attention[i][k].sum(1), expected.sum(1), atol=1e-4)
             if options.beam == 1:
-                logp[:, ids.banned] = logp[0, ids.eos] = -np.inf
+                logp[:, [i for i in ids.banned if i < logp.shape[1]]] = logp[0, ids.eos] = -np.inf
                 if blank[tokens[0]]:
-                    logp[1, blank] = logp[1, ids.eos] = -np.inf
+                    logp[1, blank[: logp.shape[1]]] = logp[1, ids.eos] = -np.inf
                 assert (logp.max(1)[: len(chosen)] - chosen).max() <= 4 * tolerance
                 second, first = np.sort(logp[: len(chosen)])[:, -2:].T
                 assert found.gap[i] == pytest.approx((first - second).min(), abs=4 * tolerance)

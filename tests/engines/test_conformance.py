@@ -10,7 +10,7 @@ import pytest
 from hypothesis import Phase, given, settings
 
 from dhaa_jax.engines.choice import make_engine
-from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.engines.protocol import SearchOptions, alignment_layer
 from dhaa_jax.model.model import Allocation
 from dhaa_jax.model.spec import Norm, Positions
 from dhaa_jax.model.weights import assemble, named_arrays
@@ -24,6 +24,8 @@ SENTENCES = [
     for who in ("My father", "My mother", "The king", "The dog")
     for what in ("is dead", "is very old", "has a house", "is here", "was born in Madrid")
 ]
+FIREFOX = {"decoder": "ssru", "norm": Norm("layer"), "output_bias": True}
+FIREFOX |= {"vocab_size": 20, "target_vocab_size": 12, "guided_layer": 1}
 BEAMS = [
     SearchOptions(3, num_hypotheses=2),
     SearchOptions(4, margin=0.7),
@@ -76,6 +78,8 @@ def test_scores_and_greedy_choices_are_the_reference_s_for_any_shape(backend):
     [
         {"norm": Norm("layer"), "activation": "swish", "output_bias": True},
         {"positions": Positions("relative", buckets=8), "gated": True, "tied": False},
+        FIREFOX,
+        {"decoder": "ssru", "guided_layer": 0, "heads": 19},
     ],
 )
 def test_each_family_conforms_with_layers_of_different_widths(backend, family):
@@ -135,8 +139,10 @@ def test_beam_search_on_clear_sentences_finds_what_a_plain_one_does(backend, opt
         np.testing.assert_allclose(found.gap, gaps, atol=tolerance(backend))
 
 
-def test_a_sentence_does_not_depend_on_its_batch(backend):
-    model, options = random_model(heads=2), SearchOptions(3, num_hypotheses=2, attention=True)
+@pytest.mark.parametrize("decoder", ["attention", "ssru"])
+def test_a_sentence_does_not_depend_on_its_batch(backend, decoder):
+    model = random_model(heads=2, decoder=decoder)
+    options = SearchOptions(3, num_hypotheses=2, attention=True)
     engine, (sources, heads) = (
         engine_for(model, backend),
         random_sources(model, 12 if backend == "jax" else 150),
@@ -153,11 +159,39 @@ def test_a_sentence_does_not_depend_on_its_batch(backend):
             np.testing.assert_allclose(np.vstack(arrays), np.vstack(whole.attention[i]), atol=error)
 
 
+def flax_attention(model, sources, targets, heads):
+    """Each pair's mean cross-attention in the alignment layer, from one teacher-forced pass."""
+    from dhaa_jax.network.params import to_params
+
+    def rows(sentences):
+        lengths, places = np.array([len(ids) for ids in sentences])[:, None], np.arange(32)
+        tokens = np.array([np.pad(ids, (0, 32 - len(ids))) for ids in sentences])
+        return tokens, (places < lengths).astype(int), np.broadcast_to(places, tokens.shape)
+
+    spec = model.spec
+    targets = [[spec.special_ids.bos, *target] for target in targets]
+    run = sown_attention(spec, heads)
+    weights = np.asarray(run(to_params(spec, model.weights), rows(sources), rows(targets))).mean(1)
+    return [w[: len(t), : len(s)] for w, s, t in zip(weights, sources, targets, strict=True)]
+
+
+@cache
+def sown_attention(spec, heads):
+    import jax
+
+    from dhaa_jax.network.transformer import PackedRows, Transformer
+
+    def run(params, source, target):
+        inputs = PackedRows(*source), PackedRows(*target), heads
+        _, sown = Transformer(spec).apply({"params": params}, *inputs, mutable="intermediates")
+        block = sown["intermediates"]["decoder"][f"cross_{alignment_layer(spec)}"]
+        return block["weights"][0][:, : spec.decoder_heads(heads)]
+
+    return jax.jit(run)
+
+
 @pytest.mark.parametrize("beam", [1, 3])
 def test_attention_is_that_of_the_teacher_forced_flax_pass_and_changes_no_result(backend, beam):
-    from dhaa_jax.batching.encoding import EncodedPairs
-    from dhaa_jax.engines.jax.forced import attention_to_source
-
     model = bundled_model()
     sources, heads = model.vocabulary.encode(SENTENCES), np.full(20, 2)
     engine, options = engine_for(model, backend), SearchOptions(beam, scored=beam > 1)
@@ -167,10 +201,8 @@ def test_attention_is_that_of_the_teacher_forced_flax_pass_and_changes_no_result
     assert (without.gap is None) == (without.least_log_probability is None) == (beam == 1)
     assert found.tokens == without.tokens
     np.testing.assert_array_equal(found.scores, without.scores)
-    targets = TokenIds.of([[*best, model.spec.special_ids.eos] for (best,) in found.tokens])
-    forced = attention_to_source(model, EncodedPairs(sources, targets), heads)
-    for (weights,), summed in zip(found.attention, forced, strict=True):
-        expected = summed / summed.sum(1, keepdims=True)
+    forced = flax_attention(model, sources.lists(), [best for (best,) in found.tokens], 2)
+    for (weights,), expected in zip(found.attention, forced, strict=True):
         np.testing.assert_allclose(weights, expected, atol=2 * tolerance(backend))
 
 

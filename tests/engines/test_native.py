@@ -102,7 +102,7 @@ def run(searcher=None, **changes):
         "lengths": np.array([1, 2], "i"),
         "max_lengths": np.array([4, 4], "i"),
     }
-    arguments |= SearchOptions(2)._asdict() | {"alignment_layer": 1} | changes
+    arguments |= SearchOptions(2)._asdict() | {"alignment_layer": 1, "guided": False} | changes
     return (searcher or make_searcher()).run(*arguments.values())
 
 
@@ -168,6 +168,9 @@ def test_a_bad_call_is_refused(changes, message):
         ({"table": (0, 20)}, "map has the wrong shape"),
         ({"table": (14,)}, "number of axes"),
         ({"positions": (9, 18)}, "positions have the wrong width"),
+        ({"table": (15, 20), "eos": 14}, "special id is outside"),
+        ({"table": (15, 20), "banned": [14]}, "special id is outside"),
+        ({"table": (13, 20)}, "map has the wrong shape"),
         ({"bos": 14}, "special id is outside"),
         ({"eos": -1}, "special id is outside"),
         ({"banned": [99]}, "special id is outside"),
@@ -218,3 +221,20 @@ def layer_stack(
 def test_weights_whose_shapes_disagree_are_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         layer_stack(**changes)
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [("norm", "norm has the wrong width"), ("forget", "wrong shape"), ("cross", "only a decoder")],
+)
+def test_a_recurrence_that_does_not_fit_its_layer_is_refused(part, message):
+    model, other = (random_model(decoder="ssru", width=width) for width in (20, 22))
+    layer, wider = (m.weights.decoder.layers[0] for m in (model, other))
+    if part == "cross":
+        layer = layer._replace(cross_attention=None)
+    else:
+        spoilt = layer.self_attention._replace(**{part: getattr(wider.self_attention, part)})
+        layer = layer._replace(self_attention=spoilt)
+    decoder = model.weights.decoder._replace(layers=[model.weights.decoder.layers[0], layer])
+    with pytest.raises(ValueError, match=message):
+        pack_stack(native.kernels()[0], model.spec, decoder, 3, 9)

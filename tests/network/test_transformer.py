@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -6,16 +7,19 @@ import numpy as np
 import optax
 import pytest
 from jax.flatten_util import ravel_pytree
+from msgspec import structs
 
 from dhaa_jax.batching.batches import draw_candidates
-from dhaa_jax.model.spec import forward_flops
+from dhaa_jax.model.spec import SpecialIds, forward_flops
 from dhaa_jax.model.weights import assemble, named_arrays
 from dhaa_jax.network.blocks import dropout
 from dhaa_jax.network.loss import cross_entropy, elastic_cross_entropy
 from dhaa_jax.network.matmul import tuned_matmul
 from dhaa_jax.network.params import to_params, to_weights
 from dhaa_jax.network.step import batch_loss
-from dhaa_jax.network.transformer import PackedRows
+from dhaa_jax.network.transformer import PackedRows, Transformer
+from tests.engines import reference
+from tests.engines.random_models import random_model
 from tests.helpers import assert_close
 from tests.network import toy
 
@@ -52,6 +56,16 @@ def test_packed_batches_and_filler_rows_equal_each_pair_alone():
     heads = [2, 2, 4, 4]
     alone = [measure(toy.batch([0], [h], members=[i])) for i, h in enumerate(heads)]
     assert_close(measure(toy.batch([0, 0, 1, 1], heads)), total(*alone), 1e-4)
+
+
+def test_an_ssru_in_packed_rows_starts_afresh_in_each_sentence():
+    model = random_model(vocab_size=toy.VOCAB, decoder="ssru", ranked=True)
+    params, batch = to_params(model.spec, model.weights), toy.batch([0, 0, 1, 1], [2] * 4)
+    found = states(params, Transformer(model.spec), batch)[batch.target[:, 1] > 0]
+    model = replace(model, spec=structs.replace(model.spec, special_ids=SpecialIds()))
+    pairs = zip(toy.SOURCES.lists(), toy.TARGETS.lists(), strict=True)
+    expected = [reference.scorer(model, source, 2)(target[:-1]) for source, target in pairs]
+    assert_close(jax.nn.log_softmax(found @ model.weights.table.T), np.vstack(expected), 1e-4)
 
 
 def test_padding_changes_no_score():

@@ -1,4 +1,4 @@
-"""The decoder one token at a time, with a key/value cache and fused projections.
+"""The decoder one token at a time, with a cache of keys and values or of SSRU states.
 
 This is a faster form of `Transformer.__call__`: it reads the same weights, and the tests hold
 its logits to that module's.
@@ -18,7 +18,15 @@ from dhaa_jax.algorithm.multi_head import affine
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
 from dhaa_jax.engines.protocol import alignment_layer
 from dhaa_jax.model.spec import Block, ModelSpec
-from dhaa_jax.model.weights import Linear, Weights, fuse_linears, truncate_to_heads
+from dhaa_jax.model.weights import (
+    Attention,
+    FeedForward,
+    Layer,
+    Linear,
+    Recurrence,
+    Weights,
+    truncate_to_heads,
+)
 from dhaa_jax.network.blocks import ACTIVATIONS, embed, mask_units, normalise
 
 
@@ -29,26 +37,10 @@ class KeyValue(NamedTuple):
     value: Float[Array, "B H S E"]
 
 
-class DecoderLayer(NamedTuple):
-    """A `Layer` in which the projections of one input are fused."""
-
-    self_norm: np.ndarray
-    query_key_value: Linear
-    self_out: Linear
-    cross_norm: np.ndarray
-    cross_query: Linear
-    cross_key_value: Linear
-    cross_out: Linear
-    feed_norm: np.ndarray
-    up: Linear
-    down: Linear
-    relative: np.ndarray | None
-
-
 class DecoderWeights(NamedTuple):
     """The decoder at one head count. `output` is [width, vocabulary]."""
 
-    layers: list[DecoderLayer]
+    layers: list[Layer]
     norm: np.ndarray | None
     output: np.ndarray
     output_bias: np.ndarray | None
@@ -64,46 +56,36 @@ class Sources(NamedTuple):
 
 
 def decoder_weights(spec: ModelSpec, weights: Weights, used: int) -> DecoderWeights:
-    """Slice the decoder's weights to `used` heads, and fuse and cast them once for all calls."""
+    """Slice the decoder's weights to `used` heads, and cast its matrices once for all calls."""
 
-    def cast(arrays: Any) -> Any:
-        return jax.tree.map(lambda w: np.ascontiguousarray(w, jnp.dtype(spec.dtype)), arrays)
+    def cast(part: Any) -> Any:
+        return jax.tree.map(lambda w: np.ascontiguousarray(w, jnp.dtype(spec.dtype)), part)
 
-    layers = []
-    for self_, cross, feed in truncate_to_heads(weights.decoder, spec, used).layers:
-        assert cross
-        layers.append(
-            DecoderLayer(
-                self_norm=self_.norm,
-                query_key_value=cast(fuse_linears(self_.query, self_.key, self_.value)),
-                self_out=cast(self_.out),
-                cross_norm=cross.norm,
-                cross_query=cast(cross.query),
-                cross_key_value=cast(fuse_linears(cross.key, cross.value)),
-                cross_out=cast(cross.out),
-                feed_norm=feed.norm,
-                up=cast(fuse_linears(feed.up, feed.gate) if feed.gate else feed.up),
-                down=cast(feed.down),
-                relative=self_.relative,
-            )
-        )
-    return DecoderWeights(layers, weights.decoder.norm, cast(weights.table.T), weights.output_bias)
+    def is_linear(part: Any) -> bool:
+        return isinstance(part, Linear)
 
-
-def _split(x: Float[Array, "B T _"], parts: int, head_width: int) -> Float[Array, "_ B H T E"]:
-    return x.reshape(*x.shape[:2], parts, -1, head_width).transpose(2, 0, 3, 1, 4)
+    layers, norm = truncate_to_heads(weights.decoder, spec, used)
+    layers = jax.tree.map(lambda x: cast(x) if is_linear(x) else x, layers, is_leaf=is_linear)
+    return DecoderWeights(layers, norm, cast(weights.table.T), weights.output_bias)
 
 
 def _apply(linear: Any, x: Array) -> Array:
     return affine(x, linear.kernel, linear.bias)
 
 
+def _into_heads(spec: ModelSpec, linear: Linear, x: Array) -> Float[Array, "B H T E"]:
+    return _apply(linear, x).reshape(*x.shape[:2], -1, spec.head_width).swapaxes(1, 2)
+
+
+def _keys_and_values(spec: ModelSpec, block: Any, x: Float[Array, "B T D"]) -> KeyValue:
+    return KeyValue(_into_heads(spec, block.key, x), _into_heads(spec, block.value, x))
+
+
 def project_memory(
     spec: ModelSpec, weights: DecoderWeights, encoded: Float[Array, "B S D"]
 ) -> list[KeyValue]:
     """Each layer's cross-attention keys and values, which are the same at every step."""
-    projected = (_apply(layer.cross_key_value, encoded) for layer in weights.layers)
-    return [KeyValue(*_split(x, 2, spec.head_width)) for x in projected]
+    return [_keys_and_values(spec, layer.cross_attention, encoded) for layer in weights.layers]
 
 
 def empty_cache(
@@ -113,6 +95,21 @@ def empty_cache(
     used = (spec.block_width(Block("decoder", kind, i), heads) for i in range(spec.decoder_layers))
     shapes = ((rows, count, places, spec.head_width) for count in used)
     return [KeyValue(jnp.zeros(s, spec.dtype), jnp.zeros(s, spec.dtype)) for s in shapes]
+
+
+def empty_past(spec: ModelSpec, heads: int, slots: int, beam: int, steps: int) -> list[Any]:
+    """Each layer's cache of the target: a ring of keys and values, or each beam's SSRU state."""
+    if spec.decoder == "ssru":
+        return [jnp.zeros((slots, beam, spec.width), jnp.float32)] * spec.decoder_layers
+    return empty_cache(spec, heads, slots, beam * steps, "self")
+
+
+def _alignment(spec: ModelSpec, weights: Float[Array, "B K H S"], heads: Heads) -> Array:
+    """Reduce the alignment layer's attention to its guided head, or to the mean of those in use."""
+    if spec.guided_layer is not None:
+        return weights[:, :, 0]
+    used = spec.block_width(Block("decoder", "cross", alignment_layer(spec)), heads)
+    return mask_heads(weights, used).sum(2) / used
 
 
 def _attend(
@@ -156,10 +153,20 @@ def _write(
     return ring
 
 
+def _recur(
+    block: Recurrence, x: Float[Array, "B K D"], states: Float[Array, "B K D"], step: DecodeStep
+) -> Float[Array, "B K D"]:
+    """Advance each hypothesis's SSRU from its parent's state, or from zero if it has just begun."""
+    parent = step.backpointers[:, :, (step.cursor - 1) % step.backpointers.shape[2], None]
+    previous = jnp.where(parent < 0, 0, jnp.take_along_axis(states, parent, 1, mode="clip"))
+    kept = jax.nn.sigmoid(_apply(block.forget, x).astype(jnp.float32))
+    return kept * previous + (1 - kept) * _apply(block.candidate, x)
+
+
 def make_scorer(
     spec: ModelSpec, weights: DecoderWeights, table: Array, sources: Sources, heads: Heads
 ) -> Scorer:
-    """The step function for `search`, whose cache is an `empty_cache` of K * T places.
+    """The step function for `search`, whose cache is an `empty_past`.
 
     `heads` is one count for all sentences: an int, for which `weights` must have been sliced,
     or a scalar array for the masked form.
@@ -175,49 +182,55 @@ def make_scorer(
         attended = mask_heads(attended, spec.block_width(block, heads))
         return _apply(out, attended.reshape(*attended.shape[:2], -1))
 
-    def feed_forward(layer: DecoderLayer, x: Array, block: Block) -> Array:
-        hidden, *gate = jnp.split(_apply(layer.up, x), 1 + spec.gated, -1)
-        hidden = ACTIVATIONS[spec.activation](hidden)
-        hidden = hidden * gate[0] if gate else hidden
-        return _apply(layer.down, mask_units(hidden, spec.block_width(block, heads)))
+    def feed_forward(feed: FeedForward, x: Array, block: Block) -> Array:
+        hidden = ACTIVATIONS[spec.activation](_apply(feed.up, x))
+        hidden = hidden * _apply(feed.gate, x) if feed.gate else hidden
+        return _apply(feed.down, mask_units(hidden, spec.block_width(block, heads)))
+
+    def attend_to_past(
+        attention: Attention, x: Array, past: KeyValue, step: DecodeStep, block: Block
+    ) -> tuple[Array, KeyValue]:
+        new, bias = _keys_and_values(spec, attention, x), None
+        past = KeyValue(*(_write(*pair, step.cursor) for pair in zip(past, new, strict=True)))
+        if attention.relative is not None:
+            steps = step.backpointers.shape[2]
+            behind = (step.cursor - jnp.arange(steps)) % steps
+            buckets = jnp.asarray(spec.positions.bucket(-np.arange(steps), causal=True))[behind]
+            bias = jnp.asarray(attention.relative)[buckets]
+        query = _into_heads(spec, attention.query, x)
+        attended, _ = _attend(query, past.key, past.value, step.backpointers, bias)
+        return merge_heads(attention.out, attended, block), past
 
     def scorer(
-        cache: list[KeyValue], step: DecodeStep
-    ) -> tuple[Float[Array, "B K V"], Float[Array, "B K S"], list[KeyValue]]:
+        cache: list[Any], step: DecodeStep
+    ) -> tuple[Float[Array, "B K V"], Float[Array, "B K S"], list[Any]]:
         slots, beam, steps = step.backpointers.shape
         row, start, length = (x[step.sentence] for x in sources[1:])
         place = jnp.arange(sources.memory[0].key.shape[2])[None] - start[:, None]
         in_source = jnp.where((place >= 0) & (place < length[:, None]), 0, -1)[:, None]
         x = embed(spec, table, step.tokens, step.position[:, None], steps).astype(spec.dtype)
-        behind = (step.cursor - jnp.arange(steps)) % steps
-        buckets = jnp.asarray(spec.positions.bucket(-np.arange(steps), causal=True))[behind]
         updated = []
-        for i, (layer, past) in enumerate(zip(weights.layers, cache, strict=True)):
-            projected = _apply(layer.query_key_value, pre_norm(x, layer.self_norm))
-            query, key, value = _split(projected, 3, spec.head_width)
-            key, value = _write(past.key, key, step.cursor), _write(past.value, value, step.cursor)
-            updated.append(KeyValue(key, value))
-            bias = None if layer.relative is None else jnp.asarray(layer.relative)[buckets]
-            attended, _ = _attend(query, key, value, step.backpointers, bias)
-            x = post_norm(
-                x + merge_heads(layer.self_out, attended, Block("decoder", "self", i)),
-                layer.self_norm,
-            )
+        for i, ((first, cross, feed), past) in enumerate(zip(weights.layers, cache, strict=True)):
+            assert cross
+            y = pre_norm(x, first.norm)
+            if isinstance(first, Recurrence):
+                past = _recur(first, y, past, step)
+                y = jax.nn.relu(past).astype(x.dtype)
+            else:
+                y, past = attend_to_past(first, y, past, step, Block("decoder", "self", i))
+            updated.append(past)
+            x = post_norm(x + y, first.norm)
 
-            projected = _apply(layer.cross_query, pre_norm(x, layer.cross_norm))
-            (query,) = _split(projected, 1, spec.head_width)
+            query = _into_heads(spec, cross.query, pre_norm(x, cross.norm))
             key, value = (side.at[row].get(mode="clip") for side in sources.memory[i])
             attended, per_head = _attend(query, key, value, in_source)
             if i == alignment_layer(spec):
-                used = spec.block_width(Block("decoder", "cross", i), heads)
-                attention = mask_heads(per_head, used).sum(2) / used
-            x = post_norm(
-                x + merge_heads(layer.cross_out, attended, Block("decoder", "cross", i)),
-                layer.cross_norm,
-            )
+                attention = _alignment(spec, per_head, heads)
+            x += merge_heads(cross.out, attended, Block("decoder", "cross", i))
+            x = post_norm(x, cross.norm)
 
-            x += feed_forward(layer, pre_norm(x, layer.feed_norm), Block("decoder", "feed", i))
-            x = post_norm(x, layer.feed_norm)
+            x += feed_forward(feed, pre_norm(x, feed.norm), Block("decoder", "feed", i))
+            x = post_norm(x, feed.norm)
         states = pre_norm(x, weights.norm).reshape(slots * beam, -1)
         logits = jnp.matmul(states, weights.output, preferred_element_type=jnp.float32)
         if weights.output_bias is not None:

@@ -16,6 +16,7 @@ from dhaa_jax.engines.jax.decoding import (
     KeyValue,
     Sources,
     empty_cache,
+    empty_past,
     make_scorer,
     project_memory,
 )
@@ -129,10 +130,10 @@ def search_sources(
     ids = spec.special_ids
     return search(
         make_scorer(spec, weights, table, sources, tier or heads),
-        empty_cache(spec, tier or spec.heads, shape.slots, options.beam * shape.steps, "self"),
+        empty_past(spec, tier or spec.heads, shape.slots, options.beam, shape.steps),
         max_lengths,
         count,
-        TokenRules(ids.bos, ids.eos, ids.banned, blank),
+        TokenRules(ids.bos, ids.eos, spec.banned_ids, blank),
         options,
         slots=shape.slots,
         steps=shape.steps,

@@ -49,7 +49,7 @@ class NativeEngine:
         self._batching = 3 if self._parameters > _CACHED_PARAMETERS else 1
         table, self._factors = layout.balanced_table(model.weights)
         bias = model.weights.output_bias
-        output = Linear(table.T, np.zeros(spec.vocab_size, "f") if bias is None else bias)
+        output = Linear(table.T, np.zeros(len(table), "f") if bias is None else bias)
         self._searcher = native.Searcher(
             self.kernel,
             model.weights.embedding,
@@ -60,8 +60,8 @@ class NativeEngine:
             spec.norm.epsilon,
             ids.bos,
             ids.eos,
-            ids.banned,
-            np.flatnonzero(model.vocabulary.blank()).tolist(),
+            spec.banned_ids,
+            np.flatnonzero(model.vocabulary.blank()[: len(table)]).tolist(),
         )
         self._stacks: dict[tuple[str, int], Any] = {}
 
@@ -96,6 +96,7 @@ class NativeEngine:
                 limits.longest_output(part.lengths),
                 *options,
                 alignment_layer(spec),
+                spec.guided_layer is not None,
             )
             parts.append((members, Hypotheses(*found)))
         hypotheses = in_source_order(parts, options)

@@ -6,7 +6,7 @@ import _dhaa_native as native
 import numpy as np
 
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import Attention, Linear, Stack, Weights, truncate_to_heads
+from dhaa_jax.model.weights import Attention, Linear, Recurrence, Stack, Weights, truncate_to_heads
 
 # A model whose balancing factors stay within this ratio of their median keeps its one table.
 _EVEN_ENOUGH = 2.0
@@ -62,9 +62,17 @@ def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, reach: in
     """Quantise the heads and units that a stack uses at a head count, for `reach` positions."""
     causal = stack.layers[0].cross_attention is not None
     buckets = spec.positions.bucket(np.arange(-reach, reach + 1), causal)
+
+    def pack(block: Attention | Recurrence | None) -> Any:
+        if isinstance(block, Recurrence):
+            maps = (pack_linear(kernel, linear) for linear in (block.candidate, block.forget))
+            return native.Recurrence(block.norm.ravel(), *maps)
+        return block and _pack_attention(kernel, spec.head_width, block, buckets)
+
     layers = [
         native.Layer(
-            *(b and _pack_attention(kernel, spec.head_width, b, buckets) for b in (self_, cross)),
+            pack(self_),
+            pack(cross),
             norm.ravel(),
             *(linear and pack_linear(kernel, linear) for linear in maps),
         )

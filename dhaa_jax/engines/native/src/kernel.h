@@ -70,9 +70,13 @@ struct Kernel {
   void (*matmul)(const QuantisedRows& rows, const PackedMatrix& matrix, Store store, float* out,
                  size_t stride);
   // softmax(query . keys) values, in each head. `scratch` holds (count + 2) * lanes floats.
-  // Unless `key_weights` is null, each key's softmax weights in all the heads are added to it.
+  // Unless `key_weights` is null, each key's softmax weights in the first `summed_heads` heads,
+  // a power of two, are added to it.
   void (*attend)(const float* query, const KeysValues& memory, HeadGroup group, float* scratch,
-                 float* out, float* key_weights);
+                 float* out, float* key_weights, size_t summed_heads);
+  // One step of an SSRU: with g = sigmoid(gate), state = g * previous + (1 - g) * state, and then
+  // x += relu(state). A null `previous` is zeros.
+  void (*recur)(const float* gate, const float* previous, float* state, float* x, size_t count);
   // x *= sigmoid(linear * x + cubic * x^3), which is swish or, nearly, GELU.
   void (*swish)(float* x, size_t count, float linear, float cubic);
   float (*maximum)(const float* x, size_t count);

@@ -198,7 +198,7 @@ inline void weigh_values(const float* weights, const KeysValues& memory, HeadGro
 }
 
 void attend(const float* query, const KeysValues& given, HeadGroup group, float* scores, float* out,
-            float* key_weights) {
+            float* key_weights, size_t summed_heads) {
   const KeysValues memory = given;  // a copy, which the stores below cannot alias
   Floats top = splat(-kInfinity), total{};
   size_t j = 0;
@@ -228,12 +228,23 @@ void attend(const float* query, const KeysValues& given, HeadGroup group, float*
   if (!key_weights) return;
   for (size_t i = 0; i < used; i += kLanes) {
     Floats weights = load(scores + i) * scale;
-    for (size_t stride = 1; stride < group.heads; stride *= 2) {
+    for (size_t stride = 1; stride < summed_heads; stride *= 2) {
       weights += permute(weights, lane_numbers() ^ static_cast<int>(stride));
     }
     store(scores + i, weights);
   }
   for (j = 0; j < memory.count; ++j) key_weights[j] += scores[j * group.heads];
+}
+
+void recur(const float* gate, const float* previous, float* state, float* x, size_t count) {
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Floats z = load(gate + i), small = exp(min(z, -z));
+    const Floats kept = (z < 0 ? small : splat(1)) / (1.0f + small), candidate = load(state + i);
+    const Floats before = previous ? load(previous + i) : Floats{};
+    const Floats after = multiply_add(kept, before - candidate, candidate);
+    store(state + i, after);
+    store(x + i, load(x + i) + max(after, Floats{}));
+  }
 }
 
 void swish(float* x, size_t count, float linear, float cubic) {
@@ -270,5 +281,6 @@ size_t find_at_least(const float* x, size_t start, size_t count, float threshold
 }
 
 constexpr Kernel make_kernel(const char* name) {
-  return {name, kLanes, kPanel, quantise, matmul, attend, swish, maximum, sum_exp, find_at_least};
+  return {name,  kLanes, kPanel,  quantise, matmul,       attend,
+          recur, swish,  maximum, sum_exp,  find_at_least};
 }

@@ -44,6 +44,12 @@ Linear make_linear(const Kernel& kernel, const Array<float>& weights, const Arra
   return {kernel, weights.data(), bias.data(), extent(weights, 2, 1), outputs};
 }
 
+template <class Self>
+Layer make_layer(const Self& self, const std::optional<Attention>& cross, const Array<float>& norm,
+                 const Linear& up, const Linear& down, const std::optional<Linear>& gate) {
+  return {self, cross, copied(norm), up, down, gate};
+}
+
 // Multiplies rows that are already quantised, so that tests and benchmarks see the matmul alone.
 Array<float> matmul(const Linear& linear, const Array<int8_t>& rows, size_t repeats) {
   const size_t count = extent(rows, 2, 0), width = padded(linear.outputs());
@@ -75,11 +81,11 @@ class Searcher {
            std::vector<int32_t> banned, std::vector<int32_t> blank)
       : tokens_(std::move(tokens)),
         positions_(std::move(positions)),
-        rules_{extent(tokens_, 2, 0), bos, eos, std::move(banned), std::move(blank)},
+        rules_{output.outputs(), bos, eos, std::move(banned), std::move(blank)},
         embedding_{&kernel,
                    tokens_.data(),
                    positions_.data(),
-                   rules_.vocab_size,
+                   extent(tokens_, 2, 0),
                    extent(positions_, 2, 0),
                    extent(tokens_, 2, 1),
                    output,
@@ -87,14 +93,15 @@ class Searcher {
         activation_(activation),
         epsilon_(epsilon) {
     require(extent(positions_, 2, 1) == embedding_.width, "the positions have the wrong width");
-    output.require_shape(kernel, embedding_.width, rules_.vocab_size);
+    output.require_shape(kernel, embedding_.width,
+                         std::min(rules_.vocab_size, embedding_.vocab_size));
     std::sort(rules_.blank.begin(), rules_.blank.end());
   }
 
   py::tuple run(const Stack& encoder, const Stack& decoder, const Array<int32_t>& ids,
                 const Array<int32_t>& lengths, const Array<int32_t>& max_lengths, size_t beam,
                 float length_penalty, size_t num_hypotheses, bool scored, float margin,
-                bool attention, size_t alignment_layer) const {
+                bool attention, size_t alignment_layer, bool guided) const {
     const size_t count = extent(lengths, 1, 0);
     require(extent(max_lengths, 1, 0) == count, "each source needs a length and a max_length");
     std::vector<Source> sources;
@@ -108,7 +115,8 @@ class Searcher {
     std::vector<Result> results;
     {
       const py::gil_scoped_release released;
-      const Network network{embedding_, encoder, decoder, activation_, epsilon_, alignment_layer};
+      const Network network{embedding_, encoder,         decoder, activation_,
+                            epsilon_,   alignment_layer, guided};
       results = search(network, rules_,
                        {beam, length_penalty, num_hypotheses, scored, margin, attention}, sources);
     }
@@ -164,12 +172,13 @@ PYBIND11_MODULE(_dhaa_native, module) {
         for (const auto& [heads, width] : given) groups.push_back({heads, width});
         return Attention{copied(norm), query, key_value, out, groups, copied(relative)};
       }));
-  py::class_<Layer>(module, "Layer")
-      .def(py::init([](const Attention& self, const std::optional<Attention>& cross,
-                       const Array<float>& norm, const Linear& up, const Linear& down,
-                       const std::optional<Linear>& gate) {
-        return Layer{self, cross, copied(norm), up, down, gate};
+  py::class_<Recurrence>(module, "Recurrence")
+      .def(py::init([](const Array<float>& norm, const Linear& candidate, const Linear& forget) {
+        return Recurrence{copied(norm), candidate, forget};
       }));
+  py::class_<Layer>(module, "Layer")
+      .def(py::init(&make_layer<Attention>))
+      .def(py::init(&make_layer<Recurrence>));
   py::class_<Stack>(module, "Stack")
       .def(py::init([](const Kernel& kernel, std::vector<Layer> layers, bool post_norm,
                        const std::optional<Array<float>>& final_norm) {

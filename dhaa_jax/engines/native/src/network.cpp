@@ -12,8 +12,8 @@ void Network::validate() const {
     for (const Layer& layer : stack->layers) {
       require(layer.cross_attention.has_value() == (stack == &decoder),
               "the decoder's layers, and no others, have cross-attention");
-      const Attention& self = layer.self_attention;
-      require(self.relative.empty() || self.reach >= embedding.max_positions,
+      const Attention* self = std::get_if<Attention>(&layer.self);
+      require(!self || self->relative.empty() || self->reach >= embedding.max_positions,
               "a relative bias does not reach every position");
     }
   }
@@ -74,9 +74,10 @@ void Forward::attend(const Attention& block, const QuantisedRows& input,
     size_t key = offset, heads = 0;
     for (const HeadGroup& group : block.groups) {
       const float* bias = table ? table + (block.reach - row.position) * group.heads : nullptr;
+      const size_t summed = network_.guided ? heads == 0 : group.heads;
       kernel_.attend(query + at, {entries, count, key, key + block.inner, bias}, group, scores,
-                     attended + at, weights);
-      heads += group.heads;
+                     attended + at, summed ? weights : nullptr, summed);
+      heads += summed;
       at += group.width;
       key += group.width;
       if (table) table += (2 * block.reach + 1) * group.heads;
@@ -85,6 +86,22 @@ void Forward::attend(const Attention& block, const QuantisedRows& input,
     for (size_t j = 0; weights && j < count; ++j) weights[j] *= share;
   }
   block.out.apply(quantise(attended, input.count, block.inner), Store::kAdd, x, stride_);
+}
+
+// g = sigmoid(forget(input)); c = g * c + (1 - g) * candidate(input); x += relu(c)
+// A row's state c is written at `offset` in its own entry, and read from its previous token's. A
+// hypothesis therefore finds its parent's state as it would find its keys and values.
+void Forward::recur(const Recurrence& block, const QuantisedRows& input,
+                    const std::vector<Row>& rows, float* entries, size_t entry_size, size_t offset,
+                    float* x) {
+  float* gate = ensure_size(workspace_.gate, input.count * stride_);
+  block.forget.apply(input, Store::kSet, gate, stride_);
+  block.candidate.apply(input, Store::kSet, entries + offset, entry_size);
+  for (size_t r = 0; r < rows.size(); ++r) {
+    const auto [past, count] = rows[r].self;
+    kernel_.recur(gate + r * stride_, count > 1 ? past[count - 2] + offset : nullptr,
+                  entries + r * entry_size + offset, x + r * stride_, stride_);
+  }
 }
 
 // x += down(activation(up(input)) * gate(input))
@@ -128,16 +145,21 @@ QuantisedRows Forward::run(const Stack& stack, const std::vector<Row>& rows, flo
   };
   size_t self_offset = 0, cross_offset = 0;
   for (const Layer& layer : stack.layers) {
-    const Attention& self = layer.self_attention;
-    const QuantisedRows input = normed(self.norm);
-    self.key_value.apply(input, Store::kSet, entries + self_offset, entry_size);
-    attend(self, input, rows, &Row::self, self_offset, x);
-    if (stack.post_norm) layer_norm(x, rows.size(), self.norm);
+    const Attention* self = std::get_if<Attention>(&layer.self);
+    const Norm& self_norm = self ? self->norm : std::get<Recurrence>(layer.self).norm;
+    const QuantisedRows input = normed(self_norm);
+    if (self) {
+      self->key_value.apply(input, Store::kSet, entries + self_offset, entry_size);
+      attend(*self, input, rows, &Row::self, self_offset, x);
+    } else {
+      recur(std::get<Recurrence>(layer.self), input, rows, entries, entry_size, self_offset, x);
+    }
+    if (stack.post_norm) layer_norm(x, rows.size(), self_norm);
     if (const auto& cross = layer.cross_attention) {
       const bool aligns = &layer == &stack.layers[network_.alignment_layer];
       attend(*cross, normed(cross->norm), rows, &Row::source, cross_offset, x, aligns);
       if (stack.post_norm) layer_norm(x, rows.size(), cross->norm);
-      self_offset += 2 * self.inner;
+      self_offset += self ? 2 * self->inner : stride_;
       cross_offset += 2 * cross->inner;
     }
     feed_forward(layer, normed(layer.feed_norm), x);
@@ -175,7 +197,7 @@ QuantisedRows Forward::decode(const std::vector<Row>& rows, float* entries) {
 }
 
 float* Forward::logits(const QuantisedRows& states, size_t first, size_t count) {
-  const size_t columns = padded(network_.embedding.vocab_size);
+  const size_t columns = padded(network_.embedding.output.outputs());
   float* logits = ensure_size(workspace_.logits, count * columns);
   const QuantisedRows rows{states.values + first * stride_, states.ranges + first, count};
   network_.embedding.output.apply(rows, Store::kSet, logits, columns);

@@ -13,7 +13,7 @@ struct Embedding {
   const float* tokens;     // [vocab_size][width]
   const float* positions;  // [max_positions][width]
   size_t vocab_size, max_positions, width;
-  Linear output;
+  Linear output;    // gives logits for the first ids, or for all
   size_t batching;  // multiplies the sizes of batches, for weights that no cache holds
 };
 
@@ -23,11 +23,13 @@ struct Network {
   Activation activation;
   float epsilon;
   size_t alignment_layer;  // the decoder layer whose cross-attention is reported
+  bool guided;             // whether only its first head is reported, or the mean of its heads
 
   void validate() const;
 };
 
-// The cache entries that one row attends to. An entry holds a token's key and value in each layer.
+// The cache entries that one row attends to. An entry holds a token's key and value in each layer,
+// or the state of the layer's SSRU after that token.
 struct Context {
   const float* const* entries;
   size_t count;
@@ -38,7 +40,7 @@ struct Row {
   int32_t token;
   size_t position;
   Context self, source;
-  float* attention = nullptr;  // [source.count], for the alignment layer's mean weights; or null
+  float* attention = nullptr;  // [source.count], for the alignment layer's weights; or null
 };
 
 // One thread's memory. It is kept between calls, since fresh pages would cost a tenth of the time.
@@ -50,8 +52,8 @@ struct Workspace {
   Buffer<float> query;          // [rows][inner]
   Buffer<float> scores;         // [keys][heads], of one row in one group of heads
   Buffer<float> attended;       // [rows][inner], the weighted sums of values
-  Buffer<float> hidden, gate;   // [rows][units], inside the feed-forward network
-  Buffer<float> logits;         // [rows][vocab_size]
+  Buffer<float> hidden, gate;   // [rows][units], inside the feed-forward network or the SSRU
+  Buffer<float> logits;         // [rows][the output layer's width]
   Buffer<int8_t> quantised;     // [rows][depth], the next matmul's input
   Buffer<Range> ranges;         // [rows], the scales of `quantised`
 };
@@ -72,7 +74,7 @@ class Forward {
   // Takes one step for each row, and returns their states. It fills in their consecutive `entries`.
   QuantisedRows decode(const std::vector<Row>& rows, float* entries);
 
-  // The logits of `count` rows of the states from `first` on, each padded to `padded(vocab_size)`.
+  // The logits of `count` rows of the states from `first` on, each padded to a multiple of `kPad`.
   float* logits(const QuantisedRows& states, size_t first, size_t count);
 
  private:
@@ -82,6 +84,8 @@ class Forward {
   void layer_norm(float* x, size_t rows, const Norm& norm) const;
   void attend(const Attention& block, const QuantisedRows& input, const std::vector<Row>& rows,
               Context Row::* context, size_t offset, float* x, bool report_weights = false);
+  void recur(const Recurrence& block, const QuantisedRows& input, const std::vector<Row>& rows,
+             float* entries, size_t entry_size, size_t offset, float* x);
   void feed_forward(const Layer& layer, const QuantisedRows& input, float* x);
 
   const Network& network_;

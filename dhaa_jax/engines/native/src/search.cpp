@@ -18,11 +18,14 @@ void validate(const Network& network, const TokenRules& rules, const SearchOptio
   const auto known = [&](int32_t id) {
     return id >= 0 && static_cast<size_t>(id) < embedding.vocab_size;
   };
-  const auto all_known = [&](const auto& ids) {
-    return std::all_of(ids.begin(), ids.end(), known);
+  const auto has_logit = [&](int32_t id) {
+    return id >= 0 && static_cast<size_t>(id) < rules.vocab_size;
   };
-  require(rules.vocab_size == embedding.vocab_size && known(rules.bos) && known(rules.eos) &&
-              all_known(rules.banned) && all_known(rules.blank),
+  const auto all = [](const auto& ids, const auto& test) {
+    return std::all_of(ids.begin(), ids.end(), test);
+  };
+  require(rules.vocab_size == embedding.output.outputs() && known(rules.bos) &&
+              has_logit(rules.eos) && all(rules.banned, has_logit) && all(rules.blank, has_logit),
           "a special id is outside the vocabulary");
   require(options.beam >= 1 && options.beam <= 1024 && options.num_hypotheses >= 1 &&
               options.num_hypotheses <= 1024,
@@ -31,7 +34,7 @@ void validate(const Network& network, const TokenRules& rules, const SearchOptio
           "margin and length_penalty may not be negative");
   require(options.scored || options.beam == 1, "beam search needs scores");
   for (const auto& [tokens, max_length] : sources) {
-    require(all_known(tokens), "a source's id is outside the vocabulary");
+    require(all(tokens, known), "a source's id is outside the vocabulary");
     require(!tokens.empty() && max_length >= 1 &&
                 std::max(tokens.size(), max_length) <= embedding.max_positions,
             "a source is empty, or it or its translation has too many tokens");

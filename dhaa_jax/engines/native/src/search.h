@@ -20,7 +20,7 @@ struct SearchOptions {
 
 // The tokens that start and end a text, those never written, and the invisible ones.
 struct TokenRules {
-  size_t vocab_size;
+  size_t vocab_size;  // the ids that have a logit
   int32_t bos, eos;
   std::vector<int32_t> banned, blank;
 };

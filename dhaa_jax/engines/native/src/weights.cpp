@@ -82,8 +82,17 @@ Stack::Stack(const Kernel& packed_for, std::vector<Layer> all_layers, bool is_po
     return 2 * block.inner;
   };
   for (Layer& layer : layers) {
-    self_size += check(layer.self_attention);
-    widest_self_size = std::max(widest_self_size, 2 * layer.self_attention.inner);
+    size_t size = padded(width);
+    if (Recurrence* ssru = std::get_if<Recurrence>(&layer.self)) {
+      require(layer.cross_attention.has_value(), "only a decoder's layer can be recurrent");
+      pad_norm(ssru->norm);
+      ssru->candidate.require_shape(*kernel, width, width);
+      ssru->forget.require_shape(*kernel, width, width);
+    } else {
+      size = check(std::get<Attention>(layer.self));
+    }
+    self_size += size;
+    widest_self_size = std::max(widest_self_size, size);
     if (layer.cross_attention) {
       require(layer.cross_attention->relative.empty(), "only self-attention has positions");
       cross_size += check(*layer.cross_attention);

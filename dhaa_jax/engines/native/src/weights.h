@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "kernel.h"
@@ -42,8 +43,14 @@ struct Attention {
   size_t inner = 0, reach = 0;  // the features of all groups, and the furthest distance
 };
 
+// An SSRU, which a decoder may have in place of self-attention.
+struct Recurrence {
+  Norm norm;
+  Linear candidate, forget;
+};
+
 struct Layer {
-  Attention self_attention;
+  std::variant<Attention, Recurrence> self;
   std::optional<Attention> cross_attention;
   Norm feed_norm;
   Linear up, down;
@@ -61,7 +68,7 @@ struct Stack {
   Norm final_norm;  // the RMS norm after the last layer, unless `post_norm`
   size_t width = 0;
   // The floats in a token's keys and values: in all self-attention, in all cross-attention, and in
-  // the widest layer's self-attention.
+  // the widest layer's self-attention. An SSRU's state counts as its keys and values.
   size_t self_size = 0, cross_size = 0, widest_self_size = 0;
 };
 
