@@ -1,1 +1,1 @@
-"""Importing pretrained Marian and T5 models, and exporting models to CTranslate2."""
+"""Importing pretrained Firefox, Marian and T5 models, and exporting models to CTranslate2."""

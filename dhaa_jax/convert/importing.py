@@ -2,12 +2,16 @@
 
 import re
 import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from dhaa_jax.config.model_settings import SIZES
 from dhaa_jax.convert.families import PretrainedModel, marian, t5
+from dhaa_jax.convert.firefox import model_file, named_languages, read_firefox
 from dhaa_jax.convert.hub import HubError, Repository
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import (
@@ -54,16 +58,26 @@ def _weights(pretrained: PretrainedModel) -> Weights:
     return assemble(pretrained.spec, checked)
 
 
-def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Model:
-    """Import a Marian or T5 model. Every sentence gets all heads until `dhaa dial` prunes it."""
+def _family_reader(repository: Repository, prefix: str) -> Callable[[], PretrainedModel]:
+    """Choose the reader for a model in the form of transformers."""
     config = repository.json("config.json")
     if (kind := str(config.get("model_type"))) not in _FAMILIES:
         raise DhaaError(f"{repository.name} is a {kind} model; only Marian and T5 can be imported")
     if kind == "t5" and not prefix.strip():
         example = '--prefix "translate English to German: "'
-        warnings.warn(f"T5 is told its task by a prefix, such as {example}", DhaaWarning, 2)
+        warnings.warn(f"T5 is told its task by a prefix, such as {example}", DhaaWarning, 3)
+    return partial(_FAMILIES[kind], repository, config)
+
+
+def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Model:
+    """Import a Firefox, Marian or T5 model. It uses all heads until `dhaa dial` prunes it."""
+    if file := model_file(Path(repository.name).expanduser()):
+        read: Callable[[], PretrainedModel] = partial(read_firefox, file)
+        langs = langs or named_languages(file)
+    else:
+        read = _family_reader(repository, prefix)
     try:
-        pretrained = _FAMILIES[kind](repository, config)
+        pretrained = read()
         prefix_ids = _prefix_ids(pretrained.vocabulary, prefix)
         spec = msgspec.structs.replace(pretrained.spec, prefix=prefix_ids)
         weights = _weights(pretrained)
@@ -73,18 +87,21 @@ def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Mo
         raise DhaaError(f"{repository.name}: its config or weights lack {error}") from None
     except (ValueError, TypeError, AttributeError, ArithmeticError, msgspec.MsgspecError) as error:
         raise DhaaError(f"{repository.name}: {error}") from None
-    settings = {f"model.{size}": getattr(spec, size) for size in SIZES} | {
+    # Firefox's models are distilled for greedy search, and have seen up to 128 pieces.
+    is_student = spec.decoder == "ssru"
+    limits = msgspec.structs.replace(_LIMITS, max_length=128) if is_student else _LIMITS
+    settings = {f"model.{key}": getattr(spec, key) for key in SIZES} | {
         "data.vocab_size": max(270, spec.vocab_size),
-        "data.max_length": _LIMITS.max_length,
+        "data.max_length": limits.max_length,
         "allocation.policy": "static",
         "allocation.scope": spec.scope,
     }
     return Model(
         spec,
         Allocation("static", 1.0, elastic=False, seed=0, fast_path=True),
-        _LIMITS,
+        limits,
         Languages(langs, source_language(langs)),
-        SearchDefaults(),
+        SearchDefaults(beam=1) if is_student else SearchDefaults(),
         Provenance(0, settings, origin=repository.origin()),
         pretrained.vocabulary,
         weights,

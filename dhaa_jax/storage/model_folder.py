@@ -1,4 +1,4 @@
-"""Format 3: a model as model.json, model.safetensors and vocab.model; see docs/models.md."""
+"""Formats 3 and 4: a model as model.json, model.safetensors and vocab.model; see docs/models.md."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ from dhaa_jax.model.weights import LoraAdapter, assemble, named_arrays
 from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MANIFEST, WEIGHTS, VOCABULARY = "model.json", "model.safetensors", "vocab.model"
 MAX_MANIFEST = 2**20
 
@@ -54,7 +54,7 @@ _SECTIONS = _Manifest.__struct_fields__[1:-1]
 
 
 def is_model(folder: Path) -> bool:
-    """Whether a folder holds a format 3 model, even one that has lost some of its files."""
+    """Whether a folder holds a model of format 3 or 4, even one that has lost some of its files."""
     return (folder / MANIFEST).is_file() or (folder / WEIGHTS).is_file()
 
 
@@ -70,9 +70,26 @@ def _manifest_checksum(text: str | bytes) -> str:
     return _sha256(json.dumps(fields, sort_keys=True).encode())
 
 
+def _as_int8(name: str, matrix: np.ndarray, spec: ModelSpec) -> dict[str, np.ndarray] | None:
+    """A matrix as int8 values and a step for each row, if that loses nothing.
+
+    It does for one that was imported from int8, where each side's embeddings have their own step.
+    """
+    if not name.endswith(("kernel", "embedding")):
+        return None
+    parts = np.split(matrix, [spec.output_size] if name == "embedding" else [])
+    largest = [np.abs(part).max(initial=1e-30) for part in parts]
+    step = np.repeat(largest, list(map(len, parts))).astype(np.float32)[:, None] / 127
+    with np.errstate(invalid="ignore"):
+        values = np.rint(matrix / step).astype(np.int8, order="C")
+    return {name: values, f"{name}.step": step} if np.array_equal(values * step, matrix) else None
+
+
 def save_model(model: Model, folder: Path, dtype: type[np.floating] = np.float32) -> None:
-    """Write the three files, with the weights in `dtype`."""
-    arrays = {name: np.ascontiguousarray(x, dtype) for name, x in named_arrays(model.weights)}
+    """Write the three files, with the weights in `dtype`, or in int8 where that is exact."""
+    arrays: dict[str, np.ndarray] = {}
+    for name, x in named_arrays(model.weights):
+        arrays |= _as_int8(name, x, model.spec) or {name: np.ascontiguousarray(x, dtype)}
     arrays |= dict(named_arrays(model.calibration, "calibration"))
     arrays |= dict(named_arrays(model.words, "words")) | dict(
         named_arrays(model.lexicon, "lexicon")
@@ -168,6 +185,11 @@ def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
     def fetch(name: str, shape: tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
         if name not in arrays or arrays[name].shape != shape:
             raise _damaged(file, f"it has no {name} of shape {list(shape)}")
+        if arrays[name].dtype == np.int8:
+            step = fetch(f"{name}.step", (shape[0], 1))
+            if len(shape) != 2 or np.abs(step).max() > 1e36:
+                raise _damaged(file, f"{name} cannot be scaled by its step")
+            return np.multiply(arrays.pop(name), step, dtype=dtype)
         array: np.ndarray = arrays.pop(name).astype(dtype, copy=False)
         if not np.isfinite(array).all():
             raise _damaged(file, f"{name} is not finite")

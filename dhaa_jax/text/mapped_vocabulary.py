@@ -1,11 +1,15 @@
-"""Marian's vocabulary: a SentencePiece model for each side, and one list of ids for both."""
+"""The vocabularies of imported Marian models, with up to two SentencePiece models each."""
 
 import io
 import json
 import zipfile
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 from typing import Self
 
+import numpy as np
 import sentencepiece as spm
 
 from dhaa_jax.text.sentences import Span
@@ -16,16 +20,31 @@ _MEMBERS = "source.spm", "target.spm", "pieces.json"
 _MARKERS = "<pad>", "<unk>", "<pad>", "</s>"
 
 
+def _zipped(members: dict[str, bytes]) -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return data.getvalue()
+
+
+def _unzipped(proto: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(proto)) as archive:
+        if any(member.compress_type for member in archive.infolist()):
+            raise ValueError("it is compressed")
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
 class MappedVocabulary(Vocabulary):
-    """A `Vocabulary` whose `proto` is an uncompressed zip of the two models and the list."""
+    """OPUS-MT's vocabulary: a SentencePiece model for each side, and one list of ids for both.
+
+    Its `proto` is an uncompressed zip of the two models and the list.
+    """
 
     has_slots = spells_everything = False
 
     def __init__(self, proto: bytes) -> None:
-        with zipfile.ZipFile(io.BytesIO(proto)) as archive:
-            if any(member.compress_type for member in archive.infolist()):
-                raise ValueError("it is compressed")
-            source, target, pieces = map(archive.read, _MEMBERS)
+        source, target, pieces = map(_unzipped(proto).__getitem__, _MEMBERS)
         super().__init__(source)
         self.proto, self._pieces = proto, list(map(str, json.loads(pieces)))
         self._sides = self._model, spm.SentencePieceProcessor(model_proto=target)
@@ -35,13 +54,8 @@ class MappedVocabulary(Vocabulary):
     @classmethod
     def of(cls, source: bytes, target: bytes, pieces: list[str]) -> Self:
         """Build one from the two SentencePiece models and the list of pieces in id order."""
-        data = io.BytesIO()
-        with zipfile.ZipFile(data, "w") as archive:
-            for name, content in zip(
-                _MEMBERS, (source, target, json.dumps(pieces).encode()), strict=True
-            ):
-                archive.writestr(zipfile.ZipInfo(name), content)
-        return cls(data.getvalue())
+        contents = source, target, json.dumps(pieces).encode()
+        return cls(_zipped(dict(zip(_MEMBERS, contents, strict=True))))
 
     @property
     def special_ids(self) -> tuple[int, ...]:
@@ -78,6 +92,101 @@ class MappedVocabulary(Vocabulary):
         return [text.replace("\u2581", " ").strip() for text in texts]
 
 
+class StackedVocabulary(Vocabulary):
+    """Firefox's vocabulary: the target's pieces, a start token, and any separate source pieces.
+
+    A model can write only the first of these. Its `proto` is an uncompressed zip of the one or two
+    SentencePiece models, and `side_sizes` counts their pieces, the target's first.
+    """
+
+    has_slots = False
+
+    def __init__(self, proto: bytes) -> None:
+        self._files = _unzipped(proto)
+        target, source = self._files["target.spm"], self._files.get("source.spm")
+        self.proto, self._target = proto, Vocabulary(target)
+        self._source = self._target if source is None else Vocabulary(source)
+        self._sides = (self._target,) if source is None else (self._target, self._source)
+        if any(side.special_ids[-1] < 0 for side in self._sides):
+            raise ValueError("it has no end marker")
+        self.side_sizes = tuple(map(len, self._sides))
+        self._start = len(self._target)
+        self._first_source = 0 if source is None else self._start + 1
+
+    @classmethod
+    def of(cls, target: bytes, source: bytes | None) -> Self:
+        """Build one from SentencePiece models. Without a `source`, both sides use the target's."""
+        members = {"target.spm": target} | ({} if source is None else {"source.spm": source})
+        return cls(_zipped(members))
+
+    @property
+    def special_ids(self) -> tuple[int, ...]:
+        """The start token also pads. The unknown and end ids are the target's."""
+        _, unknown, _, end = self._target.special_ids
+        return self._start, unknown, self._start, end
+
+    def __len__(self) -> int:
+        return sum(self.side_sizes) + 1
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        source = self._source.pieces() if self._first_source else []
+        return [*self._target.pieces(), "<start>", *source]
+
+    def pieces(self) -> list[str]:
+        return self._pieces
+
+    def files(self) -> dict[str, bytes]:
+        return self._files if self._first_source else self._target.files()
+
+    @cached_property
+    def characters(self) -> frozenset[str]:
+        return self._source.characters
+
+    @cached_property
+    def spells_everything(self) -> bool:
+        return self._source.spells_everything
+
+    def can_spell(self, text: str) -> bool:
+        return self._source.can_spell(text)
+
+    def count_pieces(self, text: str) -> int:
+        return self._source.count_pieces(text)
+
+    def blank(self) -> np.ndarray:
+        """A piece that ends in a letter is not decoded to find out, which would slow the start."""
+        mask = np.zeros(len(self), bool)
+        doubtful = [i for i, piece in enumerate(self._pieces) if not piece[-1:].isalnum()]
+        texts = self.decode([[i] for i in doubtful])
+        mask[doubtful] = [not any(map(str.isprintable, "".join(text.split()))) for text in texts]
+        return mask
+
+    def encode(self, texts: Sequence[str], target: bool = False) -> TokenIds:
+        if target:
+            return self._target.encode(texts)
+        encoded = self._source.encode(texts)
+        return TokenIds(encoded.ids + self._first_source, encoded.lengths)
+
+    def offsets(self, text: str, target: bool = False) -> list[Span]:
+        return (self._target if target else self._source).offsets(text)
+
+    def _in_side(self, ids: list[int]) -> tuple[Vocabulary, list[int]]:
+        """The side that a sentence's ids belong to, and their numbers there."""
+        if ids and ids[0] > self._start:
+            return self._source, [i - self._first_source for i in ids]
+        return self._target, [i for i in ids if i < self._start]
+
+    def spell(self, ids: list[int]) -> tuple[str, np.ndarray]:
+        side, numbers = self._in_side(ids)
+        return side.spell(numbers)
+
+    def decode(self, sentences: list[list[int]]) -> list[str]:
+        runs = groupby(map(self._in_side, sentences), key=itemgetter(0))
+        return [text for side, run in runs for text in side.decode([ids for _, ids in run])]
+
+
 def open_vocabulary(proto: bytes) -> Vocabulary:
-    """Open the bytes of a `vocab.model`, which holds one SentencePiece model or a zip of two."""
-    return MappedVocabulary(proto) if proto.startswith(b"PK") else Vocabulary(proto)
+    """Open the bytes of a `vocab.model`, which holds a SentencePiece model or a zip of them."""
+    if not proto.startswith(b"PK"):
+        return Vocabulary(proto)
+    return (MappedVocabulary if "pieces.json" in _unzipped(proto) else StackedVocabulary)(proto)

@@ -16,7 +16,7 @@ from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import load_model, save_model
 from dhaa_jax.training.run import train
-from tests.helpers import assert_close, contents, small_config, write_pairs
+from tests.helpers import ROOT, assert_close, contents, small_config, write_pairs
 
 FILES = "model.json", "model.safetensors", "vocab.model"
 
@@ -107,8 +107,8 @@ def test_no_change_to_the_manifest_goes_unnoticed(model, tmp_path, place, new):
 
 
 def test_a_newer_model_asks_for_an_upgrade_whatever_else_it_holds(folder):
-    (folder / "model.json").write_text('{"format_version": 4, "spec": "new"}')
-    with pytest.raises(DhaaError, match=r"model\.json has format version 4.*upgrade"):
+    (folder / "model.json").write_text('{"format_version": 5, "spec": "new"}')
+    with pytest.raises(DhaaError, match=r"model\.json has format version 5.*upgrade"):
         Translator.load(folder)
 
 
@@ -135,6 +135,22 @@ def test_the_search_may_be_edited_in_any_editor(folder, encoding):
 )
 def test_a_model_that_contradicts_itself_is_refused(folder, section, change, message):
     resign(folder, lambda fields: fields[section].update(change))
+    with pytest.raises(DhaaError, match=message):
+        load_model(folder)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [(None, r"no embedding\.step"), (3e38, "embedding cannot be scaled"), (np.nan, "not finite")],
+)
+def test_an_int8_matrix_without_a_usable_step_is_refused(tmp_path, step, message):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "format-4-model", tmp_path / "model")
+    arrays = safetensors.numpy.load_file(folder / "model.safetensors")
+    shape = arrays.pop("embedding.step").shape
+    if step is not None:
+        arrays["embedding.step"] = np.full(shape, step, "f")
+    safetensors.numpy.save_file(arrays, folder / "model.safetensors")
+    resign(folder)
     with pytest.raises(DhaaError, match=message):
         load_model(folder)
 
