@@ -5,6 +5,8 @@ PIP_FLAGS ?= --quiet
 
 NATIVE = dhaa_jax/engines/native/src
 SANITIZED = build/sanitized
+ORACLES = build/oracles
+CONDA ?= micromamba
 CXXFLAGS = -std=c++17 -ffp-contract=off -Wall -Wextra -Wshadow -Wpedantic -Werror \
 	$(subst -I,-isystem ,$(shell $(BIN)/python -m pybind11 --includes))
 SANITIZE = -g1 -fPIC -fvisibility=hidden -D_GLIBCXX_ASSERTIONS \
@@ -13,7 +15,7 @@ SANITIZE = -g1 -fPIC -fvisibility=hidden -D_GLIBCXX_ASSERTIONS \
 # The tests start many processes, and each would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo test test-slow test-pretrained test-browser lint sanitize accelerator-check
+.PHONY: install demo test test-slow test-pretrained test-oracles test-browser lint sanitize accelerator-check
 
 install: $(VENV)/installed
 
@@ -28,7 +30,7 @@ demo: install
 	echo "The white cats do not see this red apple." | $(BIN)/dhaa translate runs/demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not pretrained and not browser"
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow and not pretrained and not oracle and not browser"
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
@@ -41,6 +43,18 @@ test-pretrained: install
 # Tests and timings on one GPU. It installs nothing, so that it can run with no network.
 accelerator-check:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.accelerator
+
+# Imported Firefox models against Marian and Bergamot, Firefox's engine, which needs Python 3.10.
+test-oracles: install $(ORACLES)/installed
+	DHAA_ORACLE_PYTHON=$(ORACLES)/bin/python \
+		$(BIN)/pytest -q -n 2 --dist loadgroup -m oracle tests/oracles
+
+# Only their compiled modules are loaded, so their dependencies are left out.
+$(ORACLES)/installed:
+	$(CONDA) create --quiet --yes --prefix $(abspath $(ORACLES)) --override-channels \
+		--channel conda-forge python=3.10 pip
+	$(ORACLES)/bin/python -m pip install $(PIP_FLAGS) --no-deps pymarian==1.12.42 bergamot==0.4.5
+	touch $@
 
 # The server's page. It needs `chromium` on the PATH.
 test-browser: install
