@@ -22,10 +22,11 @@ def import_(
     langs: Annotated[str | None, typer.Option(metavar="SRC,TGT", help="Its languages.")] = None,
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
 ) -> None:
-    """Make a model from a pretrained Marian (OPUS-MT) or T5 translator."""
+    """Make a model from a pretrained translator: Firefox's files, Marian (OPUS-MT) or T5."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from dhaa_jax.config.schema import DataConfig, validate
+    from dhaa_jax.convert.families import stated_languages
     from dhaa_jax.convert.hub import Repository
     from dhaa_jax.convert.importing import import_model
     from dhaa_jax.formats.writing import new_folder
@@ -33,7 +34,8 @@ def import_(
 
     languages = validate(DataConfig, {"langs": langs}, "options").langs
     with new_folder(out) as staging:
-        model = import_model(Repository(name, revision), prefix, languages)
+        repository = Repository(name, revision)
+        model = import_model(repository, prefix, languages or stated_languages(repository))
         save_model(model, staging)
     origin = model.provenance.origin
     say(f"Wrote {out}. Its licence is {(origin and origin.licence) or 'not stated in its card'}.")

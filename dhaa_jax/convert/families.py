@@ -10,6 +10,7 @@ from dhaa_jax.algorithm.budget import default_tiers
 from dhaa_jax.convert.hub import Repository
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.text.languages import Langs, known_language, language_tag, same_language
 from dhaa_jax.text.mapped_vocabulary import MappedVocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 
@@ -45,9 +46,11 @@ def _spec(fields: dict[str, Any], config: dict[str, Any], vocabulary: Vocabulary
 
 def _tables(tensors: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Find the embedding table and the output layer's matrix, which may be the same array."""
-    shared = tensors.get("shared.weight", tensors.get("encoder.embed_tokens.weight"))
-    if shared is None:
-        raise KeyError("shared.weight")
+    # Of tensors that share their memory, safetensors keeps only one name.
+    names = (
+        f"{name}.weight" for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens")
+    )
+    shared = tensors[next((name for name in names if name in tensors), "shared.weight")]
     return shared, tensors.get("lm_head.weight", shared)
 
 
@@ -62,6 +65,23 @@ def _marian_vocabulary(repository: Repository) -> MappedVocabulary:
         raise DhaaError("its source.spm or target.spm is not a SentencePiece model") from None
 
 
+def stated_languages(repository: Repository) -> Langs | None:
+    """The two languages in a Marian tokeniser's config, unless either is a group of languages."""
+    if not repository.find(file := "tokenizer_config.json"):
+        return None
+    config = repository.json(file)
+    tags = (language_tag(str(config.get(f"{side}_lang") or "")) for side in ("source", "target"))
+    source, target = (tag and known_language(tag) for tag in tags)
+    return (source, target) if source and target else None
+
+
+def target_token(repository: Repository, language: str) -> str:
+    """The token, such as >>ara<<, that asks a Marian model for a language; "" if there is none."""
+    pieces = repository.json("vocab.json") if repository.find("vocab.json") else {}
+    tokens = (piece for piece in pieces if piece.startswith(">>") and piece.endswith("<<"))
+    return next((token for token in tokens if same_language(token[2:-2], language)), "")
+
+
 def marian(repository: Repository, config: dict[str, Any]) -> PretrainedModel:
     """Read a Marian model, such as one of OPUS-MT."""
     if not config.get("share_encoder_decoder_embeddings", True):
@@ -72,6 +92,8 @@ def marian(repository: Repository, config: dict[str, Any]) -> PretrainedModel:
     vocabulary, heads = _marian_vocabulary(repository), config["encoder_attention_heads"]
     tensors = {name.removeprefix("model."): x for name, x in repository.tensors().items()}
     shared, head = _tables(tensors)
+    if config.get("tie_word_embeddings") is not False:
+        head = shared  # Old conversions hold an `lm_head` that was never trained.
     scaled = config.get("scale_embedding", False)
     fields = {
         "width": config["d_model"],

@@ -9,15 +9,23 @@ import ml_dtypes
 import numpy as np
 import safetensors
 
-from dhaa_jax.errors import DhaaError, extra
+from dhaa_jax.convert.pytorch_file import read_state_dict
+from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Origin
 
 _DTYPES = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F64": np.float64}
 _LICENCE = re.compile(r"""\A---\s(?:(?!^---).)*?^license:[\s-]*["']?([\w.+-]+)""", re.M | re.S)
 
 
-def _first_line(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
+    """The start of another library's error, short enough to quote in one of ours."""
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def card_licence(card: str) -> str | None:
+    """The licence that a model card's front matter states."""
+    found = _LICENCE.search(card)
+    return found[1] if found else None
 
 
 class HubError(DhaaError):
@@ -25,10 +33,15 @@ class HubError(DhaaError):
 
 
 class Repository:
-    """A model's files, downloaded on demand and all at the revision of the first."""
+    """A model's files, downloaded on demand and all at the revision of the first.
+
+    If the Hub cannot be reached, the model's files are those that the Hub's cache holds.
+    """
 
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name, self._revision = name, revision
+        self._has_files = False
+        self._offline: str | None = None  # why the Hub could not be reached
         self._folder = Path(name).expanduser() if Path(name).expanduser().is_dir() else None
         if not (self._folder or re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name)):
             raise HubError(f"{name} is neither a folder nor a name such as google-t5/t5-small")
@@ -37,20 +50,29 @@ class Repository:
         from huggingface_hub import errors, hf_hub_download
 
         try:
-            path = Path(hf_hub_download(self.name, file, revision=self._revision))
+            found = hf_hub_download(
+                self.name, file, revision=self._revision, local_files_only=bool(self._offline)
+            )
         except errors.LocalEntryNotFoundError as error:
-            cause = error.__cause__ or error
-            raise HubError(
-                f"{self.name}: could not get {file} from the hub ({_first_line(cause)}); check the "
-                "name and the network, or give a folder that holds the model"
-            ) from None
+            self._offline = self._offline or first_line(error.__cause__ or error)
+            if self._has_files:
+                return None
+            raise self._missing(file) from None
         except errors.EntryNotFoundError:
             return None
         except Exception as error:  # its HTTP library's errors come through as they are
-            reason = _first_line(error)
+            reason = first_line(error)
             raise HubError(f"{self.name}: could not download {file}: {reason}") from None
-        self._revision = path.parent.name
-        return path
+        self._revision, self._has_files = Path(found).parent.name, True
+        return Path(found)
+
+    def _missing(self, file: str) -> HubError:
+        if not self._offline:
+            return HubError(f"{self.name} has no {file}")
+        return HubError(
+            f"{self.name}: could not get {file} from the hub ({self._offline}); check the name and "
+            "the network, or give a folder that holds the model"
+        )
 
     def find(self, file: str) -> Path | None:
         """The local path of one of the model's files, or None if it has no such file."""
@@ -64,7 +86,7 @@ class Repository:
         """The local path of a file that the model must have."""
         if path := self.find(file):
             return path
-        raise HubError(f"{self.name} has no {file}")
+        raise self._missing(file)
 
     def json(self, file: str) -> dict[str, Any]:
         """Read a file that holds a JSON object."""
@@ -86,14 +108,10 @@ class Repository:
         }
 
     def _pickled(self, path: Path) -> dict[str, np.ndarray]:
-        torch = extra("torch", "torch", f"{self.name} has only {path.name}, and reading that")
         try:
-            tensors = torch.load(path, map_location="cpu", weights_only=True)
-            return {name: tensor.float().numpy() for name, tensor in tensors.items()}
-        except Exception:  # PyTorch raises many kinds
-            raise HubError(
-                f"{self.name}: {path.name} is cut off, or holds more than weights and is not run"
-            ) from None
+            return read_state_dict(path)
+        except DhaaError as error:
+            raise HubError(f"{self.name}: {path.name} {error}") from None
 
     def tensors(self) -> dict[str, np.ndarray]:
         """All the weights, by their names in transformers."""
@@ -104,11 +122,11 @@ class Repository:
             return {name: x for shard in shards for name, x in self._safetensors(shard).items()}
         if path := self.find("pytorch_model.bin"):
             return self._pickled(path)
-        raise HubError(f"{self.name} has no model.safetensors or pytorch_model.bin")
+        raise self._missing("model.safetensors or pytorch_model.bin")
 
     def origin(self) -> Origin:
         """The model's name (or folder name), revision, and the licence that its card states."""
         card = self.find("README.md")
-        licence = _LICENCE.search(card.read_text("utf-8", "replace")) if card else None
+        licence = card_licence(card.read_text("utf-8", "replace")) if card else None
         source = self._folder.resolve().name if self._folder else self.name
-        return Origin(source, self._revision, licence[1] if licence else None)
+        return Origin(source, self._revision, licence)

@@ -1,12 +1,15 @@
 """What goes wrong in importing. tests/pretrained holds good imports to transformers."""
 
 import json
-import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from dhaa_jax import DhaaError
+from dhaa_jax.convert.families import stated_languages, target_token
+from dhaa_jax.convert.hub import Repository
+from tests.convert.test_pytorch_file import legacy_file
 from tests.helpers import finish, spawn
 from tests.training.test_starting import sentencepiece_file
 
@@ -23,12 +26,11 @@ CONFIG = {"model_type": "t5", "d_model": 8, "d_ff": 8, "num_heads": 2, "d_kv": 4
         ({}, "has no model.safetensors or pytorch_model.bin"),
         ({"model.safetensors": "\x40\0\0\0\0\0\0\0{"}, "model.safetensors is cut off"),
         ({"model.safetensors": "\x02\0\0\0\0\0\0\0{}"}, "weights lack 'shared.weight'"),
-        ({"pytorch_model.bin": "x"}, "pip install 'dhaa-jax[torch]'"),
+        ({"pytorch_model.bin": "x"}, "pytorch_model.bin is cut off or damaged"),
         ({"model.safetensors.index.json": '{"weight_map": {"a": "../b"}}'}, "not a file's name"),
     ],
 )
-def test_a_bad_folder_gets_one_line_and_leaves_nothing(dhaa, tmp_path, monkeypatch, files, cause):
-    monkeypatch.setitem(sys.modules, "torch", None)
+def test_a_bad_folder_gets_one_line_and_leaves_nothing(dhaa, tmp_path, files, cause):
     (folder := tmp_path / "model").mkdir()
     sentencepiece_file(folder / "spiece.model")
     for name, text in ({"config.json": json.dumps(CONFIG)} | files).items():
@@ -65,3 +67,47 @@ def test_a_missing_model_or_a_cut_off_download_gets_one_line(tmp_path, monkeypat
         server.shutdown()
     assert err.startswith("error: a/b: could not ")
     assert (err.count("\n"), (tmp_path / "out").exists()) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "languages"),
+    [
+        ("de", "en", ("de", "en")),
+        ("zho", "eng", ("zh", "en")),
+        ("en", "ROMANCE", None),
+        ("mul", "eng", None),
+        ("eng", "roa", None),
+        ("fr+fr_BE+wa", "en", None),
+        (None, "en", None),
+    ],
+)
+def test_languages_come_from_the_tokeniser_s_config(tmp_path, source, target, languages):
+    config = {"source_lang": source, "target_lang": target}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    assert stated_languages(Repository(str(tmp_path))) == languages
+
+
+def test_a_model_with_several_targets_gets_the_token_for_the_one_that_is_pulled(tmp_path):
+    pieces = ["</s>", ">><<", ">>cmn_Hans<<", ">>cmn_Hant<<", ">>yue<<", ">>ara<<", ">>ara_Latn<<"]
+    (tmp_path / "vocab.json").write_text(json.dumps({p: i for i, p in enumerate(pieces)}))
+    found = [target_token(Repository(str(tmp_path)), tag) for tag in ("zh", "zh-Hant", "ar", "de")]
+    assert found == [">>cmn_Hans<<", ">>cmn_Hant<<", ">>ara<<", ""]
+
+
+def test_offline_a_file_that_the_cache_lacks_is_taken_to_be_absent(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    cached = tmp_path / "models--a--b"
+    (snapshot := cached / "snapshots" / ("c" * 40)).mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("c" * 40)
+    (snapshot / "config.json").write_text("{}")
+    (snapshot / "pytorch_model.bin").write_bytes(legacy_file())
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    repository = Repository("a/b")
+    assert (repository.json("config.json"), list(repository.tensors())) == ({}, ["w"])
+    assert repository.origin().revision == "c" * 40
+    with pytest.raises(DhaaError, match=r"could not get vocab\.json from the hub"):
+        repository.path("vocab.json")
