@@ -35,6 +35,7 @@ if "DHAA_TEST_SCRATCH" not in os.environ:
     _scratch = tempfile.TemporaryDirectory(prefix="dhaa-tests-")
     os.environ["DHAA_TEST_SCRATCH"] = _scratch.name
 SCRATCH = Path(os.environ["DHAA_TEST_SCRATCH"])
+os.environ["DHAA_MODELS"] = str(SCRATCH / "no-models")  # A pulled en-es would hide the bundled one.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent.parent / ".jax_cache"))
 
 # Importing and tracing make millions of long-lived objects, which the collector need not revisit.

@@ -22,6 +22,8 @@ COMMANDS = {
     "explain": ("explain", "command"),
     "dial": ("dial", "command"),
     "data": ("corpus", "show_data"),
+    "pull": ("models", "pull"),
+    "models": ("models", "show_models"),
     "import": ("convert", "import_"),
     "export": ("convert", "export"),
     "study": ("train", "study_command"),

@@ -12,7 +12,7 @@ DATA_HELP = "A file of pairs, such as TSV, CSV, TMX or PO; SRC,TGT; tfds:NAME; o
 CORPORA_HELP = f"{DATA_HELP} Several may be given, each with a weight as SPEC@0.5."
 
 ModelPath = Annotated[
-    str, Argument(metavar="MODEL", help="A model's or run's folder, or the bundled en-es.")
+    str, Argument(metavar="MODEL", help="A model's or run's folder, or a pair such as en-es.")
 ]
 Data = Annotated[str | None, Option("--data", metavar="SPEC", help=DATA_HELP)]
 Corpora = Annotated[list[str] | None, Option("--data", metavar="SPEC", help=CORPORA_HELP)]

@@ -1,14 +1,22 @@
-"""Resolving a MODEL argument: a model's folder, a run's folder, or a bundled model's name."""
+"""Resolving a MODEL argument: a model's folder, a run's folder, or an installed model's name."""
 
 import os
+import re
 from pathlib import Path
+
+from platformdirs import user_data_path
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.model_folder import MANIFEST, is_model, load_model
+from dhaa_jax.text.languages import Langs
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
+PIVOT = "en"
+# A language's code, with any script or region. After a hyphen a region would be ambiguous.
+_CODE = "[a-z]{2,3}(?:_[a-z]{2}|[-_][a-z]{4})?"
+_PAIR = re.compile(f"({_CODE})-({_CODE})", re.IGNORECASE | re.ASCII)
 
 
 def is_run(folder: Path) -> bool:
@@ -16,20 +24,60 @@ def is_run(folder: Path) -> bool:
     return (folder / "run.json").is_file()
 
 
-def find_model(name: str | os.PathLike[str]) -> Path:
-    """The folder `name` if it holds a model or run, and otherwise the bundled model so named."""
+def user_folder() -> Path:
+    """The folder of the user's models: DHAA_MODELS, or else one in the user's data folder."""
+    named = os.environ.get("DHAA_MODELS")
+    return Path(named).expanduser() if named else user_data_path("dhaa-jax") / "models"
+
+
+def installed_models() -> dict[str, Path]:
+    """Each installed model's folder, by name. One of the user's hides a bundled one."""
+    files = (file for root in (BUNDLED, user_folder()) for file in root.glob(f"[!.]*/{MANIFEST}"))
+    return dict(sorted({file.parent.name: file.parent for file in files}.items()))
+
+
+def parse_pair(name: str | os.PathLike[str]) -> Langs | None:
+    """The two codes in a name such as de-en or en-zh-Hant, spelled as in a model's name."""
+    found = _PAIR.fullmatch(os.fspath(name))
+    if not found:
+        return None
+    source, target = (code.lower().replace("-", "_") for code in found.groups())
+    return source, target
+
+
+def pivot_names(source: str, target: str) -> list[str]:
+    """The names of the two models that lead through English; none if the pair has English."""
+    return [] if PIVOT in (source, target) else [f"{source}-{PIVOT}", f"{PIVOT}-{target}"]
+
+
+def model_folder(name: str | os.PathLike[str]) -> Path | None:
+    """The folder `name` if it holds a model or run, or else the installed model so named."""
     folder = Path(name).expanduser()
     if is_run(folder) or is_model(folder):
         return folder
-    bundled = sorted(file.parent.name for file in BUNDLED.glob(f"*/{MANIFEST}"))
-    if os.fspath(name) in bundled:
-        return BUNDLED / name
+    installed, pair = installed_models(), parse_pair(name)
+    return installed.get(os.fspath(name)) or installed.get("-".join(pair or ()))
+
+
+def find_model(name: str | os.PathLike[str]) -> Path:
+    """The result of `model_folder`, or an error that says how to get such a model."""
+    if found := model_folder(name):
+        return found
+    folder, installed, pair = Path(name).expanduser(), installed_models(), parse_pair(name)
+    if pair and pair[0] != pair[1]:
+        legs = pivot_names(*pair)
+        if legs and all(leg in installed for leg in legs):
+            raise DhaaError(
+                f"{name} goes through English, and this needs one model: {' or '.join(legs)}"
+            )
+        if not folder.exists():
+            raise DhaaError(f"{name} is not installed; get it with: dhaa pull {'-'.join(pair)}")
     cause = "there is no such folder"
     if folder.exists():
         cause = f"it has no run.json or {MANIFEST}" if folder.is_dir() else "it is a file"
     raise DhaaError(
         f"{folder} is not a model: {cause}; give the --out folder of a training run or an "
-        f"export, or a bundled model ({', '.join(bundled)})"
+        f"export, or an installed model ({', '.join(installed)})"
     )
 
 

@@ -11,6 +11,7 @@ import sentencepiece
 
 from dhaa_jax import Translator
 from dhaa_jax.batching.encoding import encode_pairs
+from dhaa_jax.convert.pytorch_file import read_state_dict
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.forced import log_probabilities
 from dhaa_jax.storage.lookup import open_model
@@ -211,6 +212,53 @@ def test_a_pickle_is_read_for_its_weights_alone(dhaa, tmp_path):
     torch.save({"x": Trap(tmp_path / "sprung")}, tmp_path / "pytorch_model.bin")
     assert "holds more than weights" in dhaa(*arguments)[2]
     assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_tensors_are_read_as_pytorch_reads_them(tmp_path, zipped):
+    base = torch.randn(6, 8)
+    tensors = torch.nn.Linear(3, 2).state_dict() | {
+        "shared": base,
+        "transposed": base.T,
+        "slice": base[2:5, 1::3],
+        "scalar": base[3, 3],
+        "empty": torch.zeros(0, 4),
+        "parameter": torch.nn.Parameter(base + 1),
+        **{str(t): base.to(t) for t in (torch.half, torch.bfloat16, torch.double, torch.long)},
+    }
+    torch.save(tensors, tmp_path / "w", _use_new_zipfile_serialization=zipped)
+    found = read_state_dict(tmp_path / "w")
+    assert {name: x.astype(float).tolist() for name, x in found.items()} == {
+        name: x.double().tolist() for name, x in tensors.items()
+    }
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_an_old_conversion_of_opus_mt(dhaa, tmp_path, tied):
+    model, _, prefix = make_marian(tmp_path)
+    model.config.tie_word_embeddings = tied
+    model.config.save_pretrained(tmp_path)
+    state = dict(model.state_dict())
+    del state["model.shared.weight"], state["model.encoder.embed_tokens.weight"]
+    state["lm_head.weight"] = head = torch.randn_like(state["lm_head.weight"])
+    torch.save(state, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
+    (tmp_path / "tokenizer_config.json").write_text('{"source_lang": "eng", "target_lang": "es"}')
+    assert dhaa("import", tmp_path, "--prefix", prefix, "--out", tmp_path / "out")[0] == 0
+    ours = open_model(tmp_path / "out")
+    assert (ours.languages.names, ours.spec.tied) == (("en", "es"), tied)
+    np.testing.assert_array_equal(ours.weights.embedding, model.model.shared.weight.detach())
+    if not tied:
+        np.testing.assert_array_equal(ours.weights.output, head)
+
+
+@pytest.mark.hub
+def test_t5_small_is_pulled(dhaa, tmp_path, monkeypatch):
+    monkeypatch.setenv("DHAA_MODELS", str(tmp_path))
+    status, _, err = dhaa("pull", "en-fr", "--from", "t5-small")
+    if "from the hub" in err:
+        pytest.skip("the hub cannot be reached")
+    assert (status, "243 MB, licence apache-2.0" in err) == (0, True), err
+    assert Translator.load("en-fr").translate(["I like tea."]) == ["J'aime le thé."]
 
 
 @pytest.mark.hub

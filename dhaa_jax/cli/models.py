@@ -1,0 +1,115 @@
+"""`dhaa pull` and `dhaa models`, which install, list and remove published models."""
+
+import os
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+import typer
+
+from dhaa_jax.cli import process
+from dhaa_jax.cli.terminal import Bar, printable, say
+from dhaa_jax.errors import DhaaError
+
+
+def _show_columns(rows: Iterable[tuple[str, ...]]) -> None:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _megabytes(size: float) -> str:
+    return f"{size / 1e6:3,.0f} MB"
+
+
+def _interrupt(number: int, _: object) -> None:
+    """Leave by an exception, so that the temporary files are removed."""
+    raise SystemExit(128 + number)
+
+
+def pull(
+    pair: Annotated[str, typer.Argument(metavar="PAIR", help="Two languages, such as de-en.")],
+    source: Annotated[
+        Literal["firefox", "opus-mt", "t5-base", "t5-small"] | None,
+        typer.Option("--from", help="By default, the first of these that has the pair."),
+    ] = None,
+) -> None:
+    """Download and install a published model, or two that go through English."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    from dhaa_jax.pulling.choosing import choose_offers
+    from dhaa_jax.pulling.installing import install
+    from dhaa_jax.storage.lookup import parse_pair, user_folder
+
+    codes = parse_pair(pair.strip())
+    if not codes or codes[0] == codes[1]:
+        raise DhaaError(
+            f"{pair} is not a pair; give two languages' codes, as in de-en or en-zh_hant"
+        )
+    offers = choose_offers(codes, source)
+    with process.handling_signals(_interrupt), Bar() as bar:
+
+        def show(task: str, done: float, total: float | None) -> None:
+            bar.show(task, done, total, f"{done / total:.0%}" if total else "")
+
+        installed = install(offers, say, show)
+    name = "-".join(codes)
+    route = "" if [offer.name for offer in offers] == [name] else " through English"
+    done = f"Installed in {user_folder()}" if installed else "Already installed"
+    say(f"{done}. Translate{route} with: dhaa translate {name}")
+
+
+def _show_available() -> None:
+    from dhaa_jax.pulling.download import SourceError
+    from dhaa_jax.pulling.sources import Firefox
+
+    others = (
+        "t5-base and t5-small have en-de, en-fr and en-ro, and opus-mt has most pairs of common "
+        "languages but lists none"
+    )
+    try:
+        offers = [offer for _, offer in sorted(Firefox().offers.items())]
+    except SourceError as error:
+        raise DhaaError(f"firefox: {error}. Of the other sources, {others}") from None
+    rows = [
+        (o.name, o.source, _megabytes(o.size), o.origin.licence or "", o.score or "")
+        for o in offers
+    ]
+    _show_columns([("pair", "source", "size", "licence", "published score"), *rows])
+    say(f"Also, {others}. A pair with no model of its own goes through English.")
+
+
+def _show_installed() -> None:
+    from dhaa_jax.pulling.installing import read_receipt
+    from dhaa_jax.storage.lookup import BUNDLED, installed_models, user_folder
+
+    rows = [("model", "source", "size", "licence", "published score")]
+    for name, folder in installed_models().items():
+        size = _megabytes(sum(file.stat().st_size for file in folder.iterdir() if file.is_file()))
+        if receipt := read_receipt(folder):
+            licence = receipt.origin.licence or ""
+            rows.append((name, receipt.source, size, licence, receipt.score or ""))
+        else:
+            rows.append((name, "bundled" if folder.parent == BUNDLED else "yours", size, "", ""))
+    _show_columns(rows)
+    say(f"Pulled models are kept in {user_folder()}.")
+
+
+def show_models(
+    available: Annotated[
+        bool, typer.Option("--available", help="List the models that can be pulled.")
+    ] = False,
+    remove: Annotated[
+        str | None, typer.Option(metavar="PAIR", help="Delete a model that was pulled.")
+    ] = None,
+) -> None:
+    """List the installed models, or remove one."""
+    if remove is None:
+        (_show_available if available else _show_installed)()
+        return
+    if available:
+        raise DhaaError("give --available or --remove, not both")
+    from dhaa_jax.pulling import installing
+
+    installing.remove(remove, say)
+    say(f"Removed {remove}.")
