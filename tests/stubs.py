@@ -8,6 +8,8 @@ import numpy as np
 
 from dhaa_jax import Translator
 from dhaa_jax.engines.protocol import Hypotheses
+from dhaa_jax.model.model import Languages
+from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
 from dhaa_jax.translation.pipeline import Pipeline
 
 
@@ -80,3 +82,25 @@ def writing(write, attends=None, **changes):
     translator = Translator(pipeline)
     translator.seen = pipeline.engine.seen
     return translator
+
+
+def install_stubs(tmp_path, monkeypatch, writers):
+    """Install a model for each pair, whose engine calls its writer. Lists those that load."""
+    (home := tmp_path / "models").mkdir()
+    monkeypatch.setenv("DHAA_MODELS", str(home))
+    real, loads = bundled_pipeline(), []
+    for name in writers:
+        (home / name).symlink_to(BUNDLED / "en-es")
+
+    def load(folder, **_):
+        loads.append((folder := find_model(folder)).name)
+        if folder.name not in writers:
+            return real if folder.parent == BUNDLED else Pipeline(open_model(folder))
+        pair = tuple(folder.name.split("-"))
+        unlearned = dict.fromkeys(("confidence", "words", "lexicon"))
+        pipeline = Pipeline(replace(real.model, languages=Languages(pair, pair[0]), **unlearned))
+        pipeline.engine = Writer(real.model.vocabulary, writers[folder.name])
+        return pipeline
+
+    monkeypatch.setattr(Pipeline, "load", load)
+    return loads

@@ -1,7 +1,6 @@
 """`dhaa translate` for a document or a folder of them."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from dhaa_jax.documents.formats import FORMATS, SUFFIXES, format_of
 from dhaa_jax.documents.job import MAX_DOCUMENT
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.translation.files import FileReport, FileTranslator
-from dhaa_jax.translation.pipeline import Pipeline
+from dhaa_jax.translation.routes import NamedRoute, languages_of
 
 _LONGEST_EXCERPT = 70
 
@@ -39,7 +38,7 @@ def _summarise(report: FileReport, out: Path | None, format: str | None) -> None
 
 
 def translate_documents(
-    pipeline: Pipeline,
+    route: NamedRoute,
     file: Path | None,
     out: Path | None,
     format: str | None,
@@ -51,14 +50,13 @@ def translate_documents(
     source = Path("standard input") if piped or file is None else file
     folder = not piped and source.is_dir()
     if not folder:
-        language = pipeline.model.languages.source
+        language = languages_of(route).source
         format = format_of(source.name, out.name if out else "", format, language)
     if search.get("plain") and format != "text":
         raise DhaaError("a document's markup needs the text handling that --plain turns off")
     search.setdefault("plain", False)
-    records = partial(pipeline.records, **search)
     with Bar() as bar:
-        translator = FileTranslator(pipeline.model, records, progress=bar.show, **settings)
+        translator = FileTranslator(route, search, progress=bar.show, **settings)
         data = None
         if piped or not (out or folder):
             with open(sys.stdin.fileno() if piped else source, "rb", closefd=not piped) as stream:

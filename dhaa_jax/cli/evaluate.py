@@ -1,6 +1,8 @@
 """`dhaa eval`, which scores one model or compares several."""
 
 import json
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +13,34 @@ from dhaa_jax.cli.terminal import printable, say, show_table
 from dhaa_jax.errors import DhaaError
 
 
+def _rows_without_a_model(r: dict[str, Any]) -> list[tuple[str, str]]:
+    return [
+        ("split", f"{r['split']}, {r['sentences']:,} sentences"),
+        ("BLEU", f"{r['bleu']:.2f}  {r['bleu_signature']}"),
+        ("chrF", f"{r['chrf']:.2f}  {r['chrf_signature']}"),
+        ("confidence", f"{r['flagged']:,} lines flagged"),
+        ("time", f"{r['seconds']:.1f} s to translate, with any compilation"),
+    ]
+
+
+def _evaluate_route(
+    route: Any, pairs: list[tuple[str, str]], search: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """Score the text of a route of several models, which has no loss or head count of its own."""
+    from dhaa_jax.evaluation.scores import score_text
+
+    started = time.perf_counter()
+    records = route.records([source for source, _ in pairs], **search)
+    seconds, lines = time.perf_counter() - started, [record["text"] for record in records]
+    scores = score_text(lines, [target for _, target in pairs])
+    flagged = sum(bool(record["flags"]) for record in records)
+    return {"sentences": len(pairs), **scores, "seconds": seconds, "flagged": flagged}, lines
+
+
 def _show(r: dict[str, Any]) -> None:
+    if "loss" not in r:
+        show_table(_rows_without_a_model(r))
+        return
     forced = "every pair is past the model's length"
     if r["loss"] is not None:
         forced = f"{r['accuracy']:.1f}% teacher-forced, loss {r['loss']:.3f}"
@@ -42,7 +71,8 @@ def _compare(reports: list[dict[str, Any]]) -> None:
 
     rows = [("model", f"{'BLEU':>6}  {'p':5}  {'chrF':>6}  {'p':5}  {'heads':>6}  seconds")]
     for r in reports:
-        cost = f"{r['head_share']:6.1%}  {r['seconds']:7.1f}"
+        share = f"{r['head_share']:.1%}" if "head_share" in r else ""
+        cost = f"{share:>6}  {r['seconds']:7.1f}"
         rows.append((printable(r["model"]), f"{cell(r, 'bleu')}  {cell(r, 'chrf')}  {cost}"))
     show_table(rows)
     first = reports[0]
@@ -88,18 +118,33 @@ def command(
     from dhaa_jax.evaluation.confidence import confidence_report
     from dhaa_jax.evaluation.report import evaluate, pairs_to_score
     from dhaa_jax.evaluation.scores import paired_p_values
-    from dhaa_jax.storage.lookup import find_model
+    from dhaa_jax.storage.lookup import open_model
     from dhaa_jax.translation.options import make_request
     from dhaa_jax.translation.pipeline import Pipeline
+    from dhaa_jax.translation.routes import open_route, route_folders
 
-    pipelines = [Pipeline.load(model, engine=engine, threads=threads) for model in models]
-    requests = [make_request(t.model, detailed=True, **search) for t in pipelines]
+    routes = [open_route(model, engine, threads) for model in models]
+    requests = {
+        route: make_request(route.model, detailed=True, **search)
+        for route in routes
+        if isinstance(route, Pipeline)
+    }
     reading = options.data_settings(data, langs, encoding)
-    split, pairs = pairs_to_score(find_model(models[0]), pipelines[0].model, reading, split)
+    folder, first = route_folders(models[0])[0], routes[0]
+    # The first model's settings read the pairs, and its languages turn them the right way round.
+    if isinstance(first, Pipeline):
+        reader = first.model
+    else:
+        reader = replace(open_model(folder), languages=first.languages)
+    split, pairs = pairs_to_score(folder, reader, reading, split)
     reports, systems = [], []
-    for pipeline, request in zip(pipelines, requests, strict=True):
-        report, lines, *_, translations = evaluate(pipeline, pairs, request)
-        reports.append({"split": split, **report, **confidence_report(translations, pairs)})
+    for route in routes:
+        if isinstance(route, Pipeline):
+            report, lines, *_, translations = evaluate(route, pairs, requests[route])
+            report |= confidence_report(translations, pairs)
+        else:
+            report, lines = _evaluate_route(route, pairs, search)
+        reports.append({"split": split, **report})
         systems.append(lines)
     if models[1:]:
         tests = [{}, *paired_p_values(systems, [target for _, target in pairs])]

@@ -18,14 +18,24 @@ from dhaa_jax.runtime import cores
 
 def command(
     models: Annotated[
-        list[str], typer.Argument(metavar="MODEL...", help="Each may end in @SRC,TGT.")
-    ],
+        list[str] | None,
+        typer.Argument(
+            metavar="[MODEL]...",
+            help="Each may end in @SRC,TGT. By default, all that are installed.",
+        ),
+    ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 5000,
     latency: Annotated[
         float | None, typer.Option(metavar="MS", min=1, help="Turn the dial to answer within this.")
     ] = None,
     queue: Annotated[int, typer.Option(min=1, help="The characters that may wait.")] = 200_000,
+    memory: Annotated[
+        int | None,
+        typer.Option(
+            metavar="MB", min=1, help="With no MODEL, for loaded models; by default 2000."
+        ),
+    ] = None,
     keys: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="API keys, one on each line; # starts a comment."),
@@ -54,9 +64,12 @@ def command(
     from dhaa_jax.server.app import make_app
     from dhaa_jax.server.downloads import Downloads
     from dhaa_jax.server.listener import listen, make_server
-    from dhaa_jax.server.models import Models, open_served
+    from dhaa_jax.server.models import Models, open_served, serve_installed
     from dhaa_jax.server.service import Service
+    from dhaa_jax.translation.pool import DEFAULT_MEMORY, PipelinePool
 
+    if models and memory:
+        raise DhaaError("models that are named all stay loaded; give them or --memory")
     api_keys = read_keys(keys) if keys else []
     sites = [normalized_origin(origin) for origin in origins or ()]
     # The port is taken first, so that a wrong one is reported before the models load.
@@ -65,12 +78,16 @@ def command(
         is_local = ip_address(address).is_loopback
         access = Access(api_keys, sites, host.lower() if is_local else None)
         downloads = Downloads(files or Path(temporary))
-        served = [open_served(name, engine) for name in models]
-        for name, model in zip(models, served, strict=True):
-            if latency and not model.speeds:
+        served = [open_served(name, engine) for name in models or ()]
+        for name, model in zip(models or (), served, strict=True):
+            if latency and not (model.speeds or model.legs):
                 raise DhaaError(f"--latency needs speed presets; measure them: dhaa dial {name}")
             for speed in None, *(model.speeds if latency else ()):
                 model.pipeline.records(["Ready for {name}."], speed=speed)
+        if not models:
+            pool = PipelinePool(engine, 1, memory * 10**6 if memory else DEFAULT_MEMORY)
+            if not (served := serve_installed(pool)):
+                raise DhaaError("no model can be served; get one, as in: dhaa pull en-es")
         warnings.simplefilter("ignore", DhaaWarning)
         service = Service(Models(served), threads or cores(), queue, latency and latency / 1000)
         server = make_server(make_app(service, downloads, access))

@@ -88,9 +88,9 @@ def command(
     lines_in = () if document else input_lines(file, encoding or "utf-8")
     feed = LineFeed(lines_in, _LINES_PER_CORE * max(2, cores()))
     process.tune(threads)
-    from dhaa_jax.translation.pipeline import Pipeline
+    from dhaa_jax.translation.routes import open_route, route_folders
 
-    pipeline = Pipeline.load(model, engine=engine, threads=threads)
+    route = open_route(model, engine, threads)
 
     def show(record: Any, line: int) -> str:
         if as_json:
@@ -100,17 +100,16 @@ def command(
     asked = options.given(**search, n_best=n_best, align=align)
     if document:
         from dhaa_jax.cli.documents import translate_documents
-        from dhaa_jax.storage.lookup import find_model
 
-        inputs = [asked.get("glossary"), find_model(model)]
+        inputs = [asked.get("glossary"), *route_folders(model)]
         settings = {"encoding": encoding, "memory": memory, "overwrite": overwrite}
-        translate_documents(pipeline, file, out, format, asked, inputs=inputs, **settings)
+        translate_documents(route, file, out, format, asked, inputs=inputs, **settings)
         return
     first, flagged, reasons = 1, 0, Counter[str]()
     # The empty chunk has bad options refused before any input is waited for.
     for lines in chain([[]], feed):
         shown = []
-        for line, record in enumerate(pipeline.records(lines, **asked), first):
+        for line, record in enumerate(route.records(lines, **asked), first):
             for notice in record["notices"]:
                 say(f"warning: line {line} {notice}")
             if record["flags"]:

@@ -32,6 +32,7 @@ from dhaa_jax.server.protocol import MAX_BODY, MAX_FILE, Refusal
 from dhaa_jax.server.reading import Upload, read_fields, texts_of, validated
 from dhaa_jax.server.service import Service
 from dhaa_jax.text.languages import same_language
+from dhaa_jax.translation.pool import LoadError
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Any]]
 
@@ -130,6 +131,9 @@ class Routes:
                 self._access.check_site(request.headers)
                 answer = await handler(request)
                 response = answer if isinstance(answer, Response) else JSONResponse(answer)
+            except LoadError as error:  # Its message names files, and holds no text of a request.
+                logging.getLogger("uvicorn.error").error("%s", error)
+                response = JSONResponse({"error": "the model could not be loaded"}, 500)
             except (Refusal, DhaaError) as error:
                 status = getattr(error, "status", 400)
                 cause = str(error).encode(errors="replace").decode()
@@ -214,7 +218,7 @@ def _frontend_settings(models: Models, keyed: bool) -> dict[str, Any]:
                 "source": model.source,
                 "target": model.target,
                 "speeds": [1, *model.speeds],
-                "heads": model.pipeline.model.spec.heads,
+                "heads": max(each.spec.heads for each in model.models),
             }
             for model in models.all
         ],

@@ -1,33 +1,47 @@
 """The models that are served, and which one a request's languages or its text call for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
+from typing import Any
 
 from langcodes import Language
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.server.protocol import Detection, Refusal, ServedLanguage
-from dhaa_jax.text.identify import language_probabilities
+from dhaa_jax.storage.lookup import PIVOT, model_folder, parse_pair
 from dhaa_jax.text.languages import language_tag, same_language
+from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.translation.detection import LanguageDetector
 from dhaa_jax.translation.options import preset_for
 from dhaa_jax.translation.pipeline import Pipeline
+from dhaa_jax.translation.pool import PipelinePool
+from dhaa_jax.translation.routes import (
+    installed_routes,
+    pivot_between,
+    pivoted_pairs,
+    route_folders,
+)
 
 _TIMING_WINDOW = 10_000  # characters
 # LibreTranslate's older codes, which its clients still send, and the code that it has for Filipino.
 _ALIASES = {"pb": "pt-BR", "zt": "zh-Hant", "fil": "tl"}
-# The prior odds of a language, against one that can be translated. A word or two say little about
-# their language, and without these priors "Hello" is Breton.
-_PRIOR_SERVED, _PRIOR_OTHER = 0.2, 0.02
+_LISTED_IN_AN_ERROR = 20
 
 
 @dataclass(eq=False)
 class ServedModel:
-    """A model and its languages. `seconds` is one thread's time for a character at speed 1."""
+    """A direction, which is served by one model or through English by two `legs`.
 
-    pipeline: Pipeline
+    `pipeline` is a `Route`, and has a `model` unless there are legs. `seconds` is one thread's time
+    for a character at speed 1.
+    """
+
+    pipeline: Any
     source: str
     target: str
+    legs: tuple["ServedModel", ...] = ()
     seconds: float = 1e-5
     _timed: int = 0
 
@@ -37,13 +51,23 @@ class ServedModel:
         self.seconds += (seconds - characters * self.seconds) / max(1, self._timed)
 
     @property
+    def models(self) -> list[Any]:
+        """The one or two models, each a `Model` or the `StoredModel` that describes it."""
+        return [served.pipeline.model for served in self.legs or [self]]
+
+    @property
     def speeds(self) -> list[float]:
         """The speeds of the model's presets that are faster than its default settings."""
-        return [preset.speed for preset in self.pipeline.model.speed_presets if preset.speed > 1]
+        presets = () if self.legs else self.pipeline.model.speed_presets
+        return [preset.speed for preset in presets if preset.speed > 1]
 
     def speed_of(self, asked: float | None) -> float:
         """The speed of the preset that a request for the speed `asked` gets."""
-        return 1.0 if asked is None else preset_for(self.pipeline.model, asked).speed
+        if asked is None:
+            return 1.0
+        if self.legs:
+            raise DhaaError("a direction that goes through English has no speed presets")
+        return preset_for(self.pipeline.model, asked).speed
 
 
 @lru_cache(1024)
@@ -60,17 +84,40 @@ def language_name(code: str) -> str:
     return str(Language.get(code, normalize=False).display_name())
 
 
+def _through_english(first: ServedModel, second: ServedModel) -> ServedModel:
+    pair = first.source, second.target
+    return ServedModel(pivot_between(first.pipeline, second.pipeline, pair), *pair, (first, second))
+
+
 def open_served(name: str, engine: str) -> ServedModel:
     """Load MODEL, or MODEL@SRC,TGT to name its languages, with one thread for each batch."""
     path, at, named = name.rpartition("@")
     if not (at and named.count(",") == 1):
         path, named = name, ""
-    pipeline = Pipeline.load(path, engine=engine, threads=1)
-    names = named.split(",") if named else pipeline.model.languages.names or ("", "")
-    source, target = map(language_code, names)
+    if path.startswith("auto-") and not model_folder(path):
+        raise DhaaError("a request's source may be auto; name no model to serve all of them")
+    first, *rest = (Pipeline.load(f, engine=engine, threads=1) for f in route_folders(path))
+    stated = parse_pair(path) if rest else first.model.languages.names
+    source, target = map(language_code, named.split(",") if named else stated or ("", ""))
     if not source or not target:
         raise DhaaError(f"{path} does not name two known languages; give them, as in {path}@en,fr")
-    return ServedModel(pipeline, source, target)
+    if rest:
+        legs = ServedModel(first, source, PIVOT), ServedModel(rest[0], PIVOT, target)
+        return _through_english(*legs)
+    return ServedModel(first, source, target)
+
+
+def serve_installed(pool: PipelinePool) -> list[ServedModel]:
+    """Every installed model, and every pair through English. The pool loads each on first use."""
+    served: dict[tuple[str, str], ServedModel] = {}
+    for tags, route in installed_routes(pool).items():
+        source, target = (language_code(tag) or tag for tag in tags)
+        served.setdefault((source, target), ServedModel(route, source, target))
+    pivots = (
+        _through_english(served[source, PIVOT], served[PIVOT, target])
+        for source, target in pivoted_pairs(served)
+    )
+    return [*served.values(), *pivots]
 
 
 @lru_cache(1024)
@@ -90,12 +137,13 @@ class Models:
             raise DhaaError("two of the models have the same languages; serve one of them")
         self.all = served
         self._codes = tuple(dict.fromkeys(c for m in served for c in (m.source, m.target)))
-        # The identifier's label for each served language, or None if it does not know that one.
-        labels = language_probabilities("")
-        self._labels = {
-            code: next((k for k in labels if same_language(k, code.partition("-")[0])), None)
-            for code in self._codes
-        }
+        self._by_source: dict[str, dict[str, ServedModel]] = {code: {} for code in self._codes}
+        for model in served:
+            self._by_source[model.source][model.target] = model
+        self._detector = LanguageDetector(self._codes, self._vocabularies)
+
+    def _vocabularies(self, source: str) -> Iterator[Vocabulary]:
+        return (served.models[0].vocabulary for served in self._by_source[source].values())
 
     def languages(self) -> list[ServedLanguage]:
         """The answer of /languages."""
@@ -103,7 +151,7 @@ class Models:
             {
                 "code": code,
                 "name": language_name(code),
-                "targets": [model.target for model in self.all if model.source == code],
+                "targets": list(self._by_source[code]),
             }
             for code in self._codes
         ]
@@ -113,26 +161,11 @@ class Models:
 
         `sources` are the languages that can be translated; by default, those of all the models.
         """
-        sources = sources or {model.source for model in self.all}
-        likelihoods, served = language_probabilities(text), set(self._labels.values())
-        # Labels of three letters are mostly dialects, such as Nigerian Pidgin beside English.
-        other = next(label for label in likelihoods if label not in served and len(label) == 2)
-        # A served language that the identifier does not know may be any that is not served.
-        odds = {
-            code: likelihoods[label or other] * (1 if code in sources else _PRIOR_SERVED)
-            for code, label in self._labels.items()
-        }
-        rest = _PRIOR_OTHER * sum(p for label, p in likelihoods.items() if label not in served)
-        total = sum(odds.values()) + rest
-        if _PRIOR_OTHER * likelihoods[other] > max(odds.values()):
-            odds[language_code(other) or other] = _PRIOR_OTHER * likelihoods[other]
-        ranked = sorted(odds, key=lambda code: (-odds[code], -self._coverage(code, text)))
-        return [{"language": c, "confidence": round(100 * odds[c] / total, 1)} for c in ranked]
-
-    def _coverage(self, code: str, text: str) -> int:
-        """How many of a text's characters a language's model knows, which tells scripts apart."""
-        vocabularies = (m.pipeline.model.vocabulary for m in self.all if m.source == code)
-        return max((len(set(text) & v.characters) for v in vocabularies), default=0)
+        sources = sources or [code for code, models in self._by_source.items() if models]
+        return [
+            {"language": language_code(code) or code, "confidence": round(100 * chance, 1)}
+            for code, chance in self._detector.rank(text, sources).items()
+        ]
 
     def candidates(self, source: str, target: str) -> dict[str, ServedModel]:
         """The models that may serve a request, by their source language.
@@ -140,8 +173,7 @@ class Models:
         There are several only if the source is `auto`, and none if it is the target language.
         """
         by_source = {}
-        for code in self._codes:
-            models = {model.target: model for model in self.all if model.source == code}
+        for code, models in self._by_source.items():
             if closest := _closest(target, tuple(models)):
                 by_source[code] = models[closest]
         if source == "auto" and by_source:
@@ -150,5 +182,8 @@ class Models:
             return {closest: by_source[closest]}
         if (closest := _closest(source, self._codes)) and closest == _closest(target, self._codes):
             return {}
-        offered = ", ".join(f"{model.source} to {model.target}" for model in self.all)
+        offered = ", ".join(
+            f"{model.source} to {model.target}" for model in islice(self.all, _LISTED_IN_AN_ERROR)
+        )
+        offered += ", and more under /languages" * (len(self.all) > _LISTED_IN_AN_ERROR)
         raise Refusal(400, f"that direction is not served; this server has {offered}")

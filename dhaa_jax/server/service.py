@@ -9,8 +9,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-from dhaa_jax.documents.formats import Document, format_of, translate_document
-from dhaa_jax.documents.inline import text_of
+from dhaa_jax.documents.formats import format_of, translate_document
 from dhaa_jax.documents.job import Job
 from dhaa_jax.server.models import Models, ServedModel, language_code, language_name
 from dhaa_jax.server.protocol import (
@@ -22,6 +21,8 @@ from dhaa_jax.server.protocol import (
 )
 from dhaa_jax.server.scheduler import Answer, BatchQueue, Settings, size_of
 from dhaa_jax.text.languages import same_language
+from dhaa_jax.translation.files import sample_text
+from dhaa_jax.translation.pivot import copied_record
 
 T = TypeVar("T")
 
@@ -29,7 +30,6 @@ SHORT_CHARACTERS = 5000
 MAX_DOCUMENTS = 32
 _FILE_THREADS = 2
 _PIECE_CHARACTERS = 4000
-_SAMPLED_UNITS = 30
 _TAG = re.compile(r"<[^<>]*>")
 
 
@@ -50,12 +50,6 @@ def _settings(asked: FileRequest, model: ServedModel, n_best: int = 1) -> Settin
 
 def _in_target_language(language: str, asked: FileRequest) -> bool:
     return same_language(language, language_code(asked.target) or "")
-
-
-def _copied(text: str, in_target_language: bool) -> dict[str, Any]:
-    """The record of a text that no model translates, and that is returned as it came."""
-    flags = ["language", "target language" if in_target_language else "untranslated"]
-    return {"text": text, "confidence": float(in_target_language), "flags": flags, "sentences": []}
 
 
 class Service:
@@ -160,7 +154,8 @@ class Service:
                 found, speed = await self._translate_with(models[language], group, asked)
                 speeds.append(speed)
             else:
-                found = [_copied(text, _in_target_language(language, asked)) for text in group]
+                flag = "target language" if _in_target_language(language, asked) else "untranslated"
+                found = [copied_record(text, flag) for text in group]
             for i, record in zip(indices, found, strict=True):
                 records[i] = record
         fields = {"translatedText": "text", "confidence": "confidence", "flags": "flags"}
@@ -178,11 +173,7 @@ class Service:
         self, asked: FileRequest, models: dict[str, ServedModel], job: Job, format: str
     ) -> ServedModel:
         """The model for the language of a file's text, which is sampled without its markup."""
-        document = Document(job, format)
-        units = [unit for block in document.read(document.text) for unit in block.units]
-        texts = [text_of(unit.parts)[:500] for unit in units if unit.status != "skipped"]
-        sample = " ".join(texts[:: max(1, len(texts) // _SAMPLED_UNITS)])
-        language = self.models.detect(sample, models)[0]["language"]
+        language = self.models.detect(sample_text(job, format), models)[0]["language"]
         if language in models:
             return models[language]
         cause = " already" if _in_target_language(language, asked) else ", which is not served"

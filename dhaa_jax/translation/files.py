@@ -4,10 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.documents.formats import FORMATS, format_of, translate_document
+from dhaa_jax.documents.formats import FORMATS, Document, format_of, translate_document
+from dhaa_jax.documents.inline import text_of
 from dhaa_jax.documents.job import MAX_DOCUMENT, Job
 from dhaa_jax.documents.memory_files import files_of, load_memory
 from dhaa_jax.documents.naming import (
@@ -20,11 +22,21 @@ from dhaa_jax.documents.naming import (
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import files_below, identity, read_bytes
 from dhaa_jax.formats.writing import atomic_write
-from dhaa_jax.model.model import Model
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.text.languages import language_tag
+from dhaa_jax.translation.detection import AutoSource
+from dhaa_jax.translation.routes import NamedRoute, languages_of
 
 _BILINGUAL_SUFFIXES = {*FORMATS["po"].suffixes, *FORMATS["xliff"].suffixes} - {".pot"}
+_SAMPLED_UNITS = 30
+
+
+def sample_text(job: Job, format: str) -> str:
+    """Text from all over a file, without its markup, by which to detect its language."""
+    document = Document(job.for_file(job.name, job.data), format)
+    units = [unit for block in document.read(document.text) for unit in block.units]
+    texts = [text_of(unit.parts)[:500] for unit in units if unit.status != "skipped"]
+    return " ".join(texts[:: max(1, len(texts) // _SAMPLED_UNITS)])
 
 
 @dataclass
@@ -44,12 +56,12 @@ class FileReport:
 
 
 class FileTranslator:
-    """Translates files with one model and one memory, and keeps the `report` of them all."""
+    """Translates files with one route and one memory, and keeps the `report` of them all."""
 
     def __init__(
         self,
-        model: Model,
-        records: Callable[[list[str]], list[Any]],
+        route: NamedRoute,
+        options: dict[str, Any],
         *,
         encoding: str | None = None,
         memory: Any = None,
@@ -58,8 +70,10 @@ class FileTranslator:
         progress: Progress = silent,
     ) -> None:
         """`inputs` are other files in use, such as the glossary, which are never replaced."""
+        self._route, self._options = route, options
+        records: Callable[[list[str]], list[Any]] = partial(route.records, **options)
         records([])  # which refuses bad options before any work
-        source, target = map(language_tag, model.languages.names or ("", ""))
+        source, target = map(language_tag, languages_of(route).names or ("", ""))
         self._template = Job("", b"", records, target, encoding, progress, source)
         self._template.memory = load_memory(memory, self._template) if memory else None
         self._overwrite = overwrite
@@ -71,9 +85,19 @@ class FileTranslator:
         self.report.counts += job.counts
         self.report.flagged += [{"file": job.name, **unit} for unit in job.flagged]
 
+    def _job_for(self, name: object, data: bytes, format: str) -> Job:
+        """A file's job. A source language that is to be detected is found for the whole file."""
+        job = self._template.for_file(name, data)
+        if isinstance(self._route, AutoSource) and (sample := sample_text(job, format)).strip():
+            job.source = self._route.detect(sample)
+            if not (route := self._route.routes.get(job.source)):
+                raise job.error(f"it {self._route.why_not(job.source)}")
+            job.records = partial(route.records, **self._options)
+        return job
+
     def translate(self, name: str, data: bytes, format: str) -> bytes:
         """The translation of a file's bytes."""
-        translated = translate_document(job := self._template.for_file(name, data), format)
+        translated = translate_document(job := self._job_for(name, data, format), format)
         self._account_for(job)
         return translated
 
@@ -112,7 +136,7 @@ class FileTranslator:
         self._check_output(out, keyed)
         require_language(out, Path() if in_place else source.absolute(), self._template.target)
         data = read_bytes(source, MAX_DOCUMENT + 1) if piped is None else piped
-        job, before = self._template.for_file(source, data), data if in_place else None
+        job, before = self._job_for(source, data, format), data if in_place else None
         job.site = site_generator(source) if format == "markdown" else None
         if keyed and not in_place:
             before = read_bytes(out, MAX_DOCUMENT + 1) if out.exists() else b""

@@ -2,16 +2,17 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
-from dhaa_jax.errors import DhaaError
+from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.text.sentences import Candidate
 from dhaa_jax.translation.options import TranslationOptions, make_request
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.results import LineRecord
+from dhaa_jax.translation.routes import NamedRoute, open_route
 
 if TYPE_CHECKING:
     from dhaa_jax.translation.files import FileReport, FileTranslator
@@ -36,6 +37,13 @@ def _lines(texts: Iterable[str]) -> list[str]:
     return lines
 
 
+def _warn(records: list[LineRecord]) -> None:
+    """Issue each notice as a warning, attributed to the caller of the public method."""
+    for line, record in enumerate(records, 1):
+        for notice in record["notices"]:
+            warnings.warn(f"line {line} {notice}", DhaaWarning, stacklevel=3)
+
+
 class Translator:
     """A trained model, ready to translate. Get one from `Translator.load`. Threads may share it.
 
@@ -43,30 +51,34 @@ class Translator:
     raises `DhaaError` if the model cannot serve them.
     """
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    def __init__(self, route: NamedRoute) -> None:
+        self._route = route
 
     @classmethod
     def load(
         cls, path: str | os.PathLike[str], *, engine: str = "auto", threads: int | None = None
     ) -> Self:
-        """Open a model's folder, a run's best model, or the bundled "en-es". No code is run.
+        """Open a model's folder, a run's best model, or an installed model. No code is run.
 
         Args:
-            path: the folder, or the bundled model's name.
+            path: the folder; or a pair such as "en-es", which goes through English if it has no
+                model of its own; or a name such as "auto-en", which detects each text's language.
             engine: "native" for int8 on a CPU, "jax" for the reference on any device, or "auto",
                 which is native on a machine without an accelerator.
             threads: how many a call may use; by default every core that the process may.
         """
-        return cls(Pipeline.load(path, engine=engine, threads=threads))
+        return cls(open_route(path, engine, threads))
 
     def translate(self, texts: Iterable[str], **options: Unpack[TranslationOptions]) -> list[str]:
         """One translation for each text, in order. A blank text gives an empty one.
 
         A text may hold several sentences. Many texts in one call are faster than one call each.
         """
-        request = make_request(self._pipeline.model, **options)
-        translations = self._pipeline.run(_lines(texts), request)
+        if not isinstance(self._route, Pipeline):
+            _warn(records := self.records(texts, **options))
+            return [record["text"] for record in records]
+        request = make_request(self._route.model, **options)
+        translations = self._route.run(_lines(texts), request)
         translations.warn()
         return translations.texts()
 
@@ -78,8 +90,11 @@ class Translator:
         A score is a log-probability per token, and a blank text gives an empty list. So that the
         lists fill, the default beam widens to `n` and no margin applies.
         """
-        request = make_request(self._pipeline.model, n_best=n, detailed=True, **options)
-        translations = self._pipeline.run(_lines(texts), request)
+        if not isinstance(self._route, Pipeline):
+            _warn(records := self.records(texts, n_best=n, **options))
+            return [[Candidate(**found) for found in record["n_best"]] for record in records]
+        request = make_request(self._route.model, n_best=n, detailed=True, **options)
+        translations = self._route.run(_lines(texts), request)
         translations.warn()
         return translations.best()
 
@@ -96,7 +111,7 @@ class Translator:
         Its `notices` take the place of `translate`'s warnings. Given `n_best`, it also lists that
         many translations. With `align`, each of its sentences has a word `alignment`.
         """
-        return self._pipeline.records(_lines(texts), n_best=n_best, align=align, **options)
+        return self._route.records(_lines(texts), n_best=n_best, align=align, **options)
 
     def _file_translator(
         self, encoding: str | None, memory: MemorySpec | None, overwrite: bool, options: Any
@@ -106,8 +121,8 @@ class Translator:
         if options.pop("plain", False):
             raise DhaaError("a document's markup needs the text handling that plain turns off")
         return FileTranslator(
-            self._pipeline.model,
-            partial(self.records, **options, plain=False),
+            self._route,
+            options | {"plain": False},
             encoding=encoding,
             memory=memory,
             overwrite=overwrite,

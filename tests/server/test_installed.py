@@ -1,0 +1,56 @@
+"""A server of all the installed models, which loads each on first use."""
+
+import pytest
+import requests
+
+from dhaa_jax import DhaaError
+from dhaa_jax.server.models import open_served, serve_installed
+from dhaa_jax.translation.pipeline import Pipeline
+from dhaa_jax.translation.pool import PipelinePool
+from tests.stubs import install_stubs
+
+GERMAN = "Wir trinken heute viel, weil es regnet."
+
+
+@pytest.fixture
+def loads(tmp_path, monkeypatch):
+    writers = {"de-en": lambda _: "I like tea.", "en-de": str, "zh_hant-en": str}
+    return install_stubs(tmp_path, monkeypatch, writers)
+
+
+def test_pivoted_pairs_are_listed_and_models_load_when_they_are_asked_for(loads, serve):
+    server = serve(*serve_installed(PipelinePool("auto", 1, memory=1)))
+    listed = {
+        found["code"]: found["targets"] for found in requests.get(server.url + "languages").json()
+    }
+    assert listed == {
+        "de": ["en", "es"],
+        "en": ["de", "es"],
+        "es": [],
+        "zh-Hant": ["en", "de", "es"],
+    }
+    assert (len(requests.get(server.url + "frontend/settings").json()["models"]), loads) == (7, [])
+    answer = server.post(q=GERMAN, source="auto", sentences=True, alternatives=1).json()
+    assert (answer["translatedText"], loads) == ("Me gusta el té.", ["de-en", "en-es"])
+    assert (answer["sentences"][0]["end"], len(answer["alternatives"])) == (len(GERMAN), 1)
+    link = server.upload("a.de.html", f"<p>{GERMAN}</p>", source="de").json()["translatedFileUrl"]
+    assert (link[-9:], requests.get(link).text) == ("a.es.html", "<p>Me gusta el té.</p>")
+    assert "no speed presets" in server.post(q=GERMAN, source="de", speed=2).json()["error"]
+    assert server.post(q="Go.", speed=1.2).json()["speed"] >= 1.2
+
+
+def test_a_model_that_cannot_be_loaded_fails_alone_and_shows_no_path(loads, serve, monkeypatch):
+    def fail(folder, **_):
+        raise DhaaError(f"{folder} is damaged")
+
+    server = serve(*serve_installed(PipelinePool("auto", 1)))
+    assert server.post(q="Go.").ok
+    monkeypatch.setattr(Pipeline, "load", fail)
+    answer = server.post(q=GERMAN, source="de")
+    assert (answer.status_code, answer.json()) == (500, {"error": "the model could not be loaded"})
+    assert server.post(q="Go.").ok
+
+
+def test_a_named_pair_may_go_through_english(loads, serve):
+    server = serve(open_served("de-es", "auto"))
+    assert server.post(q=GERMAN, source="de").json()["translatedText"] == "Me gusta el té."
