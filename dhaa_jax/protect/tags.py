@@ -193,15 +193,21 @@ def with_enclosures(
 ) -> str:
     """The translation with its source's quotes and brackets, placed as tags are if it lost any."""
     for signs, pattern in _ENCLOSURES.items():
-        if signs[0] not in template or all(text.count(s) == template.count(s) for s in signs):
+        count = sum(map(template.count, signs))
+        if not count or all(text.count(sign) == template.count(sign) for sign in signs):
             continue
         pairs = list(pattern.finditer(template))
-        if 2 * len(pairs) != sum(map(template.count, signs)) or _OTHER_QUOTES.search(text):
+        if count not in (1, 2 * len(pairs)) or _OTHER_QUOTES.search(text):
             continue
         text = " ".join(text.translate(dict.fromkeys(map(ord, signs))).split())
         alignment = align(text)
         starts = [start for start, _ in alignment.source.spans]
         ranges = ([bisect_left(starts, at) for at in pair.span(1)] for pair in pairs)
         tags = [InlineTag(signs[0], first, last, closing=signs[-1]) for first, last in ranges]
+        if count == 1:  # Its partner is in another sentence.
+            at = max(map(template.find, signs))
+            opens = template[at + 1 :][:1].isalnum() or template[at - 1 : at] in " "
+            index = bisect_left(starts, at) + opens
+            tags = [InlineTag(template[at], index, index, opens)]
         text = with_tags(text, tags, alignment, is_function_word)
     return text

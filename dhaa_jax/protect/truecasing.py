@@ -22,7 +22,7 @@ FIRST = re.compile(rf"[\w{SLOT}]")  # what a sentence can start with
 _FIRST_WORD = re.compile(rf"[^\w{SLOT}]*+([^\W\d_]+)")
 _OPEN_END = re.compile(rf"(?<=[\w{SLOT}])(?: ?[:,;…]|\.\.\.)?$")
 _AFTER_OPENING = re.compile(r"""(?<![^\s\x02])(["(]+)([^\W\d_]+)""")
-_SINGLE_QUOTED = re.compile(r"(?<![\w'])'([^'\s][^']*)(?<!\s)'(?!\w)")
+_SINGLE_QUOTED = re.compile(r"(?<![\w'])'([^'\s](?:[^']|\b'\b)*)(?<!\s)'(?!\w)")
 _QUOTES = "“”", "„“", "«»"
 _SHORT_WORD, _LONGEST_FRAGMENT = 3, 4  # letters, and words
 

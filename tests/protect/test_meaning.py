@@ -140,3 +140,17 @@ def test_a_sentence_that_is_translated_in_parts_leaves_its_neighbours_their_own_
     for found, expected in zip(together, alone, strict=True):
         assert (found["text"], found["flags"]) == (expected["text"], expected["flags"])
         assert found["confidence"] == pytest.approx(expected["confidence"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'She said "we are late.',
+        'We are late" she said.',
+        "It was good) and so we left.",
+        "She said: ‘I can’t go’, and left.",
+    ],
+)
+def test_a_quote_or_bracket_that_the_model_drops_comes_back(text):
+    careless = writing(lambda source: re.sub('["()]', "", source))
+    assert careless.translate([text]) == [text]
