@@ -12,6 +12,7 @@ from dhaa_jax.augmentation.alterations import Alterations
 from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs
 from dhaa_jax.config.schema import AugmentConfig
 from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.text.mapped_vocabulary import StackedVocabulary
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.text.vocabulary import Vocabulary
 
@@ -55,12 +56,16 @@ def augmented(
 
 def _halves(vocabulary: Vocabulary) -> np.ndarray:
     """For each piece, find the two commonest pieces that spell it, or -1 if there are none."""
-    ids = {piece: i for i, piece in enumerate(vocabulary.pieces())}
-    halves = np.full((len(ids), 2), -1, np.int32)
-    for piece, i in ids.items():
-        cuts = [(piece[:at], piece[at:]) for at in range(1, len(piece)) if piece[0] != "<"]
-        if ways := [(ids[a], ids[b]) for a, b in cuts if a in ids and b in ids]:
-            halves[i] = min(ways, key=sum)
+    pieces = vocabulary.pieces()
+    halves = np.full((len(pieces), 2), -1, np.int32)
+    # Where each language has its own ids, a piece's halves must be of its language.
+    boundary = vocabulary.side_sizes[0] if isinstance(vocabulary, StackedVocabulary) else 0
+    for side in (range(boundary), range(boundary, len(pieces))):
+        ids = {pieces[i]: i for i in side}
+        for piece, i in ids.items():
+            cuts = [(piece[:at], piece[at:]) for at in range(1, len(piece)) if piece[0] != "<"]
+            if ways := [(ids[a], ids[b]) for a, b in cuts if a in ids and b in ids]:
+                halves[i] = min(ways, key=sum)
     return halves
 
 

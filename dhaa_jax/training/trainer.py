@@ -121,7 +121,8 @@ class Trainer:
             _, heads = calibrate(config, np.array(self.state.params["embedding"]), sources)
             self._heads = hosts.broadcast(heads)
         self._pool = self._pool.prefixed(self.network.spec.prefix)
-        self._piece_counts = np.bincount(self._pool.targets.ids, minlength=len(self.vocabulary))
+        logits = self.network.spec.output_size
+        self._piece_counts = np.bincount(self._pool.targets.ids, minlength=logits)
         self._plans = plan_batches(
             self._pool.sources.lengths,
             self._pool.targets.lengths,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dhaa_jax import Translator
+from dhaa_jax.augmentation.pool import sampled
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.dial.pruning import prune_by_importance
 from dhaa_jax.evaluation.scores import score_text
@@ -67,3 +68,13 @@ def test_a_new_model_with_an_ssru_learns_the_demo(dhaa, tmp_path):
     assert dhaa(*small_arguments(tmp_path, settings | {"allocation.policy": "static"}))[0] == 0
     assert open_model(tmp_path).spec.decoder == "ssru"
     assert score_text(Translator.load(tmp_path).translate(SOURCES), TARGETS)["bleu"] > 85
+
+
+@pytest.mark.parametrize(("texts", "target"), [(SOURCES, False), (TARGETS, True)])
+def test_subword_sampling_keeps_each_language_to_its_own_ids(texts, target):
+    model = open_model(IMPORTED)
+    whole = model.vocabulary.encode(texts, target)
+    split = sampled(whole, model.vocabulary, 1.0, np.random.RandomState(0))
+    assert len(split.ids) > len(whole.ids)
+    assert ((split.ids < model.spec.output_size) == target).all()
+    assert model.vocabulary.decode(split.lists()) == texts
