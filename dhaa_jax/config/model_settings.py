@@ -20,7 +20,15 @@ from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Weights
 from dhaa_jax.text.vocabulary import Vocabulary
 
-SIZES = "width", "ff_width", "heads", "head_width", "encoder_layers", "decoder_layers", "decoder"
+ARCHITECTURE = (
+    "width",
+    "ff_width",
+    "heads",
+    "head_width",
+    "encoder_layers",
+    "decoder_layers",
+    "decoder",
+)
 PATHS = "init", "data.source", "data.valid", "data.test", "data.vocabulary"
 # A model that is shared must not reveal paths, and its spec already holds `model.inherited`.
 _UNRECORDED = *PATHS, "model.inherited"
@@ -30,7 +38,7 @@ def inherited_of(spec: ModelSpec, origin: Origin | None) -> dict[str, Any] | Non
     """`model.inherited`: an imported or pruned model's origin, and its spec beyond the settings."""
     if not (origin or spec.block_widths):
         return None
-    settable = {*SIZES, "vocab_size", "tiers", "scope", "dtype"}
+    settable = {*ARCHITECTURE, "vocab_size", "tiers", "scope", "dtype"}
     fields = as_dict(spec).items()
     rest = {key: value for key, value in fields if key not in settable and value is not None}
     return rest | {"origin": msgspec.to_builtins(origin)}
@@ -38,7 +46,7 @@ def inherited_of(spec: ModelSpec, origin: Origin | None) -> dict[str, Any] | Non
 
 def spec_of(config: Config, vocabulary: Vocabulary | int) -> ModelSpec:
     """The architecture that a config describes, for a vocabulary or for one of that size."""
-    fields = {key: getattr(config.model, key) for key in (*SIZES, "dtype")}
+    fields = {key: getattr(config.model, key) for key in (*ARCHITECTURE, "dtype")}
     fields |= {"tiers": config.tiers, "scope": config.allocation.scope, "vocab_size": vocabulary}
     if not isinstance(vocabulary, int):
         ids = dict(zip(("pad", "unk", "bos", "eos"), vocabulary.special_ids, strict=True))

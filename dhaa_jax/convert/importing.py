@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from dhaa_jax.config.model_settings import SIZES
+from dhaa_jax.config.model_settings import ARCHITECTURE
 from dhaa_jax.convert.families import PretrainedModel, marian, t5
 from dhaa_jax.convert.firefox import model_file, named_languages, read_firefox
 from dhaa_jax.convert.hub import HubError, Repository
@@ -90,7 +90,7 @@ def import_model(repository: Repository, prefix: str, langs: Langs | None) -> Mo
     # Firefox's models are distilled for greedy search, and have seen up to 128 pieces.
     is_student = spec.decoder == "ssru"
     limits = msgspec.structs.replace(_LIMITS, max_length=128) if is_student else _LIMITS
-    settings = {f"model.{key}": getattr(spec, key) for key in SIZES} | {
+    settings = {f"model.{key}": getattr(spec, key) for key in ARCHITECTURE} | {
         "data.vocab_size": max(270, spec.vocab_size),
         "data.max_length": limits.max_length,
         "allocation.policy": "static",

@@ -16,7 +16,7 @@ from dhaa_jax.evaluation.report import pairs_to_score
 from dhaa_jax.formats.writing import atomic_write, locked, new_folder
 from dhaa_jax.model.model import Model, SpeedPreset
 from dhaa_jax.runtime import Progress, silent
-from dhaa_jax.storage.lookup import BUNDLED, find_model, format_3_folder, is_run
+from dhaa_jax.storage.lookup import BUNDLED, find_model, is_run, manifest_folder
 from dhaa_jax.storage.model_folder import save_measurements, save_model, write_compactly
 from dhaa_jax.translation.options import make_request
 from dhaa_jax.translation.pipeline import Pipeline
@@ -60,7 +60,7 @@ def run_dial(
     spend on distilling its narrow tiers.
     """
     folder = find_model(name)
-    stored = None if folder.parent == BUNDLED else format_3_folder(folder)
+    stored = None if folder.parent == BUNDLED else manifest_folder(folder)
     if not (out or stored):
         raise DhaaError(f"{name} is bundled or in an older form, and is left as it is; give --out")
     # A run is locked, so that training cannot replace the model that is being measured.

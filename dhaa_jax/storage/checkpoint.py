@@ -14,7 +14,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from dhaa_jax.config.model_settings import SIZES, as_static, model_of, spec_of
+from dhaa_jax.config.model_settings import ARCHITECTURE, as_static, model_of, spec_of
 from dhaa_jax.config.schema import Config, flatten
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.writing import atomic_write
@@ -91,7 +91,7 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
     record = {
         "length_ratio": model.limits.length_ratio,
         "vocabulary": hashlib.sha256(model.vocabulary.proto).hexdigest(),
-        "shape": {size: getattr(model.spec, size) for size in SIZES},
+        "shape": {key: getattr(model.spec, key) for key in ARCHITECTURE},
         "elastic": model.allocation.elastic,
         "settings": {key: model.provenance.settings[key] for key in _AS_TRAINED},
     }

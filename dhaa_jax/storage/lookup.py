@@ -81,7 +81,7 @@ def find_model(name: str | os.PathLike[str]) -> Path:
     )
 
 
-def format_3_folder(folder: Path) -> Path | None:
+def manifest_folder(folder: Path) -> Path | None:
     """The folder of model.json for a model or a run's best model; None in formats 1 and 2."""
     saved = saved_steps(folder / "checkpoints" / "best") if is_run(folder) else [folder]
     return saved[-1] if saved and is_model(saved[-1]) else None

@@ -6,7 +6,7 @@ from typing import Any
 
 from dhaa_jax.config.loading import read_settings
 from dhaa_jax.config.migration import DEFAULTS
-from dhaa_jax.config.model_settings import SIZES, config_of
+from dhaa_jax.config.model_settings import ARCHITECTURE, config_of
 from dhaa_jax.config.schema import Config, dotted, flatten, override, validate
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
@@ -15,7 +15,7 @@ from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.run_folder import RunFolder
 
-_FIXED = *(f"model.{size}" for size in SIZES), "data.vocab_size", "model.inherited"
+_FIXED = *(f"model.{key}" for key in ARCHITECTURE), "data.vocab_size", "model.inherited"
 _INHERITED_SECTIONS = "model.", "allocation.", "search."
 _INHERITED = "data.vocab_size", "data.max_length", "train.elastic", "train.distillation"
 

@@ -24,7 +24,7 @@ from tests.convert import marian_models as marian
 pytestmark = pytest.mark.oracle
 
 PAIRS = demo_pairs()
-HELD_OUT = [source for source, _ in PAIRS[:300]]
+HELD_OUT = [source for source, _ in PAIRS[:1000]]
 TRAINING = """--type transformer --dim-emb 64 --transformer-dim-ffn 128 --transformer-heads 4
 --enc-depth 2 --dec-depth 2 --transformer-decoder-autoreg rnn --dec-cell ssru
 --transformer-ffn-activation relu --transformer-postprocess dan --cpu-threads 1 --workspace 128
