@@ -126,11 +126,16 @@ def _medians(tasks: dict[str, Any], rounds: int) -> list[float]:
 def _documents(translator: Translator, sources: list[str], rounds: int) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         tasks, out = {}, Path(folder) / "out.po"
+
+        def translate_anew(file: Path) -> None:
+            out.unlink(missing_ok=True)  # An existing one would only be updated.
+            translator.translate_file(file, out)
+
         for count in (_ENTRIES, 10 * _ENTRIES):
             catalogue, file = polib.POFile(), Path(folder) / f"{count}.po"
             catalogue.extend(polib.POEntry(msgid=text) for text in sources[:count])
             catalogue.save(str(file))
-            tasks[count] = partial(translator.translate_file, file, out)
+            tasks[count] = partial(translate_anew, file)
         alone = partial(translator.translate, sources[:_ENTRIES])
         sentences, file_seconds = _medians({"alone": alone, "file": tasks[_ENTRIES]}, rounds)
         started = time.perf_counter()

@@ -1,3 +1,4 @@
+import copy
 from itertools import product
 
 import numpy as np
@@ -5,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dhaa_jax.text.sentences import Candidate, candidates_of, join_best, sentence_spans
+from dhaa_jax import Translator
+from dhaa_jax.text.sentences import Candidate, join_best, sentence_spans
+from tests.stubs import Writer, bundled_pipeline
 
 
 def split_sentences(line, language):
@@ -48,6 +51,12 @@ def test_no_space_follows_a_full_width_stop():
 
 
 def test_a_repeated_text_keeps_its_best_score():
-    assert candidates_of(["a b", "a\nb", "c", "d"], np.array([[-1, -2, -3, -4]]), [4], 2) == [
-        [("a b", -1), ("c", -3)]
-    ]
+    class Ranking(Writer):
+        def search(self, *arguments):
+            found = super().search(*arguments)
+            return found._replace(scores=-np.cumsum(np.ones_like(found.scores), 1))
+
+    texts, pipeline = iter(["a b", "a\nb", "c"]), copy.copy(bundled_pipeline())
+    pipeline.engine = Ranking(pipeline.model.vocabulary, lambda _: next(texts, "d"))
+    [found] = Translator(pipeline).n_best(["x y"], 3, beam=4, plain=True)
+    assert found[:2] == [("a b", -1), ("c", -3)]
