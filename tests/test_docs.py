@@ -28,6 +28,7 @@ def test_the_manual_names_the_public_api():
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "py|python")], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_every_python_example_runs_and_prints_what_it_says(
     page, dhaa, tmp_path, monkeypatch, capfd
 ):

@@ -32,6 +32,7 @@ def test_a_stored_model_translates_its_grammar(stored, engine):
 
 
 @each_format
+@pytest.mark.slow
 def test_a_stored_run_resumes_from_its_own_config(dhaa, stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
     before = newest(run)[1]["standing"]
@@ -139,6 +140,7 @@ def test_the_study_preset_repeats_the_published_runs():
         )
 
 
+@pytest.mark.slow
 def test_the_published_study_s_report_is_that_of_its_results(dhaa, tmp_path):
     study = shutil.copytree(
         ROOT / "study", tmp_path / "study", ignore=shutil.ignore_patterns("runs")

@@ -36,6 +36,7 @@ def test_no_jax_is_imported(arguments, trained, tmp_path):
     assert out.splitlines()[-1] == "[]"
 
 
+@pytest.mark.slow
 def test_importing_changes_no_setting_and_reading_a_file_loads_no_tfds(trained):
     script = """
 import os, sys, jax

@@ -36,6 +36,7 @@ def test_alignments_link_words_that_translate_each_other():
     assert links.items() >= {"hermano": "brother", "compró": "bought", "rojo": "red"}.items()
 
 
+@pytest.mark.slow
 def test_several_models_are_compared_with_the_first(dhaa, trained):
     arguments = "eval", trained, trained, "en-es", "--beam", 1
     first, same, other = map(json.loads, dhaa(*arguments, "--json")[1].splitlines())

@@ -37,6 +37,7 @@ def dial(dhaa, model, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_distillation_improves_narrow_tiers_and_leaves_budget_one(dial, tmp_path):
     status, _, err = dial("--out", tmp_path / "distilled", "--minutes", 1)
     assert (status, "held out" in err, "not kept" in err) == (0, True, False), err

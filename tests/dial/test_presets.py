@@ -65,6 +65,7 @@ def test_a_run_s_presets_are_stored_in_place_and_travel_with_its_export(dhaa, tr
     assert open_model(tmp_path / "copy").speed_presets == front
 
 
+@pytest.mark.slow
 def test_each_preset_s_bleu_is_what_eval_gives_at_its_speed(dhaa, tmp_path, monkeypatch):
     monkeypatch.setattr(presets, "_THOROUGH_COST", 2 * 10**9)  # try few settings
     data, before = write_pairs(tmp_path / "d.tsv", demo_pairs(16)), contents(BUNDLED)

@@ -88,10 +88,12 @@ print(totals.tokens)
 """
 
 
+@pytest.mark.slow
 def test_one_pair_and_three_filler_rows_on_four_devices_equal_the_pair_alone():
     assert finish(spawn(["-c", FILLER_ROWS], devices=4))[0] == "5.0\n"
 
 
+@pytest.mark.slow
 def test_eleven_sentences_score_the_same_on_four_devices(dhaa, trained, tmp_path):
     (tmp_path / "d.tsv").write_text("".join(f"{s}\t{t}\n" for s, t in demo_pairs(11)), "utf-8")
     arguments = (

@@ -102,6 +102,7 @@ def test_wide_heads_train_folded_to_the_loss_that_they_are_scored_with(dtype, to
     assert loss(params, True) == pytest.approx(float(loss(params, False)), rel=tolerance)
 
 
+@pytest.mark.slow
 def test_a_sampled_softmax_is_the_full_one_with_its_weights_as_biases():
     batch, params = toy.batch([0, 0, 1, 1], [2, 2, 4, 4]), toy.params()
     counts = np.ones(len(params["embedding"]))
@@ -122,6 +123,7 @@ def test_a_sampled_softmax_is_the_full_one_with_its_weights_as_biases():
     assert_close(*(jax.jit(jax.value_and_grad(f))(params) for f in (sampled, plainly)), 1e-4)
 
 
+@pytest.mark.slow
 def test_bfloat16_is_close_and_keeps_float32_gradients():
     batch = toy.batch([0, 0, 1, 1], [2, 2, 4, 4])
     (loss, _), gradient = measure(batch, network=toy.network(dtype="bfloat16"))

@@ -118,6 +118,7 @@ def test_an_arm_with_one_run_is_judged_by_the_bootstrap_while_others_have_more()
     assert "t-test" in found["dhaa-all"][1]
 
 
+@pytest.mark.slow
 def test_the_dial_is_scored_at_each_budget_beside_one_head_count(model):
     elastic = Pipeline(variant(model, {"train.elastic": True, "search.beam": 1}), "jax")
     pairs = demo_pairs(40)

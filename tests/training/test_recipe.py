@@ -16,6 +16,7 @@ from dhaa_jax.training.run import train
 from tests.helpers import At, assert_close, metrics, newest, small_config, write_pairs
 
 
+@pytest.mark.slow
 def test_a_mixed_augmented_averaged_run_resumes_to_the_same_bits(tmp_path):
     extra = write_pairs(
         tmp_path / "extra.tsv", [(f"Ana: {s}", f"Ana: {t}") for s, t in demo_pairs(90)]

@@ -35,6 +35,7 @@ def with_embedding(pipeline, table):
 
 
 @pytest.mark.parametrize("beam", [1, 4])
+@pytest.mark.slow
 def test_a_sentence_does_not_depend_on_its_batch(translator, beam):
     run, lines = partial(translator.records, beam=beam), SOURCES[:1100]
     together, turned = run(lines), run(lines[::-1])[::-1]
