@@ -44,7 +44,6 @@ def test_a_stored_config_that_lacks_a_key_has_its_former_default():
     assert optimiser_of(load_config(FIXTURES / "format-1" / "config.yaml")) == FORMER_DEFAULTS
 
 
-@pytest.mark.slow
 def test_a_user_s_file_resumes_its_old_run_and_gives_a_new_run_the_new_defaults(tmp_path, trained):
     file = str(shutil.copy(FIXTURES / "format-1" / "config.yaml", tmp_path / "mine.yaml"))
     run = RunFolder(FIXTURES / "format-1")
