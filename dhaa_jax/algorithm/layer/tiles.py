@@ -30,7 +30,7 @@ from dhaa_jax.algorithm.layer.projected import (
 from dhaa_jax.algorithm.layer.tile_loop import Cut, Tile, sum_over_tiles
 
 # Smaller chunks waste fewer heads, but make smaller matrix products and more turns of the loop.
-_MOST_CHUNKS = 16
+_MOST_CHUNKS = 8
 FEWEST_CHUNK_TOKENS = {"cpu": 256, "accelerator": 8192}
 
 _WHOLE, _BY_BAND = Cut(False, False), Cut(False, True)
