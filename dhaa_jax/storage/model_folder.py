@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.formats.files import read_bytes
 from dhaa_jax.formats.writing import atomic_write, new_folder
 from dhaa_jax.model.model import (
     LEXICON_BYTES,
@@ -122,16 +123,8 @@ def _damaged(file: Path, cause: object) -> DhaaError:
     return DhaaError(f"{file} is damaged: {cause}; restore a copy")
 
 
-def _read(file: Path, limit: int = -1) -> bytes:
-    try:
-        with file.open("rb") as stream:
-            return stream.read(limit)
-    except OSError as error:
-        raise DhaaError(f"{file}: {error.strerror}") from None
-
-
 def _read_manifest(file: Path) -> _Manifest:
-    text = _read(file, MAX_MANIFEST + 1)
+    text = read_bytes(file, MAX_MANIFEST + 1)
     if len(text) > MAX_MANIFEST:
         raise _damaged(file, f"it is over the limit of {MAX_MANIFEST:,} bytes")
     try:
@@ -169,7 +162,7 @@ def newer_format(file: Path, version: int) -> DhaaError:
 
 
 def _read_checked(file: Path, manifest: _Manifest) -> bytes:
-    data = _read(file)
+    data = read_bytes(file)
     if _sha256(data) != manifest.sha256.get(file.name):
         cause = "its checksum does not match, so it is cut off, changed, or from another model"
         raise _damaged(file, cause)
