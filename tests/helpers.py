@@ -14,10 +14,12 @@ from dhaa_jax.config.loading import load_config
 from dhaa_jax.config.model_settings import allocation_of, spec_of
 from dhaa_jax.config.schema import as_dict
 from dhaa_jax.model.model import SearchDefaults
+from dhaa_jax.network.loss import Totals
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.step import StepOutput, Stepper
 
 ROOT = Path(__file__).parent.parent
 SMALL = {
@@ -50,6 +52,19 @@ class At(Callbacks):
     def stepped(self, trainer):
         if trainer.progress.step == self.step:
             self.action(trainer)
+
+
+def skip_steps(monkeypatch):
+    """Compute no step, where only the loop is under test. Gives each step's input and rate."""
+    seen = []
+
+    def step(_, work, rate, flags):
+        seen.append((work, rate))
+        return StepOutput(Totals(0.0, 0.0, 1.0), 0.0, flags)
+
+    monkeypatch.setattr(Stepper, "is_compiled", lambda *_: True)
+    monkeypatch.setattr(Stepper, "step", step)
+    return seen
 
 
 def untuned(threads=None):

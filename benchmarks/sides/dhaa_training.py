@@ -32,7 +32,7 @@ def prepare(folder: str, config: dict[str, Any]) -> Work:
             "amount": at.window["tokens"],
             "steps": at.step - step,
             "loss": loss,
-            "parameters": trainer.size,
+            "parameters": trainer.stepper.size,
         }
 
     return epoch

@@ -64,14 +64,15 @@ class TrainDisplay(InterruptibleCallbacks):
             say(f"Cleaning: {splits.cleaning}")
         say(f"Pairs: {len(trainer.pairs):,} training, {valid:,} validation, {test:,} test")
         say(
-            f"Model: {trainer.size:,} parameters, {len(trainer.vocabulary):,} pieces, policy "
-            f"{trainer.config.allocation.policy}, on {jax.device_count()} x {jax.default_backend()}"
+            f"Model: {trainer.stepper.size:,} parameters, {len(trainer.vocabulary):,} pieces, "
+            f"policy {trainer.config.allocation.policy}, "
+            f"on {jax.device_count()} x {jax.default_backend()}"
         )
         if self.first_step:
             say(f"Resuming from step {self.first_step:,}")
         elif trainer.config.init:
             say(f"Starting from the weights of {trainer.config.init}")
-        elif origin := trainer.warm_origin:
+        elif origin := trainer.extras.warm_origin:
             licence = origin.licence or "not stated in its card"
             say(f"Starting from the embeddings of {origin.source}, whose licence is {licence}")
         self._bar.show("compiling", 0, None)

@@ -120,8 +120,28 @@ class AllocationConfig(Section, frozen=True):
         return self.policy in ROUTED_POLICIES
 
 
-class TrainConfig(Section, frozen=True):
-    """The optimiser, the schedule, and when to validate and save."""
+class StepSettings(Section, frozen=True):
+    """The settings under `train` that the compiled step reads. Equal ones share their programs."""
+
+    accumulate: Count = 1
+    products: Dtype = "float32"  # the precision of matrix multiplications
+    optimiser: Literal["rmsprop", "adamw"] = "rmsprop"
+    embedding_rate: Share = 1.0  # the embedding table's share of the learning rate
+    rms_decay: Rate = 0.98
+    epsilon: Positive = 1e-8
+    momentum: Rate = 0.9
+    orthogonal: bool = True
+    weight_decay: Annotated[float, Meta(ge=0)] = 0.05
+    clip_norm: Positive | None = 1.0
+    label_smoothing: Rate = 0.1
+    balance_loss: Annotated[float, Meta(ge=0)] = 0.01  # its weight, for a routed model
+    sampled_softmax: Count | None = None
+    elastic: bool = False
+    distillation: Share = 0.5
+
+
+class TrainConfig(StepSettings, frozen=True):
+    """The step's settings, the batches, the schedule, and when to validate and save."""
 
     epochs: Count = 6
     max_steps: Count | None = None
@@ -129,35 +149,24 @@ class TrainConfig(Section, frozen=True):
     batch_tokens: Count = 1280
     batch_pairs: Count | None = None
     row_length: Length = 40
-    accumulate: Count = 1
-    products: Dtype = "float32"  # the precision of matrix multiplications
-    optimiser: Literal["rmsprop", "adamw"] = "rmsprop"
+    pool_size: Count = 200_000
     learning_rate: Positive = 3e-3
-    embedding_rate: Share = 1.0  # the embedding table's share of the learning rate
     warmup_steps: Whole = 200
     schedule: Literal["linear", "constant"] = "linear"
-    rms_decay: Rate = 0.98
-    epsilon: Positive = 1e-8
-    momentum: Rate = 0.9
-    orthogonal: bool = True
-    weight_decay: Annotated[float, Meta(ge=0)] = 0.05
     keep_optimiser: bool = False
-    clip_norm: Positive | None = 1.0
-    label_smoothing: Rate = 0.1
-    balance_loss: Annotated[float, Meta(ge=0)] = 0.01  # its weight, for a routed model
-    sampled_softmax: Count | None = None
-    elastic: bool = False
     elastic_from: Rate = 0.0
-    distillation: Share = 0.5
-    full_share: Rate | None = (
-        None  # if set, an elastic step makes one pass: so often, with all heads
-    )
+    # If this is set, an elastic step makes one pass, which has all heads in this share of steps.
+    full_share: Rate | None = None
     average: Share = 0.0
-    pool_size: Count = 200_000
     validate_every: Count | None = None
     metric: Literal["bleu", "chrf", "loss", "accuracy"] = "bleu"
     patience: Count | None = None
     save_seconds: Positive = 300.0
+
+    def for_step(self, two_passes: bool) -> StepSettings:
+        """The settings of one step, which is `elastic` only if it makes two passes."""
+        fields = {name: getattr(self, name) for name in StepSettings.__struct_fields__}
+        return msgspec.structs.replace(StepSettings(**fields), elastic=two_passes)
 
 
 class Config(Section, frozen=True):

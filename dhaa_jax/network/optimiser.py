@@ -10,7 +10,7 @@ import optax
 from jax import Array, lax
 from jaxtyping import Float
 
-from dhaa_jax.config.schema import TrainConfig
+from dhaa_jax.config.schema import StepSettings, TrainConfig
 from dhaa_jax.network.matmul import contract_columns
 from dhaa_jax.network.transformer import Params
 
@@ -86,7 +86,7 @@ def _is_table(params: Params) -> Params:
     return {name: name == "embedding" for name in params}
 
 
-def _rmsprop(config: TrainConfig) -> list[optax.GradientTransformation]:
+def _rmsprop(config: StepSettings) -> list[optax.GradientTransformation]:
     rms = optax.rmsprop(
         1.0, config.rms_decay, config.epsilon, eps_in_sqrt=False, bias_correction=True
     )
@@ -98,14 +98,14 @@ def _rmsprop(config: TrainConfig) -> list[optax.GradientTransformation]:
     return chain
 
 
-def state_keys(config: TrainConfig) -> tuple[str, ...]:
+def state_keys(config: StepSettings) -> tuple[str, ...]:
     """The names of the fields of the optimiser's state, under which a checkpoint stores them."""
     if config.optimiser == "adamw":
         return "count", "nu", "mu"
     return ("count", "nu", "trace") if config.momentum else ("count", "nu")
 
 
-def optimiser(config: TrainConfig) -> optax.GradientTransformation:
+def optimiser(config: StepSettings) -> optax.GradientTransformation:
     """The optimiser at a rate of 1; the step scales it by the schedule's rate.
 
     AdamW takes its two betas from `momentum` and `rms_decay`, and is never orthogonalised.

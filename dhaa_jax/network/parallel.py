@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from dhaa_jax.batching.batches import Batch
-from dhaa_jax.config.schema import TrainConfig
+from dhaa_jax.config.schema import StepSettings
 from dhaa_jax.network.step import AXIS, eval_step, train_step
 from dhaa_jax.network.transformer import Transformer
 
@@ -30,7 +30,7 @@ def shard(batch: Batch, hosts: int = 1, host: int = 0) -> Batch:
 
 @cache
 def parallel_train_step(
-    network: Transformer, config: TrainConfig, tier: int | None
+    network: Transformer, config: StepSettings, tier: int | None
 ) -> Callable[..., Any]:
     """`train_step` over all devices of all hosts. It consumes the state that it is given."""
     step = partial(train_step, network, config, tier)

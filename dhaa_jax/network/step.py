@@ -6,11 +6,10 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
-from msgspec import structs
 
 from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.routing import Choice
-from dhaa_jax.config.schema import TrainConfig
+from dhaa_jax.config.schema import StepSettings
 from dhaa_jax.model.spec import Block
 from dhaa_jax.network.loss import Totals, cross_entropy, elastic_cross_entropy
 from dhaa_jax.network.optimiser import optimiser
@@ -41,16 +40,6 @@ class RoutedTotals(NamedTuple):
     correct: Array
     tokens: Array
     skipped_heads: Array
-
-
-def step_settings(config: TrainConfig, elastic: bool) -> TrainConfig:
-    """Reset the settings that only the loop reads, so that runs share their compiled steps."""
-    unused = ["epochs", "max_steps", "minutes", "learning_rate", "warmup_steps", "validate_every"]
-    unused += ["patience", "save_seconds", "average", "keep_optimiser", "pool_size", "elastic_from"]
-    elastic = elastic and config.full_share is None  # whether a step makes two passes
-    unused += ["full_share"]
-    defaults = {key: getattr(TrainConfig(), key) for key in unused}
-    return structs.replace(config, elastic=elastic, **defaults)
 
 
 def _sampled_softmax_inputs(candidates: Any, table: Array, labels: Array) -> tuple[Array, Array]:
@@ -105,7 +94,7 @@ def batch_loss(
 
 def train_step(
     network: Transformer,
-    config: TrainConfig,
+    config: StepSettings,
     tier: int | None,
     state: TrainState,
     rate: Array,

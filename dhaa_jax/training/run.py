@@ -166,7 +166,7 @@ def train(
         try:
             with hosts.fail_together():
                 started = callbacks.wait_for(start)
-            callbacks.wait_for(lambda: started.trainer.state)
+            callbacks.wait_for(lambda: started.trainer.stepper)
         except Interrupted:
             return TrainProgress()
         trainer, corpus, splits, _ = started
@@ -176,7 +176,7 @@ def train(
         hosts.require_same("data", "".join(splits.fingerprints().values()))
         hosts.require_same("checkpoint; --out must be a shared folder", str(progress.step))
         if config.init:
-            table = np.array(trainer.state.params["embedding"])
+            table = trainer.stepper.embedding()
             hosts.require_same("the model to start from", str(zlib.crc32(table.tobytes())))
         callbacks.started(trainer, corpus, splits)
         if not progress.finished:

@@ -137,9 +137,9 @@ def start_run(
     # A fine-tuned model also knows its first corpus, so it can only extend the filters it has.
     if (start.words is not None) if start else config.augment.names and vocabulary.has_slots:
         words, lexicon = learn_filters(sample(train, _KNOWN_WORDS_SAMPLE, config.data.split_seed))
-        trainer.words = words if not start or start.words is None else words | start.words
+        trainer.extras.words = words if not start or start.words is None else words | start.words
         if not start or start.lexicon is not None:
-            trainer.lexicon = (
+            trainer.extras.lexicon = (
                 lexicon if not start or start.lexicon is None else lexicon | start.lexicon
             )
     if config.train.keep_optimiser:

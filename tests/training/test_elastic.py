@@ -13,8 +13,6 @@ from dhaa_jax.config.model_settings import allocation_of
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.report import Evaluation
 from dhaa_jax.model.model import SpeedPreset
-from dhaa_jax.network import parallel
-from dhaa_jax.network.loss import Totals
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import export_model
 from dhaa_jax.storage.run_folder import RunFolder
@@ -23,31 +21,11 @@ from dhaa_jax.training.fine_tuning import fine_tuning_config, inherited_speed_pr
 from dhaa_jax.training.run import train
 from dhaa_jax.training.trainer import Trainer
 from dhaa_jax.translation.options import make_request
-from tests.helpers import At, assert_close, contents, newest, small_config
-
-
-def idle_step(state, rate, batch, flags):
-    """Stands in for the compiled step, where only the loop around it is under test."""
-    return state, Totals(0.0, 0.0, 1.0), 0.0, flags[0]
+from tests.helpers import At, assert_close, contents, newest, skip_steps, small_config
 
 
 def test_after_a_plain_start_steps_draw_lower_tiers_and_every_pair_meets_each(model, monkeypatch):
-    met, kinds = {}, []
-
-    def recording_step(network, config, tier):
-        kinds.append((config.elastic, tier == 4))
-
-        def step(state, rate, batch, flags):
-            assert set(batch.heads[batch.source[:, :, 1, 0] > 0]) == {tier}
-            tokens, segments = batch.source[0, :, 0], batch.source[0, :, 1]
-            for row, numbers in zip(tokens, segments, strict=True):
-                for number in range(1, numbers.max() + 1):
-                    met.setdefault(tuple(row[numbers == number]), set()).add(tier)
-            return idle_step(state, rate, batch, flags)
-
-        return step
-
-    monkeypatch.setattr(parallel, "parallel_train_step", recording_step)
+    seen = skip_steps(monkeypatch)
     config = small_config(
         {"train.elastic": True, "train.elastic_from": 0.5, "allocation.tiers": [1, 2, 3, 4]}
     )
@@ -55,6 +33,12 @@ def test_after_a_plain_start_steps_draw_lower_tiers_and_every_pair_meets_each(mo
     trainer = Trainer(config, vocabulary, encode_pairs(demo_pairs(100), vocabulary), model)
     for _ in range(30):
         trainer.run_epoch()
+    met, kinds = {}, [(work.two_passes, work.tier == 4) for work, _ in seen]
+    for (batch, tier, *_), _ in seen:
+        assert set(batch.heads[batch.source[:, 1, 0] > 0]) == {tier}
+        for row, numbers in zip(batch.source[:, 0], batch.source[:, 1], strict=True):
+            for number in range(1, numbers.max() + 1):
+                met.setdefault(tuple(row[numbers == number]), set()).add(tier)
     assert len(met) == 100
     assert all(tiers == {1, 2, 3, 4} for tiers in met.values())
     epoch = len(kinds) // 30
@@ -62,19 +46,14 @@ def test_after_a_plain_start_steps_draw_lower_tiers_and_every_pair_meets_each(mo
 
 
 def test_with_a_full_share_each_step_makes_one_pass_at_any_tier(model, monkeypatch):
-    steps = []
-
-    def recording_step(network, config, tier):
-        steps.append((config.elastic, tier))
-        return idle_step
-
-    monkeypatch.setattr(parallel, "parallel_train_step", recording_step)
+    seen = skip_steps(monkeypatch)
     config = small_config({"train.elastic": True, "train.full_share": 0.7})
     trainer = Trainer(
         config, model.vocabulary, encode_pairs(demo_pairs(100), model.vocabulary), model
     )
     for _ in range(100):
         trainer.step()
+    steps = [(work.two_passes, work.tier) for work, _ in seen]
     assert set(steps) == {(False, 2), (False, 4)}
     assert 55 < steps.count((False, 4)) < 85
 
@@ -88,7 +67,7 @@ def test_a_model_from_before_the_elastic_part_is_never_the_best(trained, tmp_pat
         lambda *_: Evaluation(scores | {"bleu": float(next(falling))}, [], [], [], None),
     )
     monkeypatch.setattr(training, "calibrate_confidence", lambda *_: None)
-    monkeypatch.setattr(parallel, "parallel_train_step", lambda *_: idle_step)
+    skip_steps(monkeypatch)
     settings = {"elastic": True, "elastic_from": 0.5, "max_steps": 8, "validate_every": 1}
     overrides = {f"train.{key}": value for key, value in settings.items()}
     config = small_config(overrides | {"init": str(trained), "train.patience": 2})
@@ -101,7 +80,7 @@ def test_a_model_from_before_the_elastic_part_is_never_the_best(trained, tmp_pat
 
 
 def test_a_fine_tuned_model_keeps_the_speed_presets_that_suit_it(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(parallel, "parallel_train_step", lambda *_: idle_step)
+    skip_steps(monkeypatch)
     presets = greedy, _ = SpeedPreset(1, None, 0.75, 90, 2), SpeedPreset(1, None, 0.5, 80, 3)
     start, run = replace(model, speed_presets=presets), tmp_path / "run"
     export_model(start, tmp_path / "start")

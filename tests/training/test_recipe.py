@@ -52,7 +52,7 @@ def test_the_model_is_the_mean_of_the_last_steps_weights(tmp_path):
 
     class Keeping(Callbacks):
         def stepped(self, trainer):
-            seen.append(jax.tree.map(np.array, trainer.state.params))
+            seen.append(trainer.stepper.params())
 
     train(small_config({"train.max_steps": 8, "train.average": 0.5}), tmp_path, Keeping())
     model = open_model(tmp_path)

@@ -3,28 +3,19 @@
 import pytest
 
 from dhaa_jax.evaluation.report import Evaluation
-from dhaa_jax.network import parallel
 from dhaa_jax.training import run as training
 from dhaa_jax.training.callbacks import InterruptibleCallbacks
 from dhaa_jax.training.run import train
-from tests.helpers import metrics, small_config
-from tests.training.test_elastic import idle_step
+from tests.helpers import metrics, skip_steps, small_config
 from tests.training.test_training import trainer_for
 
 LONG_WARM_UP = {"train.warmup_steps": 4000, "train.learning_rate": 1, "train.schedule": "constant"}
 
 
 @pytest.fixture
-def rates(monkeypatch):
-    """The learning rate of each step, none of which is computed."""
-    seen = []
-
-    def step(state, rate, batch, flags):
-        seen.append(float(rate))
-        return idle_step(state, rate, batch, flags)
-
-    monkeypatch.setattr(parallel, "parallel_train_step", lambda *_: step)
-    return seen
+def steps(monkeypatch):
+    """The input and the learning rate of each step, none of which is computed."""
+    return skip_steps(monkeypatch)
 
 
 @pytest.fixture
@@ -46,17 +37,18 @@ def falling_scores(monkeypatch):
         ({"train.epochs": 999}, 12),
     ],
 )
-def test_the_warm_up_takes_at_most_half_of_a_run(model, rates, settings, planned_steps):
+def test_the_warm_up_takes_at_most_half_of_a_run(model, steps, settings, planned_steps):
     trainer = trainer_for(model, LONG_WARM_UP | settings)
     trainer.progress.planned_steps = planned_steps
     while trainer.done < 1:
         trainer.step()
+    rates = [rate for _, rate in steps]
     assert rates == sorted(rates)
     assert rates.index(1) == pytest.approx(len(rates) / 2 - 1, abs=1.5)
 
 
 @pytest.mark.parametrize(("expected_steps", "rate"), [(10, 2 / 5), (None, 2 / 4000)])
-def test_a_resumed_run_keeps_the_warm_up_that_it_began_with(model, rates, expected_steps, rate):
+def test_a_resumed_run_keeps_the_warm_up_that_it_began_with(model, steps, expected_steps, rate):
     first, resumed = (trainer_for(model, LONG_WARM_UP | {"train.max_steps": 10}) for _ in "ab")
     first.step()
     arrays, record = first.contents(first.model())
@@ -64,10 +56,10 @@ def test_a_resumed_run_keeps_the_warm_up_that_it_began_with(model, rates, expect
         del record["standing"]["expected_steps"]
     resumed.restore(arrays, record)
     resumed.step()
-    assert rates == pytest.approx([1 / 5, rate])
+    assert [rate for _, rate in steps] == pytest.approx([1 / 5, rate])
 
 
-@pytest.mark.usefixtures("rates", "falling_scores")
+@pytest.mark.usefixtures("steps", "falling_scores")
 def test_patience_runs_out_only_after_the_warm_up(tmp_path):
     settings = {"train.warmup_steps": 5, "train.validate_every": 2, "train.patience": 1}
     assert train(small_config(settings), tmp_path).step == 6
@@ -75,7 +67,7 @@ def test_patience_runs_out_only_after_the_warm_up(tmp_path):
 
 @pytest.mark.usefixtures("falling_scores")
 @pytest.mark.parametrize("settings", [{"train.max_steps": 2}, {"train.epochs": 2}])
-def test_a_validation_that_was_interrupted_is_made_on_resuming(tmp_path, rates, settings):
+def test_a_validation_that_was_interrupted_is_made_on_resuming(tmp_path, steps, settings):
     class Impatient(InterruptibleCallbacks):
         def wait_for(self, work):
             if getattr(work, "func", None) is training.evaluate:
@@ -84,8 +76,8 @@ def test_a_validation_that_was_interrupted_is_made_on_resuming(tmp_path, rates, 
 
     config = small_config(settings | {"data.sample": 150})
     stopped = train(config, tmp_path, Impatient())
-    assert (stopped.finished, stopped.step, metrics(tmp_path)) == (False, len(rates), [])
-    assert train(config, tmp_path).step == len(rates)
+    assert (stopped.finished, stopped.step, metrics(tmp_path)) == (False, len(steps), [])
+    assert train(config, tmp_path).step == len(steps)
     assert (metrics(tmp_path)[0]["step"], "valid_bleu" in metrics(tmp_path)[0]) == (
         stopped.step,
         True,

@@ -10,14 +10,12 @@ from dhaa_jax.cli.train_display import TrainDisplay
 from dhaa_jax.config.loading import load_config
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.corpus.splits import Part, Splits
-from dhaa_jax.network import parallel
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import sizing
 from dhaa_jax.training.hardware import Machine, parameter_count
 from dhaa_jax.training.run import train
 from dhaa_jax.training.sizing import CHOSEN, Sizing
-from tests.helpers import At, small_arguments, small_config, write_pairs
-from tests.training.test_elastic import idle_step
+from tests.helpers import At, skip_steps, small_arguments, small_config, write_pairs
 
 
 def chosen(pairs, minutes, fixed=(), weight=1, **settings):
@@ -113,7 +111,7 @@ def test_a_given_length_is_kept_and_the_schedule_suits_it(limit):
 def test_the_default_command_resumes_and_never_times_the_machine(
     dhaa, tmp_path, monkeypatch, begun_with
 ):
-    monkeypatch.setattr(parallel, "parallel_train_step", lambda *_: lambda *a: idle_step(*a[:4]))
+    skip_steps(monkeypatch)
     monkeypatch.setattr("dhaa_jax.training.start.measure_machine", None)
     monkeypatch.setattr(TrainDisplay, "stepped", lambda display, _: display.stop.set())
     data, run = write_pairs(tmp_path / "d.tsv", demo_pairs(300)), tmp_path / "run"

@@ -18,14 +18,23 @@ from dhaa_jax.config.loading import dump_config, load_config
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.formats.writing import locked
 from dhaa_jax.network import parallel
-from dhaa_jax.network.loss import Totals
 from dhaa_jax.network.params import to_params
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.run import train
+from dhaa_jax.training.step import Stepper
 from dhaa_jax.training.trainer import Trainer
-from tests.helpers import At, assert_close, contents, metrics, newest, small_config, write_pairs
+from tests.helpers import (
+    At,
+    assert_close,
+    contents,
+    metrics,
+    newest,
+    skip_steps,
+    small_config,
+    write_pairs,
+)
 
 
 @pytest.fixture(scope="module")
@@ -141,8 +150,8 @@ def test_training_compiles_once_for_each_tier(model, caplog):
 
 def test_a_non_finite_loss_leaves_the_last_checkpoint_whole(stopped):
     def poison(trainer):
-        params = jax.tree.map(lambda x: np.full(x.shape, np.nan, "f"), trainer.state.params)
-        trainer.state.params.update(parallel.replicate(params))
+        params = jax.tree.map(lambda x: np.full(x.shape, np.nan, "f"), trainer.stepper.params())
+        trainer.stepper = Stepper(trainer.config.train, trainer.network, params)
 
     before = contents(stopped / "checkpoints")
     with pytest.raises(DhaaError, match="diverged at step 31"):
@@ -243,13 +252,7 @@ def test_a_folder_in_which_no_step_was_saved_is_used_again(stopped):
 
 @pytest.mark.parametrize("schedule", ["linear", "constant"])
 def test_the_steps_get_the_schedule_s_rates(model, monkeypatch, schedule):
-    rates = []
-
-    def step(state, rate, batch, flags):
-        rates.append(rate)
-        return state, Totals(0.0, 0.0, 1.0), 0.0, flags[0]
-
-    monkeypatch.setattr(parallel, "parallel_train_step", lambda *_: step)
+    seen = skip_steps(monkeypatch)
     settings = {
         "schedule": schedule,
         "learning_rate": 0.5,
@@ -262,7 +265,7 @@ def test_the_steps_get_the_schedule_s_rates(model, monkeypatch, schedule):
         trainer.step()
     warm_up = optax.linear_schedule(0, 0.5, 4)(np.arange(1, 11))
     decay = optax.linear_schedule(1, 0, 10)(np.arange(10)) if schedule == "linear" else 1
-    assert_close(np.array(rates), warm_up * decay)
+    assert_close(np.array([rate for _, rate in seen]), warm_up * decay)
 
 
 @pytest.mark.parametrize(

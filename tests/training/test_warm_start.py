@@ -12,15 +12,13 @@ from dhaa_jax.config.loading import load_config
 from dhaa_jax.convert.embeddings import read_embeddings
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.model import Origin
-from dhaa_jax.network import parallel
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.tokens import SLOT_PIECES
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training.fine_tuning import fine_tuning_config
 from dhaa_jax.training.run import train
 from dhaa_jax.training.warm_start import project, trim_vocabulary, warm_start
-from tests.helpers import At, assert_close, small_arguments, small_config
-from tests.training.test_elastic import idle_step
+from tests.helpers import At, assert_close, skip_steps, small_arguments, small_config
 
 TEXTS = [text for pair in demo_pairs(300) for text in pair]
 WORDS = sorted({word for text in TEXTS for word in text.strip(".").split()})
@@ -72,7 +70,7 @@ def test_a_table_that_lacks_one_side_s_script_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_the_flag_takes_a_folder_and_alone_names_the_default(dhaa, tmp_path, monkeypatch):
-    monkeypatch.setattr(parallel, "parallel_train_step", lambda *_: idle_step)
+    skip_steps(monkeypatch)
     encoder(folder := tmp_path / "encoder")
     monkeypatch.setattr("dhaa_jax.training.start.read_embeddings", read := Mock())
     read.return_value = read_embeddings(str(folder))
@@ -132,7 +130,7 @@ def test_a_warm_table_has_a_lower_rate_unless_one_is_given():
 
 @pytest.mark.slow
 def test_a_run_starts_from_the_table_and_keeps_its_origin_without_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(parallel, "parallel_train_step", lambda *_: idle_step)
+    skip_steps(monkeypatch)
     encoder(folder := tmp_path / "encoder")
     short = {"train.max_steps": 4, "train.warmup_steps": 1}
     config = small_config(short | {"warm_start": str(folder)})

@@ -1,0 +1,114 @@
+"""The weights and the optimiser's state on the devices, and the compiled step that updates them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from dhaa_jax.config.model_settings import spec_of
+from dhaa_jax.config.schema import Config, TrainConfig
+from dhaa_jax.network import parallel
+from dhaa_jax.network.optimiser import optimiser, state_keys
+from dhaa_jax.network.step import TrainState
+from dhaa_jax.network.transformer import Params, Transformer
+from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.training.plan import StepInput
+
+
+class StepOutput(NamedTuple):
+    """A step's totals, its gradient's norm, and how many devices were given each flag."""
+
+    totals: Any
+    gradient_norm: Array
+    flags: Array
+
+
+def network_of(config: Config, vocabulary: Vocabulary | int) -> Transformer:
+    """The network that a config trains, for a vocabulary or for one of that size."""
+    mixed_precision = (config.train.products, config.model.dtype) == ("bfloat16", "float32")
+    return Transformer(spec_of(config, vocabulary), config.model.dropout, mixed_precision)
+
+
+class Stepper:
+    """Holds the training state on the devices, and hides how it is laid out there.
+
+    It takes and returns trees on the host, as a checkpoint stores them. `moments` are the fields of
+    the optimiser's state, of which any may be left out, and `mean` is the average of the weights.
+    """
+
+    def __init__(
+        self,
+        config: TrainConfig,
+        network: Transformer,
+        params: Params,
+        moments: dict[str, Any] | None = None,
+        mean: Params | None = None,
+    ) -> None:
+        self._config, self._network = config, network
+        known = {key: value for key, value in (moments or {}).items() if key in state_keys(config)}
+        opt_state = optax.tree.set(jax.jit(optimiser(config).init)(params), **known)
+        self._state = parallel.replicate(jax.device_get(TrainState(params, opt_state)))
+        self._mean = parallel.replicate(mean)
+        self._compiled: set[tuple[Any, ...]] = set()
+        self.size = sum(array.size for array in jax.tree.leaves(params))
+
+    def params(self) -> Params:
+        """A copy of the weights."""
+        return dict(jax.tree.map(np.array, self._state.params))
+
+    def embedding(self) -> np.ndarray:
+        """A copy of the embedding table."""
+        return np.array(self._state.params["embedding"])
+
+    def moments(self) -> dict[str, Any]:
+        """A copy of the optimiser's state."""
+        keys = state_keys(self._config)
+        state = {key: optax.tree.get(self._state.opt_state, key) for key in keys}
+        return dict(jax.tree.map(np.array, state))
+
+    def mean(self) -> Params | None:
+        """A copy of the average of the weights, if `average` has been called."""
+        return self._mean and dict(jax.tree.map(np.array, self._mean))
+
+    def average(self, count: int) -> None:
+        """Add the weights to their average, of which they are number `count`."""
+        params = self._state.params
+        self._mean = _running_mean(self._mean or params, params, np.float32(count))
+
+    def _program(self, work: StepInput) -> Any:
+        settings = self._config.for_step(work.two_passes)
+        return parallel.parallel_train_step(self._network, settings, work.tier)
+
+    def _arguments(self, work: StepInput, rate: float, flags: tuple[bool, bool]) -> tuple[Any, ...]:
+        batch = parallel.shard(work.batch, jax.process_count(), jax.process_index())
+        for_each_device = np.full((jax.local_device_count(), 2), flags, np.float32)
+        candidates = [work.candidates] if work.candidates else []
+        return self._state, np.float32(rate), batch, for_each_device, *candidates
+
+    @property
+    def compilations(self) -> int:
+        """The number of programs that `compile` has made."""
+        return len(self._compiled)
+
+    def is_compiled(self, work: StepInput) -> bool:
+        """Whether `compile` has made the program that `work` needs."""
+        return work.signature in self._compiled
+
+    def compile(self, work: StepInput) -> Any:
+        """Compile the program for `work`. Unlike `step`, this can be abandoned half way."""
+        arguments = self._arguments(work, 0.0, (False, False))
+        compiled = self._program(work).lower(*arguments).compile()
+        self._compiled.add(work.signature)
+        return compiled
+
+    def step(self, work: StepInput, rate: float, flags: tuple[bool, bool]) -> StepOutput:
+        """Start a step at this learning rate, and return without waiting for it."""
+        self._state, *outputs = self._program(work)(*self._arguments(work, rate, flags))
+        return StepOutput(*outputs)
+
+
+@jax.jit
+def _running_mean(mean: Params, params: Params, count: Array) -> Params:
+    return dict(jax.tree.map(lambda old, new: old + (new - old) / count, mean, params))
