@@ -3,38 +3,41 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
-
 from dhaa_jax.algorithm.budget import check_tiers, thresholds_for
-from dhaa_jax.algorithm.complexity import Values
+from dhaa_jax.algorithm.complexity import namespace
 
 DEFAULT_TIERS = (2, 4, 6, 8)
 QUANTILES = 1025
 
 
-def _namespace(*arrays: Any) -> Any:
-    """Choose NumPy for NumPy arrays, so that the host can pass any shape without compiling."""
-    return np if all(isinstance(array, np.ndarray) for array in arrays) else jnp
-
-
-def weighted_quantiles(scores: Values, weights: Values, count: int = QUANTILES) -> Values:
+def weighted_quantiles(
+    scores: Any, weights: Any, count: int = QUANTILES, between: bool = False
+) -> Any:
     """Q(p) = min {s : the weight of the scores up to s exceeds p of all weight}.
 
-    The result is the quantile function Q at p = 0, 1/(count-1), ..., 1.
+    The result is the quantile function Q at p = 0, 1/(count-1), ..., 1. With `between`, each
+    quantile moves halfway to the next lower score, so that no rounding error can decide which side
+    a score is on. If it is one of many equal scores, it moves to the nearer end of those.
     """
-    xp = _namespace(scores, weights)
+    xp = namespace(scores, weights)
     scores, weights = xp.asarray(scores), xp.asarray(weights)
-    lowest = xp.where(weights > 0, scores, scores.max()).min()
+    scores = xp.where(weights > 0, scores, xp.where(weights > 0, scores, -xp.inf).max())
     order = xp.argsort(scores)
-    mass = xp.cumsum(weights[order])
-    index = xp.searchsorted(mass, xp.linspace(0, 1, count) * mass[-1], side="right")
-    return xp.maximum(scores[order][xp.minimum(index, len(scores) - 1)], lowest)
+    scores, before = scores[order], xp.pad(xp.cumsum(weights[order]), (1, 0))
+    index = xp.searchsorted(before[1:], xp.linspace(0, 1, count) * before[-1], side="right")
+    reached = scores[xp.minimum(index, scores.shape[0] - 1)]
+    if not between:
+        return reached
+    below, above = (xp.searchsorted(scores, reached, side) for side in ("left", "right"))
+    cut = xp.where(2 * before[index] <= before[below] + before[above], below, above)
+    margin = (scores[-1:] - scores[:1]) / count
+    bounds = xp.concatenate([scores[:1] - margin, scores, scores[-1:] + margin])
+    return (bounds[cut] + bounds[cut + 1]) / 2
 
 
 def calibrate_thresholds(
-    complexity: Values, lengths: Values, budget: float, tiers: Sequence[int] = DEFAULT_TIERS
-) -> Values:
+    complexity: Any, lengths: Any, budget: float, tiers: Sequence[int] = DEFAULT_TIERS
+) -> Any:
     """t_i = Q(p_0 + ... + p_i): thresholds under which these sentences use `budget` of all heads.
 
     Q is the quantile function of complexity, weighted by tokens, and p_i is tier i's share of the
@@ -46,17 +49,16 @@ def calibrate_thresholds(
         budget: from `tiers[0] / tiers[-1]` to 1.
         tiers: the head counts on offer, in rising order.
 
-    >>> scores = jnp.linspace(1.0, 2.0, 1000)
-    >>> thresholds = calibrate_thresholds(scores, jnp.ones(1000), budget=0.5)
+    >>> import numpy as np
+    >>> scores = np.linspace(1.0, 2.0, 1000)
+    >>> thresholds = calibrate_thresholds(scores, np.ones(1000), budget=0.5)
     >>> round(float(allocate_heads(scores, thresholds).mean()), 1)
     4.0
     """
     return thresholds_for(weighted_quantiles(complexity, lengths), budget, tiers)
 
 
-def allocate_heads(
-    complexity: Values, thresholds: Values, tiers: Sequence[int] = DEFAULT_TIERS
-) -> Values:
+def allocate_heads(complexity: Any, thresholds: Any, tiers: Sequence[int] = DEFAULT_TIERS) -> Any:
     """H = f(C) = tiers[#{i : C >= t_i}], for thresholds t (equation 7).
 
     Args:
@@ -64,11 +66,11 @@ def allocate_heads(
         thresholds: one fewer than the tiers, in rising order; see `calibrate_thresholds`.
         tiers: the head counts on offer, in rising order.
 
-    >>> allocate_heads(jnp.array([0.5, 2.0, 9.0]), jnp.array([1.0, 2.0, 3.0])).tolist()
+    >>> allocate_heads([0.5, 2.0, 9.0], [1.0, 2.0, 3.0]).tolist()
     [2, 6, 8]
     """
     check_tiers(tiers)
-    xp = _namespace(complexity, thresholds)
+    xp = namespace(complexity, thresholds)
     thresholds = xp.asarray(thresholds)
     if thresholds.shape != (len(tiers) - 1,):
         raise ValueError(

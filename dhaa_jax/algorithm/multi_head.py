@@ -1,90 +1,109 @@
-"""Multi-head attention with its projections, as the Transformer has it.
+"""Multi-head attention with its projections. The public layer and the translator both call it."""
 
-The parameters have the names and shapes of Flax's own attention, so weights move freely. The
-projections skip the heads that are not in use.
-"""
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, TypeAlias
 
-from collections.abc import Callable
-from typing import TypeAlias
-
-import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jax import Array
-from jaxtyping import Bool, Float
+from jax import Array, lax
+from jaxtyping import Float
 
-from dhaa_jax.algorithm.attention import Heads, apply_attention, computed_heads
+from dhaa_jax.algorithm.attention import Heads, mask_heads, whole_groups
 
 Matmul: TypeAlias = Callable[[Array, Array], Array]
+Projection: TypeAlias = tuple[Any, Any]  # a matrix, and a bias or None
 
 
-def affine(
-    x: Float[Array, "*B I"], kernel: Float[Array, "I O"], bias: Array, matmul: Matmul = jnp.matmul
-) -> Float[Array, "*B O"]:
-    """x @ kernel + bias in the precision of x, as one two-dimensional product."""
-    y = matmul(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype)) + bias.astype(x.dtype)[None]
-    return y.reshape(*x.shape[:-1], -1)
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _cpu_matmul(x: Array, kernel: Array, precision: Any) -> Array:
+    return jnp.matmul(x, kernel, precision=precision)
 
 
-class HeadProjection(nn.Module):
-    """Project the input onto the first `used` attention heads."""
+@_cpu_matmul.defjvp
+def _cpu_matmul_jvp(precision: Any, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The kernel's gradient is x.T @ cotangent, for which XLA has only a slow CPU kernel.
 
-    heads: int
-    head_width: int
-    matmul: Matmul = jnp.matmul
-
-    @nn.compact
-    def __call__(self, x: Float[Array, "B T D"], used: int) -> Float[Array, "B T used E"]:
-        shape = (self.heads, self.head_width)
-        init = nn.initializers.lecun_normal(in_axis=0, out_axis=(1, 2))
-        kernel = self.param("kernel", init, (x.shape[-1], *shape), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
-        kernel, bias = kernel[:, :used].reshape(x.shape[-1], -1), bias[:used].reshape(-1)
-        y = affine(x, kernel, bias, self.matmul)
-        return y.reshape(*x.shape[:-1], used, self.head_width)
+    Writing out the transpose of the narrower of the two arrays first costs less than it saves.
+    """
+    (x, kernel), (dx, d_kernel), fence = primals, tangents, lax.optimization_barrier
+    product = partial(jnp.einsum, precision=precision)
+    if kernel.shape[0] <= kernel.shape[1]:
+        by_kernel = product("in,io->no", fence(x.T), d_kernel)
+    else:
+        by_kernel = fence(product("oi,ni->on", fence(d_kernel.T), x)).T
+    return _cpu_matmul(x, kernel, precision), product("ni,io->no", dx, kernel) + by_kernel
 
 
-class OutputProjection(nn.Module):
-    """Project the outputs of the first `used` heads back to `width` features."""
+def matmul(x: Float[Array, "N I"], kernel: Float[Array, "I O"], precision: Any = None) -> Array:
+    """Return x @ kernel, with the form of gradient that is fastest on this kind of device."""
+    if jax.default_backend() == "cpu":
+        return _cpu_matmul(x, kernel, precision)
+    return jnp.matmul(x, kernel, precision=precision)
 
-    heads: int
-    width: int
-    matmul: Matmul = jnp.matmul
 
-    @nn.compact
-    def __call__(self, x: Float[Array, "B T used E"]) -> Float[Array, "B T D"]:
-        used, head_width = x.shape[-2:]
-        init = nn.initializers.lecun_normal(in_axis=(0, 1), out_axis=2)
-        kernel = self.param("kernel", init, (self.heads, head_width, self.width), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        kernel = kernel[:used].reshape(-1, self.width)
-        return affine(x.reshape(*x.shape[:-2], -1), kernel, bias, self.matmul)
+def affine(x: Array, projection: Projection, multiply: Matmul = matmul) -> Array:
+    """Return x @ kernel + bias in the precision of x, as one two-dimensional product."""
+    kernel, bias = projection
+    y = multiply(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype))
+    y = y if bias is None else y + bias.astype(x.dtype)[None]
+    return y.reshape(*x.shape[:-1], kernel.shape[1])
+
+
+def first_outputs(projection: Projection, count: int) -> Projection:
+    """Keep a projection's first `count` outputs."""
+    kernel, bias = projection
+    return kernel[:, :count], None if bias is None else bias[:count]
+
+
+def project_together(x: Array, projections: Sequence[Projection], multiply: Matmul) -> list[Array]:
+    """Apply several projections to one input, in one product."""
+    kernels, biases = zip(*projections, strict=True)
+    bias = None if biases[0] is None else jnp.concatenate(biases)
+    ends = list(accumulate(kernel.shape[1] for kernel in kernels))
+    return jnp.split(affine(x, (jnp.concatenate(kernels, 1), bias), multiply), ends[:-1], -1)
 
 
 def multi_head_attention(
-    inputs: tuple[Float[Array, "B T D"], Float[Array, "B S _"], Float[Array, "B S _"]],
+    projections: Sequence[Projection],
+    inputs: Sequence[Float[Array, "B _ _"] | None],
     heads: Heads,
-    mask: Bool[Array, "#B #H #T S"] | None,
-    *,
-    num_heads: int,
+    attend: Callable[[Any, Any, Any], Float[Array, "B T H E"]],
     head_width: int,
-    out_features: int,
-    matmul: Matmul = jnp.matmul,
-    on_weights: Callable[[Array], Array] | None = None,
-    bias: Array | None = None,
-    gates: Float[Array, "B T H"] | None = None,
+    multiply: Matmul = matmul,
+    gates: Float[Array, "#B #T H"] | None = None,
+    fuse: bool = False,
 ) -> Float[Array, "B T O"]:
-    """concat(head_1, ..., head_H) W_out, where head_h = attention(q W_h^Q, k W_h^K, v W_h^V).
+    """concat(head_1, ..., head_H) W_out, where head_h = attend(q W_h^Q, k W_h^K, v W_h^V).
 
-    `inputs` is (q, k, v), and H is each example's `heads`. Call it inside a compact Flax module,
-    which then owns the parameters. `on_weights` may read or change the attention weights, and
-    `gates` multiply each token's heads.
+    Args:
+        projections: those of the queries, keys, values and output, with the heads side by side.
+        inputs: q, k and v. For an input that is None, `attend` gets None and brings its own heads.
+        heads: H. With an int the other heads are not computed, and with an array they are zeroed.
+        attend: the attention itself, on arrays of [batch, length, heads, head width].
+        head_width: the features of one head.
+        multiply: the matrix product to use.
+        gates: factors for the heads' outputs.
+        fuse: whether projections of one input share a product. That copies their kernels, which
+            pays for a batch and not for a token.
     """
-    used = computed_heads(heads, num_heads)
-    query, key, value = (
-        HeadProjection(num_heads, head_width, matmul, name=name)(x, used)
-        for name, x in zip(("query", "key", "value"), inputs, strict=True)
-    )
-    attended = apply_attention(query, key, value, heads, mask, dropout=on_weights, bias=bias)
+    total, key_heads = (kernel.shape[1] // head_width for kernel, _ in projections[:2])
+    used, used_keys = whole_groups(heads, total, key_heads)
+    counts, readers = (used, used_keys, used_keys), dict[int, list[int]]()
+    for i, x in enumerate(inputs):
+        if x is not None:
+            readers.setdefault(id(x) if fuse else i, []).append(i)
+    projected: list[Any] = [None] * 3
+    for members in readers.values():
+        narrow = [first_outputs(projections[i], counts[i] * head_width) for i in members]
+        products = project_together(jnp.asarray(inputs[members[0]]), narrow, multiply)
+        for i, y in zip(members, products, strict=True):
+            projected[i] = y.reshape(*y.shape[:2], counts[i], head_width)
+    used = heads if isinstance(heads, int) else total
+    attended = mask_heads(attend(*projected)[:, :, :used], heads)
     if gates is not None:
-        attended = attended * gates[..., None].astype(attended.dtype)
-    return OutputProjection(num_heads, out_features, matmul, name="out")(attended)
+        attended = attended * gates[:, :, :used, None].astype(attended.dtype)
+    kernel, bias = projections[3]
+    attended = attended.reshape(*attended.shape[:2], used * head_width)
+    return affine(attended, (kernel[: used * head_width], bias), multiply)

@@ -18,6 +18,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from dhaa_jax.algorithm.complexity import assess_complexity
 from dhaa_jax.errors import DhaaError
 
 Policy: TypeAlias = Callable[[Any, Any, Any], Any]
@@ -26,23 +27,9 @@ _USER_POLICY = re.compile(r"(\w+\.)*\w+:\w+")
 _allowed: dict[str, Policy] = {}
 
 
-def variance(tokens: Any, embeddings: Any, mask: Any) -> Any:
-    """V = mean_d (1/L) sum_i (x_id - mean_i x_id)^2, over the L real tokens (equation 6)."""
-    xp, x = embeddings.__array_namespace__(), embeddings.astype(float)
-    weights = mask / xp.maximum(mask.sum(1, keepdims=True), 1)
-    x -= xp.einsum("bs,bsd->bd", weights, x)[:, None]
-    return (xp.einsum("bsd,bsd->bs", x, x) * weights).sum(1) / x.shape[2]
-
-
 def complexity(tokens: Any, embeddings: Any, mask: Any, scale: Any = (1.0, 1.0)) -> Any:
-    """The paper's C = 2 / (1/V + 1/L) (equation 5), with V and L first divided by `scale`."""
-    return harmonic_mean(variance(tokens, embeddings, mask) / scale[0], mask.sum(1) / scale[1])
-
-
-def harmonic_mean(a: Any, b: Any) -> Any:
-    """2 / (1/a + 1/b) for non-negative NumPy or JAX arrays, with 0 where both are 0."""
-    total = a + b
-    return 2 * a * (b / (total + (total == 0)))
+    """The paper's C, with V and L first divided by `scale`."""
+    return assess_complexity(embeddings.astype(float), mask, scale)
 
 
 def novelty(tokens: Any, embeddings: Any, mask: Any) -> Any:

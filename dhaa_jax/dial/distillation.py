@@ -26,7 +26,6 @@ from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import LoraAdapter, LoraAdapters, named_arrays, with_adapters
 from dhaa_jax.network.matmul import contract_columns
-from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import Transformer, output_layer, source_and_target
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.text.tokens import TokenIds
@@ -83,9 +82,9 @@ class Predictions(NamedTuple):
 def _logits(
     spec: ModelSpec, heads: int, arrays: Mapping[str, Array], adapters: LoraAdapters, batch: Any
 ) -> Float[Array, "N V"]:
-    params = to_params(spec, with_adapters(spec, arrays, adapters))
-    states: Any = Transformer(spec).apply({"params": params}, *source_and_target(batch), heads)
-    return contract_columns(*output_layer(params, states.reshape(-1, spec.width).astype("f")))
+    weights = with_adapters(spec, arrays, adapters)
+    states, _ = Transformer(spec)(weights, *source_and_target(batch), heads)
+    return contract_columns(*output_layer(weights, states.reshape(-1, spec.width).astype("f")))
 
 
 @partial(jax.jit, static_argnums=0)

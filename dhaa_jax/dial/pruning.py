@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import msgspec
 import numpy as np
-from flax.traverse_util import unflatten_dict
 from jax import Array
 
 from dhaa_jax.batching.encoding import EncodedPairs
@@ -24,16 +23,10 @@ from dhaa_jax.dial.distillation import fixed_shape_batches, pseudo_targets, row_
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import Block, ModelSpec
-from dhaa_jax.model.weights import select_units
+from dhaa_jax.model.weights import Weights, select_units
+from dhaa_jax.network.blocks import same_sentence
 from dhaa_jax.network.loss import cross_entropy
-from dhaa_jax.network.params import to_params
-from dhaa_jax.network.transformer import (
-    Params,
-    Transformer,
-    output_layer,
-    same_sentence,
-    source_and_target,
-)
+from dhaa_jax.network.transformer import Transformer, output_layer, source_and_target
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.training.calibration import calibrate
 from dhaa_jax.translation.pipeline import Pipeline
@@ -55,11 +48,11 @@ def _importance(
     """Sum `batch_importance` over the pairs."""
     spec = model.spec
     batch_list = fixed_shape_batches(spec, pairs, row_length_for(spec, pairs), _BATCH_TOKENS)
-    params = jax.device_put(to_params(spec, model.weights))
+    weights = jax.device_put(model.weights)
     total = {block: np.zeros(len(gate)) for block, gate in alive.items()}
     for done, batch in enumerate(batch_list):
         progress("pruning", done, len(batch_list))
-        for block, importance in batch_importance(Transformer(spec), params, alive, batch).items():
+        for block, importance in batch_importance(Transformer(spec), weights, alive, batch).items():
             total[block] += np.asarray(importance)
     return total
 
@@ -140,7 +133,7 @@ def prune_by_importance(pipeline: Pipeline, lines: list[str], progress: Progress
 
 @partial(jax.jit, static_argnums=0)
 def batch_importance(
-    network: Transformer, params: Params, alive: dict[Block, Array], batch: Any
+    network: Transformer, weights: Weights, alive: dict[Block, Array], batch: Any
 ) -> dict[Block, Array]:
     """Compute each unit's importance: (d loss / d gate)^2, summed over the batch's sentences.
 
@@ -150,10 +143,9 @@ def batch_importance(
     source, target = source_and_target(batch)
 
     def loss(gates: dict[Block, Array]) -> Array:
-        tree = unflatten_dict({(b.stack, b.name, "gate"): gate for b, gate in gates.items()})
-        variables = {"params": params, "gates": tree}
-        states: Any = network.apply(variables, source, target, network.spec.heads)
-        states, table = output_layer(params, states.reshape(-1, states.shape[-1]))
+        inputs = weights, source, target, network.spec.heads
+        states, _ = network(*inputs, policy=lambda block, *_: gates[block])
+        states, table = output_layer(weights, states.reshape(-1, states.shape[-1]))
         real = target.segments.ravel() > 0
         return cross_entropy(states, table, batch.labels.ravel(), real, 0.0)[0]
 

@@ -14,15 +14,14 @@ from matplotlib.figure import Figure
 from dhaa_jax.batching.batches import BatchPlan
 from dhaa_jax.batching.encoding import EncodedPairs
 from dhaa_jax.batching.packing import bucket_length
-from dhaa_jax.engines.jax.forced import heads_used
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.evaluation.report import compute_used
-from dhaa_jax.evaluation.routing import block_title
+from dhaa_jax.evaluation.routing import block_title, heads_used
 from dhaa_jax.model.allocation import policy_scores
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import Block
-from dhaa_jax.network.params import to_params
-from dhaa_jax.network.transformer import PackedRows, Params, Transformer, source_and_target
+from dhaa_jax.model.weights import Weights
+from dhaa_jax.network.transformer import Transformer, source_and_target
 from dhaa_jax.protect.layout import plain_sentences
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.translation.options import Request
@@ -87,10 +86,9 @@ class AttentionMap(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=0)
-def _attention_weights(
-    network: Transformer, params: Params, source: PackedRows, target: PackedRows, heads: Any
-) -> Any:
-    return network.apply({"params": params}, source, target, heads, mutable="intermediates")[1]
+def _attention_weights(network: Transformer, weights: Weights, batch: Any) -> dict[Block, Any]:
+    _, trace = network(weights, *source_and_target(batch), batch.heads)
+    return {block: found.attention for block, found in trace.items()}
 
 
 def _pieces(model: Model, pair: EncodedPairs) -> dict[str, list[str]]:
@@ -110,15 +108,14 @@ def _attention(
     first = np.zeros(1, int)
     plan = BatchPlan(first, first, first + heads, None, 1, int(bucket_length(longest, 32, 2)[0]))
     batch = plan.build(pair.sources, pair.targets, 1, 0, spec.special_ids.bos)
-    inputs = to_params(spec, model.weights_at(heads)), *source_and_target(batch), batch.heads
-    seen = _attention_weights(Transformer(spec), *inputs)["intermediates"]
+    seen = _attention_weights(Transformer(spec), model.weights_at(heads), batch)
     maps = []
     for block in spec.blocks:
         if (block.stack, block.kind) in (("encoder", "self"), ("decoder", "cross")):
             decodes = block.stack == "decoder"
             used = spec.block_width(block, spec.decoder_heads(heads) if decodes else heads)
             queries, title = target if decodes else source, f"{block.stack} layer {block.layer + 1}"
-            weights = np.asarray(seen[block.stack][block.name]["weights"][0][0], np.float32)
+            weights = np.asarray(seen[block][0], np.float32)
             weights = weights[:used, : len(queries), : len(source)]
             if block in routed:
                 weights = np.where(routed[block].T[:, :, None], weights, np.nan)

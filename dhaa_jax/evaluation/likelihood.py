@@ -11,7 +11,6 @@ from dhaa_jax.engines.jax.forced import log_probabilities
 from dhaa_jax.model.allocation import head_counts
 from dhaa_jax.model.model import MAX_LENGTH, Model
 from dhaa_jax.network.parallel import parallel_eval_step, replicate, shard
-from dhaa_jax.network.params import to_params
 from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.translation.options import Request
 
@@ -42,11 +41,11 @@ def teacher_forced(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> dict
     devices, bos = jax.local_device_count(), model.spec.special_ids.bos
     totals = np.zeros(3)
     for weights, members in model.weights_for(heads):
-        params, group = replicate(to_params(model.spec, weights)), pairs.take(members)
+        weights, group = replicate(weights), pairs.take(members)
         lengths = group.sources.lengths, group.targets.lengths
         rng, shortest = np.random.RandomState(0), max(ROW_LENGTH, train.row_length)
         for plan in plan_batches(*lengths, heads[members], size, False, rng, shortest=shortest):
             batch = plan.build(group.sources, group.targets, devices, 0, bos)
-            totals += np.sum(jax.device_get(step(params, shard(batch))), axis=1)
+            totals += np.sum(jax.device_get(step(weights, shard(batch))), axis=1)
     nll, correct, tokens = totals.tolist()
     return {"loss": nll / tokens, "accuracy": 100 * correct / tokens}

@@ -1,7 +1,4 @@
-"""Scoring sentences by a policy and giving them head counts, in NumPy.
-
-`dhaa_jax.algorithm` is the reference, and tests hold these functions to it.
-"""
+"""Scoring sentences by a policy and giving them head counts, in NumPy."""
 
 import math
 from functools import partial
@@ -10,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from dhaa_jax.algorithm import policies
+from dhaa_jax.algorithm.allocation import allocate_heads
 from dhaa_jax.algorithm.budget import thresholds_for
+from dhaa_jax.algorithm.complexity import complexity_of, variance_and_length
 from dhaa_jax.algorithm.policies import Policy
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Allocation, Model
@@ -100,13 +99,16 @@ def policy_scores(model: Model, sources: TokenIds) -> np.ndarray:
 
 def variances(model: Model, sources: TokenIds) -> np.ndarray:
     """The paper's V for each sentence's encoder input."""
-    return apply_policy(policies.variance, model.spec, model.stored_weights.embedding, sources)
+
+    def variance(tokens: np.ndarray, embeddings: np.ndarray, mask: np.ndarray) -> Any:
+        return variance_and_length(embeddings.astype(float), mask)[0]
+
+    return apply_policy(variance, model.spec, model.stored_weights.embedding, sources)
 
 
 def complexities(model: Model, variance: np.ndarray, sources: TokenIds) -> np.ndarray:
     """C = 2 / (1/V + 1/L), with V and L divided by the model's scales."""
-    scale = model.calibration.scale
-    return np.asarray(policies.harmonic_mean(variance / scale[0], sources.lengths / scale[1]))
+    return np.asarray(complexity_of(variance, sources.lengths, model.calibration.scale))
 
 
 def _thresholds(model: Model, budget: float) -> np.ndarray:
@@ -137,5 +139,4 @@ def head_counts(
         scores = scores * (1 + _ROUNDING)
     else:
         scores = policy_scores(model, sources)
-    reached = np.searchsorted(_thresholds(model, budget), scores, side="right")
-    return np.array(model.spec.tiers, np.int32)[reached]
+    return np.asarray(allocate_heads(scores, _thresholds(model, budget), model.spec.tiers))

@@ -100,8 +100,14 @@ class Block(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The block's key within its stack's Flax parameters, such as `cross_0`."""
+        """The block's name within its stack, such as `cross_0`."""
         return f"{self.kind}_{self.layer}"
+
+    @property
+    def path(self) -> str:
+        """The block's path among the weights, such as `decoder.layers.0.cross_attention`."""
+        field = "feed_forward" if self.is_feed_forward else f"{self.kind}_attention"
+        return f"{self.stack}.layers.{self.layer}.{field}"
 
 
 class ModelSpec(Record, frozen=True):

@@ -107,6 +107,13 @@ class Stack(NamedTuple):
     layers: list[Layer]
     norm: np.ndarray | None
 
+    def blocks(self, name: str) -> Iterator[tuple[Block, Any]]:
+        """Each block with its weights, in the order in which they run. `name` is the stack's."""
+        for i, layer in enumerate(self.layers):
+            for kind, weights in zip(("self", "cross", "feed"), layer, strict=True):
+                if weights is not None:
+                    yield Block(name, kind, i), weights
+
 
 class Weights(NamedTuple):
     """All of a model's weights. Logits are the decoder's output @ `table`.T + `output_bias`."""
@@ -123,6 +130,10 @@ class Weights(NamedTuple):
         table = self.embedding if self.output is None else self.output
         return table if self.output_bias is None else table[: len(self.output_bias)]
 
+    def blocks(self) -> list[tuple[Block, Any]]:
+        """Each block with its weights, the encoder's first."""
+        return [*self.encoder.blocks("encoder"), *self.decoder.blocks("decoder")]
+
 
 def named_arrays(record: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
     """Each array of a record under its path, such as `encoder.layers.0.feed_forward.up.bias`."""
@@ -134,7 +145,7 @@ def named_arrays(record: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]
             yield from named_arrays(value, f"{name}.{field}".lstrip("."))
 
 
-def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], np.ndarray]) -> Weights:
+def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], Any]) -> Weights:
     """Build a spec's weights, calling `fetch(path, shape)` for each array."""
     width, inner = spec.width, spec.heads * spec.head_width
 

@@ -8,44 +8,40 @@ pays for a batch and not for a sentence.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Bool, Float
 
 from dhaa_jax.algorithm.attention import Heads, apply_attention, computed_heads, mask_heads
-from dhaa_jax.algorithm.multi_head import affine
-from dhaa_jax.network.matmul import tuned_matmul
+from dhaa_jax.algorithm.multi_head import multi_head_attention
+from dhaa_jax.model.weights import Attention
 
 
 def folded_attention(
-    params: Mapping[str, Any],
-    x: Float[Array, "B T D"],
-    memory: Float[Array, "B S D"],
-    mask: Bool[Array, "B 1 T S"],
-    heads: Heads,
-) -> Float[Array, "B T D"]:
+    weights: Attention, x: Array, memory: Array, mask: Array, heads: Heads, head_width: int
+) -> Array:
     """sum_h softmax(x (W_h^Q W_h^K') m' / sqrt(E)) m (W_h^V W_h^O), for memory m.
 
-    That is Flax's attention with these parameters, for each query that sees a key.
-    The key bias is not used: it adds the same to all of a query's scores.
+    That is the block's attention for each query that sees a key. The key bias is not used, since
+    it adds the same to all of a query's scores.
     """
-    (batch, length, width), (total, head_width) = x.shape, params["query"]["bias"].shape
-    used = computed_heads(heads, total)
-    query, key, value = (params[name]["kernel"][:, :used] for name in ("query", "key", "value"))
-    out = params["out"]["kernel"][:used]
+    width, used = x.shape[2], computed_heads(heads, len(weights.query.bias) // head_width)
+    query, key, value, out, query_bias, value_bias = (
+        array.reshape(*array.shape[:-1], -1, head_width)[..., :used, :]
+        for array in (
+            *(linear.kernel for linear in (weights.query, weights.key, weights.value)),
+            *(weights.out.kernel.T, weights.query.bias, weights.value.bias),
+        )
+    )
     key = key * math.sqrt(width / head_width)  # `apply_attention` will scale by the model's width
     query_key = jnp.einsum("dhe,fhe->dhf", query, key).reshape(width, -1)
-    query_key_bias = jnp.einsum("he,fhe->hf", params["query"]["bias"][:used], key).ravel()
-    value_out = jnp.einsum("dhe,hef->hdf", value, out).reshape(-1, width)
-    value_out_bias = jnp.einsum("he,hef->hf", params["value"]["bias"][:used], out)
+    queries = query_key, jnp.einsum("he,fhe->hf", query_bias, key).ravel()
+    outputs = jnp.einsum("dhe,fhe->hdf", value, out).reshape(-1, width), weights.out.bias
 
-    queries = affine(x, query_key, query_key_bias, tuned_matmul)
-    queries = queries.reshape(batch, length * used, 1, width)
-    shared = memory[:, :, None]
-    attended = apply_attention(queries, shared, shared, 1, jnp.repeat(mask, used, axis=2))
-    attended = mask_heads(attended.reshape(batch, length, used, width), heads)
-    y = affine(attended.reshape(batch, length, -1), value_out, params["out"]["bias"], tuned_matmul)
-    return y + mask_heads(value_out_bias[None, None], heads).sum(2).astype(y.dtype)
+    def attend(query: Array, *_: None) -> Array:
+        shared, flat = memory[:, :, None], query.reshape(len(x), -1, 1, width)
+        return apply_attention(flat, shared, shared, 1, mask.repeat(used, 2)).reshape(query.shape)
+
+    y = multi_head_attention((*[queries] * 3, outputs), (x, None, None), heads, attend, width)
+    biases = jnp.einsum("he,fhe->hf", value_bias, out)[None, None]
+    return y + mask_heads(biases, heads).sum(2).astype(y.dtype)

@@ -39,20 +39,6 @@ def contract_rows(a: Float[Array, "N I"], b: Float[Array, "N O"]) -> Float[Array
     return lax.platform_dependent(a, b, cpu=transposed_first, default=direct)
 
 
-@jax.custom_vjp
-def tuned_matmul(x: Float[Array, "N I"], kernel: Float[Array, "I O"]) -> Float[Array, "N O"]:
-    """x @ kernel, for reverse-mode differentiation only."""
-    return x @ kernel
-
-
-def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    x, kernel = saved
-    return cotangent @ kernel.T, contract_rows(x, cotangent).astype(kernel.dtype)
-
-
-tuned_matmul.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
-
-
 def _bfloat16_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
     operands = x.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)
     return jnp.matmul(*operands, preferred_element_type=jnp.float32), operands

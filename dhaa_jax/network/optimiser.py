@@ -1,6 +1,10 @@
-"""RMSprop with optional momentum and Muon orthogonalisation, or AdamW; and their schedule."""
+"""RMSprop with optional momentum and Muon orthogonalisation, or AdamW; and their schedule.
+
+The optimiser works on the stacks of `stacking.py`, or on any share of their rows.
+"""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,7 +16,7 @@ from jaxtyping import Float
 
 from dhaa_jax.config.schema import StepSettings, TrainConfig
 from dhaa_jax.network.matmul import contract_columns
-from dhaa_jax.network.transformer import Params
+from dhaa_jax.network.stacking import KERNELS, Stacks
 
 # About the root mean square of an RMSprop step under momentum, so that one rate suits both.
 _STEP_SIZE = 0.2
@@ -62,28 +66,16 @@ def _orthogonalise_all(matrices: Float[Array, "N I O"], products: str) -> Float[
     return jax.vmap(orthogonalise)(matrices.astype(dtype)).astype(matrices.dtype)
 
 
-def _orthogonalise_kernels(products: str, updates: Params, _: Any) -> Params:
-    """Kernels of one shape share a loop, which compiles far faster than an iteration for each."""
-    paths, leaves = map(list, zip(*jax.tree.leaves_with_path(updates), strict=True))
-    by_shape: dict[tuple[int, int], list[int]] = {}
-    for i, (path, update) in enumerate(zip(paths, leaves, strict=True)):
-        if path[-1].key == "kernel":
-            outputs = update.shape[-1] if path[-2].key == "out" else math.prod(update.shape[1:])
-            by_shape.setdefault((update.size // outputs, outputs), []).append(i)
-    for shape, members in by_shape.items():
-        stacked = jnp.stack([leaves[i].reshape(shape) for i in members])
-        matrices = _orthogonalise_all(stacked, products)
-        for i, matrix in zip(members, matrices, strict=True):
-            leaves[i] = _STEP_SIZE * math.sqrt(max(shape)) * matrix.reshape(leaves[i].shape)
-    return dict(jax.tree.unflatten(jax.tree.structure(updates), leaves))
+def _orthogonalise_kernels(products: str, updates: Stacks, _: Any) -> Stacks:
+    return updates | {
+        name: _STEP_SIZE * math.sqrt(x.shape[2]) * _orthogonalise_all(x, products)
+        for name, x in updates.items()
+        if name.startswith(KERNELS)
+    }
 
 
-def _is_matrix(params: Params) -> Any:
-    return jax.tree.map_with_path(lambda path, _: path[-1].key in ("kernel", "embedding"), params)
-
-
-def _is_table(params: Params) -> Params:
-    return {name: name == "embedding" for name in params}
+def _is_decayed(stacks: Stacks) -> dict[str, bool]:
+    return {name: name.startswith((KERNELS, "embedding")) for name in stacks}
 
 
 def _rmsprop(config: StepSettings) -> list[optax.GradientTransformation]:
@@ -105,20 +97,32 @@ def state_keys(config: StepSettings) -> tuple[str, ...]:
     return ("count", "nu", "trace") if config.momentum else ("count", "nu")
 
 
-def optimiser(config: StepSettings) -> optax.GradientTransformation:
+def optimiser(
+    config: StepSettings, norm: Callable[[Stacks], Any] = optax.tree.norm
+) -> optax.GradientTransformation:
     """The optimiser at a rate of 1; the step scales it by the schedule's rate.
 
-    AdamW takes its two betas from `momentum` and `rms_decay`, and is never orthogonalised.
+    `norm` gives the whole gradient's norm from the share that the optimiser sees. AdamW takes its
+    two betas from `momentum` and `rms_decay`, and is never orthogonalised.
     """
-    chain = [optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else optax.identity()]
+
+    def clip(gradient: Any, _: Any) -> Any:
+        return optax.tree.scale(1 / jnp.maximum(1, norm(gradient) / config.clip_norm), gradient)
+
+    chain = [optax.stateless(clip)] if config.clip_norm else []
     if config.optimiser == "adamw":
         chain.append(optax.adam(1.0, config.momentum, config.rms_decay, config.epsilon))
     else:
         chain += _rmsprop(config)
     if config.weight_decay:
-        chain.append(optax.add_decayed_weights(-config.weight_decay, _is_matrix))
+        chain.append(optax.add_decayed_weights(-config.weight_decay, _is_decayed))
     if config.embedding_rate != 1:
-        chain.append(optax.masked(optax.scale(config.embedding_rate), _is_table))
+        chain.append(
+            optax.masked(
+                optax.scale(config.embedding_rate),
+                lambda stacks: {k: k == "embedding" for k in stacks},
+            )
+        )
     return optax.chain(*chain)
 
 

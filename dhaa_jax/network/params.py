@@ -1,20 +1,22 @@
-"""Converting between a model's typed weights and the parameter tree of Flax, Optax and Orbax.
+"""Converting between a model's typed weights and the nested dictionaries of a checkpoint.
 
-Both hold the same arrays. They differ in their names, and in that Flax gives heads an axis.
+Both hold the same arrays. They differ in their names, and in that a checkpoint gives heads an axis.
 """
 
 from functools import reduce
 from operator import getitem
+from typing import Any, TypeAlias
 
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Weights, assemble, named_arrays
-from dhaa_jax.network.transformer import Params
+
+Params: TypeAlias = dict[str, Any]
 
 
-def _keys(path: str) -> tuple[str, ...]:
+def checkpoint_keys(path: str) -> tuple[str, ...]:
     """An array's place in the tree: decoder.layers.0.cross_attention is decoder, cross_0."""
     keys = path.split(".")
     if "layers" in keys:
@@ -24,7 +26,7 @@ def _keys(path: str) -> tuple[str, ...]:
 
 
 def to_params(spec: ModelSpec, weights: Weights) -> Params:
-    """The parameters of `Transformer(spec)`, in which each head has an axis of its own."""
+    """The weights as a checkpoint holds them."""
     heads = spec.heads, spec.head_width
 
     def with_head_axis(path: str, array: np.ndarray) -> np.ndarray:
@@ -35,13 +37,17 @@ def to_params(spec: ModelSpec, weights: Weights) -> Params:
                 return array.reshape(*heads, -1)
         return array
 
-    return unflatten_dict({_keys(p): with_head_axis(p, x) for p, x in named_arrays(weights)})
+    return unflatten_dict(
+        {checkpoint_keys(p): with_head_axis(p, x) for p, x in named_arrays(weights)}
+    )
 
 
 def to_weights(spec: ModelSpec, params: Params) -> Weights:
     """The inverse of `to_params`, as float32 copies on the host."""
 
     def fetch(path: str, shape: tuple[int, ...]) -> np.ndarray:
-        return np.array(reduce(getitem, _keys(path), params), np.float32).reshape(shape)
+        return np.array(
+            reduce(getitem, checkpoint_keys(path), params), np.float32, order="C"
+        ).reshape(shape)
 
     return assemble(spec, fetch)

@@ -1,79 +1,77 @@
-"""Training a model's routers: their balance loss, and the thresholds that hold them to the budget.
+"""A routed model's routers: as a policy for tokens, and in training.
 
 A threshold gets no gradient. After each step it moves part of the way to the quantile of that
 step's scores which meets the budget. A threshold that the optimiser moved could not keep up with a
-router whose weights all move together. The quantile is read from counts at a few offsets from the
-threshold, which add up over devices and need no sort.
+router whose weights all move together.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jaxtyping import Float
 
-from dhaa_jax.algorithm.routing import Choice, balance_loss
+from dhaa_jax.algorithm.allocation import weighted_quantiles
+from dhaa_jax.algorithm.budget import thresholds_for
+from dhaa_jax.algorithm.routing import Choice, balance_loss, router_scores
 from dhaa_jax.model.spec import Block, ModelSpec
-from dhaa_jax.network.transformer import Params, source_and_target
+from dhaa_jax.model.weights import Weights
+from dhaa_jax.network.blocks import PackedRows, TokenPolicy, Trace
+from dhaa_jax.network.randomness import mix, random_bits
 
-_OFFSETS = np.array([4, 1, 1 / 4, 1 / 16, 1 / 64, 0, -1 / 64, -1 / 16, -1 / 4, -1, -4], "f")
 _THRESHOLD_RATE = 0.1
 
 
-class RouterCounts(NamedTuple):
-    """For each routed block, sums over real tokens, so that batches and devices simply add up.
+def own_policy(spec: ModelSpec) -> TokenPolicy:
+    """Return a model's policy for tokens, which gates the blocks that have a router."""
 
-    Attributes:
-        offered: the pairs of a token and a routed head.
-        chosen: how many of those were chosen.
-        passing: how many would be, with the threshold moved by each of `_OFFSETS`.
-        source_tokens: one sum for all blocks.
+    def gates(block: Block, weights: Any, x: Array, rows: PackedRows) -> Array | None:
+        if (share := spec.routed_share(block)) is None:
+            return None
+        scores, threshold = router_scores(x, weights.router.kernel), weights.router.threshold
+        if threshold is not None and 0 < share < 1:
+            return Choice(scores, scores >= threshold[0]).gates(spec.heads)
+        seeds = mix(mix(rows.tokens.astype(jnp.uint32)) + rows.positions.astype(jnp.uint32))
+        bits = random_bits(seeds, f"{block.stack}/{block.name}", spec.routed_heads)
+        return Choice(scores, (bits >> 8) < round(share * 2**24)).gates(spec.heads)
+
+    return gates
+
+
+def router_terms(
+    weights: Weights, trace: Trace, source: PackedRows, target: PackedRows
+) -> tuple[Array, dict[Block, tuple[Array, Array]]]:
+    """Return the learned routers' summed balance loss, and each router's scores and choices.
+
+    Scores are NaN at padding. A model with no router gives 0 and nothing.
     """
-
-    offered: Float[Array, "N"]
-    chosen: Float[Array, "N"]
-    passing: Float[Array, "N offsets"]
-    source_tokens: Float[Array, ""]
-
-
-def _threshold_path(block: Block) -> tuple[str, ...]:
-    return block.stack, block.name, "router", "threshold"
-
-
-def router_loss(
-    params: Params, choices: dict[Block, Choice], batch: Any
-) -> tuple[Array, RouterCounts]:
-    """The learned routers' summed balance loss on a `Batch`, and the counts of all routers."""
-    source, target = (rows.segments > 0 for rows in source_and_target(batch))
-    loss, counts, arrays = jnp.zeros(()), [], flatten_dict(params)
-    for block, choice in choices.items():
-        real, chosen = target if block.stack == "decoder" else source, choice.chosen
-        offered, passing = (
-            jnp.broadcast_to(real[:, :, None], chosen.shape),
-            jnp.zeros(_OFFSETS.shape),
-        )
-        if (threshold := arrays.get(_threshold_path(block))) is not None:
-            loss += balance_loss(choice, real)
-            scores = jnp.where(offered, choice.scores, -jnp.inf).reshape(1, -1)
-            passing = (scores >= (threshold + _OFFSETS)[:, None]).sum(1)
-        counts.append((offered.sum(), (chosen & offered).sum(), passing))
-    columns = (*map(jnp.stack, zip(*counts, strict=True)), source.sum())
-    return loss, RouterCounts(*(column.astype(jnp.float32) for column in columns))
+    loss, seen = jnp.zeros(()), {}
+    for block, block_weights in weights.blocks():
+        if router := getattr(block_weights, "router", None):
+            real = (target if block.stack == "decoder" else source).segments > 0
+            scores, gates = router_scores(trace[block].input, router.kernel), trace[block].gates
+            choice = Choice(scores, jnp.asarray(gates)[:, :, -scores.shape[2] :] > 0)
+            loss += 0 if router.threshold is None else balance_loss(choice, real)
+            seen[block] = jnp.where(real[:, :, None], scores, jnp.nan), choice.chosen
+    return loss, seen
 
 
-def with_moved_thresholds(spec: ModelSpec, params: Params, counts: RouterCounts) -> Params:
-    """Move each threshold towards the one that would have met its block's budget in this step."""
-    arrays = flatten_dict(params)
-    for i, block in enumerate(spec.allocated_blocks):
-        share, path = spec.routed_share(block), _threshold_path(block)
-        if path in arrays and share is not None and 0 < share < 1:
-            offset = jnp.interp(share * counts.offered[i], counts.passing[i], _OFFSETS)
-            arrays[path] = arrays[path] + _THRESHOLD_RATE * offset
-    return dict(unflatten_dict(arrays))
+def threshold_steps(spec: ModelSpec, weights: Weights, seen: dict[Block, Any]) -> dict[str, Array]:
+    """Return how far to move each threshold, by its path, after a step's `router_terms`."""
+    steps = {}
+    for block, block_weights in weights.blocks():
+        if spec.router and not spec.router.random and 0 < (spec.routed_share(block) or 0) < 1:
+            scores = seen[block][0].ravel()
+            quantiles = weighted_quantiles(scores, ~jnp.isnan(scores), between=True)
+            budget = spec.router.budgets[spec.layer_index(block)]
+            wanted = thresholds_for(quantiles, budget, (spec.router.shared_heads, spec.heads))
+            step = jnp.nan_to_num(wanted - block_weights.router.threshold, posinf=0, neginf=0)
+            steps[f"{block.path}.router.threshold"] = _THRESHOLD_RATE * step
+    return steps
 
 
-def skipped_heads(spec: ModelSpec, counts: RouterCounts) -> Array:
+def skipped_heads(spec: ModelSpec, seen: dict[Block, Any]) -> Float[Array, ""]:
     """The mean number of heads that a token did not use, times the number of source tokens."""
-    return spec.routed_heads * (1 - counts.chosen / counts.offered).mean() * counts.source_tokens
+    shares = [jnp.mean(~chosen, where=~jnp.isnan(scores)) for scores, chosen in seen.values()]
+    source_choices = (~jnp.isnan(seen[spec.allocated_blocks[0]][0])).sum()
+    return jnp.stack(shares).mean() * source_choices

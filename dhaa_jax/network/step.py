@@ -1,35 +1,35 @@
-"""One optimiser step and one evaluation step, as each device runs them."""
+"""One optimiser step and one evaluation step, as each device runs them.
+
+The devices of a host share out the weights and the optimiser's state, so each updates only its
+share. A step gathers the weights in the precision of the arithmetic, and scatters their gradient.
+Every host holds a whole copy.
+"""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.routing import Choice
 from dhaa_jax.config.schema import StepSettings
-from dhaa_jax.model.spec import Block
+from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.model.weights import Weights, assemble
+from dhaa_jax.network import routers
 from dhaa_jax.network.loss import Totals, cross_entropy, elastic_cross_entropy
 from dhaa_jax.network.optimiser import optimiser
-from dhaa_jax.network.routers import router_loss, skipped_heads, with_moved_thresholds
-from dhaa_jax.network.transformer import (
-    Params,
-    Transformer,
-    choices_of,
-    output_layer,
-    source_and_target,
-    with_ones,
-)
+from dhaa_jax.network.stacking import TABLES, VECTORS, Stacks, stack, unstack
+from dhaa_jax.network.transformer import Transformer, output_layer, source_and_target, with_ones
 
 AXIS = "devices"
 
 
 class TrainState(NamedTuple):
-    """The weights and the optimiser's state."""
+    """One device's share of the stacked weights, and of the optimiser's state."""
 
-    params: Params
+    params: Stacks
     opt_state: Any
 
 
@@ -50,7 +50,7 @@ def _sampled_softmax_inputs(candidates: Any, table: Array, labels: Array) -> tup
 
 
 def batch_loss(
-    params: Params,
+    weights: Weights,
     network: Transformer,
     batch: Any,
     tier: int | None,
@@ -59,37 +59,75 @@ def batch_loss(
     distillation: float | None = None,
     candidates: Any = None,
     balance: float = 0.0,
-) -> tuple[Array, Any]:
+) -> tuple[Array, tuple[Totals, Any]]:
     """The summed loss of a `Batch`, with `tier` heads or, if that is None, masked row by row.
 
     With `distillation`, a second pass with all heads and the same dropout is the teacher. With
-    `candidates`, the softmax is sampled. In training, a routed model adds its balance loss with
-    the weight `balance`, and pairs the `Totals` with its `RouterCounts`.
+    `candidates`, the softmax is sampled. `balance` weighs the loss of any routers. The second
+    result is the `Totals`, and what the routers saw.
     """
-    source, target = source_and_target(batch)
-    choices: dict[Block, Choice] = {}
+    rows, seeds = source_and_target(batch), batch.seeds if training else None
 
-    def outputs_at(heads: Heads) -> tuple[Array, Array, Array]:
-        inputs = source, target, heads, batch.seeds if training else None
-        out, sown = network.apply({"params": params}, *inputs, mutable="routing")
-        choices.update(choices_of(network.spec, sown))
+    def outputs_at(heads: Heads) -> tuple[Any, Array, Array, Array]:
+        out, trace = network(weights, *rows, heads, seeds)
         dtype = jnp.bfloat16 if network.mixed_precision else out.dtype
-        out = out.reshape(-1, out.shape[-1]).astype(dtype)
-        states, table = output_layer(params, out)
+        states, table = output_layer(weights, out.reshape(-1, out.shape[-1]).astype(dtype))
         if candidates is None:
-            return states, table, batch.labels.ravel()
-        return with_ones(states), *_sampled_softmax_inputs(candidates, table, batch.labels.ravel())
+            return trace, states, table, batch.labels.ravel()
+        sampled = _sampled_softmax_inputs(candidates, table, batch.labels.ravel())
+        return trace, with_ones(states), *sampled
 
-    allocated, table, targets = outputs_at(batch.heads if tier is None else tier)
-    labels = table, targets, target.segments.ravel() > 0, smoothing
-    if choices and training:
-        loss, totals = cross_entropy(allocated, *labels)
-        imbalance, counts = router_loss(params, choices, batch)
-        return loss + balance * imbalance, (totals, counts)
+    trace, allocated, table, targets = outputs_at(batch.heads if tier is None else tier)
+    labels = table, targets, rows[1].segments.ravel() > 0, smoothing
     if distillation is None:
-        return cross_entropy(allocated, *labels)
-    teacher, *_ = outputs_at(network.spec.heads)
-    return elastic_cross_entropy(teacher, allocated, *labels, distillation)
+        loss, totals = cross_entropy(allocated, *labels)
+    else:
+        teacher = outputs_at(network.spec.heads)[1]
+        loss, totals = elastic_cross_entropy(teacher, allocated, *labels, distillation)
+    imbalance, seen = routers.router_terms(weights, trace, *rows)
+    return loss + balance * imbalance, (totals, seen)
+
+
+class _Sharing:
+    """The collectives of a step, on hosts that each share a copy among their devices."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        hosts = np.arange(lax.axis_size(AXIS)).reshape(jax.process_count(), -1)
+        self._spec, self._shares = spec, hosts.shape[1]
+        self._within = hosts.tolist() if len(hosts) > 1 else None
+        self._across = hosts.T.tolist() if len(hosts) > 1 else None
+
+    def gather(self, share: Stacks) -> Weights:
+        """Return all the weights. Tables are widened again, since their gradients are long sums."""
+        stacks = {}
+        for name, x in share.items():
+            x = x if name == VECTORS else x.astype(self._spec.dtype)
+            x = lax.all_gather(x, AXIS, tiled=True, axis_index_groups=self._within)
+            stacks[name] = x.astype(jnp.float32) if name in TABLES else x
+        return unstack(self._spec, stacks)
+
+    def scatter(self, gradient: Weights) -> Stacks:
+        """Return this device's share of the sum over its host's devices, in float32."""
+        return {
+            name: lax.psum_scatter(x, AXIS, tiled=True, axis_index_groups=self._within).astype(
+                jnp.float32
+            )
+            for name, x in stack(self._spec, gradient, self._shares).items()
+        }
+
+    def sum_over_hosts(self, share: Stacks) -> Stacks:
+        """Add the same share of the other hosts."""
+        return lax.psum(share, AXIS, axis_index_groups=self._across) if self._across else share
+
+    def norm(self, share: Stacks) -> Array:
+        """Return the norm of the whole of which this is a share."""
+        return jnp.sqrt(lax.psum(optax.tree.norm(share, squared=True), AXIS) / jax.process_count())
+
+    def moved(self, share: Stacks, steps: dict[str, Array]) -> Stacks:
+        """Add `steps` to the vectors that they name."""
+        whole = assemble(self._spec, lambda path, shape: steps.get(path, jnp.zeros(shape)))
+        vectors = stack(self._spec, whole, self._shares)[VECTORS].reshape(self._shares, -1)
+        return share | {VECTORS: share[VECTORS] + vectors[lax.axis_index(AXIS) % self._shares]}
 
 
 def train_step(
@@ -106,35 +144,28 @@ def train_step(
 
     Also returns the gradient's norm, and the sum of `flags` over the devices.
     """
+    sharing = _Sharing(network.spec)
+    weights = sharing.gather(state.params)
 
-    def gradient(part: Any) -> tuple[Params, Any]:
-        differentiate = jax.grad(batch_loss, has_aux=True)
+    def add_gradient(total: Stacks, part: Any) -> tuple[Stacks, Any]:
         distillation = config.distillation if config.elastic else None
         options = config.label_smoothing, True, distillation, candidates, config.balance_loss
-        return differentiate(state.params, network, part, tier, *options)
+        gradient, rest = jax.grad(batch_loss, has_aux=True)(weights, network, part, tier, *options)
+        return optax.tree.add(total, sharing.scatter(gradient)), rest
 
-    if config.accumulate == 1:
-        sums = gradient(batch)
-    else:
-        parts = jax.tree.map(lambda x: x.reshape(config.accumulate, -1, *x.shape[1:]), batch)
-        shapes = jax.eval_shape(gradient, jax.tree.map(lambda x: x[0], parts))
-        zero = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        sums, _ = lax.scan(
-            lambda total, part: (jax.tree.map(jnp.add, total, gradient(part)), None), zero, parts
-        )
-    (grads, totals), flags = lax.psum((sums, flags), AXIS)
-    totals, counts = totals if network.spec.router else (totals, None)
-    grads = jax.tree.map(lambda g: g * (1 / totals.tokens), grads)
-    updates, opt_state = optimiser(config).update(grads, state.opt_state, state.params)
-    params = jax.tree.map(lambda p, u: p + rate * u, state.params, updates)
-    if counts:
-        params = with_moved_thresholds(network.spec, params, counts)
-        totals = RoutedTotals(
-            totals.nll, totals.correct, totals.tokens, skipped_heads(network.spec, counts)
-        )
-    return TrainState(params, opt_state), totals, optax.tree.norm(grads), flags
+    parts = jax.tree.map(lambda x: x.reshape(config.accumulate, -1, *x.shape[1:]), batch)
+    grads, (totals, seen) = lax.scan(add_gradient, optax.tree.zeros_like(state.params), parts)
+    totals, flags = lax.psum((jax.tree.map(jnp.sum, totals), flags), AXIS)
+    grads = optax.tree.scale(1 / totals.tokens, sharing.sum_over_hosts(grads))
+    update = optimiser(config, sharing.norm).update
+    updates, opt_state = update(grads, state.opt_state, state.params)
+    params = optax.tree.add_scale(state.params, rate, updates)
+    if seen := lax.all_gather(seen, AXIS):
+        params = sharing.moved(params, routers.threshold_steps(network.spec, weights, seen))
+        totals = RoutedTotals._make((*totals, routers.skipped_heads(network.spec, seen)))
+    return TrainState(params, opt_state), totals, sharing.norm(grads), flags
 
 
-def eval_step(network: Transformer, params: Params, batch: Any) -> Totals:
+def eval_step(network: Transformer, weights: Weights, batch: Any) -> Totals:
     """Teacher-forced totals of one device, in the masked form so that one shape serves all."""
-    return Totals(*batch_loss(params, network, batch, None, 0.0, False)[1])
+    return batch_loss(weights, network, batch, None, 0.0, False)[1][0]

@@ -8,8 +8,7 @@ from jax import Array
 
 from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
 from dhaa_jax.algorithm.budget import thresholds_for
-from dhaa_jax.algorithm.complexity import variance_and_length
-from dhaa_jax.algorithm.policies import harmonic_mean
+from dhaa_jax.algorithm.complexity import complexity_of, mean_scale, variance_and_length
 from dhaa_jax.batching.packing import bucket_length, fill_rows
 from dhaa_jax.config.model_settings import allocation_of, spec_of
 from dhaa_jax.config.schema import Config
@@ -49,10 +48,10 @@ def calibrate(
     """Calibrate on training sentences; also return their head counts at the config's budget."""
     spec, allocation = spec_of(config, len(table)), allocation_of(config)
     variance = _variances(spec, jax.device_put(table), sources)
-    means = variance.mean(), sources.lengths.mean()
+    means = mean_scale(variance, sources.lengths, np.ones(len(sources)))
     scale = np.array(means if config.allocation.normalise else (1.0, 1.0))
     if ranks_by_complexity(allocation):
-        scores = harmonic_mean(variance / scale[0], sources.lengths / scale[1])
+        scores = complexity_of(variance, sources.lengths, scale)
     else:
         scores = apply_policy(policy_of(allocation, scale), spec, table, sources)
     quantiles = weighted_quantiles(scores, sources.lengths)

@@ -11,8 +11,10 @@ from dhaa_jax.config.model_settings import spec_of
 from dhaa_jax.config.schema import Config, TrainConfig
 from dhaa_jax.network import parallel
 from dhaa_jax.network.optimiser import optimiser, state_keys
+from dhaa_jax.network.params import Params, to_params, to_weights
+from dhaa_jax.network.stacking import Stacks, stack, unstack
 from dhaa_jax.network.step import TrainState
-from dhaa_jax.network.transformer import Params, Transformer
+from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training.plan import StepInput
 
@@ -47,30 +49,47 @@ class Stepper:
         mean: Params | None = None,
     ) -> None:
         self._config, self._network = config, network
-        known = {key: value for key, value in (moments or {}).items() if key in state_keys(config)}
-        opt_state = optax.tree.set(jax.jit(optimiser(config).init)(params), **known)
-        self._state = parallel.replicate(jax.device_get(TrainState(params, opt_state)))
-        self._mean = parallel.replicate(mean)
+        stacks = self._stacked(params)
+        shapes = jax.eval_shape(optimiser(config).init, stacks)
+        opt_state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        known = {
+            key: np.asarray(value) if key == "count" else self._stacked(value)
+            for key, value in (moments or {}).items()
+            if key in state_keys(config)
+        }
+        self._state = parallel.share_out(TrainState(stacks, optax.tree.set(opt_state, **known)))
+        self._mean = mean and parallel.share_out(self._stacked(mean))
         self._compiled: set[tuple[Any, ...]] = set()
         self.size = sum(array.size for array in jax.tree.leaves(params))
 
+    def _stacked(self, params: Params) -> Stacks:
+        spec = self._network.spec
+        return stack(spec, to_weights(spec, params), jax.local_device_count())
+
+    def _on_host(self, stacks: Stacks) -> Params:
+        spec = self._network.spec
+        params = to_params(spec, unstack(spec, parallel.collect(stacks)))
+        return dict(jax.tree.map(np.ascontiguousarray, params))
+
     def params(self) -> Params:
         """A copy of the weights."""
-        return dict(jax.tree.map(np.array, self._state.params))
+        return self._on_host(self._state.params)
 
     def embedding(self) -> np.ndarray:
         """A copy of the embedding table."""
-        return np.array(self._state.params["embedding"])
+        return parallel.collect(self._state.params["embedding"])[: self._network.spec.vocab_size]
 
     def moments(self) -> dict[str, Any]:
         """A copy of the optimiser's state."""
-        keys = state_keys(self._config)
-        state = {key: optax.tree.get(self._state.opt_state, key) for key in keys}
-        return dict(jax.tree.map(np.array, state))
+        state = {
+            key: optax.tree.get(self._state.opt_state, key) for key in state_keys(self._config)
+        }
+        count = parallel.collect(state.pop("count"))
+        return {"count": count} | {key: self._on_host(stacks) for key, stacks in state.items()}
 
     def mean(self) -> Params | None:
         """A copy of the average of the weights, if `average` has been called."""
-        return self._mean and dict(jax.tree.map(np.array, self._mean))
+        return self._mean and self._on_host(self._mean)
 
     def average(self, count: int) -> None:
         """Add the weights to their average, of which they are number `count`."""
@@ -110,5 +129,5 @@ class Stepper:
 
 
 @jax.jit
-def _running_mean(mean: Params, params: Params, count: Array) -> Params:
+def _running_mean(mean: Stacks, params: Stacks, count: Array) -> Stacks:
     return dict(jax.tree.map(lambda old, new: old + (new - old) / count, mean, params))

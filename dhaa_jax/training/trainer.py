@@ -18,9 +18,9 @@ from dhaa_jax.config.schema import Config
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Languages, Model, Origin, SpeedPreset
 from dhaa_jax.model.weights import named_arrays
-from dhaa_jax.network.copying import start_by_copying
 from dhaa_jax.network.optimiser import learning_rate
 from dhaa_jax.network.params import to_params, to_weights
+from dhaa_jax.network.start import initial_weights, start_by_copying
 from dhaa_jax.storage.checkpoint import model_contents
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
@@ -82,15 +82,12 @@ class Trainer:
     @cached_property
     def stepper(self) -> Stepper:
         """The state on the devices, which is initialised on first use unless it was restored."""
-        if self._start:
-            params = to_params(self._start.spec, self._start.weights)
-        else:
-            params = self.network.initial_params(self.config.seed)
+        spec, seed = self.network.spec, self.config.seed
+        weights = self._start.weights if self._start else initial_weights(spec, seed)
         if self._warm:
-            table = initial_table(self._warm, params["embedding"], self.config.seed)
-            params["embedding"] = hosts.broadcast(table)
-            params = start_by_copying(params, self.config.model.decoder_layers)
-        return Stepper(self.config.train, self.network, params)
+            table = hosts.broadcast(initial_table(self._warm, weights.embedding, seed))
+            weights = start_by_copying(weights._replace(embedding=table))
+        return Stepper(self.config.train, self.network, to_params(spec, weights))
 
     @property
     def done(self) -> float:

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DynamicHeadAttention, apply_attention
+from dhaa_jax.model.weights import Attention, Linear
 from dhaa_jax.network.folded import folded_attention
 from tests.algorithm.layers import assert_close
 
@@ -68,8 +69,17 @@ def test_folded_projections_equal_flax_in_value_and_gradient(heads):
     layer = nn.MultiHeadDotProductAttention(4, qkv_features=4 * 8, attention_fn=attend)
     shapes = jax.eval_shape(layer.init, KEY, x, memory)["params"]
     inputs = jax.tree.map(lambda s: 0.3 * rng.standard_normal(s.shape, "f"), shapes), x, memory
+
+    def folded(params, x, memory):
+        linears = [
+            Linear(params[name]["kernel"].reshape(5, 32), params[name]["bias"].ravel())
+            for name in ("query", "key", "value")
+        ]
+        out = Linear(params["out"]["kernel"].reshape(32, 5), params["out"]["bias"])
+        return folded_attention(Attention(None, *linears, out), x, memory, mask, heads, 8)
+
     assert_close(
-        with_gradients(lambda *a: folded_attention(*a, mask, heads), *inputs),
+        with_gradients(folded, *inputs),
         with_gradients(lambda p, *a: layer.apply({"params": p}, *a, mask=mask), *inputs),
         1e-4,
     )

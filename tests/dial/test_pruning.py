@@ -21,12 +21,12 @@ SOURCES = [source for source, _ in demo_pairs(60)]
 
 
 def test_a_unit_s_importance_is_its_squared_gradient_summed_over_the_sentences():
-    network, params = toy.network(), toy.params()
+    network, weights = toy.network(), toy.weights()
     alive = {b: np.ones(20 if b.is_feed_forward else 4, "f") for b in network.spec.blocks}
-    found = batch_importance(network, params, alive, toy.batch([0, 0, 1, 1], [4] * 4))
+    found = batch_importance(network, weights, alive, toy.batch([0, 0, 1, 1], [4] * 4))
     gradient = jax.jit(jax.grad(batch_loss, has_aux=True), static_argnums=(1, 3, 4, 5))
     alone = [
-        gradient(params, network, toy.batch([0], [4], members=[i]), 4, 0.0, False)[0]
+        gradient(weights, network, toy.batch([0], [4], members=[i]), 4, 0.0, False)[0]
         for i in range(4)
     ]
     # A gate on a unit or a head scales the rows of the map that follows it.
@@ -34,11 +34,10 @@ def test_a_unit_s_importance_is_its_squared_gradient_summed_over_the_sentences()
         (Block("encoder", "feed", 0), "down"),
         (Block("decoder", "cross", 1), "out"),
     ):
-        stack, name = block.stack, block.name
-        kernel = params[stack][name][last]["kernel"]
-        gates = [
-            (g[stack][name][last]["kernel"] * kernel).reshape(len(kernel), -1).sum(1) for g in alone
-        ]
+        kernel, *gradients = (
+            getattr(dict(w.blocks())[block], last).kernel for w in (weights, *alone)
+        )
+        gates = [(g * kernel).reshape(len(alive[block]), -1).sum(1) for g in gradients]
         assert_close(found[block], np.square(gates).sum(0), 1e-3)
 
 

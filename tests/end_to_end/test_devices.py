@@ -66,23 +66,22 @@ def test_two_hosts_stop_together_resume_and_equal_one(single, tmp_path):
 
 
 FILLER_ROWS = """
-import jax, numpy as np, optax
+import jax, numpy as np
 from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network.optimiser import optimiser
-from dhaa_jax.network.step import TrainState, batch_loss
-from dhaa_jax.network import parallel
+from dhaa_jax.network.params import to_params, to_weights
+from dhaa_jax.network.step import batch_loss
+from dhaa_jax.training.step import Stepper
 from tests.network import toy
 from tests.helpers import assert_close
 
 config, network = TrainConfig(clip_norm=None, rms_decay=0.0), toy.network()
-state = parallel.replicate(TrainState(toy.params(), optimiser(config).init(toy.params())))
-batch = parallel.shard(toy.batch([0], [4], height=4, members=[3]))
-step = parallel.parallel_train_step(network, config, 4)
-state, totals, *_ = step(state, np.float32(0), batch, np.zeros((4, 2), "f"))
+stepper = Stepper(config, network, to_params(network.spec, toy.weights()))
+padded, pair = (toy.batch([0], [4], height, members=[3]) for height in (4, 1))
+totals = stepper.step(toy.work(padded, 4), 0, (False, False)).totals
 alone = jax.jit(jax.grad(batch_loss, has_aux=True), static_argnums=(1, 3, 4, 5))
-gradient, expected = alone(toy.params(), network, toy.batch([0], [4], 1, members=[3]), 4, 0.1, True)
+gradient, (expected, _) = alone(toy.weights(), network, pair, 4, 0.1, True)
 assert_close(totals, expected)
-squares = optax.tree.get(state.opt_state, "nu")
+squares = to_weights(network.spec, stepper.moments()["nu"])
 assert_close(jax.tree.map(np.sqrt, squares), jax.tree.map(lambda g: abs(g) / 5, gradient))
 print(totals.tokens)
 """

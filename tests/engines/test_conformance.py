@@ -163,9 +163,8 @@ def test_a_sentence_does_not_depend_on_its_batch(backend, decoder):
             np.testing.assert_allclose(np.vstack(arrays), np.vstack(whole.attention[i]), atol=error)
 
 
-def flax_attention(model, sources, targets, heads):
+def forced_attention(model, sources, targets, heads):
     """Each pair's mean cross-attention in the alignment layer, from one teacher-forced pass."""
-    from dhaa_jax.network.params import to_params
 
     def rows(sentences):
         lengths, places = np.array([len(ids) for ids in sentences])[:, None], np.arange(32)
@@ -174,28 +173,31 @@ def flax_attention(model, sources, targets, heads):
 
     spec = model.spec
     targets = [[spec.special_ids.bos, *target] for target in targets]
-    run = sown_attention(spec, heads)
-    weights = np.asarray(run(to_params(spec, model.weights), rows(sources), rows(targets))).mean(1)
+    run = traced_attention(spec, heads)
+    weights = np.asarray(run(model.weights, rows(sources), rows(targets))).mean(1)
     return [w[: len(t), : len(s)] for w, s, t in zip(weights, sources, targets, strict=True)]
 
 
 @cache
-def sown_attention(spec, heads):
+def traced_attention(spec, heads):
     import jax
 
-    from dhaa_jax.network.transformer import PackedRows, Transformer
+    from dhaa_jax.model.spec import Block
+    from dhaa_jax.network.blocks import PackedRows
+    from dhaa_jax.network.transformer import Transformer
 
-    def run(params, source, target):
+    def run(weights, source, target):
         inputs = PackedRows(*source), PackedRows(*target), heads
-        _, sown = Transformer(spec).apply({"params": params}, *inputs, mutable="intermediates")
-        block = sown["intermediates"]["decoder"][f"cross_{alignment_layer(spec)}"]
-        return block["weights"][0][:, : spec.decoder_heads(heads)]
+        _, trace = Transformer(spec)(weights, *inputs)
+        return trace[Block("decoder", "cross", alignment_layer(spec))].attention[
+            :, : spec.decoder_heads(heads)
+        ]
 
     return jax.jit(run)
 
 
 @pytest.mark.parametrize("beam", [1, 3])
-def test_attention_is_that_of_the_teacher_forced_flax_pass_and_changes_no_result(backend, beam):
+def test_attention_is_that_of_the_teacher_forced_pass_and_changes_no_result(backend, beam):
     model = bundled_model()
     sources, heads = model.vocabulary.encode(SENTENCES), np.full(20, 2)
     engine, options = engine_for(model, backend), SearchOptions(beam, scored=beam > 1)
@@ -205,7 +207,7 @@ def test_attention_is_that_of_the_teacher_forced_flax_pass_and_changes_no_result
     assert (without.gap is None) == (without.least_log_probability is None) == (beam == 1)
     assert found.tokens == without.tokens
     np.testing.assert_array_equal(found.scores, without.scores)
-    forced = flax_attention(model, sources.lists(), [best for (best,) in found.tokens], 2)
+    forced = forced_attention(model, sources.lists(), [best for (best,) in found.tokens], 2)
     for (weights,), expected in zip(found.attention, forced, strict=True):
         np.testing.assert_allclose(weights, expected, atol=2 * tolerance(backend))
 

@@ -11,8 +11,8 @@ from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.engine import JaxEngine
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.spec import Positions
-from dhaa_jax.network.params import to_params
-from dhaa_jax.network.transformer import PackedRows, Transformer
+from dhaa_jax.network.blocks import PackedRows
+from dhaa_jax.network.transformer import Transformer
 from tests.engines.random_models import random_model
 from tests.engines.reference import assert_conforms, scorer
 from tests.helpers import assert_close, variant
@@ -20,14 +20,13 @@ from tests.helpers import assert_close, variant
 SOURCES = [source for source, _ in demo_pairs(30)]
 
 
-def test_the_numpy_reference_is_the_flax_module():
+def test_the_numpy_reference_is_the_network():
     model, source, target = random_model(activation="gelu"), [5, 6, 7, 8], [9, 4]
     rows = (
         PackedRows(np.array([ids]), np.ones((1, len(ids)), int), np.arange(len(ids))[None])
         for ids in (source, [model.spec.special_ids.bos, *target])
     )
-    variables = {"params": to_params(model.spec, model.weights)}
-    states = jax.jit(Transformer(model.spec).apply)(variables, *rows, np.array([2]))
+    states, _ = jax.jit(Transformer(model.spec))(model.weights, *rows, np.array([2]))
     assert_close(
         scorer(model, source, 2)(target), log_softmax(states[0] @ model.weights.embedding.T, 1)
     )

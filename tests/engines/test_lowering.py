@@ -10,9 +10,6 @@ from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import Sources, decoder_weights, empty_cache
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.network import parallel
-from dhaa_jax.network.optimiser import optimiser
-from dhaa_jax.network.params import to_weights
-from dhaa_jax.network.step import TrainState
 from tests.network import toy
 
 pytestmark = pytest.mark.parametrize(
@@ -33,7 +30,7 @@ def test_the_train_step(platform, dtype):
     config = TrainConfig(accumulate=2, sampled_softmax=9 if drawn else None, **extras)
     devices = jax.local_device_count()
     step = parallel.parallel_train_step(toy.network(dtype=dtype), config, 2)
-    state = TrainState(toy.params(), jax.eval_shape(optimiser(config).init, toy.params()))
+    state = parallel.state_shapes(toy.spec(), config, devices)
     batch = parallel.shard(toy.batch([0, 0, 1, 1], [2] * 4, height=2 * devices))
     arguments = state, np.float32(0.1), batch, np.zeros((devices, 2), "f"), *drawn
     assert "dot_general" in lower(step, platform, dtype, *arguments)
@@ -42,16 +39,16 @@ def test_the_train_step(platform, dtype):
 @pytest.mark.parametrize("beam", [1, 4])
 def test_encoding_and_search(platform, dtype, beam):
     spec, shape = toy.spec(dtype=dtype), programs.Shape(16, 4, 4, 2, 20)
-    weights = decoder_weights(spec, to_weights(spec, toy.params()), 2)
+    weights = decoder_weights(spec, toy.weights(), 2)
     fixed = {"spec": spec, "tier": 2}
 
     def translate(params, rows, spans, blank):
         memory = programs.encode_rows(
             params, weights, rows, empty_cache(spec, 2, 4, 16), 0, 2, **fixed
         )
-        inputs = weights, params["embedding"], blank, Sources(memory, *spans), spans[2], 4, 2
+        inputs = weights, params.embedding, blank, Sources(memory, *spans), spans[2], 4, 2
         options = SearchOptions(beam, attention=beam > 1)
         return programs.search_sources(*inputs, **fixed, options=options, shape=shape).finished[:3]
 
     arguments = np.ones((3, 4, 16), "i"), np.ones((3, 4), "i"), np.zeros(toy.VOCAB, bool)
-    assert "stablehlo.while" in lower(translate, platform, dtype, toy.params(), *arguments)
+    assert "stablehlo.while" in lower(translate, platform, dtype, toy.weights(), *arguments)

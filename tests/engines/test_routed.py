@@ -8,17 +8,20 @@ import pytest
 
 from dhaa_jax import DhaaError
 from dhaa_jax.batching.encoding import EncodedPairs
+from dhaa_jax.config.schema import TrainConfig
 from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
 from dhaa_jax.engines.choice import make_engine
-from dhaa_jax.engines.jax.forced import heads_used, log_probabilities
+from dhaa_jax.engines.jax.forced import log_probabilities
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.evaluation.routing import heads_used
 from dhaa_jax.model.model import TextLimits
 from dhaa_jax.model.spec import RouterSpec, forward_flops
 from dhaa_jax.network.params import to_params
-from dhaa_jax.network.routers import skipped_heads, with_moved_thresholds
+from dhaa_jax.network.routers import skipped_heads
 from dhaa_jax.network.step import batch_loss
 from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.training.step import Stepper
 from dhaa_jax.translation.options import make_request
 from tests import routing
 from tests.engines import reference
@@ -74,18 +77,19 @@ def test_the_balance_loss_is_its_formula_and_a_threshold_finds_its_budget():
         inputs.append(x / np.sqrt(np.square(x).mean(1, keepdims=True)) * block.norm)
     router = block.router.kernel, 1, block.router.threshold
     chosen = routing.gates(np.concatenate(inputs), *router)[:, 1:] > 0
-    params = to_params(spec, model.weights)
-    (without, (_, counts)), (total, _) = loss(params, 0.0), loss(params, 1.0)
+    params = model.weights
+    (without, (_, seen)), (total, _) = loss(params, 0.0), loss(params, 1.0)
     assert_close(total - without, sum(len(x) * routing.balance(x, *router) for x in inputs), 1e-4)
-    assert skipped_heads(spec, counts) == pytest.approx((~chosen).sum())
+    assert skipped_heads(spec, seen) == pytest.approx((~chosen).sum())
     [used] = heads_used(model, EncodedPairs(toy.SOURCES, toy.TARGETS)).values()
     np.testing.assert_array_equal(used[:, 1:], chosen)
 
-    move = jax.jit(lambda params: with_moved_thresholds(spec, params, loss(params, 0.0)[1][1]))
+    params = to_params(spec, model.weights)
     params["encoder"]["self_0"]["router"]["threshold"] = np.float32([9])
+    stepper = Stepper(TrainConfig(), Transformer(spec), params)
     for _ in range(100):
-        params = move(params)
-    assert loss(params, 0.0)[1][1].chosen[0] == pytest.approx(chosen.size / 3, abs=1)
+        totals = stepper.step(toy.work(batch, 4), 0.0, (False, False)).totals
+    assert chosen.size - totals.skipped_heads == pytest.approx(chosen.size / 3, abs=1)
 
 
 def test_flops_count_the_router_and_every_head_s_keys_and_values():

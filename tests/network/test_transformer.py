@@ -9,15 +9,17 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from msgspec import structs
 
+from dhaa_jax.algorithm.multi_head import matmul
 from dhaa_jax.batching.batches import draw_candidates
 from dhaa_jax.model.spec import SpecialIds, forward_flops
 from dhaa_jax.model.weights import assemble, named_arrays
-from dhaa_jax.network.blocks import dropout
+from dhaa_jax.network.blocks import PackedRows
 from dhaa_jax.network.loss import cross_entropy, elastic_cross_entropy
-from dhaa_jax.network.matmul import tuned_matmul
 from dhaa_jax.network.params import to_params, to_weights
+from dhaa_jax.network.randomness import dropout
+from dhaa_jax.network.stacking import stack, unstack
 from dhaa_jax.network.step import batch_loss
-from dhaa_jax.network.transformer import PackedRows, Transformer
+from dhaa_jax.network.transformer import Transformer
 from tests.engines import reference
 from tests.engines.random_models import random_model
 from tests.helpers import assert_close
@@ -25,12 +27,14 @@ from tests.network import toy
 
 
 @partial(jax.jit, static_argnums=(1, 3, 4))
-def loss_and_gradient(params, network, batch, tier=None, training=False):
-    return jax.value_and_grad(batch_loss, has_aux=True)(params, network, batch, tier, 0.1, training)
+def loss_and_gradient(weights, network, batch, tier=None, training=False):
+    return jax.value_and_grad(batch_loss, has_aux=True)(
+        weights, network, batch, tier, 0.1, training
+    )
 
 
 def measure(batch, tier=None, network=None, training=False):
-    return loss_and_gradient(toy.params(), network or toy.network(), batch, tier, training)
+    return loss_and_gradient(toy.weights(), network or toy.network(), batch, tier, training)
 
 
 def total(*trees):
@@ -38,16 +42,16 @@ def total(*trees):
 
 
 @partial(jax.jit, static_argnums=1)
-def states(params, network, batch):
+def states(weights, network, batch):
     source, target = (PackedRows(*rows.swapaxes(0, 1)) for rows in (batch.source, batch.target))
-    return network.apply({"params": params}, source, target, batch.heads)
+    return network(weights, source, target, batch.heads)[0]
 
 
 def test_a_position_does_not_see_later_targets():
     batch = toy.batch([0, 1, 2, 3], [4, 2, 3, 1])
     changed = batch._replace(target=batch.target.copy())
     changed.target[2, 0, 3] += 1
-    before, after = (states(toy.params(), toy.network(), b)[2] for b in (batch, changed))
+    before, after = (states(toy.weights(), toy.network(), b)[2] for b in (batch, changed))
     np.testing.assert_array_equal(before[:3], after[:3])
     assert (np.abs(before[3:6] - after[3:6]).max(-1) > 1e-4).all()
 
@@ -60,8 +64,8 @@ def test_packed_batches_and_filler_rows_equal_each_pair_alone():
 
 def test_an_ssru_in_packed_rows_starts_afresh_in_each_sentence():
     model = random_model(vocab_size=toy.VOCAB, decoder="ssru", ranked=True)
-    params, batch = to_params(model.spec, model.weights), toy.batch([0, 0, 1, 1], [2] * 4)
-    found = states(params, Transformer(model.spec), batch)[batch.target[:, 1] > 0]
+    weights, batch = model.weights, toy.batch([0, 0, 1, 1], [2] * 4)
+    found = states(weights, Transformer(model.spec), batch)[batch.target[:, 1] > 0]
     model = replace(model, spec=structs.replace(model.spec, special_ids=SpecialIds()))
     pairs = zip(toy.SOURCES.lists(), toy.TARGETS.lists(), strict=True)
     expected = [reference.scorer(model, source, 2)(target[:-1]) for source, target in pairs]
@@ -71,7 +75,7 @@ def test_an_ssru_in_packed_rows_starts_afresh_in_each_sentence():
 def test_padding_changes_no_score():
     narrow = measure(toy.batch([0], [3], height=1, width=8, members=[3]))
     assert_close(narrow, measure(toy.batch([0], [3], members=[3])), 1e-4)
-    assert narrow[0][1].tokens == 5
+    assert narrow[0][1][0].tokens == 5
 
 
 @pytest.mark.parametrize("scope_all", [True, False])
@@ -82,7 +86,7 @@ def test_the_fast_path_equals_the_masked_form_with_dropout_on(scope_all):
     )
     fast = measure(batch, 2, network, training=True)
     assert_close(fast, measure(batch, None, network, training=True), 1e-4)
-    gradient = fast[1]
+    gradient = to_params(network.spec, fast[1])
     assert not gradient["encoder"]["self_0"]["query"]["kernel"][:, 2:].any()
     for block in ("self_1", "cross_0"):
         assert gradient["decoder"][block]["value"]["kernel"][:, 2:].any() != scope_all
@@ -94,33 +98,32 @@ def test_the_fast_path_equals_the_masked_form_with_dropout_on(scope_all):
 def test_wide_heads_train_folded_to_the_loss_that_they_are_scored_with(dtype, tolerance):
     network = toy.network(head_width=12, decoder_layers=1, dropout=0.0, dtype=dtype)
     rng, batch = np.random.default_rng(0), toy.batch([0, 0, 1, 2], [2, 2, 4, 3])
-    shapes = jax.eval_shape(lambda: network.initial_params(0))
-    params = jax.tree.map(lambda s: 0.3 * rng.standard_normal(s.shape, "f"), shapes)
+    weights = assemble(network.spec, lambda _, shape: 0.3 * rng.standard_normal(shape, "f"))
     loss = jax.jit(
         lambda p, training: batch_loss(p, network, batch, None, 0.1, training)[0], static_argnums=1
     )
-    assert loss(params, True) == pytest.approx(float(loss(params, False)), rel=tolerance)
+    assert loss(weights, True) == pytest.approx(float(loss(weights, False)), rel=tolerance)
 
 
 @pytest.mark.slow
 def test_a_sampled_softmax_is_the_full_one_with_its_weights_as_biases():
-    batch, params = toy.batch([0, 0, 1, 1], [2, 2, 4, 4]), toy.params()
-    counts = np.ones(len(params["embedding"]))
+    batch, weights = toy.batch([0, 0, 1, 1], [2, 2, 4, 4]), toy.weights()
+    counts = np.ones(len(weights.embedding))
     size = len(np.unique(batch.labels)) + 4
     drawn = draw_candidates(batch.labels, counts, size, np.random.RandomState(0))
     assert len(drawn.ids) < len(counts)
     biases = np.full(len(counts), -1e9, "f")
     biases[drawn.ids] = drawn.log_weights
 
-    def plainly(params):
-        logits = states(params, toy.network(), batch) @ params["embedding"].T + biases[None, None]
+    def plainly(weights):
+        logits = states(weights, toy.network(), batch) @ weights.embedding.T + biases[None, None]
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
         return jnp.where(batch.target[:, 1] > 0, losses, 0).sum()
 
-    def sampled(params):
-        return batch_loss(params, toy.network(), batch, None, 0.0, False, None, drawn)[0]
+    def sampled(weights):
+        return batch_loss(weights, toy.network(), batch, None, 0.0, False, None, drawn)[0]
 
-    assert_close(*(jax.jit(jax.value_and_grad(f))(params) for f in (sampled, plainly)), 1e-4)
+    assert_close(*(jax.jit(jax.value_and_grad(f))(weights) for f in (sampled, plainly)), 1e-4)
 
 
 @pytest.mark.slow
@@ -130,7 +133,7 @@ def test_bfloat16_is_close_and_keeps_float32_gradients():
     (exact, _), exact_gradient = measure(batch)
     assert loss != exact
     assert loss == pytest.approx(float(exact), rel=0.02)
-    assert gradient["embedding"].dtype == jnp.float32
+    assert gradient.embedding.dtype == jnp.float32
     difference = jax.tree.map(np.subtract, gradient, exact_gradient)
     assert optax.tree.norm(difference) < 0.15 * optax.tree.norm(exact_gradient)
 
@@ -191,10 +194,10 @@ def test_dropout_has_the_right_rate_and_independent_masks():
     ("scope", "heads"), [("all", 4), ("all", 1), ("encoder", 2), ("blocks", 3)]
 )
 def test_counted_flops_equal_the_products_in_the_traced_model(scope, heads):
-    def logits(params):
+    def logits(weights):
         source, target = (PackedRows(*jnp.ones((3, 1, n), int)) for n in (7, 5))
-        out = toy.network(scope).apply({"params": params}, source, target, heads)
-        return out @ params["embedding"].T
+        out, _ = toy.network(scope)(weights, source, target, heads)
+        return out @ weights.embedding.T
 
     def equations(jaxpr):
         for equation in jaxpr.eqns:
@@ -202,7 +205,7 @@ def test_counted_flops_equal_the_products_in_the_traced_model(scope, heads):
             yield from equations(inner) if inner else [equation]
 
     traced = 0
-    for equation in equations(jax.make_jaxpr(logits)(toy.params())):
+    for equation in equations(jax.make_jaxpr(logits)(toy.weights())):
         if equation.primitive.name == "dot_general":
             ((axis,), _), _ = equation.params["dimension_numbers"]
             traced += 2 * equation.outvars[0].aval.size * equation.invars[0].aval.shape[axis]
@@ -215,15 +218,18 @@ def test_the_tuned_product_has_the_plain_one_s_gradient(width):
     x, kernel = rng.standard_normal((7, 5), "f"), rng.standard_normal((5, width), "f")
     tuned, plain = (
         jax.jit(jax.grad(lambda *a, f=f: jnp.sin(f(*a)).sum(), (0, 1)))(x, kernel)
-        for f in (tuned_matmul, jnp.matmul)
+        for f in (matmul, jnp.matmul)
     )
     assert_close(tuned, plain)
 
 
-def test_typed_weights_and_flax_parameters_hold_the_same_arrays():
+def test_weights_checkpoints_and_stacks_hold_the_same_arrays():
     spec = toy.spec()
-    weights = to_weights(spec, toy.params())
-    assert_close(to_params(spec, weights), toy.params(), 0)
+    weights = toy.weights()
+    assert_close(to_weights(spec, to_params(spec, weights)), weights, 0)
+    stacks = stack(spec, weights, 7)
+    assert [len(x) % 7 for x in stacks.values()] == [0, 0, 0]
+    assert_close(unstack(spec, stacks), weights, 0)
     arrays = dict(named_arrays(weights))
     assert_close(assemble(spec, lambda name, shape: arrays.pop(name).reshape(shape)), weights, 0)
     assert not arrays
@@ -232,7 +238,7 @@ def test_typed_weights_and_flax_parameters_hold_the_same_arrays():
 def test_products_in_bfloat16_give_nearly_the_float32_gradient():
     batch = toy.batch([0, 1, 2, 3], [4, 4, 4, 4])
     exact, rounded = (
-        ravel_pytree(measure(batch, None, toy.network().clone(mixed_precision=flag))[1])[0]
+        ravel_pytree(measure(batch, None, replace(toy.network(), mixed_precision=flag))[1])[0]
         for flag in (False, True)
     )
     assert rounded.dtype == np.float32

@@ -1,12 +1,15 @@
 """A random two-layer Transformer and random pairs for it."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 
 from dhaa_jax.batching.batches import BatchPlan
 from dhaa_jax.model.spec import ModelSpec
+from dhaa_jax.network.params import to_params, to_weights
+from dhaa_jax.network.start import initial_weights
 from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.text.tokens import EOS, TokenIds
 
@@ -23,11 +26,12 @@ def network(scope="all", dropout=0.2, **changes):
 
 
 @cache
-def params():
+def weights():
     """Disturbed, so that no bias is 0 and no scale is 1."""
     rng = np.random.default_rng(0)
-    fresh = jax.device_get(network().initial_params(0))
-    return jax.tree.map(lambda x: x + 0.1 * rng.standard_normal(x.shape, np.float32), fresh)
+    fresh = to_params(spec(), initial_weights(spec(), 0))
+    params = jax.tree.map(lambda x: x + 0.1 * rng.standard_normal(x.shape, np.float32), fresh)
+    return to_weights(spec(), params)
 
 
 def sentences(lengths, seed):
@@ -42,3 +46,8 @@ def batch(rows, heads, height=4, width=16, members=(0, 1, 2, 3)):
     """Those pairs in the given rows, with the given head counts."""
     plan = BatchPlan(np.array(members), np.array(rows), np.array(heads), None, height, width)
     return plan.build(SOURCES, TARGETS, 1, seed=0)
+
+
+def work(batch, tier):
+    """A batch as the input of a `Stepper`."""
+    return SimpleNamespace(batch=batch, tier=tier, two_passes=False, candidates=None)

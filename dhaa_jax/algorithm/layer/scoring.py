@@ -15,9 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from dhaa_jax.algorithm.complexity import assess_complexity
+from dhaa_jax.algorithm.complexity import assess_complexity, complexity_of
 from dhaa_jax.algorithm.layer.meshes import make_varying, varying_axes
-from dhaa_jax.algorithm.policies import harmonic_mean
 
 # Relative to the first token's largest feature. Sums are exact for some 30,000 tokens.
 _UNIT, _SQUARE_UNIT = 2.0**-10, 2.0**-12
@@ -90,7 +89,7 @@ def _score(
     share = 1 / jnp.maximum(count, 1)
     mean = (sums[0] + sums[1]) * share[:, :, None]
     variance = _product(squares.sum(2), share) - _mean_square(mean, square_unit)
-    scores = harmonic_mean(jnp.where(count > 1, jnp.maximum(variance, 0), 0), count)
+    scores = complexity_of(jnp.where(count > 1, jnp.maximum(variance, 0), 0), count)
     last = jnp.stack([part[:, -1] for part in sums], 1)
     return scores, RunningSums(first, count[:, -1], last, squares[:, -1])
 

@@ -15,8 +15,7 @@ from dhaa_jax.engines.jax.programs import Shape, shape_for
 from dhaa_jax.engines.jax.search import SearchResult
 from dhaa_jax.engines.protocol import Hypotheses, SearchOptions, in_source_order
 from dhaa_jax.model.model import Model
-from dhaa_jax.network.params import to_params
-from dhaa_jax.network.transformer import Params
+from dhaa_jax.model.weights import Stack, Weights
 from dhaa_jax.runtime import require_unforked
 from dhaa_jax.text.tokens import TokenIds, group_by
 
@@ -57,22 +56,21 @@ class _Replica:
 
     def __init__(self, model: Model, blank: np.ndarray, device: Any) -> None:
         self._model, self._device = model, device
-        params = to_params(model.spec, model.weights)
-        encoder = {name: params[name] for name in params if name != "decoder"}
-        self._params, self._blank = jax.device_put((encoder, blank), device)
-        self._tiers: dict[int, tuple[Params, DecoderWeights]] = {}
+        encoder = Weights(model.weights.embedding, model.weights.encoder, Stack([], None))
+        self._encoder, self._blank = jax.device_put((encoder, blank), device)
+        self._tiers: dict[int, tuple[Weights, DecoderWeights]] = {}
 
-    def _weights(self, heads: int) -> tuple[Params, DecoderWeights]:
+    def _weights(self, heads: int) -> tuple[Weights, DecoderWeights]:
         """The encoder's and decoder's weights. Masked head counts without an adapter share them."""
         model = self._model
         used = self._tier(heads) or model.spec.heads
         key = heads if heads in model.adapters else used
         if key not in self._tiers:
-            weights, params = model.weights_at(key), self._params
+            weights, encoder = model.weights_at(key), self._encoder
             if key in model.adapters:
-                params = params | {"encoder": to_params(model.spec, weights)["encoder"]}
+                encoder = encoder._replace(encoder=weights.encoder)
             decoder = decoder_weights(model.spec, weights, used)
-            self._tiers[key] = jax.device_put((params, decoder), self._device)
+            self._tiers[key] = jax.device_put((encoder, decoder), self._device)
         return self._tiers[key]
 
     def _tier(self, heads: int) -> int | None:
@@ -111,7 +109,7 @@ class _Replica:
         encoded = self._encode(sources.take(job.members), heads[job.members], job)
         found = programs.search_sources(
             self._weights(job.decoder_heads)[1],
-            self._params["embedding"],
+            self._encoder.embedding,
             self._blank,
             encoded,
             model.limits.longest_output(encoded.lengths),

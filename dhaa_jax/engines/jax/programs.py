@@ -13,7 +13,6 @@ from jax import Array, lax
 
 from dhaa_jax.engines.jax.decoding import (
     DecoderWeights,
-    KeyValue,
     Sources,
     empty_cache,
     empty_past,
@@ -24,7 +23,10 @@ from dhaa_jax.engines.jax.search import SearchResult, TokenRules, search
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.model import TextLimits
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.network.transformer import PackedRows, Params, Transformer
+from dhaa_jax.model.weights import Weights
+from dhaa_jax.network.blocks import PackedRows
+from dhaa_jax.network.cache import KeyValue
+from dhaa_jax.network.transformer import Transformer
 
 
 class Shape(NamedTuple):
@@ -93,7 +95,7 @@ empty_memory = jax.jit(empty_cache, static_argnums=(0, 1, 2, 3))
 
 @partial(jax.jit, static_argnames=("spec", "tier"), donate_argnames="memory")
 def encode_rows(
-    params: Params,
+    encoder: Weights,
     weights: DecoderWeights,
     rows: Array,
     memory: list[KeyValue],
@@ -104,9 +106,7 @@ def encode_rows(
     tier: int | None,
 ) -> list[KeyValue]:
     """Encode packed rows, and write their cross-attention keys and values at row `offset`."""
-    encoded: Any = Transformer(spec).apply(
-        {"params": params}, PackedRows(*rows), tier or heads, method="encode"
-    )
+    encoded = Transformer(spec).encode(encoder, PackedRows(*rows), tier or heads)
     new = project_memory(spec, weights, encoded)
     return jax.tree.map(lambda x, y: lax.dynamic_update_slice_in_dim(x, y, offset, 0), memory, new)
 
