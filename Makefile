@@ -5,12 +5,14 @@ PIP_FLAGS ?= --quiet
 
 NATIVE = dhaa_jax/engines/native/src
 ORACLES = build/oracles
+ESTIMATE = build/estimate
 CONDA ?= micromamba
 
 # The tests start many processes, and each would otherwise compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: install demo test test-slow test-pretrained test-oracles test-browser lint accelerator-check
+.PHONY: compile-for-h100
 
 install: $(VENV)/installed
 
@@ -40,6 +42,16 @@ test-pretrained: install
 # Tests and timings on one GPU. It installs nothing, so that it can run with no network.
 accelerator-check:
 	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.accelerator
+
+# Compiles for H100s, without one. XLA's GPU compiler takes 5 GB and Python 3.12, so it has an
+# environment of its own.
+compile-for-h100: $(ESTIMATE)/installed
+	$(ESTIMATE)/bin/python -m dhaa_jax bench train --config base --compile-for h100:8
+
+$(ESTIMATE)/installed: setup.cfg
+	python3.12 -m venv $(ESTIMATE)
+	$(ESTIMATE)/bin/pip install $(PIP_FLAGS) '.[estimate]'
+	touch $@
 
 # Imported Firefox models against Marian and Bergamot, Firefox's engine, which needs Python 3.10.
 test-oracles: install $(ORACLES)/installed

@@ -2,62 +2,51 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
-from benchmarks import (
-    commands,
-    engine,
-    firefox,
-    layer,
-    layer_costs,
-    presets,
-    pretrained,
-    quality,
-    server,
-    text,
-    time_to_quality,
-    training,
-    warm_start,
-)
-from benchmarks.harness import ROOT, machine
-from benchmarks.report import write_report
+from benchmarks.harness import ROOT
+from dhaa_jax.bench.harness import machine
 from dhaa_jax.cli.process import keep_freed_memory
+from dhaa_jax.errors import DhaaError
 
+# Each one's module and function. A module is imported only when it is needed.
 BENCHMARKS = {
-    "layer": layer.layer,
-    "allocating": layer.allocating,
-    "layer-costs": layer_costs.costs,
-    "training": training.tiny,
-    "training-paper": training.paper,
-    "time-to-quality": time_to_quality.time_to_quality,
-    "warm-start": warm_start.warm_start,
-    "throughput": engine.throughput,
-    "variants": engine.variants,
-    "kernels": engine.kernels,
-    "news": engine.news,
-    "avx2": engine.avx2,
-    "bergamot": firefox.bergamot,
-    "imported": engine.imported,
-    "search": engine.search,
-    "imported-search": engine.imported_search,
-    "latency": engine.latency,
-    "ladder": presets.presets,
-    "quality": quality.quality,
-    "style": quality.style,
-    "text": text.text,
-    "text-time": text.text_time,
-    "pretrained": pretrained.pretrained,
-    "server": server.server,
-    "start": commands.start,
-    "preparation": commands.preparation,
+    "layer": "layer:layer",
+    "allocating": "layer:allocating",
+    "layer-costs": "layer_costs:costs",
+    "training": "training:tiny",
+    "time-to-quality": "time_to_quality:time_to_quality",
+    "warm-start": "warm_start:warm_start",
+    "throughput": "engine:throughput",
+    "variants": "engine:variants",
+    "kernels": "engine:kernels",
+    "news": "engine:news",
+    "avx2": "engine:avx2",
+    "bergamot": "firefox:bergamot",
+    "imported": "engine:imported",
+    "search": "engine:search",
+    "imported-search": "engine:imported_search",
+    "latency": "engine:latency",
+    "ladder": "presets:presets",
+    "quality": "quality:quality",
+    "style": "quality:style",
+    "text": "text:text",
+    "text-time": "text:text_time",
+    "pretrained": "pretrained:pretrained",
+    "server": "server:server",
+    "start": "commands:start",
+    "preparation": "commands:preparation",
 }
-# These benchmarks are skipped unless the option that names their input is given.
+# The options that name the inputs which a benchmark cannot do without.
 _INPUTS = {
     "text": "news",
     "text-time": "news",
     "news": "news",
     "avx2": "news",
-    "bergamot": "bergamot",
+    "bergamot": "bergamot news",
     "imported": "imported",
     "search": "news",
     "imported-search": "imported",
@@ -65,6 +54,26 @@ _INPUTS = {
     "time-to-quality": "multi30k",
     "warm-start": "multi30k",
 }
+
+
+def run(name: str, options: argparse.Namespace) -> Any:
+    """Run one benchmark, and return its results."""
+    return resolve_name(f"benchmarks.{BENCHMARKS[name]}")(options)
+
+
+def _runnable(given: argparse.Namespace) -> list[str]:
+    """The benchmarks to run. One that lacks its input is refused, or under `all` left out."""
+    names = []
+    for name in BENCHMARKS:
+        missing = [f"--{key}" for key in _INPUTS.get(name, "").split() if not getattr(given, key)]
+        needs = f"{name} needs {' and '.join(missing)}"
+        if name in given.names and missing:
+            raise SystemExit(f"error: {needs}")
+        if "all" in given.names and missing:
+            print(f"{needs}, and is left out", file=sys.stderr)
+        elif {name, "all"} & set(given.names):
+            names.append(name)
+    return names
 
 
 def main() -> None:
@@ -76,7 +85,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cores", type=int, nargs="+", default=[1, 2], help="beside CTranslate2")
     parser.add_argument("--model", default="en-es", help="a model that was trained on --data")
-    parser.add_argument("--news", help="long sentence pairs, as for --data; without it, no `news`")
+    parser.add_argument("--news", help="long sentence pairs, as for --data")
     parser.add_argument("--messages", help="a program's translated messages, for `quality`")
     parser.add_argument("--dictionaries", nargs="+", help="words and their senses, for `text`")
     parser.add_argument("--tagged", nargs="+", help="pairs with inline tags, for `text`")
@@ -94,21 +103,22 @@ def main() -> None:
     parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks" / "results")
     given = parser.parse_args()
+    names = _runnable(given)
     keep_freed_memory()
     for dtype in given.dtype:
         options = argparse.Namespace(**vars(given) | {"dtype": dtype})
-        for name, run in BENCHMARKS.items():
-            lacks_input = name in _INPUTS and not getattr(given, _INPUTS[name])
-            if not {name, "all"} & set(given.names) or lacks_input:
-                continue
-            record = {"machine": machine(), "rounds": given.rounds, "results": run(options)}
+        for name in names:
+            record = {"machine": machine(), "rounds": given.rounds, "results": run(name, options)}
             file = given.out / dtype / f"{name}.json"
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(record, indent=1) + "\n")
             print(f"Wrote {file}", flush=True)
         if "report" in given.names:
-            write_report(given.out / dtype, ROOT / "docs")
+            resolve_name("benchmarks.report:write_report")(given.out / dtype, ROOT / "docs")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except (DhaaError, FileNotFoundError) as error:
+        raise SystemExit(f"error: {error}") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from benchmarks import harness
+from dhaa_jax.bench import harness
 
 _SMALL_MODEL = {"model.width": 32, "model.ff_width": 64, "model.heads": 4, "model.head_width": 8}
 
@@ -17,7 +17,7 @@ def machine(small: bool) -> dict[str, Any]:
     """Describe the hardware and the versions."""
     import jax
 
-    return harness.machine() | {"platform": jax.default_backend(), "devices": jax.device_count()}
+    return harness.machine() | {"platform": jax.default_backend()}
 
 
 def tests(small: bool) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import ROOT, Side, speeds
+from benchmarks.harness import ROOT, Side
 from benchmarks.peer import exported, held_out
+from dhaa_jax.bench.harness import speeds
 from dhaa_jax.corpus.readers import read_corpus
 
 _TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]

@@ -1,20 +1,16 @@
-"""Running contenders in turn, and recording their speeds and the hardware."""
+"""Contenders in processes of their own, timed by the harness of `dhaa bench`."""
 
 import json
 import os
-import platform
-import re
-import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.evaluation.timing import alternate
+from dhaa_jax.bench.harness import speeds
 
 ROOT = Path(__file__).parent.parent
 # The allocator settings that `dhaa` makes for itself, so that the peers get them too.
@@ -81,36 +77,6 @@ def running(sides: Mapping[str, Side]) -> Iterator[None]:
         yield
 
 
-def spread(values: Sequence[float]) -> dict[str, float]:
-    """The median and the range."""
-    return {"median": statistics.median(values), "low": min(values), "high": max(values)}
-
-
-def speeds(
-    contenders: Mapping[str, Callable[[], dict[str, Any]]], rounds: int
-) -> dict[str, dict[str, Any]]:
-    """Run the contenders in turn, and sum up their speeds.
-
-    A result holds `seconds` and the `amount` of work done. `speed_of_first` compares the first
-    contender with this one round by round, which cancels a drifting machine.
-    """
-    results = alternate(contenders, rounds)
-    warm = {name: runs.pop(0) for name, runs in results.items()}
-    rates = {name: [r["amount"] / r["seconds"] for r in runs] for name, runs in results.items()}
-    first = next(iter(rates.values()))
-    return {
-        name: runs[-1]
-        | {
-            "seconds": (seconds := spread([r["seconds"] for r in runs])),
-            "rate": spread(rates[name]),
-            "rates": rates[name],
-            "speed_of_first": spread([a / b for a, b in zip(first, rates[name], strict=True)]),
-            "warm_up_seconds": max(0.0, warm[name]["seconds"] - seconds["median"]),
-        }
-        for name, runs in results.items()
-    }
-
-
 def compare(sides: Mapping[str, Side], rounds: int, **request: Any) -> dict[str, dict[str, Any]]:
     """Send the same request to each running side, and summarise their `speeds`."""
     results = speeds({name: partial(s.run, **request) for name, s in sides.items()}, rounds)
@@ -129,20 +95,3 @@ def fastest_of(candidates: Sequence[Side], calls: list[list[str]], beam: int) ->
         sides = {i: side for i, side in sides.items() if first[i]["rate"]["median"] > best / 3}
         trial = compare(sides, 1, calls=calls, beam=beam) if len(sides) > 1 else first
     return int(max(trial, key=lambda i: trial[i]["rate"]["median"]))
-
-
-def machine() -> dict[str, Any]:
-    """Describe the hardware and the library versions."""
-    import jax
-
-    cpu = re.search(r"model name\s*: (.*)", info := Path("/proc/cpuinfo").read_text())
-    return {
-        "cpu": cpu[1] if cpu else platform.machine(),
-        "cpu_features": [
-            name for name in ("avx2", "avx512f", "avx512_vnni", "avx512_bf16") if name in info
-        ],
-        "cores": len(os.sched_getaffinity(0)),
-        "device": jax.devices()[0].device_kind,
-        "python": platform.python_version(),
-        **{name: version(name) for name in ("jax", "flax")},
-    }

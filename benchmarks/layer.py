@@ -11,8 +11,8 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from benchmarks.harness import speeds
 from dhaa_jax import DynamicHeadAttention, allocate_heads, calibrate_thresholds
+from dhaa_jax.bench.harness import speeds
 
 _WIDTH, _HEADS, _BATCHES = 256, 8, 8
 _LENGTHS = 16, 64, 256

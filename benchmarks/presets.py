@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 from matplotlib.figure import Figure
 
-from benchmarks.harness import Side, running, speeds
+from benchmarks.harness import Side, running
 from benchmarks.peer import exported, fastest, held_out, one_call, scored
+from dhaa_jax.bench.harness import speeds
 from dhaa_jax.storage.lookup import open_model
 
 PEER_BEAMS = 4, 3, 2, 1

@@ -15,7 +15,6 @@ PAGES = "models.md", "performance.md", "training.md", "translating.md"
 
 
 def _plot(results: dict[str, Any], file: Path) -> None:
-    paper = {name: r for name, r in results["training-paper"].items() if name != "matmul"}
     peers = {
         search: {f"{name} core{'s' * (name[-1] != '1')}": r for name, r in sides.items()}
         for search, sides in results["throughput"].items()
@@ -24,7 +23,9 @@ def _plot(results: dict[str, Any], file: Path) -> None:
         "Training, tiny (target tokens/s)": results["training"],
         "Greedy, en-es (sentences/s)": peers["greedy"],
         "Beam 4, en-es (sentences/s)": peers["beam 4"],
-        "Training, paper size (target tokens/s)": paper,
+        "Greedy, en-es on news (sentences/s)": {
+            f"{name} core": r for name, r in results["news"]["greedy"].items()
+        },
         "Greedy, t5-small (sentences/s)": results["pretrained"]["engines"],
         "Layer + gradient, 64 (tokens/s)": results["layer"]["forward and backward, 64"],
     }

@@ -19,7 +19,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import polib
 import psutil
 
 from dhaa_jax import Translator
@@ -132,9 +131,9 @@ def _documents(translator: Translator, sources: list[str], rounds: int) -> dict[
             translator.translate_file(file, out)
 
         for count in (_ENTRIES, 10 * _ENTRIES):
-            catalogue, file = polib.POFile(), Path(folder) / f"{count}.po"
-            catalogue.extend(polib.POEntry(msgid=text) for text in sources[:count])
-            catalogue.save(str(file))
+            file = Path(folder) / f"{count}.po"
+            quoted = (json.dumps(text, ensure_ascii=False) for text in sources[:count])
+            file.write_text("".join(f'msgid {text}\nmsgstr ""\n\n' for text in quoted), "utf-8")
             tasks[count] = partial(translate_anew, file)
         alone = partial(translator.translate, sources[:_ENTRIES])
         sentences, file_seconds = _medians({"alone": alone, "file": tasks[_ENTRIES]}, rounds)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.harness import spread
+from dhaa_jax.bench.harness import spread
 from dhaa_jax.study.report import table
 
 
@@ -285,9 +285,6 @@ def _text(scores: dict[str, Any], time: dict[str, float]) -> str:
 
 def tables(results: dict[str, Any]) -> dict[str, str]:
     """Each table, by the name that marks its place in the manual."""
-    paper = dict(results["training-paper"])
-    matmul = {key: value / 1e9 for key, value in paper.pop("matmul")["rate"].items()}
-    share = _spread(paper["all heads"]["share_of_matmul_rate"], ".0%")
     start = ([name, _spread(r["seconds"], ".2f")] for name, r in results["start"].items())
     styles = (
         [name, f"{r['handled']:.1f}", f"{r['plain']:.1f}"] for name, r in results["style"].items()
@@ -309,8 +306,6 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "training": _speeds(results["training"], "target tokens/s"),
         "time-to-quality": _time_to_quality(results["time-to-quality"]),
         "warm-start": _warm_start(results["warm-start"]),
-        "training-paper": _speeds(paper, "target tokens/s")
-        + f"\n\nThe matmul rate is {_spread(matmul)} GFLOP/s; all heads train at {share} of it.",
         "throughput": _beside_peer(results["throughput"]),
         "news": _beside_peer(results["news"]),
         "avx2": _beside_peer(results["avx2"]),

@@ -14,10 +14,8 @@ import numpy as np
 from benchmarks.harness import Side, compare, running
 from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs, learn_vocabulary
 from dhaa_jax.config.loading import load_config
-from dhaa_jax.config.model_settings import spec_of
 from dhaa_jax.config.schema import Config, as_dict, override
 from dhaa_jax.corpus.splits import read_data, split_corpus
-from dhaa_jax.model.spec import forward_flops
 
 _CANDIDATES = 768
 
@@ -34,14 +32,8 @@ def _with_plain_rmsprop(preset: str, settings: dict[str, Any]) -> Config:
     return load_config(preset, {f"train.{key}": value for key, value in plain.items()} | settings)
 
 
-def _config(preset: str, options: Namespace, **allocation: Any) -> Config:
-    settings = {"data.source": options.data, "model.dtype": options.dtype}
-    settings |= {f"allocation.{key}": value for key, value in allocation.items()}
-    return _with_plain_rmsprop(preset, settings)
-
-
 @contextmanager
-def _sample(config: Config, steps: int) -> Iterator[tuple[str, EncodedPairs]]:
+def _sample(config: Config, steps: int) -> Iterator[str]:
     """Write evenly spaced length buckets of the corpus to a folder, so that peers hardly pad."""
     train = split_corpus(read_data(config.data), config.data).pairs["train"]
     vocabulary = learn_vocabulary(train, config.data)
@@ -58,13 +50,14 @@ def _sample(config: Config, steps: int) -> Iterator[tuple[str, EncodedPairs]]:
         batches = [as_lists(pairs.take(order[bucket == number])) for number in chosen]
         (Path(folder) / "batches.json").write_text(json.dumps(batches))
         (Path(folder) / "vocab.model").write_bytes(vocabulary.proto)
-        yield folder, pairs.take(order[np.isin(bucket, chosen)])
+        yield folder
 
 
 def tiny(options: Namespace) -> dict[str, Any]:
     """`tiny` with all heads, beside PyTorch and Joey NMT."""
-    config = _config("tiny", options, policy="static")
-    with _sample(config, 40) as (folder, _):
+    settings = {"data.source": options.data, "model.dtype": options.dtype}
+    config = _with_plain_rmsprop("tiny", settings | {"allocation.policy": "static"})
+    with _sample(config, 40) as folder:
         shared: dict[str, Any] = {"folder": folder, "config": as_dict(config)}
         sampled = override(shared["config"], {"train.sampled_softmax": _CANDIDATES})
         sides = {
@@ -86,27 +79,7 @@ def beside_pytorch(
     modules = {"dhaa": "dhaa_training"} | (
         {"PyTorch": "torch_training"} if find_spec("torch") else {}
     )
-    with _sample(config, steps) as (folder, _):
+    with _sample(config, steps) as folder:
         sides = {n: Side(m, folder=folder, config=as_dict(config)) for n, m in modules.items()}
         with running(sides):
             return compare(sides, rounds)
-
-
-def paper(options: Namespace) -> dict[str, Any]:
-    """The `paper` size with all heads and at half the budget, beside the matmul rate."""
-    full = _config("paper", options, policy="static")
-    half = _config("paper", options, scope="all", budget=0.5)
-    with _sample(full, 50) as (folder, pairs):
-        sides = {
-            name: Side("dhaa_training", folder=folder, config=as_dict(config))
-            for name, config in (("all heads", full), ("budget 0.5", half))
-        }
-        sides["matmul"] = Side("matmul", dtype=options.dtype)
-        with running(sides):
-            results = compare(sides, options.rounds)
-    lengths, heads = (pairs.sources.lengths, pairs.targets.lengths), full.model.heads
-    flops = 3 * forward_flops(spec_of(full, full.data.vocab_size), *lengths, heads)
-    per_token = flops / len(pairs.targets.ids)
-    share = {k: v * per_token for k, v in results["matmul"].pop("speed_of_first").items()}
-    results["all heads"]["share_of_matmul_rate"] = share
-    return results

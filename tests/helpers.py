@@ -67,7 +67,7 @@ def skip_steps(monkeypatch):
     return seen
 
 
-def untuned(threads=None):
+def untuned(threads=None, cache=True):
     """Stands in for the command's process-wide settings, which would outlast a test."""
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, engine, harness, layer, peer, presets, server, training
-from benchmarks.__main__ import BENCHMARKS
+from benchmarks import commands, engine, harness, layer, peer, presets, server
+from benchmarks.__main__ import BENCHMARKS, run
 from benchmarks.report import PAGES, write_report
 from benchmarks.time_to_quality import until_reached
 from dhaa_jax.corpus.readers.demo import demo_pairs
-from tests.helpers import ROOT, small_config, write_pairs
+from tests.helpers import ROOT, finish, spawn, write_pairs
 
 
 @pytest.fixture
@@ -27,11 +27,6 @@ def options(trained, tmp_path, monkeypatch):
         (peer, "BATCHES", (64,)),
         (server, "_SECONDS", 0.1),
         (server, "_ENTRIES", 3),
-        (
-            training,
-            "load_config",
-            lambda _, settings: small_config(settings | {"data.source": None}),
-        ),
     ):
         monkeypatch.setattr(module, name, value)
     data, model = str(write_pairs(tmp_path / "d.tsv", demo_pairs(30))), str(trained)
@@ -71,7 +66,7 @@ _LEFT_OUT = {
 def test_a_benchmark_runs(name, options):
     if name == "server":
         options.model = "en-es"  # which has speed presets
-    results = json.loads(json.dumps(BENCHMARKS[name](options)))
+    results = json.loads(json.dumps(run(name, options)))
     assert min(figures(results)) > 0
 
 
@@ -86,3 +81,18 @@ def test_the_manual_s_tables_are_those_of_the_stored_results(tmp_path):
     write_report(ROOT / "benchmarks" / "results" / "float32", tmp_path)
     for page in pages:
         assert page.read_bytes() == (ROOT / "docs" / page.name).read_bytes()
+
+
+WITHOUT_TEST_DEPENDENCIES = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["polib", "pytest", "hypothesis", "tests", "docx", "starlette"]))
+runpy.run_module("benchmarks", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(["bergamot"], "needs --bergamot and --news"), (["news", "--news", "no.tsv"], "no.tsv")],
+)
+def test_a_missing_input_is_named_and_starting_needs_no_test_dependency(arguments, message):
+    assert message in finish(spawn(["-c", WITHOUT_TEST_DEPENDENCIES, *arguments]), 1)[1]

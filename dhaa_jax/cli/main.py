@@ -27,6 +27,7 @@ COMMANDS = {
     "import": ("convert", "import_"),
     "export": ("convert", "export"),
     "study": ("train", "study_command"),
+    "bench": ("bench", "command"),
 }
 
 

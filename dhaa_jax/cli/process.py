@@ -65,7 +65,7 @@ def _repairing_the_cache(show: Callable[..., None], message: Any, *rest: Any, **
                 entry.unlink()
 
 
-def tune(threads: int | None = None) -> None:
+def tune(threads: int | None = None, cache: bool = True) -> None:
     """Set the allocator, the collector, and JAX's cache and threads. Call it before JAX loads."""
     if threads is not None and threads >= 1:
         os.environ["PJRT_NPROC"] = str(min(threads, cores()))
@@ -74,8 +74,9 @@ def tune(threads: int | None = None) -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     sys.unraisablehook = _report_unraisable
-    cache = user_cache_path("dhaa-jax") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", str(cache))
+    folder = user_cache_path("dhaa-jax") / "compiled"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     # By default JAX takes three quarters of a GPU's memory at its start.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

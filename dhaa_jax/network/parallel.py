@@ -70,12 +70,13 @@ def shard(batch: Batch, hosts: int = 1, host: int = 0) -> Batch:
 
 @cache
 def parallel_train_step(
-    network: Transformer, config: StepSettings, tier: int | None
+    network: Transformer, config: StepSettings, tier: int | None, devices: Any = None
 ) -> Callable[..., Any]:
     """`train_step` over all devices of all hosts. It consumes the state that it is given."""
     step = partial(train_step, network, config, tier)
     axes = (0, None, 0, 0, None) if config.sampled_softmax else (0, None, 0, 0)
-    return jax.pmap(step, AXIS, in_axes=axes, out_axes=(0, None, None, None), donate_argnums=0)
+    outputs = 0, None, None, None
+    return jax.pmap(step, AXIS, in_axes=axes, out_axes=outputs, devices=devices, donate_argnums=0)
 
 
 @cache

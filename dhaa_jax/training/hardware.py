@@ -1,6 +1,7 @@
-"""Sizing's view of the machine: its matmul speed, and whether a run fits in its memory."""
+"""The machine's matmul speed, and whether a run fits in its memory."""
 
 import time
+from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,17 @@ from dhaa_jax.training import hosts
 
 # bfloat16 matmuls can be many times as fast, but they are only a part of a training step.
 _BFLOAT16_SPEEDUP = 1.3
-_SECONDS = 0.5
+# The makers' dense bfloat16 FLOP/s for one device, by JAX's name for it.
+PEAK_FLOPS = {
+    "NVIDIA A100-SXM4-40GB": 312e12,
+    "NVIDIA A100-SXM4-80GB": 312e12,
+    "NVIDIA H100 80GB HBM3": 989e12,
+    "NVIDIA H200": 989e12,
+    "TPU v4": 275e12,
+    "TPU v5 lite": 197e12,
+    "TPU v5": 459e12,
+    "TPU v6 lite": 918e12,
+}
 
 
 class Machine(NamedTuple):
@@ -24,19 +35,33 @@ class Machine(NamedTuple):
     matmul_dtype: str
 
 
-def measure_machine() -> Machine:
-    """Time matmuls in float32 and in bfloat16, at training's precision. It takes a second."""
+def _matmul_flops(seconds: float) -> list[float]:
+    """One device's FLOP/s in large matmuls, timed for so long in float32 and in bfloat16."""
     size = 768 if jax.default_backend() == "cpu" else 4096
     multiply = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
     rates = []
     for dtype in (jnp.float32, jnp.bfloat16):
         x = jnp.ones((size, size), dtype)
-        seconds: list[float] = []
-        while sum(seconds[1:]) < _SECONDS:  # the first compiles
+        times: list[float] = []
+        while sum(times[1:]) < seconds:  # the first compiles
             started = time.perf_counter()
             multiply(x).block_until_ready()
-            seconds.append(time.perf_counter() - started)
-        rates.append(2 * size**3 / min(seconds) * jax.device_count())
+            times.append(time.perf_counter() - started)
+        rates.append(2 * size**3 / min(times))
+    return rates
+
+
+@cache
+def peak_flops() -> float:
+    """The FLOP/s of all devices, of which MFU is a share: as published, or else as measured."""
+    each = PEAK_FLOPS.get(jax.devices()[0].device_kind) or max(_matmul_flops(0.1))
+    # The CPU devices of one host share its cores.
+    return each * (jax.process_count() if jax.default_backend() == "cpu" else jax.device_count())
+
+
+def measure_machine() -> Machine:
+    """Time matmuls in float32 and in bfloat16, at training's precision. It takes a second."""
+    rates = [rate * jax.device_count() for rate in _matmul_flops(0.5)]
     float32, bfloat16 = hosts.broadcast(np.array(rates)).tolist()
     if bfloat16 > _BFLOAT16_SPEEDUP * float32:
         return Machine(_BFLOAT16_SPEEDUP * float32, "bfloat16")

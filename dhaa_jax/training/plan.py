@@ -12,6 +12,7 @@ from dhaa_jax.batching.batches import Batch, BatchPlan, Candidates, draw_candida
 from dhaa_jax.batching.encoding import EncodedPairs
 from dhaa_jax.config.model_settings import spec_of
 from dhaa_jax.config.schema import Config
+from dhaa_jax.model.spec import forward_flops
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
 from dhaa_jax.training.calibration import calibrate
@@ -38,11 +39,15 @@ class StepInput(NamedTuple):
 
 
 class StepCounts(NamedTuple):
-    """A step's target tokens before augmentation, its source tokens, and the sum of their heads."""
+    """A step's target tokens before augmentation, its source tokens, and the sum of their heads.
+
+    `flops` are those of the model's matmuls on real tokens, forward and backward.
+    """
 
     corpus_tokens: int
     source_tokens: int
     heads: int
+    flops: float
 
 
 class Pool(NamedTuple):
@@ -66,7 +71,14 @@ class DataPlan:
     the thresholds are recalibrated on the current embeddings, and the pairs get heads and batches.
     """
 
-    def __init__(self, config: Config, vocabulary: Vocabulary, pairs: EncodedPairs) -> None:
+    def __init__(
+        self,
+        config: Config,
+        vocabulary: Vocabulary | int,
+        pairs: EncodedPairs,
+        devices: int | None = None,
+    ) -> None:
+        self._devices = devices or jax.device_count()
         self._config, self._vocabulary, self._pairs = config, vocabulary, pairs
         self._spec = spec_of(config, vocabulary)
         self.pools_per_epoch = -(-len(pairs.epoch(0)) // config.train.pool_size)
@@ -80,7 +92,9 @@ class DataPlan:
         order = np.random.RandomState([config.seed, at.epoch]).permutation(members)
         original = self._pairs.take(np.array_split(order, self.pools_per_epoch)[at.pool])
         rng = np.random.RandomState([config.seed, at.epoch, at.pool, 3])
-        pairs = augmented(original, self._vocabulary, config.augment, config.data.max_length, rng)
+        pairs, limit = original, config.data.max_length
+        if not isinstance(self._vocabulary, int):
+            pairs = augmented(original, self._vocabulary, config.augment, limit, rng)
         if config.budget == 1 or config.train.elastic:
             self.heads = np.full(len(pairs), config.model.heads, np.int32)
         elif at.batch == 0:  # within a pool, the head counts come from the checkpoint
@@ -114,7 +128,7 @@ class DataPlan:
         plan, sources, targets = pool.batches[at.batch], pool.pairs.sources, pool.pairs.targets
         if elastic:
             plan = self._at_random_tier(plan, at.step)
-        multiple = jax.device_count() * config.train.accumulate
+        multiple = self._devices * config.train.accumulate
         seed, bos = config.seed << 64 | at.step, self._spec.special_ids.bos
         batch = plan.build(sources, targets, multiple, seed, bos)
         candidates = None
@@ -124,8 +138,23 @@ class DataPlan:
             candidates = draw_candidates(labels, pool.piece_counts, size, rng)
         two_passes = elastic and config.train.full_share is None
         lengths, corpus_lengths = sources.lengths[plan.members], pool.corpus_lengths[plan.members]
-        counts = StepCounts(int(corpus_lengths.sum()), lengths.sum(), lengths @ plan.heads)
-        return StepInput(batch, plan.tier, two_passes, candidates), counts
+        work = StepInput(batch, plan.tier, two_passes, candidates)
+        flops = self._flops(work, lengths, targets.lengths[plan.members], plan.heads)
+        heads = int(lengths @ plan.heads)
+        return work, StepCounts(int(corpus_lengths.sum()), int(lengths.sum()), heads, flops)
+
+    def _flops(
+        self, work: StepInput, sources: np.ndarray, targets: np.ndarray, heads: np.ndarray
+    ) -> float:
+        """The FLOPs for pairs of these lengths, of which the backward pass has two thirds."""
+        spec, passes = self._spec, [work.tier or heads]
+        if work.two_passes:
+            passes.append(spec.heads)
+        flops = sum(forward_flops(spec, sources - len(spec.prefix), targets, h) for h in passes)
+        if work.candidates:
+            left_out = spec.output_size - len(work.candidates.ids)
+            flops -= len(passes) * 2.0 * int(targets.sum()) * spec.width * left_out
+        return 3 * flops
 
     def advance(self, at: TrainProgress) -> None:
         """Move `at` on to the next batch. At the end of a pool, `pool` becomes None."""

@@ -33,6 +33,19 @@ def network_of(config: Config, vocabulary: Vocabulary | int) -> Transformer:
     return Transformer(spec_of(config, vocabulary), config.model.dropout, mixed_precision)
 
 
+def lower_step(
+    config: TrainConfig, network: Transformer, work: StepInput, devices: tuple[Any, ...]
+) -> Any:
+    """Lower the step for one host's devices, which need not exist, without making any state."""
+    state = parallel.state_shapes(network.spec, config, len(devices))
+    batch = jax.tree.map(lambda x: x.reshape(len(devices), -1, *x.shape[1:]), work.batch)
+    candidates = [work.candidates] if work.candidates else []
+    arguments = state, np.float32(0), batch, np.zeros((len(devices), 2), "f"), *candidates
+    settings = config.for_step(work.two_passes)
+    program: Any = parallel.parallel_train_step(network, settings, work.tier, devices)
+    return program.lower(*jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments))
+
+
 class Stepper:
     """Holds the training state on the devices, and hides how it is laid out there.
 

@@ -1,0 +1,155 @@
+"""`dhaa bench`, which times the layer, training and translation."""
+
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dhaa_jax.cli import options, process
+from dhaa_jax.cli.terminal import Bar, printable
+from dhaa_jax.errors import DhaaError
+
+if TYPE_CHECKING:
+    from dhaa_jax.bench.report import Report
+
+
+class Several(click.ParamType[Any]):
+    """Values of one type, separated by commas."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = click.types.convert_type(kind)
+        self.name = self._kind.name
+
+    def convert(self, value: Any, param: Any, context: Any) -> list[Any]:
+        return [self._kind.convert(part, param, context) for part in str(value).split(",")]
+
+
+def sweep(flag: str, kind: Any, metavar: str, text: str, default: Any = None) -> Any:
+    """An option that takes a list of values, which are repeated or separated by commas."""
+    return click.option(
+        flag,
+        type=Several(kind),
+        multiple=True,
+        default=() if default is None else [default],
+        callback=lambda _context, _option, given: list(dict.fromkeys(sum(given, []))),  # noqa: RUF017
+        metavar=f"{metavar},...",
+        help=text,
+    )
+
+
+def _target(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    from dhaa_jax.bench.estimate import Target
+
+    return None if text is None else Target.parse(text)
+
+
+compile_for_option = click.option(
+    "--compile-for",
+    "target",
+    callback=_target,
+    metavar="h100:N",
+    help="Compile for N GPUs, which need not be there, and estimate the time.",
+)
+
+
+def benchmark(measure: Callable[..., "Report"]) -> Callable[..., None]:
+    """Give a function `rounds` and a `progress` callback, and print the report that it returns."""
+
+    @click.option("--rounds", type=click.IntRange(1, 10_000), default=5, help="Timed rounds.")
+    @options.json_option
+    @click.option("--png", type=options.PATH, metavar="FILE", help="Also draw a bar chart.")
+    @wraps(measure)
+    def command(as_json: bool, png: Path | None, **given: Any) -> None:
+        from dhaa_jax.formats.writing import atomic_write
+
+        if png and (png.suffix.lower() != ".png" or not png.parent.is_dir()):
+            raise DhaaError(
+                f"--png {png}: expected a name that ends in .png, in an existing folder"
+            )
+        # A program from an earlier command would hide the time that it takes to compile.
+        process.tune(given.get("threads"), cache=False)
+        with Bar() as bar:
+            report = measure(progress=bar.show, **given)
+        print(report.json() if as_json else "\n".join(map(printable, report.lines())))
+        if png:
+            atomic_write(png, report.png())
+
+    return command
+
+
+@click.group()
+def command() -> None:
+    """Measure speed on this machine's devices, or estimate it for GPUs."""
+
+
+def _config(name: str, settings: tuple[str, ...], **data: Any) -> Any:
+    from dhaa_jax.config.loading import load_config, policies_named
+
+    name, overrides = options.requested_settings(name, settings, **data)
+    options.allow_policies(policies_named(name, overrides))
+    return load_config(name, overrides)
+
+
+@command.command()
+@click.option("--config", default="tiny", metavar="NAME", help="A preset's name or a YAML file.")
+@options.set_option
+@options.data_option
+@options.langs_option
+@options.encoding_option
+@sweep("--budget", float, "SHARE", "DHAA's budgets; by default the config's.")
+@sweep("--scope", click.Choice(["encoder", "all", "blocks"]), "NAME", "encoder, all or blocks.")
+@click.option("--steps", type=click.IntRange(1, 10_000), default=12, help="Steps in a round.")
+@compile_for_option
+@benchmark
+def train(
+    config: str,
+    settings: tuple[str, ...],
+    data: str | None,
+    langs: str | None,
+    encoding: str | None,
+    budget: list[float],
+    scope: list[str],
+    steps: int,
+    target: Any,
+    rounds: int,
+    progress: Any,
+) -> "Report":
+    """Time training steps with static attention and with DHAA, on made-up batches or --data."""
+    resolved = _config(config, settings, source=data, langs=langs, encoding=encoding)
+    from dhaa_jax.bench import samples
+    from dhaa_jax.bench import train as bench
+    from dhaa_jax.training.hardware import require_memory
+
+    if not target:
+        require_memory(resolved)
+    arms = bench.arms(resolved, budget, scope)
+    sample = samples.from_corpus(resolved, progress) if data else samples.made_up(resolved)
+    if target:
+        return bench.compile_for(target, arms, sample, progress)
+    return bench.measure(arms, sample, steps, rounds, progress)
+
+
+@command.command()
+@options.model_argument
+@click.argument("file", required=False, help="Source text or pairs; by default made-up English.")
+@sweep("--engine", click.Choice(["native", "jax"]), "NAME", "native or jax; by default both.")
+@sweep("--beam", int, "N", "By default 1 and the model's.")
+@sweep("--budget", float, "SHARE", "By default the model's, and 0.5 if it is elastic.")
+@click.option("--lines", type=click.IntRange(1, 10**6), default=500, help="The most to translate.")
+@options.threads_option
+@options.policy_option
+@benchmark
+def translate(
+    model: str,
+    file: str | None,
+    engine: list[str],
+    beam: list[int],
+    budget: list[float],
+    **rest: Any,
+) -> "Report":
+    """Time a model with each engine, beam and budget."""
+    from dhaa_jax.bench.translate import measure
+
+    return measure(model, file, engine, beam, budget, **rest)
