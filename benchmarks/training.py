@@ -39,7 +39,7 @@ def _sample(config: Config, steps: int) -> Iterator[str]:
     vocabulary = learn_vocabulary(train, config.data)
     pairs = encode_pairs(train, vocabulary)
     order = np.lexsort((pairs.sources.lengths, pairs.targets.lengths))
-    bucket = np.cumsum(pairs.targets.lengths[order]) // config.train.batch_tokens
+    bucket = np.cumsum(pairs.targets.lengths[order]) // int(config.train.batch_tokens)
     chosen = ((np.arange(steps) + 0.5) / steps * bucket[-1]).astype(int)
 
     def as_lists(part: EncodedPairs) -> list[tuple[list[int], ...]]:

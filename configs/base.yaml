@@ -21,8 +21,9 @@ allocation:
   budget: 0.6
 train:
   epochs: 20
-  batch_tokens: 40960
-  accumulate: 2
+  row_length: 128       # as long as the longest pair, so each tier compiles one program
+  batch_tokens: auto    # 16,384 positions for each device, from 32,768 to 262,144 in all
+  accumulate: auto      # the fewest parts that fit in memory
   learning_rate: 0.003
   warmup_steps: 1000
   pool_size: 500000

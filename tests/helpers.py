@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -67,7 +68,7 @@ def skip_steps(monkeypatch):
     return seen
 
 
-def untuned(threads=None, cache=True):
+def untuned(threads=None, **_):
     """Stands in for the command's process-wide settings, which would outlast a test."""
 
 
@@ -125,9 +126,10 @@ def newest(folder):
 
 
 def metrics(folder):
-    """A run's metrics without the columns that depend on the clock."""
+    """A run's metrics without the columns that depend on the clock or the machine."""
     rows = map(json.loads, (Path(folder) / "metrics.jsonl").read_text().splitlines())
-    return [{key: value for key, value in row.items() if "second" not in key} for row in rows]
+    varies = re.compile("second|mfu|memory|wait").search
+    return [{key: value for key, value in row.items() if not varies(key)} for row in rows]
 
 
 def contents(folder):

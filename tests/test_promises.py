@@ -132,8 +132,9 @@ def test_a_study_keeps_its_presets_and_a_new_one_takes_today_s(tmp_path, improve
 def test_the_study_preset_repeats_the_published_runs():
     published = load_study(ROOT / "study" / "study.yaml", {}, ROOT / "study")
     for ours, theirs in zip(runs_of(load_study("study")), runs_of(published), strict=True):
-        # A study is always plain, whatever its presets say.
-        plain = {"search.plain": True}
+        # A study is always plain, whatever its presets say. Its corpora hold no pair's reverse and
+        # are not cleaned, so each version of the rules gives them the same splits.
+        plain = {"search.plain": True, "data.rules_version": 1}
         assert (ours.name, flatten(ours.config) | plain) == (
             theirs.name,
             flatten(theirs.config) | plain,

@@ -8,11 +8,11 @@ from dhaa_jax.cli.main import main
 
 if __name__ == "__main__":
     process.tune()  # before JAX loads, as the command does
-    from dhaa_jax.training import hardware, run, sizing, trainer
+    from dhaa_jax.training import deadline, hardware, run, trainer
 
     clock = SimpleNamespace(
         **dict.fromkeys(("monotonic", "perf_counter", "process_time"), time.process_time)
     )
-    for module in hardware, run, sizing, trainer:
+    for module in deadline, hardware, run, trainer:
         vars(module)["time"] = clock
     main()

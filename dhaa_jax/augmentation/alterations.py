@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from functools import cached_property
 from itertools import count, dropwhile
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from dhaa_jax.config.schema import AugmentConfig
 from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.protect.spans import Protected, find_protected
 from dhaa_jax.protect.truecasing import LONGEST_FRAGMENT, with_first_letter
@@ -16,6 +17,7 @@ from dhaa_jax.text.sentences import Span
 from dhaa_jax.text.tokens import MAX_PROTECTED, SLOTS, hinted, slot
 from dhaa_jax.text.words import LETTERS
 
+IN_ORDER = "words", "protected", "names", "terms", "phrases", "first_words", "stops", "case"
 # Names and terms are whole words of three letters or more. A term is no part of a compound.
 _NAME = re.compile(rf"(?<![\w'’])[A-ZÀ-Þ](?=\w\w){LETTERS.pattern}(?!\w)")
 _TERM = re.compile(rf"(?<![\w'’-])(?=\w\w\w){LETTERS.pattern}(?![\w'’-])")
@@ -23,7 +25,7 @@ _NAME_RUN = re.compile(rf"{_NAME.pattern}(?:[ -]{_NAME.pattern})*")
 _FIRST_WORD = re.compile(rf"[\"¿¡(]*({LETTERS.pattern})")
 _VOWEL = re.compile("[aeiou]")
 _ACCENTS = {"a": "áäå", "e": "éèë", "i": "í", "o": "óöø", "u": "úü"}
-_OFTEN = 10  # occurrences in a pool
+_OFTEN = 10  # occurrences in the sample that the knowledge is from
 _SLOT_FOR_NAME, _ACCENTED, _UNHINTED, _LONGEST_TERM = 0.15, 0.1, 0.25, 30
 _SLOT_FOR_RARE_NAME, _LOWER_CASE_WORD = 0.8, 0.8
 _MAX_PAIRS, _MIN_SHARED, _MIN_DICE = 100_000, 3, 0.3
@@ -74,42 +76,54 @@ def _as_sentence(text: str) -> str:
     return with_first_letter(text, str.upper) + "."
 
 
+class Knowledge(NamedTuple):
+    """What the alterations know of a corpus's words.
+
+    `names` are the capitalised words that at least 80% of their translations keep unchanged, and
+    `translated` are the others. `forms` says how often the sources have each word, in each case.
+    """
+
+    lexicon: dict[str, list[str]]
+    names: list[str]
+    translated: list[str]
+    forms: dict[str, int]
+
+
+def learn_knowledge(pairs: list[Pair], config: AugmentConfig) -> Knowledge:
+    """Learn from a sample of a corpus what the config's alterations need."""
+    lexicon = learn_lexicon(pairs) if config.terms or config.words else {}
+    seen, kept, forms = Counter[str](), Counter[str](), Counter[str]()
+    if config.names or config.phrases or config.first_words:
+        for source, target in pairs:
+            capitalised = _NAME.findall(source)
+            seen.update(capitalised)
+            kept.update(word for word in capitalised if word in target)
+            forms.update(LETTERS.findall(source))
+    names = {word: None for word, count in kept.items() if count >= 0.8 * seen[word]}
+    return Knowledge(lexicon, list(names), [word for word in seen if word not in names], forms)
+
+
 class Alterations:
     """One method for each `augment` setting. Each returns a pair unchanged if it cannot apply.
 
-    Names and terms are learned from `pairs`. A slot is a vocabulary piece that stands for a
-    protected span, and `has_slots` says whether the vocabulary has such pieces.
+    A slot is a vocabulary piece that stands for a protected span, and `has_slots` says whether the
+    vocabulary has such pieces.
     """
 
-    def __init__(self, pairs: list[Pair], has_slots: bool, rng: Random) -> None:
-        self._pairs, self._has_slots, self._rng = pairs, has_slots, rng
+    def __init__(self, knowledge: Knowledge, has_slots: bool) -> None:
+        self._lexicon, self._name_list = knowledge.lexicon, knowledge.names
+        self._entries = [(source, targets[0]) for source, targets in self._lexicon.items()]
+        self._names, self._translated = set(knowledge.names), set(knowledge.translated)
+        self._forms, self._has_slots, self._rng = Counter(knowledge.forms), has_slots, Random()
 
-    @cached_property
-    def _lexicon(self) -> dict[str, list[str]]:
-        return learn_lexicon(self._pairs)
-
-    @cached_property
-    def _entries(self) -> list[Pair]:
-        return [(source, targets[0]) for source, targets in self._lexicon.items()]
-
-    @cached_property
-    def _names(self) -> dict[str, None]:
-        """The capitalised words that at least 80% of their translations keep unchanged."""
-        seen, kept = Counter[str](), Counter[str]()
-        for source, target in self._pairs:
-            names = _NAME.findall(source)
-            seen.update(names)
-            kept.update(name for name in names if name in target)
-        return {name: None for name, count in kept.items() if count >= 0.8 * seen[name]}
-
-    @cached_property
-    def _name_list(self) -> list[str]:
-        return list(self._names)
-
-    @cached_property
-    def _forms(self) -> Counter[str]:
-        """How often the sources have each word, in each of its cases."""
-        return Counter(word for source, _ in self._pairs for word in LETTERS.findall(source))
+    def apply(self, pairs: list[Pair], config: AugmentConfig, seed: int) -> list[Pair]:
+        """Apply each alteration to its configured share of the pairs, keeping their order."""
+        self._rng.seed(seed)
+        for name in IN_ORDER:
+            if share := getattr(config, name):
+                alter = getattr(self, name)
+                pairs = [alter(pair) if self._rng.random() < share else pair for pair in pairs]
+        return pairs
 
     def _new_name(self) -> str:
         """Splice two names into a new one, which the model cannot have memorised."""
@@ -154,7 +168,7 @@ class Alterations:
         return [
             name
             for name in names
-            if any(word in self._names for word in _NAME.findall(name))
+            if any(word not in self._translated for word in _NAME.findall(name))
             if all(text.count(name) == 1 and re.search(rf"\b{name}\b", text) for text in pair)
         ]
 
@@ -163,7 +177,7 @@ class Alterations:
 
         Translation gives a slot to a rare name and to one of several words, so most of those do.
         """
-        shared = self._shared_names(pair)
+        shared = self._shared_names(pair) if self._names else []
         free = self._free_slots(pair[0]) if shared else []
         for name in shared:
             share = _SLOT_FOR_RARE_NAME if self._forms[name] < _OFTEN else _SLOT_FOR_NAME

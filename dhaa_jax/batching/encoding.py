@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from tempfile import TemporaryFile
 
 import numpy as np
@@ -31,8 +32,19 @@ class EncodedPairs:
     targets: TokenIds
     weights: np.ndarray | None = None
 
+    @classmethod
+    def joined(cls, parts: Sequence["EncodedPairs"]) -> "EncodedPairs":
+        """The pairs of each part in turn, without weights."""
+        sources, targets = [part.sources for part in parts], [part.targets for part in parts]
+        return cls(TokenIds.joined(sources), TokenIds.joined(targets))
+
     def __len__(self) -> int:
         return len(self.sources)
+
+    def decode(self, vocabulary: Vocabulary) -> list[Pair]:
+        """The pairs as text."""
+        sides = (vocabulary.decode(side.lists()) for side in (self.sources, self.targets))
+        return list(zip(*sides, strict=True))
 
     def take(self, index: np.ndarray) -> "EncodedPairs":
         """The pairs at `index`."""
@@ -77,9 +89,19 @@ class MappedIds(TokenIds):
         parts = []
         for inside in np.split(index[order], np.flatnonzero(np.diff(windows)) + 1):
             parts.append(super().take(inside))
-            if hasattr(mmap, "MADV_DONTNEED"):
-                self._mapping.madvise(mmap.MADV_DONTNEED)
+            self._release()
         return TokenIds.joined(parts).take(np.argsort(order))
+
+    def save(self, path: Path) -> None:
+        """Copy the ids to a file, without keeping more than a window of them in memory."""
+        with path.open("wb") as file:
+            for start in range(0, len(self.ids), _WINDOW):
+                file.write(self.ids[start : start + _WINDOW].data)
+                self._release()
+
+    def _release(self) -> None:
+        if hasattr(mmap, "MADV_DONTNEED"):
+            self._mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class IdWriter:

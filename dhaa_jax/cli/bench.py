@@ -10,6 +10,7 @@ import click
 from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import Bar, printable
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime import cores
 
 if TYPE_CHECKING:
     from dhaa_jax.bench.report import Report
@@ -120,15 +121,47 @@ def train(
     resolved = _config(config, settings, source=data, langs=langs, encoding=encoding)
     from dhaa_jax.bench import samples
     from dhaa_jax.bench import train as bench
-    from dhaa_jax.training.hardware import require_memory
+    from dhaa_jax.bench.estimate import USABLE_BYTES
+    from dhaa_jax.training.hardware import advising_on_memory, fit_to_devices, require_memory
 
-    if not target:
-        require_memory(resolved)
+    if target:
+        resolved = fit_to_devices(resolved, target.devices, USABLE_BYTES)
+    else:
+        require_memory(resolved := fit_to_devices(resolved))
     arms = bench.arms(resolved, budget, scope)
     sample = samples.from_corpus(resolved, progress) if data else samples.made_up(resolved)
     if target:
         return bench.compile_for(target, arms, sample, progress)
-    return bench.measure(arms, sample, steps, rounds, progress)
+    with advising_on_memory():
+        return bench.measure(arms, sample, steps, rounds, progress)
+
+
+@command.command("data")
+@click.argument("spec", help=options.DATA_HELP)
+@click.option("--config", default="auto", metavar="NAME", help="A preset's name or a YAML file.")
+@options.set_option
+@options.langs_option
+@options.encoding_option
+@sweep("--workers", click.IntRange(1, 61), "N", "By default 1, and one for each core.")
+@benchmark
+def data_command(
+    spec: str,
+    config: str,
+    settings: tuple[str, ...],
+    langs: str | None,
+    encoding: str | None,
+    workers: list[int],
+    rounds: int,
+    progress: Any,
+) -> "Report":
+    """Time how fast the host augments a corpus and makes batches of it."""
+    resolved = _config(config, settings, source=spec, langs=langs, encoding=encoding)
+    from dhaa_jax.bench.data import measure
+    from dhaa_jax.bench.samples import from_corpus
+    from dhaa_jax.training.hardware import fit_to_devices
+
+    sample, workers = from_corpus(resolved, progress), workers or sorted({1, cores()})
+    return measure(fit_to_devices(resolved), sample, workers, rounds, progress)
 
 
 @command.command()

@@ -70,7 +70,8 @@ def score(
     """Print each pair's total and per-token log-probability, its source and its target."""
     process.tune()
     from dhaa_jax.config.schema import DataConfig, validate
-    from dhaa_jax.corpus.splits import read_data
+    from dhaa_jax.corpus.checks import check_corpus
+    from dhaa_jax.corpus.readers import read_corpus
     from dhaa_jax.evaluation.likelihood import score_pairs
     from dhaa_jax.storage.lookup import open_model
     from dhaa_jax.translation.options import make_request
@@ -79,7 +80,8 @@ def score(
     request = make_request(opened, **search)
     with Bar() as bar:
         reading = validate(DataConfig, options.data_settings(data, langs, encoding), "options")
-        corpus = read_data(reading, bar.show)
+        corpus = read_corpus(data, reading.langs, reading.encoding, bar.show, keep_blank=True)
+        check_corpus(corpus)
         corpus.orient(None if langs else opened.languages.names)
         rest = iter(corpus.pairs)
         for done in range(0, len(corpus.pairs), _CHUNK):

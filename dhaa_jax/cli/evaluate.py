@@ -67,11 +67,13 @@ def _compare(reports: list[dict[str, Any]]) -> None:
         p = report.get(f"{name}_p")
         return f"{report[name]:6.2f}  {'' if p is None else f'{p:.3f}':5}"
 
-    rows = [("model", f"{'BLEU':>6}  {'p':5}  {'chrF':>6}  {'p':5}  {'heads':>6}  seconds")]
+    scores = f"{'BLEU':>6}  {'p':5}  {'chrF':>6}  {'p':5}  {'F1':>6}  precision  recall"
+    rows = [("model", f"{scores}  {'heads':>6}  seconds")]
     for r in reports:
         share = f"{r['head_share']:.1%}" if "head_share" in r else ""
-        cost = f"{share:>6}  {r['seconds']:7.1f}"
-        rows.append((printable(r["model"]), f"{cell(r, 'bleu')}  {cell(r, 'chrf')}  {cost}"))
+        tokens = f"{r['f1']:6.2f}  {r['precision']:9.2f}  {r['recall']:6.2f}"
+        cells = cell(r, "bleu"), cell(r, "chrf"), tokens, f"{share:>6}", f"{r['seconds']:7.1f}"
+        rows.append((printable(r["model"]), "  ".join(cells)))
     show_table(rows)
     first = reports[0]
     say(

@@ -1,5 +1,6 @@
 """The options that several commands share, and the settings that they stand for."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -7,10 +8,24 @@ from typing import Any, TypeAlias
 import click
 
 from dhaa_jax.algorithm.policies import allow_policy
+from dhaa_jax.errors import DhaaError
 
 Command: TypeAlias = Callable[..., None]
 
-PATH = click.Path(path_type=Path)
+
+class _LocalPath(click.Path):
+    """A path that is no URL, of which `pathlib` would make a local folder such as `gs:`."""
+
+    def convert(self, value: Any, param: Any, context: Any) -> Any:
+        if re.match(r"[A-Za-z][A-Za-z\d+.-]+://", str(value)):
+            raise DhaaError(
+                f"{value} is a URL, and only files and folders are read or written; mount the "
+                "bucket, as with gcsfuse, and give a path under its mount point"
+            )
+        return super().convert(value, param, context)
+
+
+PATH = _LocalPath(path_type=Path)
 DATA_HELP = "A file of pairs, such as TSV, CSV, TMX or PO; SRC,TGT; tfds:NAME; or tatoeba:spa."
 CORPORA_HELP = f"{DATA_HELP} Several may be given, each with a weight as SPEC@0.5."
 

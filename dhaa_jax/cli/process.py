@@ -65,7 +65,7 @@ def _repairing_the_cache(show: Callable[..., None], message: Any, *rest: Any, **
                 entry.unlink()
 
 
-def tune(threads: int | None = None, cache: bool = True) -> None:
+def tune(threads: int | None = None, cache: bool = True, preallocate: bool = False) -> None:
     """Set the allocator, the collector, and JAX's cache and threads. Call it before JAX loads."""
     if threads is not None and threads >= 1:
         os.environ["PJRT_NPROC"] = str(min(threads, cores()))
@@ -78,8 +78,9 @@ def tune(threads: int | None = None, cache: bool = True) -> None:
     folder = user_cache_path("dhaa-jax") / "compiled"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # By default JAX takes three quarters of a GPU's memory at its start.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # JAX's default is to take three quarters of a GPU's memory at its start. That suits training,
+    # whose large buffers would not fit in memory that had been taken piece by piece.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", str(preallocate).lower())
     warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
     warnings.filterwarnings("always", _BAD_ENTRY)
     warnings.showwarning = partial(_repairing_the_cache, warnings.showwarning)

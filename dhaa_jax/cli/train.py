@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from dhaa_jax.cli import options, process
-from dhaa_jax.cli.terminal import Bar, clock, say
+from dhaa_jax.cli.terminal import Bar, clock, printable, say
 from dhaa_jax.errors import DhaaError
 
 DEFAULT_WARM_START = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -38,6 +38,7 @@ DEFAULT_WARM_START = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v
     help=f"Take the vocabulary and embeddings of a pretrained model; alone, {DEFAULT_WARM_START}.",
 )
 @click.option("--vocabulary", metavar="FILE", help="Your own SentencePiece model.")
+@click.option("--profile", is_flag=True, help="Write a JAX trace of a few steps, for TensorBoard.")
 @click.option("--coordinator", metavar="HOST:PORT", help="For several hosts: host 0's address.")
 @click.option("--hosts", type=click.IntRange(min=1), help="How many hosts there are.")
 @click.option("--host-id", type=int, help="This host's number, from 0.")
@@ -55,6 +56,7 @@ def command(
     minutes: float | None,
     warm_start: str | None,
     vocabulary: str | None,
+    profile: bool,
     coordinator: str | None,
     hosts: int | None,
     host_id: int | None,
@@ -64,7 +66,7 @@ def command(
         raise DhaaError("--warm-start is empty; give a name, a folder, or no value for the default")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    process.tune()
+    process.tune(preallocate=True)
     from dhaa_jax.config.loading import load_config, policies_named, presets_used, read_settings
     from dhaa_jax.config.schema import dotted
     from dhaa_jax.storage.run_folder import RunFolder
@@ -106,7 +108,7 @@ def command(
     display = TrainDisplay(bar := Bar())
     try:
         with bar, process.handling_signals(display.on_signal):
-            progress = train(resolved, out, display, presets, fixed)
+            progress = train(resolved, out, display, presets, fixed, profile=profile)
         if not progress.finished:
             saved = f" and saved at step {progress.step:,}" if progress.step else ""
             say(f"Stopped{saved}. Run the same command again to resume.")
@@ -115,7 +117,7 @@ def command(
         display.exit_if_busy(display.exit_status)
         raise
     how = "has already finished" if progress.step == display.first_step else "finished"
-    why = " (early stopping)" if progress.stale == resolved.train.patience else ""
+    why = " (early stopping)" if progress.stalled_at else ""
     say(
         f"The run in {out} {how} at step {progress.step:,}{why}. "
         f"Its best model is from step {progress.best_step:,}."
@@ -125,6 +127,9 @@ def command(
 @click.command()
 @click.option("--out", type=options.PATH, required=True, metavar="DIR", help="The study's folder.")
 @options.config_option
+@click.option("--data", metavar="SPEC", help="Your own corpus; alone, for the paper's Table 2.")
+@options.langs_option
+@options.encoding_option
 @options.set_option
 @options.policy_option
 @click.option("--report-only", is_flag=True, help="Rebuild the report, and train nothing.")
@@ -136,7 +141,14 @@ def command(
     help="Train this many runs at a time.",
 )
 def study_command(
-    out: Path, config: str | None, settings: tuple[str, ...], report_only: bool, jobs: int
+    out: Path,
+    config: str | None,
+    data: str | None,
+    langs: str | None,
+    encoding: str | None,
+    settings: tuple[str, ...],
+    report_only: bool,
+    jobs: int,
 ) -> None:
     """Run a grid of corpora, arms, seeds and folds, and report on it. Run it again to resume."""
     from dhaa_jax.config.loading import parse_overrides, policies_named
@@ -144,11 +156,19 @@ def study_command(
     from dhaa_jax.study.report import write_report
     from dhaa_jax.study.runner import run_study
 
-    if (config is None or report_only) and not (out / "study.yaml").is_file():
-        raise DhaaError(f"{out} holds no study yet; start one with --config study-demo")
+    if (langs or encoding) and not data:
+        raise DhaaError("--langs and --encoding say how to read --data; give that too")
+    config = config or (data and "study-table")
+    if (not config or report_only) and not (out / "study.yaml").is_file():
+        raise DhaaError(f"{out} holds no study yet; start one with --data or --config study-demo")
     overrides = parse_overrides(settings)
     study = load_study(config or out / "study.yaml", overrides, out)
     options.allow_policies(() if report_only else policies_named(config, overrides))
+    if data:
+        from dhaa_jax.study.own_corpus import with_corpus
+
+        reading = options.given(langs=langs, encoding=encoding)
+        study = with_corpus(study, data, {f"data.{k}": v for k, v in reading.items()}, out)
     stop, received = threading.Event(), []
 
     def on_signal(number: int, _: object) -> None:
@@ -161,7 +181,10 @@ def study_command(
 
     with Bar() as bar, process.handling_signals(on_signal):
         finished = report_only or run_study(study, out, stop, show, process.tune, jobs)
-    write_report(study, out)
+    rows = write_report(study, out)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows if rows[1:] else []:
+        print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
     say(f"The report is in {out / 'report.md'}.")
     if not finished:
         say("The study was stopped. Run the same command again to resume.")

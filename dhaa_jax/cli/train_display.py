@@ -3,15 +3,13 @@
 import signal
 import time
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from dhaa_jax.cli.terminal import Bar, clock, say
-from dhaa_jax.corpus.corpus import Corpus
-from dhaa_jax.corpus.readers import DEMO
-from dhaa_jax.corpus.splits import Splits
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import InterruptibleCallbacks
 from dhaa_jax.training.trainer import Trainer
@@ -50,24 +48,28 @@ class TrainDisplay(InterruptibleCallbacks):
         if hosts.is_leader():
             say(f"At this speed, {steps:,} steps fit in the time")
 
-    def started(self, trainer: Trainer, corpus: Corpus, splits: Splits) -> None:
+    def averaging(self, last_step: int) -> None:
+        if hosts.is_leader():
+            say(f"The score has stalled. The weights are averaged from here to step {last_step:,}")
+
+    def profiled(self, folder: Path) -> None:
+        say(f"A trace of a few steps is in {folder / 'plugins' / 'profile'}")
+
+    def started(self, trainer: Trainer, summary: list[str]) -> None:
         self.first_step = trainer.progress.step
         if trainer.progress.finished or not hosts.is_leader():
             return
-        name = "the built-in synthetic corpus" if corpus.name == DEMO else corpus.name
-        direction = " ({} to {})".format(*corpus.langs) if corpus.langs else ""
-        valid, test = (len(splits.pairs[split]) for split in ("valid", "test"))
-        say(f"Data: {name}{direction}")
-        for part in splits.parts if splits.is_mixture else ():
-            say(f"  {part}")
-        if splits.cleaning:
-            say(f"Cleaning: {splits.cleaning}")
-        say(f"Pairs: {len(trainer.pairs):,} training, {valid:,} validation, {test:,} test")
+        for line in summary:
+            say(line)
         say(
             f"Model: {trainer.stepper.size:,} parameters, {len(trainer.vocabulary):,} pieces, "
             f"policy {trainer.config.allocation.policy}, "
             f"on {jax.device_count()} x {jax.default_backend()}"
         )
+        train = trainer.config.train
+        parts = f", in {train.accumulate} parts" * (train.accumulate != 1)
+        if not train.batch_pairs:
+            say(f"Batches: {train.batch_tokens:,} positions a step{parts}")
         if self.first_step:
             say(f"Resuming from step {self.first_step:,}")
         elif trainer.config.init:

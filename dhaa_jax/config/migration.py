@@ -1,7 +1,7 @@
 """Reading settings that earlier releases stored, with the meaning that they had then.
 
 A run or study pins the presets that it began with, and under the name `DEFAULTS` it also pins
-the defaults that have ever changed. A folder that lacks that entry had `FORMER_DEFAULTS`.
+the defaults that have ever changed. Those that a folder lacks were as in `FORMER_DEFAULTS`.
 """
 
 import json
@@ -16,7 +16,12 @@ Presets: TypeAlias = dict[str, dict[str, Any]]
 """The raw settings of each preset, by name."""
 
 DEFAULTS = "<defaults>"
-FORMER_DEFAULTS = {"train.momentum": 0.0, "train.orthogonal": False, "train.weight_decay": 0.0}
+FORMER_DEFAULTS = {
+    "train.momentum": 0.0,
+    "train.orthogonal": False,
+    "train.weight_decay": 0.0,
+    "data.rules_version": 1,
+}
 
 
 def with_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,4 +54,5 @@ def format_2_presets() -> Presets:
 
 def migrate_presets(presets: Presets | None) -> Presets:
     """Complete a run's or study's pinned presets. Formats 1 and 2 pinned none: give None."""
-    return {DEFAULTS: FORMER_DEFAULTS} | (format_2_presets() if presets is None else presets)
+    presets = format_2_presets() if presets is None else presets
+    return presets | {DEFAULTS: FORMER_DEFAULTS | presets.get(DEFAULTS, {})}

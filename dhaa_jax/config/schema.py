@@ -56,6 +56,7 @@ class DataConfig(Section, frozen=True):
     vocab_size: Annotated[int, Meta(ge=270)] = 4000
     vocabulary: str | None = None
     max_length: Length = 128
+    rules_version: Literal[1, 2] = 2  # of splitting and cleaning; a stored run keeps its own
 
     parsers: ClassVar = {"langs": _language_pair}
 
@@ -146,7 +147,9 @@ class TrainConfig(StepSettings, frozen=True):
     epochs: Count = 6
     max_steps: Count | None = None
     minutes: Annotated[float, Meta(ge=0.5, le=100_000)] | None = None
-    batch_tokens: Count = 1280
+    # A run replaces "auto" with numbers that suit its devices, before anything reads them.
+    batch_tokens: Count | Literal["auto"] = 1280
+    accumulate: Count | Literal["auto"] = 1  # type: ignore[assignment]
     batch_pairs: Count | None = None
     row_length: Length = 40
     pool_size: Count = 200_000

@@ -23,11 +23,12 @@ class Corpus:
     dropped: Counter[str] = field(default_factory=Counter)
     langs: Langs | None = None
     parts: dict[str, slice] = field(default_factory=dict)
+    keep_blank: bool = False
 
     def add(self, source: str, target: str) -> None:
         """Keep a pair, with each tab or line end inside it as a space, unless a side is blank."""
         source, target = source.strip(), target.strip()
-        if source and target:
+        if (source and target) or self.keep_blank:
             self.pairs.append((_BREAK.sub(" ", source), _BREAK.sub(" ", target)))
             if len(self.pairs) % 20_000 == 0:
                 self.progress("reading pairs", len(self.pairs), None)

@@ -11,9 +11,15 @@ import numpy as np
 from dhaa_jax.config.schema import DataConfig
 from dhaa_jax.corpus.cleaning import Cleaning, cleaned
 from dhaa_jax.corpus.corpus import Corpus
-from dhaa_jax.corpus.pair_file import PairFile
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.corpus.splits import Part, Splits, TooFewSourcesError, split_corpus, weighted_sources
+from dhaa_jax.corpus.pair_file import Pair, PairFile
+from dhaa_jax.corpus.splits import (
+    Part,
+    Splits,
+    TooFewSourcesError,
+    read_checked,
+    split_corpus,
+    weighted_sources,
+)
 from dhaa_jax.errors import DhaaError
 
 HELD_OUT = "with a held-out source"
@@ -29,7 +35,7 @@ def _match_key(source: str) -> str:
 def read_others(first: Corpus, config: DataConfig) -> Iterator[tuple[Corpus, float]]:
     """Yield each further corpus, turned to the direction of the `first`, with its weight."""
     for spec, weight in weighted_sources(config)[1:]:
-        corpus = read_corpus(spec, config.langs, config.encoding, first.progress)
+        corpus = read_checked(spec, config, first.progress)
         corpus.orient(first.langs)
         yield corpus, weight
 
@@ -37,15 +43,23 @@ def read_others(first: Corpus, config: DataConfig) -> Iterator[tuple[Corpus, flo
 def training_data(first: Corpus, config: DataConfig) -> Splits:
     """The `first` corpus's splits, with the others' pairs added to its training pairs.
 
-    With cleaning or several corpora, no training source has the words of a held-out one.
+    With cleaning or several corpora, no training source has the words of a held-out one, and no
+    training pair is the reverse of one.
     """
     sources = weighted_sources(config)
     if not config.clean and [weight for _, weight in sources] == [1]:
         return split_corpus(first, config)
     splits = split_corpus(first, config, warn=False)
-    held_out = {
-        _match_key(source) for name in ("valid", "test") for source, _ in splits.pairs[name]
-    }
+    held_out: dict[str, set[str]] = {}
+    for source, target in chain(splits.pairs["valid"], splits.pairs["test"]):
+        held_out.setdefault(_match_key(source), set()).add(_match_key(target))
+    held_targets = set().union(*held_out.values()) if config.rules_version > 1 else set()
+
+    def is_held_out(pair: Pair) -> bool:
+        key = _match_key(pair[0])
+        is_reverse = key in held_targets and key in held_out.get(_match_key(pair[1]), ())
+        return key in held_out or is_reverse
+
     train, parts, cleaning = PairFile(), [], Cleaning()
     for corpus, weight in chain([(first, sources[0][1])], read_others(first, config)):
         pairs = splits.pairs["train"]
@@ -56,7 +70,7 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
             pairs = cleaned(pairs, corpus.langs or first.langs, cleaning)
         before = len(train)
         for pair in pairs:
-            if _match_key(pair[0]) in held_out:
+            if is_held_out(pair):
                 cleaning.note(HELD_OUT, pair)
             else:
                 train.append(pair)

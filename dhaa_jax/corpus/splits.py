@@ -6,17 +6,19 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import cached_property
+from itertools import chain, combinations
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dhaa_jax.config.schema import DataConfig
+from dhaa_jax.corpus.checks import check_corpus
 from dhaa_jax.corpus.cleaning import Cleaning
 from dhaa_jax.corpus.corpus import Corpus, digest
 from dhaa_jax.corpus.pair_file import Pair, PairFile, pairs_at
-from dhaa_jax.corpus.readers import DEMO, read_corpus
+from dhaa_jax.corpus.readers import DEMO, files_of, read_corpus
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.runtime import Progress, silent
 
@@ -27,14 +29,48 @@ class TooFewSourcesError(DhaaError):
     """The corpus was read well, but is too small to split."""
 
 
-def source_keys(pairs: Sequence[Pair], seed: int = 0) -> np.ndarray:
-    """A seeded 64-bit hash of each source, which ignores case, spacing and Unicode form."""
+def source_keys(pairs: Sequence[Pair], seed: int = 0, side: int = 0) -> np.ndarray:
+    """A seeded 64-bit hash of each source, which ignores case, spacing and Unicode form.
 
-    def key(source: str) -> int:
-        folded = " ".join(unicodedata.normalize("NFKC", source).casefold().split())
+    With `side` 1, it is that which each target would have as a source.
+    """
+
+    def key(text: str) -> int:
+        folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
         return int.from_bytes(hashlib.blake2b(f"{seed} {folded}".encode(), digest_size=8).digest())
 
-    return np.fromiter((key(source) for source, _ in pairs), np.uint64, len(pairs))
+    return np.fromiter((key(pair[side]) for pair in pairs), np.uint64, len(pairs))
+
+
+def _has_reverse(keys: Sequence[np.ndarray], among: Sequence[np.ndarray]) -> np.ndarray:
+    """Which pairs are the reverse of one `among` others. Each comes as its two sides' keys."""
+    return np.isin(3 * keys[1] + keys[0], 3 * among[0] + among[1])
+
+
+def _groups(distinct: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Number the `distinct` sources in the order of their hashes, as groups that share a split.
+
+    A source is a group of its own, unless it is linked to others by a pair and its reverse.
+    """
+    both_ways = _has_reverse((sources, targets), (sources, targets)) & (sources != targets)
+    if not both_ways.any():
+        return np.arange(len(distinct))
+    from scipy.sparse import coo_array, csgraph  # slow to import
+
+    ends = tuple(np.searchsorted(distinct, side[both_ways]) for side in (sources, targets))
+    links = coo_array((np.ones(len(ends[0]), bool), ends), (len(distinct), len(distinct)))
+    count, group = csgraph.connected_components(links, directed=False)
+    keys = np.zeros(count, np.uint64)
+    np.bitwise_xor.at(keys, group, distinct)
+    return np.argsort(np.argsort(keys))[group]
+
+
+def _first_groups(groups: np.ndarray, size: int) -> np.ndarray:
+    """Which sources are in the first whole groups, of `size` sources in all, or the first group."""
+    sizes = np.bincount(groups)
+    sizes[sizes > max(size, sizes[sizes > 0].min(initial=len(groups)))] = 0
+    before = np.cumsum(sizes) - sizes
+    return ((sizes > 0) & ((before == 0) | (before + sizes <= size)))[groups]
 
 
 class Part(NamedTuple):
@@ -69,6 +105,7 @@ class Splits:
         """Whether there are several corpora, or a weight."""
         return [part.weight for part in self.parts] not in ([], [1])
 
+    @cached_property
     def fingerprints(self) -> dict[str, str]:
         """A digest of each split. The training split's digest also covers its weights."""
         weighted = self.weights is not None
@@ -86,41 +123,53 @@ def sample(pairs: Sequence[Pair], count: int | None, seed: int) -> Sequence[Pair
     return PairFile(pairs_at(pairs, np.random.RandomState(seed).permutation(len(pairs))[:count]))
 
 
+def read_checked(spec: str, config: DataConfig, progress: Progress = silent) -> Corpus:
+    """Read a corpus, and warn if a user's files are not what they say."""
+    corpus = read_corpus(spec, config.langs, config.encoding, progress)
+    if files_of(spec):
+        check_corpus(corpus)
+    return corpus
+
+
 def read_data(config: DataConfig, progress: Progress = silent) -> Corpus:
     """The first corpus that a config names, which is the one that held-out pairs come from."""
-    return read_corpus(weighted_sources(config)[0][0], config.langs, config.encoding, progress)
+    return read_checked(weighted_sources(config)[0][0], config, progress)
 
 
 def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Splits:
     """Take supplied sets as they are, and hold the others out of the training pairs.
 
     Sources are held out in the order of their hashes, so the choice does not depend on the
-    file's order. A held-out source keeps its first translation only. With folds, the
-    fold is the test set. `warn` is false where the caller will remove training's overlap.
+    file's order. A pair and its reverse share a split, and a held-out source keeps its first
+    translation only. With folds, the fold is the test set. `warn` is false where the caller will
+    remove training's overlap.
     """
     corpus.progress("splitting", 0, None)
     pairs: dict[str, Sequence[Pair]] = {n: corpus.pairs[part] for n, part in corpus.parts.items()}
     for name, spec in (("valid", config.valid), ("test", config.test)):
         if spec:
-            supplied = read_corpus(spec, config.langs, config.encoding)
+            supplied = read_checked(spec, config)
             supplied.orient(corpus.langs)
             pairs[name] = supplied.pairs
     pool = pairs.get("train", []) if corpus.parts else corpus.pairs
     pool = sample(pool, config.sample, config.split_seed)
-    distinct, first, rank = np.unique(
-        source_keys(pool, config.split_seed), return_index=True, return_inverse=True
-    )
+    seed = config.split_seed
+    sources = source_keys(pool, seed)
+    # The first version of the rules took no notice of a pair's reverse.
+    targets = source_keys(pool, seed, 1) if config.rules_version > 1 else sources
+    distinct, first, rank = np.unique(sources, return_index=True, return_inverse=True)
+    groups = _groups(distinct, sources, targets)
     size = min(config.held_out, max(1, round(config.held_out_share * len(first))))
     free = np.arange(len(first))
     for name in ("test", "valid"):
         if name == "test" and config.folds:
-            held = free[config.fold :: config.folds]
+            is_held = groups % config.folds == config.fold
         elif not pairs.get(name):
-            held = free[:size]
+            is_held = _first_groups(groups[free], size)
         else:
             continue
-        pairs[name] = list(pairs_at(pool, first[held]))
-        free = np.setdiff1d(free, held, assume_unique=True)
+        pairs[name] = list(pairs_at(pool, first[free[is_held]]))
+        free = free[~is_held]
     kept = np.flatnonzero(np.isin(rank, free))
     pairs["train"] = PairFile(pairs_at(pool, kept))
     if not all(pairs.values()):
@@ -129,12 +178,12 @@ def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Split
             "and to hold some out; add pairs, or supply --valid and --test"
         )
 
-    valid, test = (source_keys(pairs[name], config.split_seed) for name in ("valid", "test"))
-    overlap = {
-        "train and valid": len(np.intersect1d(distinct[free], valid)),
-        "train and test": len(np.intersect1d(distinct[free], test)),
-        "valid and test": len(np.intersect1d(valid, test)),
-    }
+    keys = {n: [source_keys(pairs[n], seed, side) for side in (0, 1)] for n in ("valid", "test")}
+    keys["train"] = [sources[kept], targets[kept]]
+    overlap = {}
+    for one, other in combinations(SPLITS, 2):
+        is_shared = np.isin(keys[other][0], keys[one][0]) | _has_reverse(keys[other], keys[one])
+        overlap[f"{one} and {other}"] = len(np.unique(keys[other][0][is_shared]))
     left = {names: count for names, count in overlap.items() if warn or "train" not in names}
     if shared := [f"{names} share {count:,}" for names, count in left.items() if count]:
         message = f"sources in two splits will flatter the scores: {'; '.join(shared)}"
@@ -160,3 +209,16 @@ def weighted_sources(config: DataConfig) -> list[tuple[str, float]]:
     """Each corpus's specification, and how many times an epoch sees each of its pairs."""
     source = config.source or DEMO
     return [_weighted(spec) for spec in ([source] if isinstance(source, str) else source)]
+
+
+def data_stamp(config: DataConfig, *more: bytes) -> str | None:
+    """A digest of the settings, of each file's size and time, and of `more`, without reading data.
+
+    There is none if a file is missing, or is a pipe.
+    """
+    specs = [*(spec for spec, _ in weighted_sources(config)), config.valid, config.test]
+    files = [file for spec in specs if spec for file in files_of(spec)]
+    if not all(file.is_file() for file in files):
+        return None
+    stats = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(b"".join([repr((config, stats)).encode(), *more])).hexdigest()

@@ -7,7 +7,8 @@ from dhaa_jax.corpus.cleaning import Cleaning, cleaned
 from dhaa_jax.corpus.corpus import Corpus
 from dhaa_jax.corpus.mixture import training_data
 from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.corpus.splits import TooFewSourcesError, source_keys
+from dhaa_jax.corpus.readers import DEMO
+from dhaa_jax.corpus.splits import Splits, TooFewSourcesError, source_keys
 
 _SAMPLES = 4
 _SAMPLE_WIDTH = 100
@@ -16,6 +17,19 @@ _SAMPLE_WIDTH = 100
 def _shown(label: str, pair: Pair) -> list[tuple[str, str]]:
     source, target = (t[:_SAMPLE_WIDTH] + "…" * (len(t) > _SAMPLE_WIDTH) for t in pair)
     return [(label, source), ("", target)]
+
+
+def describe_training_data(corpus: Corpus, splits: Splits, encoded: int) -> list[str]:
+    """What a run says of its data as it starts. `encoded` pairs are short enough to train on."""
+    name = "the built-in synthetic corpus" if corpus.name == DEMO else corpus.name
+    direction = " ({} to {})".format(*corpus.langs) if corpus.langs else ""
+    lines = [f"Data: {name}{direction}"]
+    if splits.is_mixture:
+        lines += [f"  {part}" for part in splits.parts]
+    if splits.cleaning:
+        lines.append(f"Cleaning: {splits.cleaning}")
+    valid, test = (len(splits.pairs[split]) for split in ("valid", "test"))
+    return [*lines, f"Pairs: {encoded:,} training, {valid:,} validation, {test:,} test"]
 
 
 def summarise(corpus: Corpus, config: DataConfig) -> list[tuple[str, str]]:

@@ -16,7 +16,7 @@ from dhaa_jax.translation.results import Translations
 
 MIN_PAIRS = 30
 _RIDGE = 0.1
-_LOW_SHARE = 0.05
+_LOW_SHARE, _FLOOR = 0.05, 0.25
 _COMMON_WORDS, _COMMON_FROM, _COMMON_COVERAGE = 300, 3, 0.5
 
 
@@ -51,8 +51,9 @@ def calibrate_confidence(
     signs = np.array(list(FEATURES.values()))
     limits = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
     weights = optimize.least_squares(residuals, 0.01 * signs, bounds=limits).x.round(4)
-    # The cap keeps a model that is nearly always right from flagging 5% of its sentences anyway.
-    low = min(0.5, float(np.quantile(expected_quality(weights, rows), _LOW_SHARE)))
+    # The cap keeps a model that is nearly always right from flagging 5% of its sentences anyway,
+    # and the floor keeps one that is nearly always wrong from flagging no more than those.
+    low = float(np.clip(np.quantile(expected_quality(weights, rows), _LOW_SHARE), _FLOOR, 0.5))
     return Confidence(
         tuple(weights.tolist()), round(low, 4), _common_words(sources), _common_words(references)
     )

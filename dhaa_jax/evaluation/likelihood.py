@@ -14,12 +14,19 @@ from dhaa_jax.network.parallel import parallel_eval_step, replicate, shard
 from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.translation.options import Request
 
+# A model may have been trained on far more devices than score it.
+_MAX_DEVICE_TOKENS = 4096
+
 
 def score_pairs(model: Model, pairs: list[Pair], request: Request) -> tuple[np.ndarray, np.ndarray]:
-    """Return each target's log-probability (NaN beyond `MAX_LENGTH` tokens) and its length."""
+    """Return each target's log-probability and its length.
+
+    A pair with a blank side, or of over `MAX_LENGTH` tokens, gets NaN.
+    """
     encoded = encode_pairs(pairs, model.vocabulary)
     totals = np.full(len(pairs), np.nan)
-    if len(fitting := encoded.no_longer_than(MAX_LENGTH)):
+    whole = np.flatnonzero([all(pair) for pair in pairs])
+    if len(fitting := np.intersect1d(whole, encoded.no_longer_than(MAX_LENGTH))):
         sources = (kept := encoded.take(fitting)).sources
         if request.heads:
             heads = np.full(len(kept), request.heads, np.int32)
@@ -36,9 +43,9 @@ def teacher_forced(model: Model, pairs: EncodedPairs, heads: np.ndarray) -> dict
         return {"loss": None, "accuracy": None}
     pairs, heads = pairs.take(fitting).prefixed(model.spec.prefix), heads[fitting]
     train = config_of(model).train
-    size = train.batch_tokens // train.accumulate
     step = parallel_eval_step(Transformer(model.spec))
     devices, bos = jax.local_device_count(), model.spec.special_ids.bos
+    size = min(int(train.batch_tokens) // int(train.accumulate), _MAX_DEVICE_TOKENS * devices)
     totals = np.zeros(3)
     for weights, members in model.weights_for(heads):
         weights, group = replicate(weights), pairs.take(members)

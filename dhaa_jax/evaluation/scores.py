@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any
+from unicodedata import normalize
 
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
@@ -34,6 +35,21 @@ def too_short_for_bleu(references: list[str]) -> bool:
     return 2 * sum(len(tokenise(text).split()) < 4 for text in references) > len(references)
 
 
+def _unicode_note(bleu: BLEU, hypotheses: list[str], references: list[str], score: float) -> str:
+    """A note if the same letters are in different Unicode forms, which sacreBLEU tells apart."""
+    sides = {"references": references, "translations": hypotheses}
+    composed = {name: [normalize("NFC", text) for text in texts] for name, texts in sides.items()}
+    if not (names := [name for name in sides if sides[name] != composed[name]]):
+        return ""
+    better = bleu.corpus_score(composed["translations"], [composed["references"]]).score
+    if better < score + 0.005:
+        return ""
+    return (
+        f"Some {' and '.join(names)} have decomposed characters (NFD), which do not match composed "
+        f"ones; with both sides in NFC, BLEU would be {better:.2f}"
+    )
+
+
 def score_text(hypotheses: list[str], references: list[str]) -> dict[str, Any]:
     """BLEU and chrF with their signatures, and token precision, recall and F1, out of 100."""
     bleu, chrf = BLEU(tokenize=tokeniser_for(references), force=True), CHRF()
@@ -54,6 +70,8 @@ def score_text(hypotheses: list[str], references: list[str]) -> dict[str, Any]:
         scores["note"] = f"BLEU is 0 because {cause}; go by chrF or the loss"
     elif too_short_for_bleu(references):
         scores["note"] = "Most references are under four tokens, so BLEU says little; go by chrF"
+    if note := _unicode_note(bleu, hypotheses, references, result.score):
+        scores["note"] = f"{note}. {scores['note']}" if "note" in scores else note
     return scores
 
 

@@ -51,6 +51,7 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
+        self.vocabulary, self.corpus = self.path / "vocab.model", self.path / "corpus"
         self.best = self.path / "checkpoints" / "best"
         self.latest = self.path / "checkpoints" / "latest"
         # This marker exists from saving the first best model until saving the first checkpoint.
@@ -110,7 +111,7 @@ class RunFolder:
 
     def check_data(self, splits: Splits) -> None:
         """Refuse to resume with other data than the run began with."""
-        for name, fingerprint in splits.fingerprints().items() if self.started else ():
+        for name, fingerprint in splits.fingerprints.items() if self.started else ():
             if fingerprint != self.info.splits.get(name):
                 raise DhaaError(
                     f"{self.path} holds a run on different data (the {name} split has changed); "
@@ -149,11 +150,11 @@ class RunFolder:
         vocabulary: Vocabulary,
     ) -> None:
         """Write the files that never change. run.json is first, to claim the folder."""
-        digests, presets = splits.fingerprints(), presets_used(presets, presets)
+        digests, presets = splits.fingerprints, presets_used(presets, presets)
         info = RunInfo(FORMAT_VERSION, corpus.langs, digest(corpus.pairs), digests, presets)
         self._write_info(info)
         atomic_write(self.path / "config.yaml", dump_config(config))
-        atomic_write(self.path / "vocab.model", vocabulary.proto)
+        atomic_write(self.vocabulary, vocabulary.proto)
         for name in ("valid", "test"):
             records = ({"source": s, "target": t} for s, t in splits.pairs[name])
             lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)

@@ -29,6 +29,7 @@ _TOKENISING = "data.vocab_size", "data.vocabulary", "data.max_length"
 # Names become file names, table cells and figure labels.
 Name = Annotated[str, Meta(pattern=r"^[^\W_][\w-]{0,59}\Z")]
 _TOKENS_PER_PAIR = 12
+_AUTOMATIC_BATCH = 40_960  # A study's results must not depend on its devices.
 
 
 class Experiment(Section, frozen=True):
@@ -179,7 +180,9 @@ def runs_of(study: Study) -> Iterator[Run]:
             of_arm = dotted(study.arms[arm]) if arm in study.arms else _arm_settings(arm, base)
             config = changed(shared, of_arm, place)
             _require_comparable(config, shared, place)
-            pairs = config.train.batch_pairs or config.train.batch_tokens // _TOKENS_PER_PAIR
+            if (tokens := config.train.batch_tokens) == "auto":
+                config = changed(config, {"train.batch_tokens": (tokens := _AUTOMATIC_BATCH)})
+            pairs = config.train.batch_pairs or tokens // _TOKENS_PER_PAIR
             config = changed(config, {"train.batch_pairs": max(1, pairs)}, place)
             yield Run(name, corpus, arm, seed, fold, config, experiment.split)
 
@@ -194,10 +197,15 @@ def jobs_of(study: Study) -> Iterator[Job]:
         )
 
 
+def has_begun(out: Path) -> bool:
+    """Whether `out` holds a study of which a job has begun."""
+    has_jobs = (out / "results").is_dir() or (out / "runs").is_dir()
+    return has_jobs and (out / "study.yaml").is_file()
+
+
 def _pinned_presets(out: Path) -> Presets:
     """The presets that the study in `out` pinned; empty until one of its jobs has begun."""
-    begun = (out / "results").is_dir() or (out / "runs").is_dir()
-    if not (begun and (out / "study.yaml").is_file()):
+    if not has_begun(out):
         return {}
     settings = read_settings(out / "study.yaml")
     if "presets" not in settings:

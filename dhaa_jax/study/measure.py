@@ -30,6 +30,7 @@ from dhaa_jax.study.results import Dial, with_times
 from dhaa_jax.text.tokens import group_by
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.hardware import fit_to_devices
 from dhaa_jax.training.progress import TrainProgress
 from dhaa_jax.training.run import train
 from dhaa_jax.training.trainer import Trainer
@@ -181,10 +182,10 @@ def _training(configs: dict[str, Config], pairs: Sequence[Pair]) -> dict[str, Ca
         longest = int(np.quantile(encoded.targets.lengths, 0.995))
         return vocabulary, encoded.take(encoded.no_longer_than(longest))
 
-    frozen = {"learning_rate": 0.0, "max_steps": None, "elastic_from": 0.0}
+    frozen = {"learning_rate": 0.0, "epochs": 1, "max_steps": None, "elastic_from": 0.0}
     tasks: dict[str, Callable[[], Any]] = {}
     for arm, c in configs.items():
-        config = structs.replace(c, train=structs.replace(c.train, **frozen))
+        config = fit_to_devices(structs.replace(c, train=structs.replace(c.train, **frozen)))
         tasks[arm] = partial(_repeat_first_epoch, Trainer(config, *tokenised(c.data)))
     return tasks
 

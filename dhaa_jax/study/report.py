@@ -30,6 +30,10 @@ _COST = {
     "peak_mb": ("peak MB", ",.0f"),
 }
 _TIMED = {"seconds": "training", "cpu_seconds": "training, CPU", "translate_seconds": "translating"}
+_SUMMARY = """\
+The first table has the form of the paper's Table 2, with means over the finished runs. The paper
+defines neither its time nor its resource use. Here they are the seconds to train, with compiling,
+and to translate the held-out split, and the FLOPs as a share of those with all heads."""
 _METHOD = f"""\
 Scores are on the test split, from the checkpoint that did best on the validation split. A claim
 is *reproduced* if DHAA differs from the baseline in the paper's direction with p < {ALPHA}, after
@@ -191,6 +195,25 @@ def _section(block: Block) -> Iterator[str]:
         yield table(["arm", "the paper's claim", "verdict", "evidence"], found)
 
 
+def summary_rows(blocks: list[Block]) -> list[list[str]]:
+    """The paper's Table 2, under its header: a row for each arm of each experiment and corpus."""
+    scores = {"bleu": "BLEU", "f1": "F1", "precision": "precision", "recall": "recall"}
+    costs = "training (s)", "translating (s)", "FLOPs (%)"
+    rows = [["experiment", "corpus", "model", *scores.values(), *costs]]
+    for block in blocks:
+        for arm in block.results:
+            means = {
+                metric: np.mean(block.paired(metric, arm))
+                for metric in (*scores, "train_seconds", "translate_seconds", "flop_share")
+            }
+            run, cells = block.runs[0], [f"{means[metric]:.1f}" for metric in scores]
+            cells += f"{means['train_seconds']:,.0f}", f"{means['translate_seconds']:.2f}"
+            rows.append(
+                [run.experiment, run.corpus, arm, *cells, f"{100 * means['flop_share']:.1f}"]
+            )
+    return rows
+
+
 def _raw(blocks: list[Block]) -> list[dict[str, Any]]:
     return [
         {key: getattr(run, key) for key in ("experiment", "corpus", "arm", "seed", "fold")}
@@ -201,10 +224,11 @@ def _raw(blocks: list[Block]) -> list[dict[str, Any]]:
     ]
 
 
-def write_report(study: Study, out: Path) -> None:
-    """Write the report on whatever has finished."""
+def write_report(study: Study, out: Path) -> list[list[str]]:
+    """Write the report on whatever has finished, and return its `summary_rows`."""
     blocks = list(load_blocks(study, out))
-    parts = ["# DHAA against static attention", _METHOD]
+    summary = summary_rows(blocks)
+    parts = ["# DHAA against static attention", _SUMMARY, table(summary[0], summary[1:]), _METHOD]
     for block in blocks:
         parts += _section(block)
     for name, (caption, image) in draw_figures(blocks).items():
@@ -217,3 +241,4 @@ def write_report(study: Study, out: Path) -> None:
     writer.writerows(rows)
     atomic_write(out / "results.csv", text.getvalue())
     atomic_write(out / "results.json", json.dumps(rows, indent=1) + "\n")
+    return summary

@@ -5,12 +5,11 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 
-from dhaa_jax.corpus.corpus import Corpus
-from dhaa_jax.corpus.splits import Splits
 from dhaa_jax.training.trainer import Trainer
 
 T = TypeVar("T")
@@ -40,8 +39,14 @@ class Callbacks:
     def planned(self, steps: int) -> None:
         """Called with the number of steps that will fit in `train.minutes`."""
 
-    def started(self, trainer: Trainer, corpus: Corpus, splits: Splits) -> None:
-        """Called before the first step of a new or resumed run."""
+    def started(self, trainer: Trainer, summary: list[str]) -> None:
+        """Called before the first step of a new or resumed run, with some lines on its data."""
+
+    def averaging(self, last_step: int) -> None:
+        """Called when a run has stalled, and goes on only to average its weights."""
+
+    def profiled(self, folder: Path) -> None:
+        """Called once a trace has been written under this folder."""
 
     def stepped(self, trainer: Trainer) -> None:
         """Called after each training step."""

@@ -1,6 +1,9 @@
-"""The machine's matmul speed, and whether a run fits in its memory."""
+"""The machine's matmul speed, and fitting a run into its memory."""
 
+import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
@@ -8,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
+from msgspec.structs import replace
 
 from dhaa_jax.config.schema import Config
 from dhaa_jax.errors import DhaaError
@@ -15,6 +19,11 @@ from dhaa_jax.training import hosts
 
 # bfloat16 matmuls can be many times as fast, but they are only a part of a training step.
 _BFLOAT16_SPEEDUP = 1.3
+SHARE_OF_PEAK = 0.6  # of the matmul rate, that a CPU's training step reaches
+# An automatic batch keeps a GPU busy, within the sizes at which a Transformer is known to train.
+_DEVICE_TOKENS, _LEAST_TOKENS, _MOST_TOKENS = 16_384, 32_768, 262_144
+# Compiled for an H100, a step holds under this many times the numbers that `_activations` counts.
+_ACTIVATION_FACTOR = 3
 # The makers' dense bfloat16 FLOP/s for one device, by JAX's name for it.
 PEAK_FLOPS = {
     "NVIDIA A100-SXM4-40GB": 312e12,
@@ -68,24 +77,68 @@ def measure_machine() -> Machine:
     return Machine(float32, "float32")
 
 
-def parameter_count(config: Config) -> int:
-    """The number of parameters in weight matrices, if the vocabulary reaches `vocab_size`."""
+def layer_parameters(config: Config) -> int:
+    """The number of parameters in the layers' weight matrices."""
     m = config.model
     attentions = m.encoder_layers + 2 * m.decoder_layers
     per_width = 4 * m.heads * m.head_width * attentions
-    per_width += 2 * m.ff_width * (m.encoder_layers + m.decoder_layers)
-    return m.width * (per_width + config.data.vocab_size)
+    return m.width * (per_width + 2 * m.ff_width * (m.encoder_layers + m.decoder_layers))
+
+
+def parameter_count(config: Config) -> int:
+    """The number of parameters in weight matrices, if the vocabulary reaches `vocab_size`."""
+    return layer_parameters(config) + config.model.width * config.data.vocab_size
+
+
+def _activations(config: Config) -> int:
+    """The fewest numbers that the backward pass keeps for each position of a batch."""
+    m = config.model
+    per_layer = 2 * m.width + m.ff_width + m.heads * (3 * m.head_width + config.train.row_length)
+    return config.data.vocab_size + per_layer * (m.encoder_layers + m.decoder_layers)
+
+
+def _memory_limit() -> float:
+    """The bytes that one device can hold."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return float(stats.get("bytes_limit") or psutil.virtual_memory().total)
+
+
+def used_gigabytes() -> float:
+    """The most memory that the first device has held, or on a CPU what the process holds now."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    return float(stats.get("peak_bytes_in_use") or psutil.Process().memory_info().rss) / 1e9
+
+
+def fit_to_devices(
+    config: Config, devices: int | None = None, memory: float | None = None
+) -> Config:
+    """Choose `train.batch_tokens` and `train.accumulate` where they are `auto`.
+
+    There are `devices` with `memory` bytes each, by default those of this run. The batch grows with
+    them, and is cut into the fewest parts, a power of two, that should fit in memory.
+    """
+    train, devices = config.train, devices or jax.device_count()
+    tokens, parts = train.batch_tokens, train.accumulate
+    if tokens == "auto":
+        tokens = min(max(devices * _DEVICE_TOKENS, _LEAST_TOKENS), _MOST_TOKENS)
+        tokens = devices * train.row_length * max(1, tokens // devices // train.row_length)
+    if parts == "auto":
+        if memory is None:  # CPU devices share the host's memory, with each other and the data.
+            sharing = 2 * jax.local_device_count() if jax.default_backend() == "cpu" else 1
+            memory = _memory_limit() / sharing
+        number = 2 if config.model.dtype == "bfloat16" else 4
+        per_token = _ACTIVATION_FACTOR * number * _activations(config) * (1 + train.elastic)
+        fitting = max(train.row_length, (memory - 24 * parameter_count(config)) / per_token)
+        parts = 2 ** max(0, math.ceil(math.log2(tokens / devices / fitting)))
+    return replace(config, train=replace(train, batch_tokens=tokens, accumulate=parts))
 
 
 def require_memory(config: Config) -> None:
     """Refuse a run that cannot fit in memory. The estimate is low, so none that fits is refused."""
-    m, train = config.model, config.train
-    tokens = max(train.row_length, train.batch_tokens // train.accumulate // jax.device_count())
-    per_layer = 2 * m.width + m.ff_width + m.heads * (3 * m.head_width + train.row_length)
-    per_token = config.data.vocab_size + per_layer * (m.encoder_layers + m.decoder_layers)
-    weights, step = 12 * parameter_count(config), 2 * tokens * per_token
-    device = jax.local_devices()[0].memory_stats() or {}
-    available = device.get("bytes_limit") or psutil.virtual_memory().total
+    train, available = config.train, _memory_limit()
+    tokens = int(train.batch_tokens) // int(train.accumulate) // jax.device_count()
+    step = 2 * max(train.row_length, tokens) * _activations(config)
+    weights = 12 * parameter_count(config) // jax.local_device_count()
     if weights + step > available:
         remedy = "lower train.batch_tokens or the model's sizes, or raise train.accumulate"
         if weights > step:
@@ -94,3 +147,17 @@ def require_memory(config: Config) -> None:
             f"this run needs over {(weights + step) / 1e9:,.0f} GB of memory, and there are "
             f"{available / 1e9:,.0f}; {remedy}"
         )
+
+
+@contextmanager
+def advising_on_memory() -> Iterator[None]:
+    """Turn a device's report that it is out of memory into advice."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise DhaaError(
+            "the device ran out of memory. Run the same command with a higher "
+            "--set train.accumulate=N, which takes each step in N parts and has the same result"
+        ) from None

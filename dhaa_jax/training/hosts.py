@@ -1,7 +1,9 @@
 """Keeping the hosts of a run in agreement. With one host, each function is trivial."""
 
 import hashlib
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -29,6 +31,28 @@ def _keep_gloo_on_loopback() -> None:
     )
 
 
+def _tasks_on_this_machine(env: Mapping[str, str]) -> tuple[int, int]:
+    """This task's number on its machine, and how many there are, under Slurm or Open MPI."""
+    if "OMPI_COMM_WORLD_LOCAL_RANK" in env:
+        return int(env["OMPI_COMM_WORLD_LOCAL_RANK"]), int(env["OMPI_COMM_WORLD_LOCAL_SIZE"])
+    # Slurm writes "4(x2),1" for four tasks on each of two machines, and one on a third.
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", env.get("SLURM_STEP_TASKS_PER_NODE", "1"))
+    counts = [int(tasks) for tasks, machines in runs for _ in range(int(machines or 1))]
+    machine = min(int(env.get("SLURM_NODEID", 0)), len(counts) - 1)
+    return int(env.get("SLURM_LOCALID", 0)), counts[machine]
+
+
+def _own_gpus(env: Mapping[str, str]) -> list[int] | None:
+    """This task's share of the GPUs that several tasks on one machine see; None for all of them."""
+    task, tasks = _tasks_on_this_machine(env)
+    listed = env.get("CUDA_VISIBLE_DEVICES")
+    visible = len(listed.split(",")) if listed else int(env.get("SLURM_GPUS_ON_NODE", tasks))
+    # A task that sees fewer GPUs than there are tasks has been given its own already.
+    if tasks == 1 or visible < tasks or "JAX_LOCAL_DEVICE_IDS" in env:
+        return None
+    return list(range(task * (visible // tasks), (task + 1) * (visible // tasks)))
+
+
 def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
     """Connect to the other hosts, with no auto-detection. Call before any other use of JAX."""
     global _joined_as
@@ -43,6 +67,7 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
         coordinator,
         hosts,
         host_id,
+        local_device_ids=_own_gpus(os.environ),
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if host in _LOOPBACK else None,
     )
@@ -52,6 +77,15 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
     if jax.default_backend() != "cpu":
         # GPU hosts compile together, and wait for ever for one that found the program in its cache.
         jax.config.update("jax_enable_compilation_cache", False)
+
+
+def require_joined() -> None:
+    """Refuse the hosts of a TPU pod, which find each other unasked but cannot save that way."""
+    if jax.process_count() > 1 and not jax.distributed.is_initialized():
+        raise DhaaError(
+            f"this machine is one of {jax.process_count()} hosts; give each of them "
+            f"--coordinator HOST0:PORT --hosts {jax.process_count()} --host-id I"
+        )
 
 
 def _host_id() -> int:

@@ -1,22 +1,23 @@
 """The data's plan: which pairs each step trains on, and with how many heads."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
-from typing import Any, NamedTuple
+from operator import call
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
 
-from dhaa_jax.augmentation.pool import augmented
-from dhaa_jax.batching.batches import Batch, BatchPlan, Candidates, draw_candidates, plan_batches
-from dhaa_jax.batching.encoding import EncodedPairs
-from dhaa_jax.config.model_settings import spec_of
+from dhaa_jax.batching.batches import Batch, BatchPlan, Candidates, draw_candidates
 from dhaa_jax.config.schema import Config
 from dhaa_jax.model.spec import forward_flops
-from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
-from dhaa_jax.training.calibration import calibrate
+from dhaa_jax.training.pools import Pool, PoolMaker
 from dhaa_jax.training.progress import TrainProgress
+
+WaitFor: TypeAlias = Callable[[Callable[[], Any]], Any]
+"""Calls a function that may take long, and may raise in place of waiting for it."""
 
 
 class StepInput(NamedTuple):
@@ -50,68 +51,49 @@ class StepCounts(NamedTuple):
     flops: float
 
 
-class Pool(NamedTuple):
-    """Augmented pairs with their head counts, in batches.
-
-    `corpus_lengths` are the targets' lengths before augmentation, and `piece_counts` says how often
-    the targets hold each piece.
-    """
-
-    pairs: EncodedPairs
-    heads: np.ndarray
-    batches: list[BatchPlan]
-    corpus_lengths: np.ndarray
-    piece_counts: np.ndarray
-
-
 class DataPlan:
-    """Gives the input of the step at which a run stands.
+    """Gives the input of the step at which a run stands, while `maker` prepares the next pool.
 
-    An epoch is a seeded shuffle cut into pools. At the start of each pool its pairs are augmented,
-    the thresholds are recalibrated on the current embeddings, and the pairs get heads and batches.
+    Half way through a pool, the embedding `table` is copied, by which the next pool's pairs get
+    their heads. A checkpoint holds it and this pool's `heads`, so that resuming is exact.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        vocabulary: Vocabulary | int,
-        pairs: EncodedPairs,
-        devices: int | None = None,
-    ) -> None:
+    def __init__(self, config: Config, maker: PoolMaker, devices: int | None = None) -> None:
+        self._config, self.maker, self._spec = config, maker, maker.spec
         self._devices = devices or jax.device_count()
-        self._config, self._vocabulary, self._pairs = config, vocabulary, pairs
-        self._spec = spec_of(config, vocabulary)
-        self.pools_per_epoch = -(-len(pairs.epoch(0)) // config.train.pool_size)
+        self._allocates = config.budget < 1 and not config.train.elastic
         self.pool: Pool | None = None
         self.heads = np.zeros(1, np.int32)
+        self.table: np.ndarray | None = None
+        self._next: Future[Pool] | None = None
 
-    def begin_pool(self, at: TrainProgress, embedding: Callable[[], np.ndarray]) -> None:
-        """Make `pool` the one in which the run stands."""
-        config = self._config
-        members = self._pairs.epoch(at.epoch)
-        order = np.random.RandomState([config.seed, at.epoch]).permutation(members)
-        original = self._pairs.take(np.array_split(order, self.pools_per_epoch)[at.pool])
-        rng = np.random.RandomState([config.seed, at.epoch, at.pool, 3])
-        pairs, limit = original, config.data.max_length
-        if not isinstance(self._vocabulary, int):
-            pairs = augmented(original, self._vocabulary, config.augment, limit, rng)
-        if config.budget == 1 or config.train.elastic:
-            self.heads = np.full(len(pairs), config.model.heads, np.int32)
-        elif at.batch == 0:  # within a pool, the head counts come from the checkpoint
-            self.heads = hosts.broadcast(calibrate(config, embedding(), pairs.sources)[1])
-        pairs = pairs.prefixed(self._spec.prefix)
-        batches = plan_batches(
-            pairs.sources.lengths,
-            pairs.targets.lengths,
-            self.heads,
-            config.train.batch_tokens,
-            config.allocation.fast_path,
-            np.random.RandomState([config.seed, at.epoch, at.pool, 1]),
-            config.train.batch_pairs and -(-len(pairs) // config.train.batch_pairs),
-            config.train.row_length,
-        )
-        piece_counts = np.bincount(pairs.targets.ids, minlength=self._spec.output_size)
-        self.pool = Pool(pairs, self.heads, batches, original.targets.lengths, piece_counts)
+    def _number(self, at: TrainProgress) -> int:
+        return at.epoch * self.maker.per_epoch + at.pool
+
+    def _start_next(self, at: TrainProgress) -> None:
+        if self.maker.is_in_run(number := self._number(at) + 1):
+            self._next = self.maker.start(number, self.table)
+
+    def begin_pool(
+        self, at: TrainProgress, embedding: Callable[[], np.ndarray], wait_for: WaitFor = call
+    ) -> Pool:
+        """Wait for the pool in which the run stands, and make it `pool`."""
+        number = self._number(at)
+        if at.batch:  # The run was resumed inside this pool.
+            pool = wait_for(self.maker.start(number, heads=self.heads).result)
+            if self.table is not None or (
+                2 * at.batch >= len(pool.batches) and not self._allocates
+            ):
+                self._start_next(at)
+        else:
+            if self._allocates and self.table is None:
+                self.table = embedding()
+            coming, self._next = self._next or self.maker.start(number, self.table), None
+            pool = wait_for(coming.result)
+            if not np.array_equal(heads := hosts.broadcast(pool.heads), pool.heads):
+                pool = self.maker.start(number, heads=heads).result()  # Hosts round differently.
+        self.pool, self.heads = pool, pool.heads
+        return pool
 
     def _at_random_tier(self, plan: BatchPlan, step: int) -> BatchPlan:
         """Give a whole batch one randomly drawn tier, so that it can take the fast path."""
@@ -128,7 +110,7 @@ class DataPlan:
         plan, sources, targets = pool.batches[at.batch], pool.pairs.sources, pool.pairs.targets
         if elastic:
             plan = self._at_random_tier(plan, at.step)
-        multiple = self._devices * config.train.accumulate
+        multiple = self._devices * int(config.train.accumulate)
         seed, bos = config.seed << 64 | at.step, self._spec.special_ids.bos
         batch = plan.build(sources, targets, multiple, seed, bos)
         candidates = None
@@ -156,11 +138,15 @@ class DataPlan:
             flops -= len(passes) * 2.0 * int(targets.sum()) * spec.width * left_out
         return 3 * flops
 
-    def advance(self, at: TrainProgress) -> None:
+    def advance(self, at: TrainProgress, embedding: Callable[[], np.ndarray]) -> None:
         """Move `at` on to the next batch. At the end of a pool, `pool` becomes None."""
         assert self.pool
         at.batch += 1
+        if at.batch == 1:
+            self.table = None
+        if at.batch == -(-len(self.pool.batches) // 2):
+            self.table = embedding() if self._allocates else None
+            self._start_next(at)
         if at.batch == len(self.pool.batches):
             self.pool, at.batch = None, 0
-            pools_done = at.epoch * self.pools_per_epoch + at.pool + 1
-            at.epoch, at.pool = divmod(pools_done, self.pools_per_epoch)
+            at.epoch, at.pool = divmod(self._number(at) + 1, self.maker.per_epoch)

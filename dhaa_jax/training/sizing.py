@@ -5,7 +5,6 @@ its corpus. docs/training.md says what the constants were tuned on.
 """
 
 import math
-import time
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,7 @@ from dhaa_jax.batching.encoding import encode_pairs
 from dhaa_jax.config.schema import Config, changed
 from dhaa_jax.corpus.splits import Splits, sample
 from dhaa_jax.text.vocabulary import Vocabulary
-from dhaa_jax.training import hosts
-from dhaa_jax.training.hardware import Machine, parameter_count
-from dhaa_jax.training.trainer import Trainer
+from dhaa_jax.training.hardware import SHARE_OF_PEAK, Machine, layer_parameters
 
 CHOSEN = (
     *("data.vocab_size", "data.max_length", "model.width", "model.ff_width", "model.heads"),
@@ -32,7 +29,7 @@ _SHAPES = (
 )
 _SAMPLE, _BYTES_PER_TOKEN = 10_000, 4.5
 _TOKENS_PER_PARAMETER, _PARAMETERS_PER_CORPUS_TOKEN = 7, 6
-_SHARE_OF_PEAK, _START_SECONDS = 0.6, 25
+_START_SECONDS = 25
 _REFERENCE_MACHINE = Machine(2e11, "float32")
 _UNLIMITED_EPOCHS, _MAX_DEFAULT_EPOCHS = 100_000, 100
 # The fast path compiles a step for each tier, which a shorter run would not earn back.
@@ -42,10 +39,6 @@ _FAST_PATH_SECONDS = 900
 def _clamp(value: float, least: float, most: float, step: float) -> Any:
     """Clamp `value` to a range, and round it to a multiple of `step`."""
     return round(step * round(min(max(value, least), most) / step), 4)
-
-
-def _layer_parameters(config: Config) -> int:
-    return parameter_count(config) - config.model.width * config.data.vocab_size
 
 
 def _default_seconds(corpus_tokens: float) -> float:
@@ -103,8 +96,8 @@ class Sizing:
         model, train = self.config.model, self.config.train
         attentions = model.encoder_layers + 2 * model.decoder_layers
         others = min(1200, self.config.data.vocab_size) + attentions * (600 + 15 * train.row_length)
-        flops = 6 * (_layer_parameters(self.config) + model.width * others)
-        return self._seconds * self._machine.flops * _SHARE_OF_PEAK / flops
+        flops = 6 * (layer_parameters(self.config) + model.width * others)
+        return self._seconds * self._machine.flops * SHARE_OF_PEAK / flops
 
     def _choose_shape(self, per_epoch: float) -> None:
         """Choose the largest model that both the time and the corpus have enough tokens for."""
@@ -115,7 +108,7 @@ class Sizing:
             head_width = max(1, model.width // model.heads)
             self._choose("model", ff_width=2 * model.width, head_width=head_width)
             by_time = self._token_budget() / _TOKENS_PER_PARAMETER
-            if _layer_parameters(self.config) <= min(
+            if layer_parameters(self.config) <= min(
                 by_time, per_epoch * _PARAMETERS_PER_CORPUS_TOKEN
             ):
                 return
@@ -126,7 +119,7 @@ class Sizing:
         """Choose the batch and sampled softmax sizes. `labels` are shuffled pairs' targets."""
         size = min(0.9 * math.sqrt(tokens), per_epoch / 60)
         self._choose("train", batch_tokens=_clamp(size, 640, 40_000, self.config.train.row_length))
-        distinct = len(np.unique(labels[: self.config.train.batch_tokens]))
+        distinct = len(np.unique(labels[: int(self.config.train.batch_tokens)]))
         candidates = _clamp(1.6 * distinct, 256, pieces, 64)
         self._choose("train", sampled_softmax=candidates if candidates < 0.7 * pieces else None)
 
@@ -138,14 +131,14 @@ class Sizing:
         self._choose("train", epochs=_UNLIMITED_EPOCHS if has_limit else epochs)
         return min(
             self.config.train.epochs * per_epoch,
-            (train.max_steps or math.inf) * train.batch_tokens,
+            (train.max_steps or math.inf) * int(train.batch_tokens),
             tokens if train.minutes else math.inf,
         )
 
     def _choose_schedule(self, tokens: float, per_epoch: float) -> None:
         """Choose the schedule and regularisation. Dropout grows with the risk of overfitting."""
-        steps, epochs = tokens / self.config.train.batch_tokens, tokens / per_epoch
-        capacity = math.sqrt(_layer_parameters(self.config) / per_epoch)
+        steps, epochs = tokens / int(self.config.train.batch_tokens), tokens / per_epoch
+        capacity = math.sqrt(layer_parameters(self.config) / per_epoch)
         noise = math.log2(max(1, epochs / 4)) * capacity
         self._choose("model", dropout=_clamp(0.022 * noise, 0, 0.3, 0.01))
         self._choose("augment", subwords=_clamp(0.01 * noise, 0, 0.15, 0.01))
@@ -179,38 +172,3 @@ class Sizing:
         if self.config.budget < 1 or self.config.train.elastic:
             self._choose("allocation", fast_path=self._seconds > _FAST_PATH_SECONDS)
         return self.config
-
-
-_LEAST_TIMED, _TIMED_SHARE = 20, 1 / 6
-_VALIDATION_SECONDS, _COMPILING_SECONDS = 2, 4
-
-
-class Deadline:
-    """Times a run's first steps to plan its length. After that, the clock cannot affect the run."""
-
-    def __init__(self, started: float) -> None:
-        self._started = started
-        self._seconds: list[float] = []
-
-    def stepped(self, trainer: Trainer, seconds: float) -> bool:
-        """Record a step's duration, and return whether the run's length was planned just now."""
-        train, progress = trainer.config.train, trainer.progress
-        if not train.minutes or progress.planned_steps:
-            return False
-        self._seconds.append(seconds)
-        if len(self._seconds) < _LEAST_TIMED:
-            return False
-        # A shared machine's speed drifts, so a short look at it would mislead.
-        if sum(self._seconds) < 60 * train.minutes * _TIMED_SHARE:
-            return False
-        # Drop the steps that compiled or prepared a pool. Pools recur, so their cost is added back.
-        typical = np.array(self._seconds)
-        typical = typical[typical < 4 * np.median(typical)]
-        step = typical.mean() + trainer.pool_seconds / trainer.pool_steps
-        step += _VALIDATION_SECONDS / (train.validate_every or trainer.pool_steps)
-        # An elastic step makes two passes, and the timed steps may have made only one.
-        step *= 1 + 0.6 * (1 - train.elastic_from) * trainer.before_elastic * (not train.full_share)
-        left = 60 * train.minutes - (time.monotonic() - self._started) - _COMPILING_SECONDS
-        steps = np.array([progress.step + max(1, int(left / step))])
-        progress.planned_steps = int(hosts.broadcast(steps)[0])
-        return True

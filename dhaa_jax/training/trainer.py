@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import Any, TypeAlias
+from operator import call
+from typing import Any
 
 import jax
 import msgspec
@@ -22,17 +22,18 @@ from dhaa_jax.network.optimiser import learning_rate
 from dhaa_jax.network.params import to_params, to_weights
 from dhaa_jax.network.start import initial_weights, start_by_copying
 from dhaa_jax.storage.checkpoint import model_contents
+from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
 from dhaa_jax.training.calibration import calibrate
 from dhaa_jax.training.fine_tuning import inherited_speed_presets
-from dhaa_jax.training.plan import DataPlan, StepCounts
+from dhaa_jax.training.plan import DataPlan, StepCounts, StepInput, WaitFor
+from dhaa_jax.training.pools import PoolMaker
 from dhaa_jax.training.progress import TrainProgress
 from dhaa_jax.training.step import StepOutput, Stepper, network_of
 from dhaa_jax.training.warm_start import WarmStart, initial_table
 
 CALIBRATION_SAMPLE = 20_000
-WaitFor: TypeAlias = Callable[[Callable[[], Any]], Any]
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Trainer:
     ) -> None:
         self.config, self.vocabulary, self.pairs = config, vocabulary, pairs
         self.network = network_of(config, vocabulary)
-        self.plan = DataPlan(config, vocabulary, pairs)
+        self.plan = DataPlan(config, PoolMaker(config, vocabulary, pairs))
         self.progress = TrainProgress()
         self.requests: set[str] = set()
         self.extras = ModelExtras(languages or Languages(), pairs.length_ratio())
@@ -74,7 +75,7 @@ class Trainer:
             self.extras.speed_presets = inherited_speed_presets(start, config)
         if warm:
             self.extras.warm_origin = warm.origin
-        self.pool_seconds, self.pool_steps = 0.0, 1
+        self.epoch_steps = 0  # as the latest pool suggests
         self._start, self._warm = start, warm
         self._all_tokens = pairs.tokens_in(config.train.epochs)
         self._in_flight: tuple[int, StepOutput, StepCounts] | None = None
@@ -116,30 +117,41 @@ class Trainer:
     def _learning_rate(self) -> float:
         train, progress = self.config.train, self.progress
         if progress.step == 0:
-            steps = self.pool_steps * self.plan.pools_per_epoch * train.epochs
+            steps = self.epoch_steps * train.epochs
             progress.expected_steps = min(steps, train.max_steps or steps)
         schedule = msgspec.structs.replace(train, warmup_steps=self.warmup_steps)
         return learning_rate(schedule, progress.step, self.done)
 
-    def step(self, stop: bool = False, save: bool = False, wait_for: WaitFor | None = None) -> None:
+    def _next_input(self, wait_for: WaitFor) -> tuple[StepInput, StepCounts]:
+        """Build the next step's input, and count the time that the devices wait for it."""
+        started, is_first = time.perf_counter(), not self.epoch_steps
+        if not self.plan.pool:
+            pool = self.plan.begin_pool(self.progress, self.stepper.embedding, wait_for)
+            self.epoch_steps = len(pool.batches) * self.plan.maker.per_epoch
+        elastic = self.config.train.elastic and not self.before_elastic
+        work, counts = self.plan.step_input(self.progress, elastic)
+        last: Any = self._in_flight[1].gradient_norm if self._in_flight else None
+        if not hasattr(last, "is_ready") or last.is_ready():
+            kind = "start_seconds" if is_first else "data_seconds"
+            self.progress.add(**{kind: time.perf_counter() - started})
+        return work, counts
+
+    def step(self, stop: bool = False, save: bool = False, wait_for: WaitFor = call) -> None:
         """Start the next step. Its totals are read a step later, so the device never waits.
 
         A request to stop or save travels with the gradient, and so shows in `requests` at the
-        same step on every host. Planning a pool and compiling go through `wait_for`, if it is
-        given; should it raise, the trainer can still be saved as it was before this step.
+        same step on every host. Waiting for a pool and compiling go through `wait_for`; should it
+        raise, the trainer can still be saved as it was before this step.
         """
         train, progress, stepper = self.config.train, self.progress, self.stepper
-        wait_for = wait_for or (lambda work: work())
-        if not self.plan.pool:
-            started = time.perf_counter()
-            wait_for(partial(self.plan.begin_pool, progress, stepper.embedding))
-            assert self.plan.pool
-            self.pool_seconds = time.perf_counter() - started
-            self.pool_steps = len(self.plan.pool.batches)
-        work, counts = self.plan.step_input(progress, train.elastic and not self.before_elastic)
+        work, counts = self._next_input(wait_for)
         if not stepper.is_compiled(work):
+            self.wait()
+            started = time.perf_counter()
             wait_for(partial(stepper.compile, work))
-        output = stepper.step(work, self._learning_rate(), (stop, save))
+            progress.add(start_seconds=time.perf_counter() - started)
+        progress.learning_rate = self._learning_rate()
+        output = stepper.step(work, progress.learning_rate, (stop, save))
         self.wait()
         progress.step += 1
         # Progress counts tokens before augmentation, since their total is known in advance.
@@ -148,7 +160,7 @@ class Trainer:
         if train.average and self.done > 1 - train.average:
             progress.averaged += 1
             stepper.average(progress.averaged)
-        self.plan.advance(progress)
+        self.plan.advance(progress, stepper.embedding)
 
     def run_epoch(self) -> None:
         """Take the rest of this epoch's steps, and wait for them."""
@@ -165,9 +177,14 @@ class Trainer:
         totals, norm, requested = jax.device_get(output)
         if not (math.isfinite(totals.nll) and math.isfinite(norm)):
             raise diverged(step)
-        self.progress.add(**totals._asdict())
+        self.progress.add(**totals._asdict(), gradient_norm=norm, steps=1, flops=counts.flops)
         self.progress.add(heads=counts.heads, source_tokens=counts.source_tokens)
         self.requests.update(compress(("stop", "save"), requested))
+
+    @cached_property
+    def _calibration_sample(self) -> TokenIds:
+        order = np.random.RandomState(self.config.seed).permutation(len(self.pairs))
+        return self.pairs.sources.take(order[:CALIBRATION_SAMPLE])
 
     def model(self) -> Model:
         """A copy of the model as it stands, freshly calibrated."""
@@ -175,9 +192,7 @@ class Trainer:
         weights = to_weights(self.network.spec, self.stepper.mean() or self.stepper.params())
         if not all(np.isfinite(array).all() for _, array in named_arrays(weights)):
             raise diverged(self.progress.step)
-        order = np.random.RandomState(self.config.seed).permutation(len(self.pairs))
-        sample = self.pairs.sources.take(order[:CALIBRATION_SAMPLE])
-        calibration, _ = calibrate(self.config, weights.embedding, sample)
+        calibration, _ = calibrate(self.config, weights.embedding, self._calibration_sample)
         config = as_static(self.config) if self.before_elastic else self.config
         extras, step = self.extras, self.progress.step
         ratio, languages = extras.length_ratio, extras.languages
@@ -194,6 +209,8 @@ class Trainer:
         """The arrays and the record from which `restore` carries on."""
         arrays, record = model_contents(model)
         arrays |= {"optimiser": self.stepper.moments(), "heads": self.plan.heads}
+        if self.plan.table is not None:
+            arrays["allocation_table"] = self.plan.table
         if self.progress.averaged:
             arrays["unaveraged"] = self.stepper.params()
         record |= {"speed_presets": msgspec.to_builtins(self.extras.speed_presets)}
@@ -209,7 +226,7 @@ class Trainer:
         params = arrays.get("unaveraged", arrays["params"])
         mean = arrays["params"] if "unaveraged" in arrays else None
         self.stepper = Stepper(self.config.train, self.network, params, arrays["optimiser"], mean)
-        self.plan.heads = arrays["heads"]
+        self.plan.heads, self.plan.table = arrays["heads"], arrays.get("allocation_table")
         self.extras = ModelExtras(
             self.extras.languages,
             record["length_ratio"],

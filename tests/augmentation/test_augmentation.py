@@ -1,11 +1,9 @@
 import re
-from random import Random
 
-import numpy as np
 import pytest
 
-from dhaa_jax.augmentation.alterations import learn_lexicon
-from dhaa_jax.augmentation.pool import altered, augmented
+from dhaa_jax.augmentation.alterations import Alterations, learn_knowledge, learn_lexicon
+from dhaa_jax.augmentation.pool import Augmenter, knowledge_of
 from dhaa_jax.batching.encoding import encode_pairs
 from dhaa_jax.config.schema import AugmentConfig, as_dict
 from dhaa_jax.text.tokens import HINT, SLOTS
@@ -23,7 +21,13 @@ PAIRS = [
 
 
 def alter(pairs, slots=True, **shares):
-    return altered(pairs, AugmentConfig(**shares), slots, Random(0))
+    config = AugmentConfig(**shares)
+    return Alterations(learn_knowledge(pairs, config), slots).apply(pairs, config, 0)
+
+
+def augmented(pairs, vocabulary, config, limit, seed):
+    augmenter = Augmenter(vocabulary, config, knowledge_of(pairs, vocabulary, config), limit)
+    return augmenter(pairs, [seed])
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +56,15 @@ def test_a_name_is_swapped_on_both_sides_and_a_translated_one_is_not():
         assert new[0].split()[0] == new[1].split()[0]
         assert [text.split()[1:] for text in new] == [text.split()[1:] for text in old]
     assert len({source.split()[0] for source, _ in swapped} - set(NAMES)) > 50
+
+
+def test_a_name_that_the_sample_lacks_is_swapped_too_unless_it_is_known_to_be_translated():
+    config, london = AugmentConfig(names=1), ("London is big.", "Londres es grande.")
+    alterations = Alterations(learn_knowledge([*PAIRS, london], config), False)
+    pairs = [("Ask Zebedee.", "Pregunta a Zebedee."), ("See London.", "Ve London.")]
+    (source, target), kept = alterations.apply(pairs, config, 0)
+    assert source.split()[-1] == target.split()[-1] != "Zebedee."
+    assert kept == pairs[1]
 
 
 def test_a_rare_name_of_several_words_mostly_gets_one_slot_and_its_title_stays():
@@ -95,7 +108,7 @@ def test_words_phrases_stops_and_case():
 def test_sampled_subwords_spell_the_same_text_within_the_limit(vocabulary):
     pool = encode_pairs(PAIRS, vocabulary)
     limit = int(pool.targets.lengths.max()) + 1
-    new = augmented(pool, vocabulary, AugmentConfig(subwords=0.3), limit, np.random.RandomState(0))
+    new = augmented(pool, vocabulary, AugmentConfig(subwords=0.3), limit, 0)
     texts = (vocabulary.decode(side.lists()) for side in (new.sources, new.targets))
     assert list(zip(*texts, strict=True)) == PAIRS
     assert len(new.targets.ids) > len(pool.targets.ids)
@@ -106,7 +119,7 @@ def test_the_seed_alone_decides(vocabulary):
     pool, config = encode_pairs(PAIRS, vocabulary), dict.fromkeys(as_dict(AugmentConfig()), 0.3)
 
     def ids(seed):
-        new = augmented(pool, vocabulary, AugmentConfig(**config), 99, np.random.RandomState(seed))
+        new = augmented(pool, vocabulary, AugmentConfig(**config), 99, seed)
         return new.sources.lists(), new.targets.lists()
 
     assert ids(1) == ids(1) != ids(2)

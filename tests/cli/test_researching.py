@@ -47,3 +47,6 @@ def test_several_models_are_compared_with_the_first(dhaa, trained):
     header, *rows = dhaa(*arguments)[1].splitlines()
     assert header.split()[:3] == ["model", "BLEU", "p"]
     assert rows[2].split()[:3] == ["en-es", f"{other['bleu']:.2f}", f"{other['bleu_p']:.3f}"]
+    shown = dict(zip(header.lower().split(), rows[2].split(), strict=True))
+    for name in "f1", "precision", "recall":
+        assert shown[name] == f"{other[name]:.2f}"

@@ -78,7 +78,7 @@ def test_held_out_sources_are_the_first_corpuss_and_stay_out_of_all(tmp_path):
     assert trained.isdisjoint(source.lower().strip(".!") for source, _ in held)
     assert both.pairs["train"][-1] == ("Hi", "Hola")
     assert both.weights.tolist() == [1] * both.parts[0].size + [0.5] * both.parts[1].size
-    assert both.fingerprints()["train"] != mixed(first, second).fingerprints()["train"]
+    assert both.fingerprints["train"] != mixed(first, second).fingerprints["train"]
 
 
 def test_a_supplied_sets_sources_leave_the_training_pairs(tmp_path, recwarn):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.augmentation.pool import sampled
+from dhaa_jax.augmentation.pool import piece_halves, sampled
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.dial.pruning import prune_by_importance
 from dhaa_jax.evaluation.scores import score_text
@@ -74,7 +74,7 @@ def test_a_new_model_with_an_ssru_learns_the_demo(dhaa, tmp_path):
 def test_subword_sampling_keeps_each_language_to_its_own_ids(texts, target):
     model = open_model(IMPORTED)
     whole = model.vocabulary.encode(texts, target)
-    split = sampled(whole, model.vocabulary, 1.0, np.random.RandomState(0))
+    split = sampled(whole, piece_halves(model.vocabulary), 1.0, np.random.RandomState(0))
     assert len(split.ids) > len(whole.ids)
     assert ((split.ids < model.spec.output_size) == target).all()
     assert model.vocabulary.decode(split.lists()) == texts

@@ -8,7 +8,7 @@ import yaml
 from msgspec import structs
 
 from dhaa_jax.config.loading import dump_config, load_config, presets_used, read_settings
-from dhaa_jax.config.migration import FORMER_DEFAULTS
+from dhaa_jax.config.migration import DEFAULTS
 from dhaa_jax.config.model_settings import inherited_of, spec_of
 from dhaa_jax.config.schema import Config, changed, differences, dotted, flatten
 from dhaa_jax.model.model import Origin
@@ -19,10 +19,11 @@ from tests.helpers import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
 CURRENT = {"train.momentum": 0.9, "train.orthogonal": True, "train.weight_decay": 0.05}
+FORMER = {"train.momentum": 0.0, "train.orthogonal": False, "train.weight_decay": 0.0}
 
 
 def optimiser_of(config):
-    return {key: flatten(config)[key] for key in FORMER_DEFAULTS}
+    return {key: flatten(config)[key] for key in CURRENT}
 
 
 def as_resumed(name, run, overrides=None):
@@ -41,7 +42,7 @@ def old_run(tmp_path):
 
 def test_a_stored_config_that_lacks_a_key_has_its_former_default():
     assert optimiser_of(Config()) == CURRENT
-    assert optimiser_of(load_config(FIXTURES / "format-1" / "config.yaml")) == FORMER_DEFAULTS
+    assert optimiser_of(load_config(FIXTURES / "format-1" / "config.yaml")) == FORMER
 
 
 def test_a_user_s_file_resumes_its_old_run_and_gives_a_new_run_the_new_defaults(tmp_path, trained):
@@ -55,7 +56,7 @@ def test_a_user_s_file_resumes_its_old_run_and_gives_a_new_run_the_new_defaults(
 
 def test_a_pinned_preset_has_the_former_defaults_and_a_shipped_one_does_not(old_run):
     assert optimiser_of(as_resumed("minutes", old_run)) == CURRENT | {"train.weight_decay": 0}
-    assert optimiser_of(fine_tuning_config("x", "fine-tune", {}, old_run)) == FORMER_DEFAULTS
+    assert optimiser_of(fine_tuning_config("x", "fine-tune", {}, old_run)) == FORMER
     assert as_resumed("demo", old_run) == load_config("demo")
     # `--minutes` chooses only the keys that its preset does not name.
     assert "train.weight_decay" not in dotted(read_settings("minutes", old_run.pinned_presets()))
@@ -75,7 +76,7 @@ def test_a_stored_study_keeps_its_optimiser_in_any_folder(tmp_path):
     }
     assert optimisers(study) == [CURRENT]
     for out in (None, tmp_path):
-        assert optimisers(study | {"presets": {"demo": {}}}, out) == [FORMER_DEFAULTS]
+        assert optimisers(study | {"presets": {"demo": {}}}, out) == [FORMER]
 
 
 def test_inherited_settings_are_yaml_and_their_former_json_string_is_read(tmp_path):
@@ -87,3 +88,13 @@ def test_inherited_settings_are_yaml_and_their_former_json_string_is_read(tmp_pa
         file.write_text(text)
         assert load_config(file) == config
         assert spec_of(load_config(file), 300) == spec
+
+
+def test_a_run_that_pinned_only_some_defaults_keeps_its_rules_for_splitting(old_run, trained):
+    info = json.loads((old_run.path / "run.json").read_bytes())
+    info["presets"][DEFAULTS] = CURRENT
+    (old_run.path / "run.json").write_text(json.dumps(info))
+    resumed = as_resumed("minutes", old_run)
+    assert (resumed.data.rules_version, optimiser_of(resumed)) == (1, CURRENT)
+    assert old_run.config.data.rules_version == 1
+    assert as_resumed("demo", RunFolder(trained)).data.rules_version == 2

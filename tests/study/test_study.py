@@ -14,6 +14,7 @@ import pytest
 
 from dhaa_jax import DhaaError
 from dhaa_jax.batching.batches import BatchPlan
+from dhaa_jax.config.loading import dump_config
 from dhaa_jax.config.schema import flatten
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.evaluation.scores import score_text, sentence_statistics
@@ -21,11 +22,12 @@ from dhaa_jax.evaluation.timing import Stopped, time_alternately
 from dhaa_jax.study.design import load_study, runs_of
 from dhaa_jax.study.findings import bootstrap, verdicts
 from dhaa_jax.study.measure import measure_dial, time_arms, time_dial
+from dhaa_jax.study.own_corpus import with_corpus
 from dhaa_jax.study.report import dial_table, table
 from dhaa_jax.study.results import Block
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.translation.pipeline import Pipeline
-from tests.helpers import SMALL, contents, finish, small_config, spawn, variant
+from tests.helpers import SMALL, contents, finish, small_config, spawn, variant, write_pairs
 
 
 def test_the_preset_holds_its_experiments_and_arms_differ_in_allocation_alone():
@@ -255,3 +257,38 @@ def test_a_study_stops_resumes_without_its_models_and_reports(dhaa, tmp_path):
     before = contents(out)
     assert "from other settings" in dhaa(*command, "--set", "experiments.cv.folds=3")[2]
     assert contents(out) == before
+
+
+def test_a_study_of_a_user_s_corpus_is_sized_to_it_once(tmp_path):
+    def begin(spec, overrides):
+        study = with_corpus(load_study("study-table", overrides, out), str(spec), {}, out)
+        return study, [run.config for run in runs_of(study)]
+
+    data, out = write_pairs(tmp_path / "d.tsv", [("en", "es"), *demo_pairs(300)]), tmp_path / "out"
+    study, (static, dynamic) = begin(data, {"experiments.table.set.model.width": 32})
+    assert study.corpora == {"en-es": str(data)}
+    assert (static.model, static.train) == (dynamic.model, dynamic.train)
+    assert (static.model.width, static.model.ff_width) == (32, 64)
+    assert (static.budget, dynamic.budget, dynamic.allocation.fast_path) == (1, 0.6, True)
+    assert static.train.epochs > 20
+    (out / "results").mkdir(parents=True)
+    (out / "study.yaml").write_text(dump_config(study))
+    data.unlink()
+    assert begin(data, {})[1] == [static, dynamic]
+    with pytest.raises(DhaaError, match="other data"):
+        begin("demo:", {})
+
+
+@pytest.mark.slow
+def test_a_user_s_corpus_gets_the_paper_s_second_table(dhaa, tmp_path):
+    data, out = write_pairs(tmp_path / "d.tsv", demo_pairs(100)), tmp_path / "out"
+    settings = SMALL | {"allocation.budget": 0.5, "search.beam": 1, "train.epochs": 1}
+    flags = [f"--set=experiments.table.set.{key}={value}" for key, value in settings.items()]
+    status, table, _ = dhaa("study", "--data", data, "--out", out, "--jobs", 2, *flags)
+    header, *rows = (re.split("  +", line) for line in table.splitlines())
+    assert (status, header[3:7]) == (0, ["BLEU", "F1", "precision", "recall"])
+    for row, result in zip(rows, json.loads((out / "results.json").read_text()), strict=True):
+        scores = (f"{result[name]:.1f}" for name in ("bleu", "f1", "precision", "recall"))
+        assert row[2:7] == [result["arm"], *scores]
+        assert f"| {' | '.join(row)} |" in (out / "report.md").read_text("utf-8")
+    assert float(rows[1][-1]) < float(rows[0][-1]) == 100

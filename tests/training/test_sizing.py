@@ -11,7 +11,7 @@ from dhaa_jax.config.loading import load_config
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.corpus.splits import Part, Splits
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.training import sizing
+from dhaa_jax.training import deadline, sizing
 from dhaa_jax.training.hardware import Machine, parameter_count
 from dhaa_jax.training.run import train
 from dhaa_jax.training.sizing import CHOSEN, Sizing
@@ -53,12 +53,10 @@ def test_longer_sentences_get_longer_rows_and_a_stray_one_does_not():
 
 
 def test_the_steps_are_fixed_early_and_a_resumed_run_keeps_them(tmp_path, monkeypatch):
-    stepped, speeds = sizing.Deadline.stepped, itertools.chain([1.0] * 40, itertools.repeat(9.0))
-    monkeypatch.setattr(sizing.Deadline, "stepped", lambda s, t, _: stepped(s, t, next(speeds)))
-    monkeypatch.setattr(sizing, "time", type("Still", (), {"monotonic": staticmethod(lambda: 0)}))
-    monkeypatch.setattr(
-        sizing.Deadline, "__init__", lambda s, _: vars(s).update(_started=0, _seconds=[])
-    )
+    stepped, speeds = deadline.Deadline.stepped, itertools.chain([1.0] * 40, itertools.repeat(9.0))
+    monkeypatch.setattr(deadline.Deadline, "stepped", lambda s, t, _: stepped(s, t, next(speeds)))
+    monkeypatch.setattr(deadline, "time", type("Still", (), {"monotonic": staticmethod(lambda: 0)}))
+    monkeypatch.setattr("dhaa_jax.training.run.Deadline", lambda _, c: deadline.Deadline(0, c))
     config = small_config({"train.minutes": 0.5, "train.epochs": 99, "train.validate_every": 999})
     planned = train(config, tmp_path, At(22)).planned_steps
     assert 43 <= planned <= 46  # the warm-up's 20, and 26 seconds at a second each

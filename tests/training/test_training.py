@@ -133,7 +133,10 @@ def test_accumulation_equals_one_large_batch(model):
     for trainer in (whole, parts):
         trainer.step()
         trainer.wait()
-    assert_close(parts.progress.window, whole.progress.window, 1e-4)
+    sums = (
+        {k: v for k, v in t.progress.window.items() if "second" not in k} for t in (parts, whole)
+    )
+    assert_close(*sums, 1e-4)
     squares = (t.contents(t.model())[0]["optimiser"]["nu"] for t in (whole, parts))
     assert_close(*(jax.tree.map(np.sqrt, tree) for tree in squares), 1e-5)
 

@@ -87,23 +87,39 @@ def _read_aligned(paths: list[Path], corpus: Corpus, langs: Langs | None, encodi
         )
 
 
-def read_corpus(
-    spec: str, langs: Langs | None = None, encoding: str = "utf-8", progress: Progress = silent
-) -> Corpus:
-    """Read a file, `SRC,TGT`, `tfds:NAME`, `tatoeba:LANGUAGE` or `demo:`."""
-    corpus = Corpus(spec, progress)
-    scheme, _, name = spec.partition(":")
-    if spec == DEMO:
-        read_records(((spec, {"en": s, "es": t}) for s, t in demo_pairs()), corpus, langs)
-    elif scheme in ("tfds", "tatoeba") and name:
-        from dhaa_jax.corpus.readers.tfds import read_tfds
+def files_of(spec: str) -> list[Path]:
+    """The one or two files that a specification names, or none if it names a data set."""
+    if spec == DEMO or re.match("(tfds|tatoeba):.", spec):
+        return []
+    if spec.count(",") == 1 and not Path(spec).expanduser().exists():
+        return [Path(part.strip()).expanduser() for part in spec.split(",")]
+    return [Path(spec).expanduser()]
 
-        read_tfds(scheme, name, corpus, langs)
-    elif spec.count(",") == 1 and not Path(spec).expanduser().exists():
-        paths = [Path(part.strip()).expanduser() for part in spec.split(",")]
-        _read_aligned(paths, corpus, langs, encoding)
-    else:
-        read_file(Path(spec).expanduser(), corpus, langs, encoding)
+
+def read_corpus(
+    spec: str,
+    langs: Langs | None = None,
+    encoding: str = "utf-8",
+    progress: Progress = silent,
+    keep_blank: bool = False,
+) -> Corpus:
+    """Read a file, `SRC,TGT`, `tfds:NAME`, `tatoeba:LANGUAGE` or `demo:`.
+
+    With `keep_blank`, a row that lacks a side still gives a pair, so that the two stay in step.
+    """
+    corpus = Corpus(spec, progress, keep_blank=keep_blank)
+    match files_of(spec):
+        case [file]:
+            read_file(file, corpus, langs, encoding)
+        case [first, second]:
+            _read_aligned([first, second], corpus, langs, encoding)
+        case _ if spec == DEMO:
+            read_records(((spec, {"en": s, "es": t}) for s, t in demo_pairs()), corpus, langs)
+        case _:
+            from dhaa_jax.corpus.readers.tfds import read_tfds
+
+            scheme, _, name = spec.partition(":")
+            read_tfds(scheme, name, corpus, langs)
     if not corpus.pairs:
         raise DhaaError(f"{corpus.name}: holds no sentence pairs")
     for reason in ("one side blank", "a language missing"):

@@ -47,6 +47,8 @@ def read_records(records: Iterable[Record], corpus: Corpus, langs: Langs | None)
             keys_for[names] = choose(names, place)
         if keys := keys_for[names]:
             corpus.add(*(_text(record[key], key, place) for key in keys))
+        elif corpus.keep_blank:
+            corpus.add("", "")
         else:
             corpus.dropped["a language missing"] += 1
     if keys_for and not any(keys_for.values()):
