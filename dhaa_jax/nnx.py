@@ -9,13 +9,10 @@ from flax import nnx
 from jax import Array
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.budget import shared_head_count
 from dhaa_jax.algorithm.layer.arguments import Arguments
 from dhaa_jax.algorithm.layer.calibration import Calibration, empty_calibration
-from dhaa_jax.algorithm.layer.call import State, call_layer
-from dhaa_jax.algorithm.layer.choosing import ROUTED
-from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, SCORING_NAMES, empty_scoring_cache
-from dhaa_jax.algorithm.layer.projected import LayerParams
+from dhaa_jax.algorithm.layer.call import LayerParams, State, call_layer, policy_of
+from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, POLICY_NAMES
 from dhaa_jax.algorithm.policies import Policy
 
 __all__ = ["DynamicHeadAttention"]
@@ -31,12 +28,11 @@ class _BalanceLoss(nnx.Variable):
 class DynamicHeadAttention(nnx.MultiHeadAttention):
     """`nnx.MultiHeadAttention` that gives each query as many heads as its complexity calls for.
 
-    It keeps running quantiles of complexity as `nnx.BatchStat`, which follow the data after
-    `train()` and stay after `eval()`, as BatchNorm's do. Before any update every example gets the
-    highest tier within the budget. `budget`, `tiers`, `momentum`, `axis_name`, `fast_path`,
-    `policy`, `shared_heads`, `position_fn`, `cache_inputs` and the rules for `attention_fn` are
-    those of `dhaa_jax.DynamicHeadAttention`, and the other arguments are Flax's. After a training
-    call of a routed layer, `balance_loss[...]` is the term to add to the loss.
+    It keeps running quantiles of complexity as `nnx.BatchStat`. As with BatchNorm, they follow the
+    data after `train()`, when the layer allocates by rank within the batch, and stay after
+    `eval()`. The arguments that it names, and the rules for `attention_fn`, are those of
+    `dhaa_jax.DynamicHeadAttention`. The others are Flax's. After a training call of a routed layer,
+    `balance_loss[...]` is the term to add to the loss.
 
     >>> layer = DynamicHeadAttention(8, 32, budget=0.5, rngs=nnx.Rngs(0))
     >>> layer(jnp.ones((16, 10, 32))).shape
@@ -58,6 +54,7 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         axis_name: str | tuple[str, ...] | None = None,
         fast_path: bool | None = None,
         policy: str | Policy = "dhaa",
+        normalise: bool = True,
         shared_heads: int | None = None,
         position_fn: Callable[[Array, Array], Array] | None = None,
         cache_inputs: bool = False,
@@ -71,28 +68,27 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         self.budget, self.tiers = budget, tiers and tuple(tiers)
         self.momentum, self.axis_name, self.fast_path = momentum, axis_name, fast_path
         self.position_fn, self.cache_inputs = position_fn, cache_inputs
-        self.policy, self.shared_heads = policy, shared_heads
-        if policy == ROUTED:
-            routed = num_heads - shared_head_count(num_heads, shared_heads)
+        self.policy, self.normalise, self.shared_heads = policy, normalise, shared_heads
+        for name, shape in policy_of(self).kernel_shapes(in_features).items():
             common = {key: options[key] for key in ("param_dtype", "rngs") if key in options}
-            self.router = nnx.Linear(in_features, routed, use_bias=False, **common)
+            setattr(self, name, nnx.Linear(*shape, use_bias=False, **common))
             self.balance_loss = _BalanceLoss(jnp.zeros(()))
         self.use_running_average = use_running_average
         self.quantiles, self.updates = map(nnx.BatchStat, empty_calibration())
-        for name in SCORING_NAMES:
+        for name in POLICY_NAMES:
             setattr(self, name, nnx.data(None))
 
-    def _init_scoring_cache(self) -> None:
+    def _init_policy_cache(self) -> None:
         assert self.cached_key is not None
         shape = *self.cached_key.shape[:-2], self.in_kv_features
         inputs = jnp.zeros(shape, jnp.promote_types(self.cached_key.dtype, jnp.float32))
-        for name, value in empty_scoring_cache(inputs, self).items():
+        for name, value in policy_of(self).empty_cache(inputs).items():
             setattr(self, name, nnx.Cache(value))
 
     def init_cache(self, input_shape: Any, dtype: Any = jnp.float32) -> None:
         """Create the cache for decoding inputs of [batch..., length, features]."""
         super().init_cache(input_shape, dtype)
-        self._init_scoring_cache()
+        self._init_policy_cache()
 
     def set_view(
         self,
@@ -106,13 +102,13 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         cached_key = self.cached_key
         super().set_view(deterministic, decode, batch_size, max_length)
         if self.cached_key is not cached_key:
-            self._init_scoring_cache()
+            self._init_policy_cache()
         if use_running_average is not None:
             self.use_running_average = use_running_average
 
     def _parameters(self) -> LayerParams:
-        names = "query", "key", "value", "out", *("query_ln", "key_ln") * self.normalize_qk
-        names += ("router",) * (self.policy == ROUTED)
+        names = ["query", "key", "value", "out", *policy_of(self).kernel_shapes(self.in_features)]
+        names += ["query_ln", "key_ln"] if self.normalize_qk else []
         return {name: nnx.to_pure_dict(nnx.state(getattr(self, name), nnx.Param)) for name in names}
 
     def _dropout_rng(self, deterministic: bool | None, rngs: Any) -> Array | None:
@@ -183,11 +179,7 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
                 self.balance_loss[...] = result.balance_loss
         for name, value in (result.cache or {}).items():
             getattr(self, name).set_value(value)
-        sown = {
-            "query_heads": result.query_heads if heads is None else heads,
-            "attention_weights": result.weights,
-            "gates": result.gates,
-        }
+        sown = result.sown if heads is None else result.sown | {"query_heads": heads}
         for name, value in sown.items():
             if sow_weights and value is not None:
                 self.sow(nnx.Intermediate, name, value)

@@ -117,3 +117,17 @@ def dhaa(capfd, monkeypatch):
         return ended.value.code, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture
+def on_a_gpu(monkeypatch):
+    """Trace as for a GPU, with XLA's attention in place of cuDNN's."""
+    import jax
+
+    from dhaa_jax.network import fused
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(fused, "cudnn_attention", jax.nn.dot_product_attention)
+    monkeypatch.setattr(fused, "SHORTEST_ROW", 16)
+    with jax.numpy_rank_promotion("allow"):
+        yield

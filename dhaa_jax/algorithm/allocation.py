@@ -24,11 +24,13 @@ def weighted_quantiles(
     scores = xp.where(weights > 0, scores, xp.where(weights > 0, scores, -xp.inf).max())
     order = xp.argsort(scores)
     scores, before = scores[order], xp.pad(xp.cumsum(weights[order]), (1, 0))
-    index = xp.searchsorted(before[1:], xp.linspace(0, 1, count) * before[-1], side="right")
-    reached = scores[xp.minimum(index, scores.shape[0] - 1)]
+    targets, last = xp.linspace(0, 1, count) * before[-1], scores.shape[0] - 1
     if not between:
-        return reached
-    below, above = (xp.searchsorted(scores, reached, side) for side in ("left", "right"))
+        return scores[xp.minimum(xp.searchsorted(before[1:], targets, side="right"), last)]
+    # For a few quantiles, comparing with every score is one kernel where a search is a loop.
+    index = (before[None, 1:] <= targets[:, None]).sum(1)
+    reached = scores[xp.minimum(index, last)][:, None]
+    below, above = (scores[None] < reached).sum(1), (scores[None] <= reached).sum(1)
     cut = xp.where(2 * before[index] <= before[below] + before[above], below, above)
     margin = (scores[-1:] - scores[:1]) / count
     bounds = xp.concatenate([scores[:1] - margin, scores, scores[-1:] + margin])
@@ -76,5 +78,8 @@ def allocate_heads(complexity: Any, thresholds: Any, tiers: Sequence[int] = DEFA
         raise ValueError(
             f"{len(tiers)} tiers need {len(tiers) - 1} thresholds, got shape {thresholds.shape}"
         )
-    reached = xp.searchsorted(thresholds, xp.asarray(complexity), side="right")
-    return xp.asarray(tiers, xp.int32)[reached]
+    complexity = xp.asarray(complexity)
+    heads = xp.full_like(complexity, tiers[-1], xp.int32)
+    for tier, threshold in zip(tiers[-2::-1], thresholds[::-1], strict=True):
+        heads = xp.where(complexity < threshold, tier, heads)
+    return heads

@@ -7,6 +7,7 @@ the whole batch one count by slicing: this is the fast path, which skips the unu
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
@@ -39,6 +40,18 @@ def check_heads(heads: Any, total: int) -> None:
         raise ValueError(f"heads must be from 0 to {total}, got {outside[0]}")
 
 
+def broadcasts(shape: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    """Tell whether an array of `shape` broadcasts to `full`."""
+    pairs = zip(reversed(shape), reversed(full), strict=False)
+    return all(size == 1 for size in shape[: -len(full)]) and all(a in (1, b) for a, b in pairs)
+
+
+def check_broadcasts(name: str, array: Any, full: tuple[int, ...]) -> None:
+    """Refuse a mask or bias that does not broadcast to `full`, as one with no axis of heads."""
+    if array is not None and not broadcasts(np.shape(array), full):
+        raise ValueError(f"{name} must broadcast to {full}, got {np.shape(array)}")
+
+
 def whole_groups(heads: Heads, total: int, key_heads: int) -> tuple[int, int]:
     """Return how many query heads and key heads to compute, so that all groups are equal."""
     if total % key_heads:
@@ -48,27 +61,28 @@ def whole_groups(heads: Heads, total: int, key_heads: int) -> tuple[int, int]:
     return (used if used_keys == 1 else used_keys * group), used_keys
 
 
-def mask_heads(x: Float[Array, "B T H E"], heads: Heads) -> Float[Array, "B T H E"]:
-    """Zero the heads past each example's or query's count. With an int, x is already sliced."""
+def mask_heads(x: Float[Array, "*N H E"], heads: Heads) -> Float[Array, "*N H E"]:
+    """Zero the heads past the counts, which are for x's first axes. An int has sliced x already."""
     if isinstance(heads, int):
         return x
-    counts = jnp.reshape(heads, (-1, 1)) if jnp.ndim(heads) < 2 else jnp.asarray(heads)
-    active = jnp.arange(x.shape[2])[None, None] < counts[:, :, None]
-    return jnp.where(active[..., None], x, 0)
+    counts = jnp.expand_dims(heads, range(jnp.ndim(heads), x.ndim))
+    return jnp.where(jnp.arange(x.shape[-2]).reshape(*[1] * (x.ndim - 2), -1, 1) < counts, x, 0)
 
 
-@jax.custom_jvp
-def _softmax(scores: Array) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _softmax(scores: Array, dtype: Any) -> Array:
     """exp(s_i) / sum_j exp(s_j) over the last axis; a wholly masked row gets no weight at all."""
     top = jnp.maximum(scores.max(-1, keepdims=True), MASKED / 2)
     weights = jnp.exp(scores - top)
-    return weights * (1 / jnp.maximum(weights.sum(-1, keepdims=True), 1))
+    return (weights * (1 / jnp.maximum(weights.sum(-1, keepdims=True), 1))).astype(dtype)
 
 
 @_softmax.defjvp
-def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    weights = _softmax(*primals)
-    return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))
+def _softmax_jvp(dtype: Any, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The backward pass keeps only the result, in its own precision."""
+    result, (tangent,) = _softmax(*primals, dtype), tangents
+    weights = result.astype(tangent.dtype)
+    return result, (weights * (tangent - (weights * tangent).sum(-1, keepdims=True))).astype(dtype)
 
 
 def apply_attention(
@@ -103,6 +117,8 @@ def apply_attention(
     if mask is not None and mask.ndim != 4:
         raise ValueError(f"mask must broadcast to [batch, heads, queries, keys], got {mask.shape}")
     batch, length, total, width = query.shape
+    for name, array in (("mask", mask), ("bias", bias)):
+        check_broadcasts(name, array, (batch, total, length, key.shape[1]))
     used, used_keys = whole_groups(heads, total, key.shape[2])
     if not isinstance(heads, int):
         check_heads(heads, total)
@@ -110,25 +126,25 @@ def apply_attention(
         heads = jnp.asarray(heads)
     query, key, value = query[:, :, :used], key[:, :, :used_keys], value[:, :, :used_keys]
     group = used // used_keys
-    query = query * (1 / math.sqrt(width))
     if group > 1:  # A group's heads become further queries of their key head.
         query = query.reshape(batch, length, used_keys, group, width).transpose(0, 3, 1, 2, 4)
         query = query.reshape(batch, group * length, used_keys, width)
-    score_dtype = jnp.promote_types(query.dtype, jnp.float32)
+    wide = jnp.float32 if query.dtype == jnp.float16 else None  # The product could overflow.
     scores = jnp.einsum(
-        "bthe,bshe->bhts", query, key, precision=precision, preferred_element_type=score_dtype
+        "bthe,bshe->bhts", query, key, precision=precision, preferred_element_type=wide
     )
-    scores = scores.reshape(len(scores), used, length, key.shape[1])
+    scores = scores.reshape(scores.shape[0], used, length, key.shape[1])
+    scores = scores.astype(jnp.promote_types(scores.dtype, jnp.float32)) * (1 / math.sqrt(width))
     if bias is not None:
         scores = scores + bias[:, :used]
     if mask is not None:
         scores = jnp.where(mask[:, :used], scores, MASKED)
-    weights = _softmax(scores).astype(value.dtype)
+    weights = _softmax(scores, value.dtype)
     if dropout is not None:
         weights = dropout(weights)
-    weights = weights.reshape(len(weights), used_keys, group * length, key.shape[1])
+    weights = weights.reshape(weights.shape[0], used_keys, group * length, key.shape[1])
     out = jnp.einsum("bhts,bshe->bthe", weights, value, precision=precision)
     if group > 1:
-        out = out.reshape(len(out), group, length, used_keys, -1).transpose(0, 2, 3, 1, 4)
-        out = out.reshape(len(out), length, used, -1)
+        out = out.reshape(out.shape[0], group, length, used_keys, -1).transpose(0, 2, 3, 1, 4)
+        out = out.reshape(out.shape[0], length, used, -1)
     return jnp.pad(mask_heads(out, heads), ((0, 0), (0, 0), (0, total - used), (0, 0)))

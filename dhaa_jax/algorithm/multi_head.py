@@ -14,6 +14,7 @@ from dhaa_jax.algorithm.attention import Heads, mask_heads, whole_groups
 
 Matmul: TypeAlias = Callable[[Array, Array], Array]
 Projection: TypeAlias = tuple[Any, Any]  # a matrix, and a bias or None
+Project: TypeAlias = Callable[[Array, Projection], Array]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
@@ -57,33 +58,33 @@ def first_outputs(projection: Projection, count: int) -> Projection:
     return kernel[:, :count], None if bias is None else bias[:count]
 
 
-def project_together(x: Array, projections: Sequence[Projection], multiply: Matmul) -> list[Array]:
+def project_together(x: Array, projections: Sequence[Projection], project: Project) -> list[Array]:
     """Apply several projections to one input, in one product."""
     kernels, biases = zip(*projections, strict=True)
     bias = None if biases[0] is None else jnp.concatenate(biases)
     ends = list(accumulate(kernel.shape[1] for kernel in kernels))
-    return jnp.split(affine(x, (jnp.concatenate(kernels, 1), bias), multiply), ends[:-1], -1)
+    return jnp.split(project(x, (jnp.concatenate(kernels, 1), bias)), ends[:-1], -1)
 
 
 def multi_head_attention(
     projections: Sequence[Projection],
-    inputs: Sequence[Float[Array, "B _ _"] | None],
+    inputs: Sequence[Float[Array, "*N _"] | None],
     heads: Heads,
-    attend: Callable[[Any, Any, Any], Float[Array, "B T H E"]],
+    attend: Callable[[Any, Any, Any], Float[Array, "*N H E"]],
     head_width: int,
-    multiply: Matmul = matmul,
-    gates: Float[Array, "#B #T H"] | None = None,
+    project: Project = affine,
+    gates: Float[Array, "*#N H"] | None = None,
     fuse: bool = False,
-) -> Float[Array, "B T O"]:
+) -> Float[Array, "*N O"]:
     """concat(head_1, ..., head_H) W_out, where head_h = attend(q W_h^Q, k W_h^K, v W_h^V).
 
     Args:
         projections: those of the queries, keys, values and output, with the heads side by side.
         inputs: q, k and v. For an input that is None, `attend` gets None and brings its own heads.
         heads: H. With an int the other heads are not computed, and with an array they are zeroed.
-        attend: the attention itself, on arrays of [batch, length, heads, head width].
+        attend: the attention itself, on arrays of [tokens..., heads, head width].
         head_width: the features of one head.
-        multiply: the matrix product to use.
+        project: applies one projection.
         gates: factors for the heads' outputs.
         fuse: whether projections of one input share a product. That copies their kernels, which
             pays for a batch and not for a token.
@@ -97,13 +98,13 @@ def multi_head_attention(
     projected: list[Any] = [None] * 3
     for members in readers.values():
         narrow = [first_outputs(projections[i], counts[i] * head_width) for i in members]
-        products = project_together(jnp.asarray(inputs[members[0]]), narrow, multiply)
+        products = project_together(jnp.asarray(inputs[members[0]]), narrow, project)
         for i, y in zip(members, products, strict=True):
-            projected[i] = y.reshape(*y.shape[:2], counts[i], head_width)
+            projected[i] = y.reshape(*y.shape[:-1], counts[i], head_width)
     used = heads if isinstance(heads, int) else total
-    attended = mask_heads(attend(*projected)[:, :, :used], heads)
+    attended = mask_heads(attend(*projected)[..., :used, :], heads)
     if gates is not None:
-        attended = attended * gates[:, :, :used, None].astype(attended.dtype)
+        attended = attended * gates[..., :used, None].astype(attended.dtype)
     kernel, bias = projections[3]
-    attended = attended.reshape(*attended.shape[:2], used * head_width)
-    return affine(attended, (kernel[: used * head_width], bias), multiply)
+    attended = attended.reshape(*attended.shape[:-2], used * head_width)
+    return project(attended, (kernel[: used * head_width], bias))

@@ -2,6 +2,10 @@
 
 Training, teacher forcing and the search all run `run_stack`. The first two give it rows of packed
 sentences. The search gives it one token for each hypothesis, and a `Cache`.
+
+Between blocks the tokens of all rows form one axis, [N, features]. On an accelerator they are
+ordered by position first. The rows and the heads of a projection are then adjacent axes, which
+attention's batched products read with no transposed copy.
 """
 
 import math
@@ -17,20 +21,29 @@ from jaxtyping import Bool, Float, Int
 
 from dhaa_jax.algorithm.attention import Heads, apply_attention
 from dhaa_jax.algorithm.multi_head import (
-    Matmul,
+    Project,
     affine,
     first_outputs,
-    matmul,
     multi_head_attention,
 )
 from dhaa_jax.model.spec import Block, ModelSpec
 from dhaa_jax.model.weights import Attention, FeedForward, Recurrence, Stack
 from dhaa_jax.network.cache import Cache, attend_to_cache
 from dhaa_jax.network.folded import folded_attention
+from dhaa_jax.network.fused import fused_attention
 from dhaa_jax.network.randomness import dropout
 
+
+@jax.custom_jvp
+def _relu(x: Array) -> Array:
+    """Its gradient reads the output, so a GPU's matrix product can apply it and drop the input."""
+    return jnp.maximum(x, 0)
+
+
+_relu.defjvps(lambda tangent, y, _: jnp.where(y == 0, 0, tangent))
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
+    "relu": _relu,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": jax.nn.gelu,
     "swish": jax.nn.swish,
@@ -62,7 +75,8 @@ class Context(NamedTuple):
         cache: the search's cache.
         seeds: one for each row in training, where they turn dropout on.
         dropout_rate: the share of each block's outputs that training drops.
-        matmul: the product of activations and kernels.
+        project: applies a kernel and its bias.
+        fused: whether attention is cuDNN's, which wants the tokens by row and shows no weights.
     """
 
     spec: ModelSpec
@@ -73,20 +87,47 @@ class Context(NamedTuple):
     cache: Cache | None = None
     seeds: Array | None = None
     dropout_rate: float = 0.0
-    matmul: Matmul = matmul
+    project: Project = affine
+    fused: bool = False
+
+    @property
+    def by_position(self) -> bool:
+        """Whether the tokens are ordered by position first, and not by row."""
+        return jax.default_backend() != "cpu" and not (self.cache or self.fused)
+
+    def flat(self, x: Array) -> Float[Array, "N ..."]:
+        """Merge the first two axes, of rows and positions."""
+        return (x.swapaxes(0, 1) if self.by_position else x).reshape(-1, *x.shape[2:])
+
+    def in_rows(self, x: Array) -> Float[Array, "B T ..."]:
+        """Undo `flat`."""
+        rows = len(self.rows.tokens)
+        if self.by_position:
+            return x.reshape(-1, rows, *x.shape[1:]).swapaxes(0, 1)
+        return x.reshape(rows, -1, *x.shape[1:])
+
+    def by_token(self, x: Int[Array, "#B #T"]) -> Int[Array, "N"]:
+        """Give each token its entry of `x`."""
+        return self.flat(jnp.broadcast_to(x, self.rows.tokens.shape))
+
+    def width(self, block: Block) -> Heads:
+        """The heads or units that a block uses: an int, or a count for each token."""
+        used = self.spec.block_width(block, self.heads)
+        if isinstance(used, int):
+            return used
+        return self.by_token(jnp.reshape(used, (-1, 1)))
 
 
-class BlockOutput(NamedTuple):
-    """What a block computed. The compiler drops whatever the caller does not read."""
+class BlockTrace(NamedTuple):
+    """What a block saw and computed. The compiler drops whatever the caller does not read."""
 
-    output: Float[Array, "B T D"]
     input: Float[Array, "B T D"]
-    gates: Float[Array, "B T N"] | None = None
+    gates: Float[Array, "B T N"] | None
     attention: Float[Array, "B H T S"] | None = None
     past: Any = None  # the block's part of the next cache
 
 
-Trace: TypeAlias = dict[Block, BlockOutput]
+Trace: TypeAlias = dict[Block, BlockTrace]
 
 
 def embed(spec: ModelSpec, table: Any, tokens: Array, positions: Array, limit: int) -> Array:
@@ -122,25 +163,24 @@ def _position_bias(context: Context, block: Block, table: Any) -> Float[Array, "
     return lax.stop_gradient(jnp.asarray(table)).T[None, :, buckets]
 
 
-def attention(context: Context, block: Block, weights: Attention, x: Array) -> BlockOutput:
+def attention(
+    context: Context, block: Block, weights: Attention, x: Array, gates: Array | None
+) -> tuple[Array, dict[str, Any]]:
     """Self-attention, or cross-attention to the encoder's output."""
     spec, cache, segments = context.spec, context.cache, context.rows.segments
-    heads, gates = (
-        spec.block_width(block, context.heads),
-        context.policy(block, weights, x, context.rows),
-    )
     bias = None if weights.relative is None else _position_bias(context, block, weights.relative)
     keys, key_segments = (x, segments) if block.kind == "self" else context.memory
     found: dict[str, Any] = {}
 
-    def mask() -> Array:
-        causal = (block.stack, block.kind) == ("decoder", "self")
-        visible = same_sentence(segments, key_segments)
-        return visible & jnp.tri(x.shape[1], dtype=bool)[None, None] if causal else visible
-
     def attend_to_rows(query: Array, key: Array, value: Array) -> Array:
+        mask, used = same_sentence(segments, key_segments), query.shape[2]
+        if (block.stack, block.kind) == ("decoder", "self"):
+            mask &= jnp.tri(segments.shape[1], dtype=bool)[None, None]
+        if context.fused:
+            return fused_attention(query, key, value, mask)
         record: Any = partial(found.setdefault, "attention")
-        return apply_attention(query, key, value, query.shape[2], mask(), dropout=record, bias=bias)
+        used_bias = None if bias is None else bias[:, :used]
+        return apply_attention(query, key, value, used, mask, dropout=record, bias=used_bias)
 
     def attend_in_search(query: Array, key: Array, value: Array) -> Array:
         assert cache
@@ -151,80 +191,96 @@ def attention(context: Context, block: Block, weights: Attention, x: Array) -> B
         attended, found["attention"] = attend_to_cache(query, cached, entries, bias)
         return attended
 
-    is_wide = spec.head_width >= spec.width and bias is None and gates is None
-    if is_wide and context.seeds is not None:
-        return BlockOutput(folded_attention(weights, x, keys, mask(), heads, spec.head_width), x)
-    y = multi_head_attention(
-        (weights.query, weights.key, weights.value, weights.out),
-        (x, keys, keys),
-        heads,
-        attend_in_search if cache else attend_to_rows,
-        spec.head_width,
-        context.matmul,
-        gates,
-        fuse=not cache,
-    )
-    return BlockOutput(y, x, gates, **found)
+    def attend(*projected: Array | None) -> Array:
+        in_rows = jax.tree.map(context.in_rows, projected)
+        return context.flat((attend_in_search if cache else attend_to_rows)(*in_rows))
+
+    heads, inputs = context.width(block), (x, keys, keys)
+    if spec.head_width >= spec.width and context.seeds is not None and bias is gates is None:
+        return folded_attention(weights, x, keys, heads, attend, spec.head_width), {}
+    if jax.default_backend() != "cpu" and not cache:
+        # XLA would merge the three products, and then copy their parts out.
+        inputs = lax.optimization_barrier(inputs)
+    # The key bias adds the same to all of a query's scores, so it has no effect and no gradient.
+    projections = weights.query, (weights.key.kernel, None), weights.value, weights.out
+    settings = spec.head_width, context.project, gates
+    return multi_head_attention(projections, inputs, heads, attend, *settings), found
 
 
-def recurrence(context: Context, block: Block, weights: Recurrence, x: Array) -> BlockOutput:
+def recurrence(
+    context: Context, block: Block, weights: Recurrence, x: Array, gates: None
+) -> tuple[Array, dict[str, Any]]:
     """The Simpler Simple Recurrent Unit of Kim et al. (2019), which uses no heads.
 
     g_t = sigmoid(forget(x_t));  c_t = g_t c_(t-1) + (1 - g_t) candidate(x_t);  y_t = relu(c_t)
     """
     candidate, forget = (
-        affine(x, linear, context.matmul).astype(jnp.float32)
+        context.in_rows(context.project(x, linear)).astype(jnp.float32)
         for linear in (weights.candidate, weights.forget)
     )
-    kept = jax.nn.sigmoid(forget)
+    share = jax.nn.sigmoid(forget)
 
     def compose(earlier: Any, later: Any) -> tuple[Array, Array]:
         """Join two steps of the form c -> a c + b into one."""
         return earlier[0] * later[0], earlier[1] * later[0] + later[1]
 
     if context.cache:
-        states = kept * context.cache.parent_states(block.layer) + (1 - kept) * candidate
+        states = share * context.cache.parent_states(block.layer) + (1 - share) * candidate
     else:
         continues = jnp.diff(context.rows.segments, prepend=-1) == 0
-        steps = jnp.where(continues[:, :, None], kept, 0), (1 - kept) * candidate
+        steps = jnp.where(continues[:, :, None], share, 0), (1 - share) * candidate
         states = lax.associative_scan(compose, steps, axis=1)[1]
-    return BlockOutput(jax.nn.relu(states).astype(x.dtype), x, past=states)
+    return context.flat(jax.nn.relu(states)).astype(x.dtype), {"past": states}
 
 
-def feed_forward(context: Context, block: Block, weights: FeedForward, x: Array) -> BlockOutput:
+def feed_forward(
+    context: Context, block: Block, weights: FeedForward, x: Array, gates: Array | None
+) -> tuple[Array, dict[str, Any]]:
     """The position-wise network. Like heads, its units are sliced by an int, or else masked."""
-    spec, gates = context.spec, context.policy(block, weights, x, context.rows)
-    used = spec.block_width(block, context.heads)
+    spec, used = context.spec, context.width(block)
     computed = used if isinstance(used, int) else spec.ff_width
-    y = ACTIVATIONS[spec.activation](affine(x, first_outputs(weights.up, computed), context.matmul))
+    y = ACTIVATIONS[spec.activation](context.project(x, first_outputs(weights.up, computed)))
     if weights.gate:
-        y = y * affine(x, first_outputs(weights.gate, computed), context.matmul)
+        y = y * context.project(x, first_outputs(weights.gate, computed))
     if gates is not None:
         y = y * gates
     if not isinstance(used, int):
-        y = jnp.where(jnp.arange(computed)[None, None] < jnp.reshape(used, (-1, 1, 1)), y, 0)
-    y = affine(y, (weights.down.kernel[:computed], weights.down.bias), context.matmul)
-    return BlockOutput(y, x, gates)
+        y = jnp.where(jnp.arange(computed)[None] < used[:, None], y, 0)
+    return context.project(y, (weights.down.kernel[:computed], weights.down.bias)), {}
 
 
-_BRANCHES: dict[type, Callable[..., BlockOutput]] = {
+_BRANCHES: dict[type, Callable[..., tuple[Array, dict[str, Any]]]] = {
     Attention: attention,
     Recurrence: recurrence,
     FeedForward: feed_forward,
 }
 
 
-def run_stack(context: Context, name: str, stack: Stack, x: Array) -> tuple[Array, Trace]:
-    """Run the "encoder" or the "decoder" on embedded tokens. Return its states and its trace."""
-    spec, trace = context.spec, Trace()
+def run_stack(
+    context: Context, name: str, stack: Stack, table: Any, limit: int
+) -> tuple[Float[Array, "N D"], Trace]:
+    """Embed the tokens, whose positions are below `limit`, and run the "encoder" or "decoder"."""
+    spec, rows, trace = context.spec, context.rows, Trace()
+    seeds = None if context.seeds is None else context.by_token(context.seeds[:, None])
+    places = context.by_token(jnp.arange(rows.tokens.shape[1])[None])
 
     def drop(y: Array, site: str) -> Array:
-        return dropout(y, context.dropout_rate, context.seeds, f"{name}/{site}")
+        return dropout(y, context.dropout_rate, seeds, places, f"{name}/{site}")
 
-    x = drop(x.astype(spec.dtype), "input")
+    tokens, positions = map(context.by_token, (rows.tokens, rows.positions))
+    x = drop(embed(spec, table, tokens, positions, limit).astype(spec.dtype), "input")
     for block, weights in stack.blocks(name):
         y = x if spec.post_norm else normalise(spec, x, weights.norm)
-        trace[block] = _BRANCHES[type(weights)](context, block, weights, y)
-        x = x + drop(trace[block].output, block.name)
+        seen = context.in_rows(y)
+        gates = (
+            None if isinstance(weights, Recurrence) else context.policy(block, weights, seen, rows)
+        )
+        y, found = _BRANCHES[type(weights)](
+            context, block, weights, y, jax.tree.map(context.flat, gates)
+        )
+        x, trace[block] = (
+            x + drop(y, block.name),
+            BlockTrace(seen, gates, **found),
+        )
         x = normalise(spec, x, weights.norm) if spec.post_norm else x
     return (x if spec.post_norm else normalise(spec, x, stack.norm)), trace

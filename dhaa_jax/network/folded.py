@@ -8,24 +8,30 @@ pays for a batch and not for a sentence.
 """
 
 import math
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
 
-from dhaa_jax.algorithm.attention import Heads, apply_attention, computed_heads, mask_heads
+from dhaa_jax.algorithm.attention import Heads, computed_heads, mask_heads
 from dhaa_jax.algorithm.multi_head import multi_head_attention
 from dhaa_jax.model.weights import Attention
 
 
 def folded_attention(
-    weights: Attention, x: Array, memory: Array, mask: Array, heads: Heads, head_width: int
+    weights: Attention,
+    x: Array,
+    memory: Array,
+    heads: Heads,
+    attend: Callable[..., Array],
+    head_width: int,
 ) -> Array:
     """sum_h softmax(x (W_h^Q W_h^K') m' / sqrt(E)) m (W_h^V W_h^O), for memory m.
 
     That is the block's attention for each query that sees a key. The key bias is not used, since
     it adds the same to all of a query's scores.
     """
-    width, used = x.shape[2], computed_heads(heads, len(weights.query.bias) // head_width)
+    width, used = x.shape[-1], computed_heads(heads, len(weights.query.bias) // head_width)
     query, key, value, out, query_bias, value_bias = (
         array.reshape(*array.shape[:-1], -1, head_width)[..., :used, :]
         for array in (
@@ -38,10 +44,9 @@ def folded_attention(
     queries = query_key, jnp.einsum("he,fhe->hf", query_bias, key).ravel()
     outputs = jnp.einsum("dhe,fhe->hdf", value, out).reshape(-1, width), weights.out.bias
 
-    def attend(query: Array, *_: None) -> Array:
-        shared, flat = memory[:, :, None], query.reshape(len(x), -1, 1, width)
-        return apply_attention(flat, shared, shared, 1, mask.repeat(used, 2)).reshape(query.shape)
+    def to_memory(query: Array, *_: None) -> Array:
+        return attend(query, memory[..., None, :], memory[..., None, :])
 
-    y = multi_head_attention((*[queries] * 3, outputs), (x, None, None), heads, attend, width)
-    biases = jnp.einsum("he,fhe->hf", value_bias, out)[None, None]
-    return y + mask_heads(biases, heads).sum(2).astype(y.dtype)
+    y = multi_head_attention((*[queries] * 3, outputs), (x, None, None), heads, to_memory, width)
+    biases = jnp.einsum("he,fhe->hf", value_bias, out).reshape(*[1] * (x.ndim - 1), used, width)
+    return y + mask_heads(biases, heads).sum(-2).astype(y.dtype)

@@ -20,13 +20,19 @@ class Totals(NamedTuple):
 
 
 def _forward(
-    states: Array, table: Array, targets: Array, mask: Array, smoothing: float
+    states: Array, table: Array, targets: Array, mask: Array, smoothing: float, exact: bool = False
 ) -> tuple[tuple[Array, Totals], tuple[Array, ...]]:
-    logits = contract_columns(states, table.astype(states.dtype))
-    top = logits.max(-1)
+    """Unless they must be `exact`, an accelerator writes the logits in the states' precision."""
+    if exact or jax.default_backend() == "cpu":
+        logits = contract_columns(states, table.astype(states.dtype))
+    else:
+        logits = states @ table.astype(states.dtype).T
+    top = logits.max(-1).astype(jnp.float32)
     unnormalised = jnp.exp(logits - top[:, None])
     mass = unnormalised.sum(-1)
-    gold = jnp.take_along_axis(logits, targets[:, None], axis=1, mode="clip")[:, 0]
+    gold = jnp.take_along_axis(logits, targets[:, None], axis=1, mode="clip")[:, 0].astype(
+        jnp.float32
+    )
     # The mean logit is linear in the table, so it needs no pass over the logits.
     mean = states.astype(jnp.float32) @ table.mean(0)
     nll = top + jnp.log(mass) - gold
@@ -56,8 +62,8 @@ def _softmax_t_times(saved: tuple[Array, ...], rows: Float[Array, "N D"]) -> Flo
 
 def _minus_labels_t_times(total: Array, targets: Array, smoothing: float, rows: Array) -> Array:
     """total - smoothed labels.T @ rows."""
-    total = total - smoothing / len(total) * rows.sum(0, keepdims=True)
-    return total.at[targets].add((smoothing - 1) * rows)
+    total = total.at[targets].add((smoothing - 1) * rows)
+    return total - smoothing / len(total) * rows.sum(0, keepdims=True)
 
 
 def _backward(
@@ -85,7 +91,7 @@ def cross_entropy(
     smoothing: float,
 ) -> tuple[Array, Totals]:
     """The summed loss of logits `states @ table.T`, and totals that carry no gradient."""
-    return _forward(states, table, targets, mask, smoothing)[0]
+    return _forward(states, table, targets, mask, smoothing, exact=True)[0]
 
 
 cross_entropy.defvjp(_forward, _backward)

@@ -20,23 +20,18 @@ def _transposed(x: Array) -> Array:
 
 def contract_columns(a: Float[Array, "N I"], b: Float[Array, "O I"]) -> Float[Array, "N O"]:
     """a @ b.T, summed in float32."""
-    if b.dtype == jnp.bfloat16:
+    if b.dtype == jnp.bfloat16 and jax.default_backend() == "cpu":
         return jnp.matmul(a, _transposed(b), preferred_element_type=jnp.float32)
     return jnp.einsum("ni,oi->no", a, b, preferred_element_type=jnp.float32)
 
 
 def contract_rows(a: Float[Array, "N I"], b: Float[Array, "N O"]) -> Float[Array, "I O"]:
     """a.T @ b, summed in float32."""
-
-    def direct(a: Array, b: Array) -> Array:
+    if jax.default_backend() != "cpu":
         return jnp.matmul(a.T, b, preferred_element_type=jnp.float32)
-
-    def transposed_first(a: Array, b: Array) -> Array:
-        if a.shape[1] > b.shape[1]:
-            return lax.optimization_barrier(transposed_first(b, a)).T
-        return jnp.matmul(_transposed(a), b, preferred_element_type=jnp.float32)
-
-    return lax.platform_dependent(a, b, cpu=transposed_first, default=direct)
+    if a.shape[1] > b.shape[1]:
+        return lax.optimization_barrier(contract_rows(b, a)).T
+    return jnp.matmul(_transposed(a), b, preferred_element_type=jnp.float32)
 
 
 def _bfloat16_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -19,7 +19,7 @@ from dhaa_jax.model.weights import Weights
 from dhaa_jax.network.blocks import PackedRows, TokenPolicy, Trace
 from dhaa_jax.network.randomness import mix, random_bits
 
-_THRESHOLD_RATE = 0.1
+_THRESHOLD_RATE, _QUANTILES = 0.1, 129
 
 
 def own_policy(spec: ModelSpec) -> TokenPolicy:
@@ -62,7 +62,7 @@ def threshold_steps(spec: ModelSpec, weights: Weights, seen: dict[Block, Any]) -
     for block, block_weights in weights.blocks():
         if spec.router and not spec.router.random and 0 < (spec.routed_share(block) or 0) < 1:
             scores = seen[block][0].ravel()
-            quantiles = weighted_quantiles(scores, ~jnp.isnan(scores), between=True)
+            quantiles = weighted_quantiles(scores, ~jnp.isnan(scores), _QUANTILES, between=True)
             budget = spec.router.budgets[spec.layer_index(block)]
             wanted = thresholds_for(quantiles, budget, (spec.router.shared_heads, spec.heads))
             step = jnp.nan_to_num(wanted - block_weights.router.threshold, posinf=0, neginf=0)

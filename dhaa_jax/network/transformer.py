@@ -1,6 +1,7 @@
 """The encoder-decoder Transformer that a `ModelSpec` describes, over rows of packed sentences."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,10 +9,10 @@ from jax import Array
 from jaxtyping import Float
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.multi_head import matmul
+from dhaa_jax.algorithm.multi_head import affine, matmul
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Weights
-from dhaa_jax.network.blocks import Context, PackedRows, TokenPolicy, Trace, embed, run_stack
+from dhaa_jax.network.blocks import Context, PackedRows, TokenPolicy, Trace, run_stack
 from dhaa_jax.network.matmul import bfloat16_matmul
 from dhaa_jax.network.routers import own_policy
 
@@ -38,26 +39,24 @@ class Transformer:
     """Maps packed sources and target prefixes to states, which `output_layer` takes to logits.
 
     With `mixed_precision`, activations stay float32 but matmuls, the loss's included, use bfloat16.
+    With `fused`, attention is cuDNN's.
     """
 
     spec: ModelSpec
     dropout_rate: float = 0.0
     mixed_precision: bool = False
+    fused: bool = False
 
     def _run(self, name: str, weights: Weights, context: Context) -> tuple[Array, Trace]:
-        (tokens, _, positions), multiply = (
-            context.rows,
-            bfloat16_matmul if self.mixed_precision else matmul,
-        )
-        x = embed(self.spec, weights.embedding, tokens, positions, tokens.shape[1])
-        context = context._replace(dropout_rate=self.dropout_rate, matmul=multiply)
-        return run_stack(context, name, getattr(weights, name), x)
+        project = partial(affine, multiply=bfloat16_matmul if self.mixed_precision else matmul)
+        context = context._replace(dropout_rate=self.dropout_rate, project=project)
+        limit = context.rows.tokens.shape[1]
+        return run_stack(context, name, getattr(weights, name), weights.embedding, limit)
 
     def encode(self, weights: Weights, source: PackedRows, heads: Heads) -> Float[Array, "B S D"]:
         """The encoder's output."""
-        return self._run(
-            "encoder", weights, Context(self.spec, source, heads, own_policy(self.spec))
-        )[0]
+        context = Context(self.spec, source, heads, own_policy(self.spec))
+        return context.in_rows(self._run("encoder", weights, context)[0])
 
     def __call__(
         self,
@@ -72,9 +71,10 @@ class Transformer:
 
         `seeds` turns dropout on, and `policy` takes the place of the model's own.
         """
-        context = Context(self.spec, source, heads, policy or own_policy(self.spec), seeds=seeds)
+        context = Context(self.spec, source, heads, policy or own_policy(self.spec))
+        context = context._replace(seeds=seeds, fused=self.fused)
         memory, encoder_trace = self._run("encoder", weights, context)
         heads = self.spec.decoder_heads(heads)
         context = context._replace(rows=target, heads=heads, memory=(memory, source.segments))
         states, decoder_trace = self._run("decoder", weights, context)
-        return states, encoder_trace | decoder_trace
+        return context.in_rows(states), encoder_trace | decoder_trace

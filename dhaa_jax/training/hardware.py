@@ -97,7 +97,7 @@ def _activations(config: Config) -> int:
     return config.data.vocab_size + per_layer * (m.encoder_layers + m.decoder_layers)
 
 
-def _memory_limit() -> float:
+def memory_limit() -> float:
     """The bytes that one device can hold."""
     stats = jax.local_devices()[0].memory_stats() or {}
     return float(stats.get("bytes_limit") or psutil.virtual_memory().total)
@@ -125,7 +125,7 @@ def fit_to_devices(
     if parts == "auto":
         if memory is None:  # CPU devices share the host's memory, with each other and the data.
             sharing = 2 * jax.local_device_count() if jax.default_backend() == "cpu" else 1
-            memory = _memory_limit() / sharing
+            memory = memory_limit() / sharing
         number = 2 if config.model.dtype == "bfloat16" else 4
         per_token = _ACTIVATION_FACTOR * number * _activations(config) * (1 + train.elastic)
         fitting = max(train.row_length, (memory - 24 * parameter_count(config)) / per_token)
@@ -135,7 +135,7 @@ def fit_to_devices(
 
 def require_memory(config: Config) -> None:
     """Refuse a run that cannot fit in memory. The estimate is low, so none that fits is refused."""
-    train, available = config.train, _memory_limit()
+    train, available = config.train, memory_limit()
     tokens = int(train.batch_tokens) // int(train.accumulate) // jax.device_count()
     step = 2 * max(train.row_length, tokens) * _activations(config)
     weights = 12 * parameter_count(config) // jax.local_device_count()

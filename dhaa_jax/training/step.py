@@ -1,15 +1,18 @@
 """The weights and the optimiser's state on the devices, and the compiled step that updates them."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
 from jax import Array
+from jax.experimental import multihost_utils
 
 from dhaa_jax.config.model_settings import spec_of
 from dhaa_jax.config.schema import Config, TrainConfig
 from dhaa_jax.network import parallel
+from dhaa_jax.network.fused import can_fuse
 from dhaa_jax.network.optimiser import optimiser, state_keys
 from dhaa_jax.network.params import Params, to_params, to_weights
 from dhaa_jax.network.stacking import Stacks, stack, unstack
@@ -62,6 +65,8 @@ class Stepper:
         mean: Params | None = None,
     ) -> None:
         self._config, self._network = config, network
+        verdicts = multihost_utils.process_allgather(can_fuse(network.spec, config.row_length))
+        self._can_fuse = bool(np.all(verdicts))  # All hosts must run the same program.
         stacks = self._stacked(params)
         shapes = jax.eval_shape(optimiser(config).init, stacks)
         opt_state = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
@@ -111,7 +116,10 @@ class Stepper:
 
     def _program(self, work: StepInput) -> Any:
         settings = self._config.for_step(work.two_passes)
-        return parallel.parallel_train_step(self._network, settings, work.tier)
+        fused = self._can_fuse and work.batch.labels.shape[1] == self._config.row_length
+        return parallel.parallel_train_step(
+            replace(self._network, fused=fused), settings, work.tier
+        )
 
     def _arguments(self, work: StepInput, rate: float, flags: tuple[bool, bool]) -> tuple[Any, ...]:
         batch = parallel.shard(work.batch, jax.process_count(), jax.process_index())

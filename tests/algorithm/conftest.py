@@ -1,13 +1,13 @@
 import jax
 import pytest
 
-from dhaa_jax.algorithm.layer import tiles
+from dhaa_jax.algorithm.layer import slices
 
 
 @pytest.fixture
-def small_tiles(monkeypatch):
+def small_slices(monkeypatch):
     """Let batches of a few dozen tokens take the fast path, on any device."""
-    monkeypatch.setattr(tiles, "FEWEST_CHUNK_TOKENS", {"cpu": 24, "accelerator": 24})
+    monkeypatch.setattr(slices, "FEWEST_TOKENS", {"cpu": 24, "accelerator": 24})
 
 
 @pytest.fixture

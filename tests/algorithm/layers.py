@@ -48,5 +48,5 @@ def output_and_gradients(function, *arguments):
 
 
 def takes_the_fast_path(function, *arguments):
-    """Tell whether the program has the loop over tiles, whose length depends on the data."""
-    return " while[" in str(jax.make_jaxpr(function)(*arguments))
+    """Tell whether the program reorders the batch, as the slices do."""
+    return "custom_linear_solve" in str(jax.make_jaxpr(function)(*arguments))

@@ -17,9 +17,9 @@ from dhaa_jax import DynamicHeadAttention
 from dhaa_jax import nnx as dhaa_nnx
 from tests.algorithm.layers import assert_close, inputs, random_variables, takes_the_fast_path
 
-pytestmark = pytest.mark.usefixtures("small_tiles", "flax_promotes_ranks")
-X = inputs(32, 16, 16)
-REAL = np.arange(16)[None] < np.random.default_rng(0).integers(2, 17, (32, 1))
+pytestmark = pytest.mark.usefixtures("small_slices", "flax_promotes_ranks")
+X = inputs(128, 16, 16)
+REAL = np.arange(16)[None] < np.random.default_rng(0).integers(2, 17, (128, 1))
 LAYER = DynamicHeadAttention(4, budget=0.5)
 VARIABLES = random_variables(LAYER, X)
 COLLECTIVE = r" (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)[\w-]*\("
@@ -53,15 +53,16 @@ def on_one_device(function):
 
 
 @pytest.mark.parametrize(
-    ("axis_type", "how", "axis_name", "skips_heads"),
+    ("axis_type", "how", "settings", "skips_heads"),
     [
-        (AxisType.Explicit, "set_mesh", None, True),
-        (AxisType.Auto, "set_mesh", None, False),
-        (AxisType.Auto, "in_shardings", None, False),
-        (AxisType.Auto, "device_put", "data", True),
+        (AxisType.Explicit, "set_mesh", {}, True),
+        (AxisType.Auto, "set_mesh", {}, True),
+        (AxisType.Auto, "in_shardings", {"fast_path": False}, False),
+        (AxisType.Auto, "device_put", {"axis_name": "data"}, True),
+        (AxisType.Auto, "device_put", {}, True),
     ],
 )
-def test_under_jit_it_stays_sharded_with_no_collective(axis_type, how, axis_name, skips_heads):
+def test_under_jit_it_stays_sharded_with_no_collective(axis_type, how, settings, skips_heads):
     mesh = mesh_of(axis_type)
     rows = NamedSharding(mesh, P("data"))
     arguments = (X, REAL) if how == "in_shardings" else jax.device_put((X, REAL), rows)
@@ -71,7 +72,7 @@ def test_under_jit_it_stays_sharded_with_no_collective(axis_type, how, axis_name
         return jax.jit(partial(infer, layer), **options).lower(*arguments).compile()
 
     with jax.set_mesh(mesh) if how == "set_mesh" else nullcontext():
-        layer = LAYER.clone(axis_name=axis_name)
+        layer = LAYER.clone(**settings)
         assert takes_the_fast_path(partial(infer, layer), *arguments) == skips_heads
         ours = compiled(layer)
         results = ours(*arguments)
@@ -82,6 +83,29 @@ def test_under_jit_it_stays_sharded_with_no_collective(axis_type, how, axis_name
     assert not re.search(COLLECTIVE, ours.as_text())
     assert all(x.sharding.is_equivalent_to(rows, 3) for x in results)
     assert_close(results, on_one_device(infer), 1e-3)
+
+
+def test_heads_are_skipped_by_default_on_one_of_several_devices():
+    assert takes_the_fast_path(partial(infer, LAYER), X, REAL)
+    rows = NamedSharding(mesh_of(AxisType.Auto), P("data"))
+    for options in ({}, {"in_shardings": rows}):
+        assert_close(jax.jit(partial(infer, LAYER), **options)(X, REAL), on_one_device(infer), 1e-3)
+
+
+def test_devices_take_the_masked_form_together_if_a_kernel_closes_over_a_parameter():
+    def loss(fast_path, scale, x, heads):
+        def kernel(query, key, value):
+            return jax.nn.dot_product_attention(scale * query, key, value)
+
+        layer = LAYER.clone(attention_fn=kernel, fast_path=fast_path)
+        return jnp.sin(layer.apply(VARIABLES, x, heads=heads)).sum()
+
+    arguments = np.float32(0.5), X, np.where(np.arange(128) < 32, 4, 1)
+    specs = {"in_specs": (P(), P("data"), P("data")), "out_specs": P()}
+    step = jax.shard_map(jax.grad(partial(loss, True)), mesh=mesh_of(AxisType.Auto), **specs)
+    assert_close(
+        jax.jit(step)(*arguments), jax.jit(jax.grad(partial(loss, False)))(*arguments), 1e-3
+    )
 
 
 @pytest.mark.parametrize("how", ["explicit mesh", "shard_map", "pmap"])
@@ -97,7 +121,7 @@ def test_training_gives_one_devices_gradient_and_calibration(how):
             return jax.lax.psum(gradient, "data"), state
 
         step = jax.pmap(summed, "data", in_axes=(None, 0, 0), out_axes=None)
-        rows = X.reshape(4, 8, 16, 16), REAL.reshape(4, 8, 16)
+        rows = X.reshape(4, 32, 16, 16), REAL.reshape(4, 32, 16)
     with jax.set_mesh(mesh) if how == "explicit mesh" else nullcontext():
         assert takes_the_fast_path(step, VARIABLES["params"], *rows)
         lowered = (step if how == "pmap" else jax.jit(step)).lower(VARIABLES["params"], *rows)

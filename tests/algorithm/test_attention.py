@@ -76,7 +76,11 @@ def test_folded_projections_equal_flax_in_value_and_gradient(heads):
             for name in ("query", "key", "value")
         ]
         out = Linear(params["out"]["kernel"].reshape(32, 5), params["out"]["bias"])
-        return folded_attention(Attention(None, *linears, out), x, memory, mask, heads, 8)
+
+        def attend(*qkv):
+            return apply_attention(*qkv, qkv[0].shape[2], mask)
+
+        return folded_attention(Attention(None, *linears, out), x, memory, heads, attend, 8)
 
     assert_close(
         with_gradients(folded, *inputs),
@@ -125,10 +129,10 @@ def test_calibration_forgets_a_dummy_batch_and_follows_drift():
         assert np.average(heads, weights=REAL.sum(1)) == pytest.approx(4, abs=0.1)
 
 
-def test_an_example_does_not_depend_on_its_batch_even_while_calibrating(variables):
+def test_an_example_does_not_depend_on_its_batch_while_the_calibration_is_frozen(variables):
     layer = DynamicHeadAttention(8)
     out, heads, _ = run_layer(layer, variables, X, REAL)
-    few, few_heads, _ = run_layer(layer, variables, X[:9], REAL[:9], ["calibration"])
+    few, few_heads, _ = run_layer(layer, variables, X[:9], REAL[:9])
     assert len(set(few_heads)) > 1
     np.testing.assert_array_equal(few_heads, heads[:9])
     assert_close(few, out[:9])

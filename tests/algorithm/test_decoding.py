@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DynamicHeadAttention
-from dhaa_jax.algorithm.layer.scoring import causal_complexity, empty_sums, masked_complexity
+from dhaa_jax.algorithm.complexity import complexity_of
+from dhaa_jax.algorithm.layer.scoring import causal_variance, empty_sums, masked_variance
 from tests.algorithm.layers import KEY, assert_close, example, inputs, random_variables
 
 X = inputs(16, 12, 16)
@@ -44,8 +45,8 @@ def test_inputs_that_share_a_prompt_decode_as_the_batch_given_to_init_did():
     expected, variables = jax.jit(partial(layer.init_with_output, mask=causal))(KEY, x)
     assert_close(decoded(layer, variables, x), expected)
     # No threshold is near a score, so the rounding errors of earlier layers do no harm either.
-    scores = jax.jit(masked_complexity)(x, np.repeat(causal[0], 16, 0))
-    quantiles = np.asarray(variables["calibration"]["quantiles"])
+    *quantiles, last = np.asarray(variables["calibration"]["quantiles"])
+    scores = complexity_of(*masked_variance(x, np.repeat(causal[0], 16, 0)), (-last, 1))
     distances = np.abs(np.asarray(scores)[..., None] - quantiles)
     assert distances.min() > 1e-5
 
@@ -75,6 +76,10 @@ def test_a_sliding_window_decodes_from_cached_inputs_and_otherwise_fails_aloud()
 @pytest.mark.slow
 def test_long_sequences_get_the_same_scores_step_by_step():
     x, real = jax.nn.standardize(inputs(2, 1999, 32)), np.ones((2, 1999), bool)
+
+    def causal_complexity(*arguments):
+        variance, length, sums = causal_variance(*arguments)
+        return complexity_of(variance, length), sums
 
     def step(sums, token):
         return causal_complexity(token[:, None], real[:, :1], sums)[::-1]
@@ -122,3 +127,23 @@ def test_a_batch_of_padding_or_of_nan_leaves_the_calibration_alone():
     for x, mask in ((X, ~real), (X * np.nan, real)):
         assert_close(update(x, mask)["calibration"], variables["calibration"], 0)
     assert update(X, real)["calibration"]["updates"] == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"budget": 1}, {"policy": "routed"}])
+@pytest.mark.parametrize(("index", "steps"), [(12, 1), (10, 3)])
+def test_decoding_past_the_end_says_that_the_cache_is_full(settings, index, steps):
+    layer = DynamicHeadAttention(8, decode=True, **settings)
+    variables = random_variables(layer, X)
+    variables["cache"]["cache_index"] = np.int32(index)
+    step = partial(layer.apply, mutable="cache")
+    with pytest.raises(ValueError, match="the cache is full: it holds 12 tokens"):
+        step(variables, X[:, :steps])
+    if not settings:
+        assert np.isnan(jax.jit(step)(variables, X[:, :steps])[0]).all()
+
+
+def test_an_int_as_heads_decodes_as_its_causal_pass():
+    layer = DynamicHeadAttention(8, num_kv_heads=2)
+    variables = random_variables(layer, X)
+    expected = jax.jit(partial(layer.apply, is_causal=True, heads=5))(variables, X)
+    assert_close(decoded(layer, variables, X, prompt=2, heads=5), expected, 1e-4)

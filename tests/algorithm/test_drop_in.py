@@ -11,7 +11,8 @@ from flax import nnx
 
 from dhaa_jax import DynamicHeadAttention, assess_complexity
 from dhaa_jax import nnx as dhaa_nnx
-from dhaa_jax.algorithm.layer.scoring import masked_complexity
+from dhaa_jax.algorithm.complexity import complexity_of
+from dhaa_jax.algorithm.layer.scoring import masked_variance
 from tests.algorithm.layers import assert_close, example, takes_the_fast_path
 
 pytestmark = pytest.mark.usefixtures("flax_promotes_ranks")
@@ -63,7 +64,7 @@ def test_a_querys_complexity_is_the_papers_over_the_keys_that_it_sees():
     expected = np.stack(
         [jax.jit(assess_complexity)(X[:9] + 50, visible[:, t]) for t in range(4)], 1
     )
-    assert_close(jax.jit(masked_complexity)(X[:9] + 50, visible), expected, 1e-4)
+    assert_close(complexity_of(*masked_variance(X[:9] + 50, visible)), expected, 1e-4)
 
 
 def sown(layer, variables, x, **options):
@@ -105,7 +106,7 @@ def test_cached_decoding_gives_the_causal_outputs(variables, budget):
         assert_close(y[..., 0, :], whole[0][..., t, :])
 
 
-@pytest.mark.usefixtures("small_tiles")
+@pytest.mark.usefixtures("small_slices")
 def test_sorting_by_tier_keeps_the_masked_forms_outputs_and_gradients(variables):
     @partial(jax.jit, static_argnums=0)
     def run(fast):
@@ -144,9 +145,11 @@ def test_the_nnx_layers_calibration_follows_train_and_eval():
     assert mean_heads(layer, X) == 2
     layer.eval()
     assert mean_heads(layer, X) == pytest.approx(2, abs=0.1)
-    assert mean_heads(layer, 9 * X) == mean_heads(layer, 9 * X) > 3.5
+    assert (frozen := mean_heads(layer, 9 * X)) == mean_heads(layer, 9 * X) > 3.5
     layer.train()
-    assert mean_heads(layer, 9 * X) > mean_heads(layer, 9 * X)
+    assert mean_heads(layer, 9 * X) == 2
+    layer.eval()
+    assert mean_heads(layer, 9 * X) < frozen
 
 
 @pytest.mark.slow

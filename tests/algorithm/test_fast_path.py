@@ -1,5 +1,6 @@
-"""The loop over tiles against the masked form."""
+"""The sorted slices against the masked form."""
 
+import re
 from functools import partial
 
 import flax.linen as nn
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DynamicHeadAttention
+from dhaa_jax.algorithm.budget import tier_shares
+from dhaa_jax.algorithm.layer.slices import slice_sizes
 from tests.algorithm.layers import (
     KEY,
     assert_close,
@@ -19,7 +22,7 @@ from tests.algorithm.layers import (
     takes_the_fast_path,
 )
 
-pytestmark = pytest.mark.usefixtures("small_tiles", "flax_promotes_ranks")
+pytestmark = pytest.mark.usefixtures("small_slices", "flax_promotes_ranks")
 X, MEMORY = inputs(11, 8, 16), inputs(11, 6, 12, seed=1)
 RNG = np.random.default_rng(2)
 COUNTS, LENGTHS = RNG.integers(0, 9, 11), RNG.integers(0, 9, 11)
@@ -90,22 +93,68 @@ def test_cudnn_on_the_fast_path_gives_the_masked_forms_results():
         assert error < 0.05 * np.linalg.norm(expected)
 
 
-def test_the_kernel_runs_once_on_each_band_in_use_and_on_no_other():
+def counting_layer(**options):
+    """A layer whose kernel notes how many pairs of an example and a head it runs on."""
     computed = []
 
     def kernel(query, key, value):
         jax.debug.callback(lambda q: computed.append(q.shape[0] * q.shape[2]), query)
         return opaque_kernel(query, key, value)
 
-    layer, x = DynamicHeadAttention(8, attention_fn=kernel, fast_path=True), inputs(8, 12, 16)
-    variables = random_variables(layer, x)
-    gradient = jax.jit(jax.grad(lambda x, heads: layer.apply(variables, x, heads=heads).sum()))
-    for heads in ([8, 2, 4, 2, 8, 2, 4, 2], [2] * 8, [0] * 8):
+    def count(function, *arguments):
         computed.clear()
-        result = gradient(x, np.array(heads)).block_until_ready()
+        result = jax.block_until_ready(function(*arguments))
         jax.effects_barrier()
-        assert sum(computed) == sum(heads)
-        assert result.any() == any(heads)
+        return result, sum(computed)
+
+    return DynamicHeadAttention(4, budget=0.5, attention_fn=kernel, **options), count
+
+
+def test_in_training_the_kernel_runs_once_on_each_head_in_use_and_on_no_other():
+    (layer, count), x = counting_layer(), inputs(16, 4, 8)
+    variables = random_variables(layer, x)
+
+    def step(layer, x):
+        def loss(x):
+            y, state = layer.apply(variables, x, mutable=["calibration", "intermediates"])
+            return jnp.sin(y).sum(), state
+
+        return jax.grad(loss, has_aux=True)(x)
+
+    (gradient, state), computed = count(jax.jit(partial(step, layer)), x)
+    assert computed == state["intermediates"]["heads"][0].sum() == 16 * 2
+    masked = jax.jit(partial(step, layer.clone(fast_path=False)))
+    assert_close((gradient, state), masked(x), 1e-4)
+    assert not re.search(r"\b(while|cond)\[", str(jax.make_jaxpr(partial(step, layer))(x)))
+
+
+def test_only_a_slice_that_is_given_too_wide_an_example_computes_all_heads():
+    (layer, count), x = counting_layer(tiers=(1, 2, 4)), inputs(64, 2, 8)
+    variables, sizes = random_variables(layer, x), slice_sizes(64, 0.5, (1, 2, 4), False)
+    fast, masked = (
+        jax.jit(lambda heads, m=m: m.apply(variables, x, heads=heads))
+        for m in (layer, layer.clone(fast_path=False))
+    )
+    fitting = np.repeat(list(sizes), list(sizes.values()))[::-1]
+    assert 0.5 < fitting.mean() / 4 < 0.62
+    one_too_wide = np.append(fitting[:-1], 2)
+    for heads, expected in (
+        (fitting, fitting.sum()),
+        (one_too_wide, fitting.sum() + 3 * sizes[1]),
+        (np.full(64, 4), 64 * 4),
+    ):
+        y, computed = count(fast, heads)
+        assert computed == expected
+        assert_close(y, masked(heads), 1e-4)
+
+
+@pytest.mark.parametrize(("rows", "budget"), [(32, 0.4), (64, 0.5), (1024, 0.8)])
+def test_a_batch_like_the_calibration_s_nearly_always_fits(rows, budget):
+    tiers = 2, 4, 6, 8
+    sizes = slice_sizes(rows, budget, tiers, False)
+    drawn = np.random.default_rng(0).choice(tiers, (2000, rows), p=tier_shares(budget, tiers))
+    fits = (np.sort(drawn) <= np.repeat(list(sizes), list(sizes.values()))).all(1)
+    assert fits.mean() > 0.9
 
 
 @pytest.mark.slow
@@ -133,17 +182,18 @@ def test_a_kernel_may_close_over_what_is_learned():
         variables = random_variables(DynamicHeadAttention(8), X)
         return jnp.sin(layer.apply(variables, X)).sum()
 
-    # A bias that all heads and examples share fits any tile, and one for each head fits none.
+    # A bias that all heads and examples share fits any slice, and one for each head fits none.
     assert takes_the_fast_path(partial(loss, True), BIAS[:1, :1])
-    assert not takes_the_fast_path(partial(loss, True), BIAS[:1])
+    with pytest.raises(TypeError, match="set fast_path=False"):
+        jax.eval_shape(partial(loss, True), BIAS[:1])
     gradients = jax.jit(lambda b: [jax.grad(partial(loss, fast))(b) for fast in (True, False)])
     assert_close(*gradients(BIAS[:1, :1]), 1e-3)
 
 
 @pytest.mark.slow
-def test_a_kernels_dropout_differs_between_tiles():
+def test_a_kernels_dropout_differs_between_slices():
     layer = DynamicHeadAttention(
-        2, dropout_rate=0.5, deterministic=False, attention_fn=nn.dot_product_attention
+        2, budget=0.6, dropout_rate=0.5, deterministic=False, attention_fn=nn.dot_product_attention
     ).clone(fast_path=True)
     x = np.repeat(X[:1], 12, 0)
     variables = random_variables(layer.clone(dropout_rate=0), x)
@@ -153,7 +203,7 @@ def test_a_kernels_dropout_differs_between_tiles():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("backward", [False, True])
-def test_memory_is_linear_in_the_length_and_within_flaxs(backward):
+def test_memory_is_linear_in_the_length_and_near_flaxs(backward):
     kernel = partial(example("blockwise_attention")["blockwise_attention"], is_causal=True)
 
     def temporary_bytes(layer, length):
@@ -168,6 +218,8 @@ def test_memory_is_linear_in_the_length_and_within_flaxs(backward):
 
     ours = DynamicHeadAttention(8, budget=0.5, attention_fn=kernel, fast_path=True)
     used = temporary_bytes(ours, 8192)
-    assert used <= temporary_bytes(nn.MultiHeadDotProductAttention(8, attention_fn=kernel), 8192)
+    # One example cannot be sliced, so this is Flax's layer with a score and a mask on its heads.
+    flaxs = temporary_bytes(nn.MultiHeadDotProductAttention(8, attention_fn=kernel), 8192)
+    assert used <= (1.08 if backward else 1.002) * flaxs
     if not backward:
         assert temporary_bytes(ours, 16384) <= 2.05 * used

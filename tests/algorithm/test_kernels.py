@@ -168,3 +168,57 @@ def test_rotary_positions_are_applied_to_queries_and_keys():
     expected, plain, stretched = map(np.asarray, run(X))
     assert_close(plain, expected, 1e-4)
     assert np.abs(stretched - expected).max() > 0.1
+
+
+@pytest.mark.parametrize("name", ["mask", "bias"])
+@pytest.mark.parametrize(
+    "shape", [(5, 6, 6), (2, 6, 6), (5, 1, 6), (5, 6), (3, 1, 6, 6), (5, 1, 6, 7)]
+)
+def test_a_mask_or_bias_that_does_not_broadcast_is_refused_as_flax_refuses_it(name, shape):
+    array, layer = np.ones(shape, bool), DynamicHeadAttention(4)
+    with pytest.raises((TypeError, ValueError)):
+        jax.eval_shape(partial(nn.MultiHeadAttention(4).init, mask=array), KEY, X)
+    for heads in (None, 2):
+        with pytest.raises(ValueError, match=rf"{name} must broadcast to \(5, 4, 6, 6\)"):
+            jax.eval_shape(partial(layer.init, heads=heads, **{name: array}), KEY, X)
+    split = X.reshape(5, 6, 4, 4)
+    with pytest.raises(ValueError, match=f"{name} must broadcast"):
+        apply_attention(split, split, split, 2, **{name: array[None]})
+
+
+@pytest.mark.parametrize(
+    "options", [{"token_mask": REAL}, {"mask": REAL[:, None, None]}, {"bias": BIAS[:, :, :1]}]
+)
+def test_a_kernel_gets_its_mask_and_bias_at_both_lengths_as_cudnn_needs_them(options):
+    def strict(query, key, value, mask=None, bias=None):
+        assert (bias if mask is None else mask).shape[2:] == (query.shape[1], key.shape[1])
+        return jax.nn.dot_product_attention(query, key, value, bias, mask)
+
+    layer = DynamicHeadAttention(4)
+    variables = random_variables(layer, X)
+    layers = layer, layer.clone(attention_fn=strict)
+    assert_close(
+        *jax.jit(lambda x: [m.apply(variables, x[:, :3], x, **options) for m in layers])(X), 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("shape", "policy", "is_causal", "mutable"),
+    [
+        ("b, t, 16", "dhaa", False, []),
+        ("b, 6, 16", "dhaa", True, ["calibration"]),
+        pytest.param("5, t, 16", "dhaa", True, [], marks=pytest.mark.slow),
+        pytest.param("b, t, 16", "novelty", True, [], marks=pytest.mark.slow),
+        pytest.param("b, t, 16", "routed", False, [], marks=pytest.mark.slow),
+    ],
+)
+def test_it_exports_with_a_symbolic_batch_or_length(shape, policy, is_causal, mutable):
+    layer = DynamicHeadAttention(4, policy=policy)
+    variables, shape = random_variables(layer, X), jax.export.symbolic_shape(shape)
+
+    @jax.jit
+    def run(x, real):
+        return layer.apply(variables, x, token_mask=real, is_causal=is_causal, mutable=mutable)
+
+    specs = jax.ShapeDtypeStruct(shape, "f"), jax.ShapeDtypeStruct(shape[:2], bool)
+    assert_close(jax.export.export(run)(*specs).call(X, REAL), run(X, REAL), 1e-4)

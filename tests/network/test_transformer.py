@@ -180,10 +180,8 @@ def test_the_elastic_loss_equals_optax_with_a_teacher_that_learns_nothing_from_i
 
 
 def test_dropout_has_the_right_rate_and_independent_masks():
-    x, seeds = np.ones((3, 200, 100), np.float32), np.arange(3, dtype=np.uint32)
-    first, second = (
-        np.asarray(jax.jit(dropout, static_argnums=(1, 3))(x, 0.3, seeds, s)) for s in "ab"
-    )
+    x, (seeds, places) = np.ones((600, 100), np.float32), np.divmod(np.arange(600, dtype="I"), 200)
+    first, second = (np.reshape(dropout(x, 0.3, seeds, places, s), (3, 200, 100)) for s in "ab")
     assert (first == 0).mean() == pytest.approx(0.3, abs=0.01)
     assert first.mean() == pytest.approx(1, abs=0.01)
     masks = [first[0], first[1], second[0], np.roll(first[0], 1, 0), np.roll(first[0], 1, 1)]

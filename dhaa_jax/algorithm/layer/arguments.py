@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float, Int
 
-from dhaa_jax.algorithm.layer.kernel import Conditions, all_of
-from dhaa_jax.algorithm.layer.projected import Examples
+from dhaa_jax.algorithm.attention import broadcasts, check_broadcasts
+from dhaa_jax.algorithm.layer.kernel import MasksAndBias, all_of
 
 
 class Arguments(NamedTuple):
@@ -45,10 +46,22 @@ def with_bound_arguments(
     return arguments._replace(**taken, is_causal=bool(arguments.is_causal or is_causal))
 
 
-def distinct_inputs(inputs: tuple[Array, ...]) -> tuple[tuple[Array, ...], tuple[int, ...]]:
-    """Return the distinct inputs, and which of them the queries, keys and values come from."""
-    by_id = {id(x): x for x in inputs}
-    return tuple(by_id.values()), tuple(list(by_id).index(id(x)) for x in inputs)
+class FlatInputs(NamedTuple):
+    """A call's arrays, each with one batch axis, which is of size 1 if all examples share it.
+
+    Attributes:
+        inputs: the distinct arrays among the inputs of queries, keys and values.
+        masks: the masks, the bias and the lengths.
+        positions: those of the queries and of the keys, if the layer has a `position_fn`.
+        heads: each query's head count, or None if every query uses every head that is computed.
+        row_ids: each example's place in the batch, if slices need dropout keys of their own.
+    """
+
+    inputs: tuple[Float[Array, "B _ _"], ...]
+    masks: MasksAndBias
+    positions: tuple[Int[Array, "#B _"], ...] | None
+    heads: Int[Array, "#B #T"] | None
+    row_ids: Int[Array, "B"] | None = None
 
 
 class BatchAxes(NamedTuple):
@@ -80,9 +93,7 @@ def flat_gates(gates: Array, batch: BatchAxes, queries: int, heads: int) -> Arra
     given, full = gates.shape, (*batch.shape, queries, heads)
     if gates.ndim in (1, rank + 1):
         gates = gates.reshape((1,) * (rank + 1 - gates.ndim) + given[:-1] + (1, given[-1]))
-    fits = gates.ndim == len(full) and all(
-        size in (1, wanted) for size, wanted in zip(gates.shape, full, strict=True)
-    )
+    fits = gates.ndim == len(full) and broadcasts(gates.shape, full)
     if not fits or given[-1] != heads:
         raise ValueError(
             f"gates must be of shape {(heads,)}, {(*batch.shape, heads)} or {full}; got {given}"
@@ -90,14 +101,21 @@ def flat_gates(gates: Array, batch: BatchAxes, queries: int, heads: int) -> Arra
     return batch.flatten_shared(gates, 2)
 
 
-def flat_examples(inputs: tuple[Array, ...], arguments: Arguments, batch: BatchAxes) -> Examples:
-    """Flatten a call's arrays. `token_mask` joins the mask, and `positions` are the queries'."""
+def flat_inputs(
+    inputs: tuple[Array, ...], arguments: Arguments, batch: BatchAxes, scores: tuple[int, int, int]
+) -> FlatInputs:
+    """Flatten a call's arrays. `token_mask` joins the mask, and `positions` are the queries'.
+
+    `scores` is the shape of one example's attention scores: [heads, queries, keys].
+    """
+    for name, rest in (("mask", scores), ("bias", scores), ("token_mask", scores[2:])):
+        check_broadcasts(name, getattr(arguments, name), (*batch.shape, *rest))
 
     def given(x: Any, flatten: Callable[[Array, int], Array], rank: int, dtype: Any) -> Any:
         return None if x is None else flatten(jnp.asarray(x, dtype), rank)
 
     token_mask = given(arguments.token_mask, batch.flatten_shared, 1, bool)
-    conditions = Conditions(
+    masks = MasksAndBias(
         all_of(
             given(arguments.mask, batch.flatten_shared, 3, bool),
             None if token_mask is None else token_mask[:, None, None],
@@ -114,6 +132,6 @@ def flat_examples(inputs: tuple[Array, ...], arguments: Arguments, batch: BatchA
                 f"heads must have one count for each example, {batch.shape}, or for each query, "
                 f"{(*batch.shape, length)}; got {heads.shape}"
             )
-        heads = heads.reshape(min(heads.size, examples), -1).astype(jnp.int32)
+        heads = heads.reshape(1 if heads.size == 1 else examples, -1).astype(jnp.int32)
     positions = given(arguments.positions, batch.flatten_shared, 1, None)
-    return Examples(flat, conditions, None if positions is None else (positions, positions), heads)
+    return FlatInputs(flat, masks, None if positions is None else (positions, positions), heads)

@@ -1,24 +1,61 @@
-"""The layer's running quantiles of complexity, and the head counts that follow from them."""
+"""From scores to head counts: by the layer's running quantiles, or by rank within the batch."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from dhaa_jax.algorithm.allocation import allocate_heads
-from dhaa_jax.algorithm.budget import thresholds_for
+from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
+from dhaa_jax.algorithm.budget import thresholds_for, tier_shares
+from dhaa_jax.algorithm.complexity import complexity_of, mean_scale, namespace
 
 QUANTILES = 129
+FEWEST_RANKED = 8  # A smaller batch would leave the highest tier empty, and its heads untrained.
 
 
 class Calibration(NamedTuple):
-    """Quantiles of the scores, all equal until a batch with different scores has been seen."""
+    """Quantiles of the scores, all equal until a batch with different scores has been seen.
+
+    The last quantile is never a threshold. If the paper's score is normalised, its place holds
+    -mean(V) / mean(L), which is all that the order of the scores needs of the two means. Raw and
+    normalised calibrations so have one shape, and either loads into any layer.
+    """
 
     quantiles: Float[Array, "N"]
     updates: Float[Array, ""]
+
+    @property
+    def is_measured(self) -> Array:
+        """Whether there are thresholds yet."""
+        return self.quantiles[0] < self.quantiles[-2]
+
+
+class Scores(NamedTuple):
+    """A policy's scores, with one column for each query or one for all.
+
+    Attributes:
+        values: the scores or, for the paper's, their variances V.
+        lengths: the paper's L, and None for any other score.
+        weights: each score's share of its example's tokens.
+        is_whole: whether all of an example's queries see the same keys.
+    """
+
+    values: Float[Array, "B #T"]
+    lengths: Float[Array, "B #T"] | None
+    weights: Float[Array, "B #T"]
+    is_whole: Bool[Array, "B 1"]
+
+    def under(self, last_quantile: Array) -> Float[Array, "B #T"]:
+        """Return the scores in the units of the calibration that has this last quantile."""
+        if self.lengths is None:
+            return self.values
+        scale = jnp.where(last_quantile < 0, -last_quantile, 1), 1
+        return jnp.asarray(complexity_of(self.values, self.lengths, scale))
 
 
 def empty_calibration() -> Calibration:
@@ -26,57 +63,89 @@ def empty_calibration() -> Calibration:
     return Calibration(jnp.zeros(QUANTILES), jnp.zeros(()))
 
 
-@jax.jit
-def _quantiles(scores: Array, weights: Array) -> Array:
-    """Return weighted quantiles, or zeros if the finite scores that have weight are all equal.
-
-    Each quantile lies halfway between two different scores. One that equalled a score would leave
-    rounding errors to choose the tier of that input, and of every input with the same prompt.
-    """
-    counted = (weights > 0) & jnp.isfinite(scores)
-    scores, weights = scores.ravel(), jnp.where(counted, weights, 0).ravel()
-    lowest = jnp.where(counted.ravel(), scores, jnp.inf).min()
-    highest = jnp.where(counted.ravel(), scores, -jnp.inf).max()
-    scores, weights = lax.sort((jnp.where(weights > 0, scores, highest), weights), num_keys=1)
-    mass_before = jnp.pad(jnp.cumsum(weights), (1, 0))
-    targets = jnp.linspace(0, 1, QUANTILES) * mass_before[-1]
-    reached = scores[jnp.minimum(jnp.searchsorted(mass_before[1:], targets), len(scores) - 1)]
-    below, above = (jnp.searchsorted(scores, reached, side) for side in ("left", "right"))
-    cut = jnp.where(targets - mass_before[below] <= mass_before[above] - targets, below, above)
-    margin = (highest - lowest) / QUANTILES
-    bounds = jnp.concatenate([(lowest - margin)[None], scores, (highest + margin)[None]])
-    return jnp.where(lowest < highest, (bounds[cut] + bounds[cut + 1]) / 2, 0)
+def pooled(scores: Scores, axis_name: Any) -> Scores:
+    """Join the batches along a mapped axis. `shard_map` knows a sum to be replicated."""
+    is_mine = jnp.arange(lax.axis_size(axis_name)) == lax.axis_index(axis_name)
+    placed = jax.tree.map(lambda x: jnp.where(is_mine[:, None, None], x[None], 0), scores)
+    return Scores(*jax.tree.map(lambda x: x.reshape(-1, x.shape[2]), lax.psum(placed, axis_name)))
 
 
-@jax.jit
-def initial_calibration(scores: Float[Array, "B T"], weights: Float[Array, "B T"]) -> Calibration:
-    """Calibrate on the batch given to `init`, unless it is a dummy whose examples all agree."""
-    alike = jnp.allclose(scores.max(0), scores.min(0), rtol=1e-6, atol=0)
-    quantiles = jnp.where(alike, 0, _quantiles(scores, weights))
-    return empty_calibration()._replace(quantiles=quantiles)
-
-
-def updated_calibration(
-    calibration: Calibration, scores: Array, weights: Array, momentum: float, axis_name: Any
-) -> Calibration:
-    """Move the quantiles towards this batch's, which is pooled over `axis_name` if there is one."""
-    if axis_name is not None:
-        # A sum, unlike `all_gather`, gives a result that `shard_map` knows to be replicated.
-        is_mine = jnp.arange(lax.axis_size(axis_name)) == lax.axis_index(axis_name)
-        mine = jnp.stack([scores.ravel(), weights.ravel()])
-        scores, weights = lax.psum(jnp.where(is_mine[None, :, None], mine[:, None], 0), axis_name)
-    measured = _quantiles(scores, weights)
-    usable = measured[0] < measured[-1]
+@jax.jit(static_argnames="normalise")
+def updated(old: Calibration, scores: Scores, momentum: float, normalise: bool) -> Calibration:
+    """Move a calibration towards this batch's. A batch whose scores are all equal does nothing."""
+    counted = (scores.weights > 0) & jnp.isfinite(scores.values)
+    weights, last = jnp.where(counted, scores.weights, 0), jnp.zeros(())
+    normalise = normalise and scores.lengths is not None
+    is_same_score = scores.lengths is None or (old.quantiles[-1] < 0) == normalise
+    updates = jnp.where(is_same_score, old.updates, 0)
     # Early updates take a plain mean, so that the initial quantiles leave no trace.
-    share = usable * jnp.maximum(1 - momentum, 1 / (calibration.updates + 1))
-    quantiles = (1 - share) * calibration.quantiles + share * measured
-    return Calibration(quantiles, calibration.updates + usable)
+    share = jnp.maximum(1 - momentum, 1 / (updates + 1))
+    if normalise:
+        by_example = weights / jnp.maximum(weights.sum(1, keepdims=True), 1)
+        variance, length = mean_scale(
+            jnp.where(counted, scores.values, 0), scores.lengths, by_example
+        )
+        last = (1 - share) * old.quantiles[-1] - share * variance / length
+    measured = weighted_quantiles(scores.under(last).ravel(), weights.ravel(), QUANTILES, True)
+    quantiles = (1 - share) * old.quantiles + share * measured
+    new = Calibration(quantiles.at[-1].set(last) if normalise else quantiles, updates + 1)
+    return Calibration(
+        *jax.tree.map(lambda *x: jnp.where(measured[0] < measured[-1], *x), new, old)
+    )
 
 
-def head_counts(
-    scores: Float[Array, "B T"], quantiles: Array, budget: float, tiers: Sequence[int]
-) -> Int[Array, "B T"]:
+def initial_calibration(scores: Scores, normalise: bool) -> Calibration:
+    """Calibrate on the batch given to `init`, unless it is a dummy whose examples all agree."""
+    empty = empty_calibration()
+    if scores.values.size == 0:
+        return empty
+    raw = scores.under(jnp.zeros(()))
+    is_dummy = jnp.allclose(raw.max(0), raw.min(0), rtol=1e-6, atol=0)
+    quantiles = updated(empty, scores, 0.0, normalise).quantiles
+    return empty._replace(quantiles=jnp.where(is_dummy, 0, quantiles))
+
+
+def heads_by_threshold(
+    scores: Scores, calibration: Calibration, budget: float, tiers: Sequence[int]
+) -> Int[Array, "B #T"]:
     """Allocate by the quantiles. With none yet, all get the highest tier within the budget."""
-    allocated = allocate_heads(scores, thresholds_for(quantiles, budget, tiers), tiers)
+    thresholds = thresholds_for(calibration.quantiles, budget, tiers)
+    allocated = allocate_heads(scores.under(calibration.quantiles[-1]), thresholds, tiers)
     affordable = max(tier for tier in tiers if tier / tiers[-1] <= budget + 1e-9)
-    return jnp.where(quantiles[0] < quantiles[-1], allocated, affordable)
+    return jnp.where(calibration.is_measured, allocated, affordable)
+
+
+def heads_in_order(weights: Any, budget: float, tiers: Sequence[int]) -> Any:
+    """Allocate to rows of these weights, in NumPy or JAX, whose scores rise down each column.
+
+    Each tier gets its share of a column's weight. What one boundary gains or loses by falling
+    between two rows, the next makes up for.
+    """
+    xp, shares = namespace(weights), tier_shares(budget, tiers)
+    total = weights.sum(0, keepdims=True)
+    above = total - xp.cumsum(weights, 0) + weights / 2
+    heads, owed = xp.full(weights.shape, tiers[0], xp.int32), 0
+    for (low, high), share in zip(pairwise(tiers), 1 - np.cumsum(shares)[:-1], strict=True):
+        wanted = float(share) * total + owed / (high - low)
+        rises = (heads == low) & (above < wanted)
+        owed = (wanted - (weights * rises).sum(0, keepdims=True)) * (high - low)
+        heads = xp.where(rises, high, heads)
+    return heads
+
+
+def heads_by_rank(
+    scores: Scores, calibration: Calibration, budget: float, tiers: Sequence[int], alike: bool
+) -> Int[Array, "B #T"]:
+    """Allocate by rank within the batch, which keeps the budget however the scores have drifted.
+
+    A query is ranked only among the queries at its position, so under a causal mask its rank tells
+    nothing of later tokens. An example whose queries all see the same keys has one rank.
+    If the examples are `alike` in weight, the number in each tier is a constant.
+    """
+    values, real = scores.under(calibration.quantiles[-1]), scores.weights > 0
+    whole_score = jnp.where(real, values, -jnp.inf).max(1, keepdims=True)
+    order = jnp.argsort(jnp.where(scores.is_whole, whole_score, values), 0)
+    weights: Any = jnp.where(scores.is_whole, scores.weights.mean(1, keepdims=True), real)
+    weights = np.ones((len(order), 1)) if alike else jnp.take_along_axis(weights, order, 0)
+    heads = jnp.broadcast_to(heads_in_order(weights, budget, tiers), order.shape)
+    return jnp.take_along_axis(heads, jnp.argsort(order, 0), 0)

@@ -1,9 +1,10 @@
 """One call of the public layer, as a pure function of the state that Linen or NNX holds."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,31 +12,45 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
-from dhaa_jax.algorithm.attention import check_heads, mask_heads, whole_groups
-from dhaa_jax.algorithm.budget import check_tiers, default_tiers, shared_head_count
+from dhaa_jax.algorithm import policies
+from dhaa_jax.algorithm.attention import check_heads, computed_heads, mask_heads
+from dhaa_jax.algorithm.layer import calibration, decoding, slices
 from dhaa_jax.algorithm.layer.arguments import (
     Arguments,
     BatchAxes,
-    distinct_inputs,
-    flat_examples,
+    FlatInputs,
     flat_gates,
+    flat_inputs,
     with_bound_arguments,
 )
-from dhaa_jax.algorithm.layer.calibration import (
-    Calibration,
-    empty_calibration,
-    head_counts,
-    initial_calibration,
-    updated_calibration,
-)
-from dhaa_jax.algorithm.layer.choosing import chosen_heads, policy_function, score_by_policy
-from dhaa_jax.algorithm.layer.decoding import Cache, decoding_conditions, score_step, written
+from dhaa_jax.algorithm.layer.calibration import Calibration, Scores
+from dhaa_jax.algorithm.layer.decoding import Cache
 from dhaa_jax.algorithm.layer.kernel import Kernel
 from dhaa_jax.algorithm.layer.meshes import Placement, placement_of, spec_of
-from dhaa_jax.algorithm.layer.projected import Attention, Examples, LayerParams, map_heads
-from dhaa_jax.algorithm.layer.tiles import attend_by_tile
-from dhaa_jax.algorithm.layer.visibility import Visibility, score_queries, score_weights, visibility
-from dhaa_jax.algorithm.routing import Choice, balance_loss, router_scores
+from dhaa_jax.algorithm.layer.policy import Allocation, FunctionPolicy, LayerPolicy, PolicyInputs
+from dhaa_jax.algorithm.layer.router import RouterPolicy
+from dhaa_jax.algorithm.layer.visibility import visibility
+from dhaa_jax.algorithm.multi_head import affine, matmul, multi_head_attention
+
+LayerParams: TypeAlias = Mapping[str, Mapping[str, Array]]
+
+_NORM_EPSILON = 1e-6  # as in Flax's LayerNorm
+_POLICIES: dict[str, Callable[[Any], LayerPolicy]] = {
+    "dhaa": LayerPolicy,
+    "novelty": partial(FunctionPolicy, function=policies.novelty),
+    "routed": RouterPolicy,
+}
+
+
+def policy_of(layer: Any) -> LayerPolicy:
+    """Return the policy that a Linen or NNX layer's attributes describe."""
+    policy = layer.policy
+    if callable(policy) or policies.is_user_policy(policy):
+        return FunctionPolicy(layer, policy if callable(policy) else policies.import_policy(policy))
+    if not isinstance(policy, str) or policy not in _POLICIES:
+        names = ", ".join(_POLICIES)
+        raise ValueError(f"policy must be {names}, a function, or MODULE:FUNCTION; got {policy!r}")
+    return _POLICIES[policy](layer)
 
 
 class State(NamedTuple):
@@ -48,36 +63,17 @@ class State(NamedTuple):
 
 
 class Result(NamedTuple):
-    """What a call gives back.
+    """A call's output, the state after it, and what the module may sow, by name.
 
-    Attributes:
-        output: the layer's output.
-        weights: the attention weights, if they were asked for and the kernel shows them.
-        query_heads: the head counts, if the layer chose them.
-        calibration: the calibration after the call.
-        cache: the cache after the call.
-        scored_rightly: false if the cache's running sums do not match the mask.
-        gates: each query's gate for each head, if the layer's router chose them.
-        balance_loss: the router's, as a mean over the queries.
+    `cache_matches_mask` is false where the cache's running sums cover keys that the mask hides.
     """
 
     output: Any
-    weights: Any
-    query_heads: Any
     calibration: Any
     cache: Any
-    scored_rightly: Any
-    gates: Any
+    cache_matches_mask: Any
+    sown: Any
     balance_loss: Any
-
-
-class _Allocation(NamedTuple):
-    """What the layer chose, in the fields of `Result` that have the same names."""
-
-    calibration: Calibration | None
-    query_heads: Array | None = None
-    gates: Array | None = None
-    balance_loss: Array | None = None
 
 
 def call_layer(
@@ -100,263 +96,281 @@ def call_layer(
         state: the module's variables, and a key if dropout is on.
         attention_fn: the user's kernel, or None for `apply_attention`.
         kernel_options: keywords for it that only this kind of module passes.
-        calibrate: whether to update the calibration.
+        calibrate: whether to update the calibration, and to allocate by rank.
         sow_weights: whether to return the attention weights.
     """
-    distinct, sources = distinct_inputs(inputs)
+    distinct = {id(x): x for x in inputs}
+    sources, inputs = tuple(list(distinct).index(id(x)) for x in inputs), tuple(distinct.values())
     arguments = with_bound_arguments(arguments, attention_fn)
     heads, is_causal = arguments.heads, bool(arguments.is_causal) and state.cache is None
-    fixed_heads = heads if isinstance(heads, int) else None
-    if heads is not None and fixed_heads is None:
+    fixed_heads = computed_heads(heads, layer.num_heads) if isinstance(heads, int) else None
+    if heads is not None and not fixed_heads:
         heads = heads if isinstance(heads, Array) else np.asarray(heads)
         check_heads(heads, layer.num_heads)
-    arguments = arguments._replace(heads=None if fixed_heads is not None else heads, is_causal=None)
+    if state.cache:
+        decoding.check_room(state.cache, inputs[0].shape[-2])
+    arguments = arguments._replace(heads=None if fixed_heads else heads, is_causal=None)
     shared = "dropout_rate", "broadcast_dropout", "dtype", "precision"
     options = {name: getattr(layer, name) for name in shared}
     options |= {"deterministic": state.dropout_rng is None, **kernel_options}
     kernel = Kernel(attention_fn, is_causal, options)
-    attention = Attention(kernel, sources, layer.precision, layer.position_fn)
-    placement = placement_of(distinct, state.params, layer.axis_name)
-    call = _Call(layer, attention, placement, fixed_heads, calibrate, sow_weights)
-    specs = _result_specs(distinct[0], state.cache)
-    result = placement.automatically(call.run, (distinct, arguments, state), specs)
-    rightly = result.scored_rightly
-    if rightly is not None and not isinstance(rightly, jax.core.Tracer) and not rightly.all():
+    placement = placement_of(inputs, state.params, layer.axis_name)
+    settings = sources, fixed_heads, calibrate, sow_weights
+    call = _Call(layer, policy_of(layer), kernel, placement, *settings)
+    specs = _result_specs(inputs[0], state.cache)
+    result = placement.automatically(call.run, (inputs, arguments, state), specs)
+    matches = result.cache_matches_mask
+    if matches is not None and not isinstance(matches, jax.core.Tracer) and not matches.all():
         raise ValueError("this mask hides keys that earlier queries saw: set cache_inputs=True")
     return result
 
 
 def _result_specs(queries: Array, cache: Cache | None) -> Result:
     """Return how to shard each result under an explicit mesh: by example, as the queries are."""
-    *batch, length, features = spec_of(queries)
-    by_example = PartitionSpec(*batch)
+    batch, whole = spec_of(queries)[:-2], PartitionSpec()
     cache_specs = {
-        name: PartitionSpec(*batch, *spec_of(x)[len(batch) :]) if x.ndim else PartitionSpec()
+        name: PartitionSpec(*batch, *spec_of(x)[len(batch) :]) if x.ndim else whole
         for name, x in (cache or {}).items()
-    }
-    output, whole = PartitionSpec(*batch, length, features), PartitionSpec()
-    specs = Result(*[by_example] * len(Result._fields))
-    return specs._replace(
-        output=output, calibration=whole, cache=cache_specs or None, balance_loss=whole
+    } or None
+    by_example = PartitionSpec(*batch)
+    return Result(
+        PartitionSpec(*spec_of(queries)), whole, cache_specs, by_example, by_example, whole
     )
 
 
 @dataclass(frozen=True)
 class _Call:
-    """Everything about a call that is not an array. `fixed_heads` is a Python int as `heads`."""
+    """Everything about a call that is not an array.
+
+    `sources` tells which of the distinct inputs the queries, keys and values come from, and
+    `fixed_heads` is a Python int that was given as `heads`.
+    """
 
     layer: Any
-    attention: Attention
+    policy: LayerPolicy
+    kernel: Kernel
     placement: Placement
+    sources: tuple[int, ...]
     fixed_heads: int | None
     calibrate: bool
     sow_weights: bool
 
-    @cached_property
-    def tiers(self) -> tuple[int, ...]:
-        total = self.layer.num_heads
-        tiers = tuple(self.layer.tiers or default_tiers(total))
-        check_tiers(tiers)
-        if tiers[-1] != total:
-            raise ValueError(f"tiers must end at num_heads ({total}), got {tiers}")
-        return tiers
-
     def run(self, operands: tuple[tuple[Array, ...], Arguments, State]) -> Result:
-        inputs, arguments, state = operands
-        batch = BatchAxes(inputs[0].shape[:-2])
-        examples = flat_examples(inputs, arguments, batch)
-        cache = state.cache and _flat_cache(state.cache, batch)
-        keys = lax.stop_gradient(examples.inputs[self.attention.sources[1]])
-        rows, queries, _ = examples.inputs[0].shape
-        shape = rows, queries, (cache["cached_key"] if cache else keys).shape[1]
-        examples = self._prepared(examples, keys.shape[1], shape, cache, state.dropout_rng)
+        inputs, arguments, (params, calibrated, cache, rng) = operands
+        layer, batch = self.layer, BatchAxes(inputs[0].shape[:-2])
+        cache = cache and decoding.flat_cache(cache, batch)
+        keys_seen = cache["cached_key"].shape[1] if cache else inputs[self.sources[1]].shape[-2]
+        shape = math.prod(batch.shape), inputs[0].shape[-2], keys_seen
+        flat = flat_inputs(inputs, arguments, batch, (layer.num_heads, *shape[1:]))
+        queries, keys = flat.inputs[0], lax.stop_gradient(flat.inputs[self.sources[1]])
+        flat = self._prepared(flat, shape, cache, rng)
 
-        visible = visibility(examples.conditions, self.attention.kernel.is_causal, shape)
-        params, gates, tokens = dict(state.params), arguments.gates, arguments.tokens
-        router, state = params.pop("router", None), state._replace(params=params)
-        choosing = examples.heads is None and self.fixed_heads is None and gates is None
-        if gates is not None:
-            gates = flat_gates(gates, batch, queries, self.layer.num_heads)
-        if tokens is not None:
-            tokens = batch.flatten(tokens, 1)
-        allocation, scored_rightly = _Allocation(state.calibration), None
-        policy = policy_function(self.layer.policy)
-        if cache and not router:
-            scores, scored_rightly, sums = score_step(keys, tokens, visible, cache, policy)
-            cache = {**cache, **sums}
-        elif choosing and policy:
-            scores = score_by_policy(policy, tokens, keys, visible)
-        elif choosing and not router:
-            scores = score_queries(keys, visible)
-        if choosing and router:
-            allocation = self._route(router["kernel"], examples, visible, state)
-            gates = allocation.gates
-        elif choosing:
-            allocation = self._allocate(scores, visible, state.calibration)
-        counts_matter = choosing and not router and self.layer.budget < 1
-        if counts_matter:
-            examples = examples._replace(heads=allocation.query_heads)
+        is_self = self.sources[1] == 0 and not cache
+        visible = visibility(flat.masks, self.kernel.is_causal, shape, is_self)
+        tokens = None if arguments.tokens is None else batch.flatten(arguments.tokens, 1)
+        seen = PolicyInputs(queries, keys, tokens, visible, params)
+        chosen, scores, matches, is_exact = Allocation(), None, None, False
+        gates = arguments.gates
+        gates = None if gates is None else flat_gates(gates, batch, shape[1], layer.num_heads)
+        if cache:  # The policy's part of the cache is kept up even if the caller gives the heads.
+            scores, new, matches = self.policy.score_step(seen, cache)
+            cache = {**cache, **new}
+        if flat.heads is None and gates is None and not self.fixed_heads:
+            scores = scores or self.policy.score(seen)
+            is_unmasked = not jax.tree.leaves(flat.masks._replace(dropout_mask=None))
+            tiers, before, calibrated, is_exact = self._allocate(scores, calibrated, is_unmasked)
+            chosen = self.policy.allocation(seen, tiers, before)
+            gates = chosen.gates
+        if chosen.query_heads is not None and gates is None and layer.budget < 1:
+            flat = flat._replace(heads=chosen.query_heads)
+        else:
+            matches = None
         # A gate's gradient needs its head's output even where the gate is 0, so none is skipped.
-        may_skip = examples.heads is not None and gates is None and not (cache or self.sow_weights)
-        examples = self._without_blind_queries(examples, shape)
+        may_skip = flat.heads is not None and gates is None and not (cache or self.sow_weights)
+        # Under a causal mask nearly every example has some query in the highest tier.
+        may_skip &= not (self.kernel.is_causal and arguments.heads is None)
+        sizes = self._slice_sizes(shape, is_exact) if may_skip else None
+        flat = self._without_blind_queries(flat, shape)
 
-        output = self._attend_by_tile(state, examples) if may_skip else None
-        weights = None
-        if output is None:
-            output, weights, cache = self._attend_masked(state, examples, gates, cache)
-        if "bias" in state.params["out"]:
-            output = output + state.params["out"]["bias"][None, None].astype(output.dtype)
-        if not counts_matter or "cached_input" in (cache or ()):
-            scored_rightly = None
-        if scored_rightly is not None:  # Compiled code cannot raise, and must not pass for right.
-            output = jnp.where(scored_rightly[:, :, None], output, jnp.nan)
-        calibration, allocated, *routed = allocation
-        result = Result(output, weights, allocated, None, cache, scored_rightly, *routed)
+        found: dict[str, Any] = {"cache": cache}
+        if sizes:
+            output = self._attend_in_slices(sizes, is_exact, params, flat, rng)
+        else:
+            output = self._attend(
+                self.fixed_heads or layer.num_heads, params, flat, rng, gates, found
+            )
+        if cache := found.pop("cache"):  # jit cannot raise, so return NaN.
+            fits = (cache["cache_index"] <= keys_seen)[None, None]
+            output = jnp.where(
+                (fits if matches is None else fits & matches)[..., None], output, jnp.nan
+            )
+        sown = found | {"query_heads": chosen.query_heads, "gates": chosen.gates}
+        result = Result(output, None, cache, matches, sown, chosen.balance_loss)
         result = jax.tree.map(lambda x: batch.restore(x) if x.ndim else x, result)
-        return result._replace(calibration=calibration)
+        return result._replace(calibration=calibrated)
 
     def _prepared(
-        self,
-        examples: Examples,
-        new_keys: int,
-        shape: tuple[int, int, int],
-        cache: Cache | None,
-        dropout_rng: Array | None,
-    ) -> Examples:
+        self, flat: FlatInputs, shape: tuple[int, int, int], cache: Cache | None, rng: Array | None
+    ) -> FlatInputs:
         """Cast the inputs, and add what the layer makes itself: positions, and two masks."""
-        layer, conditions, (rows, queries, keys) = self.layer, examples.conditions, shape
-        dtype = layer.dtype or jnp.result_type(*examples.inputs, float)
+        layer, masks, positions, (rows, queries, keys) = (
+            self.layer,
+            flat.masks,
+            flat.positions,
+            shape,
+        )
         if cache:
-            conditions = decoding_conditions(conditions, cache, queries)
-        if dropout_rng is not None and self.attention.kernel.attention_fn is None:
+            masks = decoding.decoding_masks(masks, cache, queries)
+        if rng is not None and self.kernel.attention_fn is None:
             leading = (1, 1) if layer.broadcast_dropout else (rows, layer.num_heads)
-            kept = jax.random.bernoulli(
-                dropout_rng, 1 - layer.dropout_rate, (*leading, queries, keys)
-            )
-            conditions = conditions._replace(dropout_mask=kept)
-        positions = examples.positions
+            kept = jax.random.bernoulli(rng, 1 - layer.dropout_rate, (*leading, queries, keys))
+            masks = masks._replace(dropout_mask=kept)
         if layer.position_fn is None and positions is not None:
             raise ValueError("positions need a position_fn")
         if layer.position_fn is not None and positions is None:
             start = cache["cache_index"] if cache else 0
-            positions = start + jnp.arange(queries)[None], start + jnp.arange(new_keys)[None]
-        inputs = tuple(x.astype(dtype) for x in examples.inputs)
-        return Examples(inputs, conditions, positions, examples.heads)
-
-    def _calibrated(
-        self, scores: Array, weights: Array, calibration: Calibration | None
-    ) -> tuple[Array, Calibration]:
-        """Return the quantiles to choose by, from before the call, and the next calibration."""
-        if calibration is None:
-            calibration = (
-                initial_calibration(scores, weights) if scores.size else empty_calibration()
+            positions = tuple(
+                start + jnp.arange(flat.inputs[i].shape[1])[None] for i in self.sources[:2]
             )
-        layer, quantiles = self.layer, calibration.quantiles
-        if self.calibrate and scores.size:
-            axis = layer.axis_name if self.placement.is_mapped(layer.axis_name) else None
-            calibration = updated_calibration(calibration, scores, weights, layer.momentum, axis)
-        return quantiles, calibration
+        dtype = layer.dtype or jnp.result_type(*flat.inputs, float)
+        return FlatInputs(tuple(x.astype(dtype) for x in flat.inputs), masks, positions, flat.heads)
 
     def _allocate(
-        self, scores: Array, visible: Visibility, calibration: Calibration | None
-    ) -> _Allocation:
-        """Give each score its head count."""
-        weights = score_weights(visible, scores.shape[1])
-        quantiles, calibration = self._calibrated(scores, weights, calibration)
-        return _Allocation(
-            calibration, head_counts(scores, quantiles, self.layer.budget, self.tiers)
+        self, scores: Scores, before: Calibration | None, is_unmasked: bool
+    ) -> tuple[Array, Calibration, Calibration, bool]:
+        """Return the scores' tiers, the calibration before and after, and whether the number of
+        examples in each tier is known in advance."""
+        layer, rows = self.layer, scores.values.shape[0]
+        before = before or calibration.initial_calibration(scores, layer.normalise)
+        spread = before, layer.budget, self.policy.tiers
+        by_threshold = calibration.heads_by_threshold(scores, *spread)
+        if not self.calibrate or scores.values.size == 0:
+            return by_threshold, before, before, False
+        start: Any = 0
+        if self.placement.is_mapped(layer.axis_name):
+            scores = calibration.pooled(scores, layer.axis_name)
+            start = lax.axis_index(layer.axis_name) * rows
+        after = calibration.updated(before, scores, layer.momentum, layer.normalise)
+        ranked, fewest = scores.values.shape[0], calibration.FEWEST_RANKED
+        alike = is_unmasked and not jax.export.is_symbolic_dim(ranked)
+        by_rank = lax.dynamic_slice_in_dim(
+            calibration.heads_by_rank(scores, *spread, alike), start, rows
+        )
+        is_exact = alike and ranked == rows >= fewest and self.placement.batch_shards == 1
+        return (
+            jnp.where(jnp.asarray(ranked) >= fewest, by_rank, by_threshold),
+            before,
+            after,
+            is_exact,
         )
 
-    def _route(
-        self, kernel: Array, examples: Examples, visible: Visibility, state: State
-    ) -> _Allocation:
-        """Let the router choose and weigh each query's heads."""
-        layer, (of_queries, of_keys, _) = self.layer, self.attention.sources
-        shared = shared_head_count(layer.num_heads, layer.shared_heads, layer.budget)
-        real = jnp.broadcast_to(visible.queries, examples.inputs[of_queries].shape[:2])
-        if of_queries == of_keys and not state.cache:  # A token that no query sees is padding.
-            real = real & visible.keys.any(1)
-        scores = router_scores(examples.inputs[of_queries], kernel)
-        weights = jnp.broadcast_to(real[:, :, None], scores.shape).astype(scores.dtype)
-        quantiles, calibration = self._calibrated(
-            lax.stop_gradient(scores), weights, state.calibration
-        )
-        choice = Choice(scores, chosen_heads(scores, quantiles, layer.budget, shared))
-        loss = balance_loss(choice, real) / jnp.maximum(real.sum(), 1)
-        counts = shared + choice.chosen.sum(2)
-        return _Allocation(calibration, counts, choice.gates(layer.num_heads), loss)
-
-    def _without_blind_queries(self, examples: Examples, shape: tuple[int, int, int]) -> Examples:
+    def _without_blind_queries(self, flat: FlatInputs, shape: tuple[int, int, int]) -> FlatInputs:
         """Give no heads to padding, nor to a query that sees no key, whatever the kernel does."""
-        conditions = examples.conditions._replace(bias=None, dropout_mask=None)
-        if not jax.tree.leaves(conditions):
-            return examples
-        seeing = visibility(conditions, self.attention.kernel.is_causal, shape).queries
-        heads = self.layer.num_heads if examples.heads is None else examples.heads
-        return examples._replace(heads=jnp.where(seeing, heads, 0))
+        masks = flat.masks._replace(bias=None, dropout_mask=None)
+        if not jax.tree.leaves(masks):
+            return flat
+        seeing = visibility(masks, self.kernel.is_causal, shape).queries
+        heads = self.layer.num_heads if flat.heads is None else flat.heads
+        return flat._replace(heads=jnp.where(seeing, heads, 0))
 
-    def _attend_by_tile(self, state: State, examples: Examples) -> Array | None:
-        fast_path = self.layer.fast_path
-        if not (self.placement.whole_examples if fast_path is None else fast_path):
+    def _slice_sizes(self, shape: tuple[int, int, int], is_exact: bool) -> dict[int, int] | None:
+        """Return the sizes of each device's slices, or None if this call is to be masked."""
+        (rows, queries, keys), layer, shards = shape, self.layer, self.placement.batch_shards
+        wanted = self.placement.whole_examples if layer.fast_path is None else layer.fast_path
+        if not wanted or any(map(jax.export.is_symbolic_dim, shape)) or rows % shards:
             return None
-        rows = len(examples.inputs[0])
-        if rows % self.placement.batch_shards:
-            return None
-        rng = None if self.attention.kernel.attention_fn is None else state.dropout_rng
-        operands = state.params, examples, rng, jnp.arange(rows)
-        split = False, jax.tree.map(lambda x: len(x) == rows, examples), False, True
-
-        def attend(*operands: Any) -> Any:
-            return attend_by_tile(self.attention, self.tiers, *operands)
-
-        return self.placement.on_each_device(attend, operands, split)
-
-    def _attend_masked(
-        self, state: State, examples: Examples, gates: Array | None, cache: Cache | None
-    ) -> tuple[Array, Array | None, Cache | None]:
-        """Return the output, the attention weights and the next cache."""
-        total, heads = self.layer.num_heads, examples.heads
-        key_heads = state.params["key"]["kernel"].shape[1]
-        fixed = total if self.fixed_heads is None else self.fixed_heads
-        used, used_keys = whole_groups(fixed, total, key_heads)
-        if fixed < used:
-            heads = jnp.full((1, 1), fixed) if heads is None else jnp.minimum(heads, fixed)
-
-        def first_heads(x: Array, axis: int, is_key: bool) -> Array:
-            return lax.slice_in_dim(x, 0, used_keys if is_key else used, axis=axis)
-
-        params = map_heads(state.params, first_heads)
-        # A later query may use any head, so all of them are cached.
-        query, key, value = self.attention.project(state.params if cache else params, examples)
-        if cache:
-            key, value = written(cache, "cached_key", key), written(cache, "cached_value", value)
-            index = cache["cache_index"] + query.shape[1]
-            cache = {**cache, "cached_key": key, "cached_value": value, "cache_index": index}
-        key, value = (first_heads(x, 2, True).astype(query.dtype) for x in (key, value))
-        conditions = jax.tree.map(lambda x: x[:, :used] if x.ndim == 4 else x, examples.conditions)
-        seen: list[Array] = []
-        on_weights = seen.append if self.sow_weights else None
-        attended = self.attention.kernel(
-            first_heads(query, 2, False), key, value, conditions, state.dropout_rng, on_weights
+        fewest = slices.FEWEST_TOKENS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+        sizes = slices.slice_sizes(
+            rows // shards, layer.budget, self.policy.tiers, is_exact, shards
         )
-        if gates is not None:
-            gates = gates[:, :, :used, None]
-            attended = attended * gates.astype(attended.dtype)
-        weights = None
-        if seen:
-            weights = seen[0].swapaxes(1, 2)
-            weights = weights if gates is None else jnp.where(gates == 0, 0, weights)
-            weights = (weights if heads is None else mask_heads(weights, heads)).swapaxes(1, 2)
-            weights = jnp.pad(weights, ((0, 0), (0, total - used), (0, 0), (0, 0)))
-        return self.attention.merge(params["out"]["kernel"], attended, heads), weights, cache
+        gains = rows // shards * max(queries, keys) >= fewest and min(sizes) < layer.num_heads
+        return sizes if gains else None
 
+    def _attend_in_slices(
+        self, sizes: dict[int, int], is_exact: bool, params: Any, flat: FlatInputs, rng: Any
+    ) -> Array:
+        rows, is_custom = len(flat.inputs[0]), self.kernel.attention_fn is not None
 
-def _flat_cache(cache: Cache, batch: BatchAxes) -> Cache:
-    shape = cache["cached_key"].shape
-    if shape[:-3] != batch.shape:
-        raise ValueError(f"the cache is of shape {shape}, for another batch than {batch.shape}")
-    rank = len(batch.shape)
-    return {
-        name: x if name == "cache_index" else batch.flatten(x, x.ndim - rank)
-        for name, x in cache.items()
-    }
+        def attend(heads: int, params: Any, part: FlatInputs) -> Array:
+            own_rng = rng if part.row_ids is None else jax.random.fold_in(rng, part.row_ids[0])
+            try:
+                return self._attend(heads, params, part, own_rng, fuse=True)
+            except (TypeError, ValueError, AssertionError) as error:
+                error.add_note(
+                    "The layer gives attention_fn and position_fn some of the examples and heads "
+                    "at a time. If yours needs them all, set fast_path=False."
+                )
+                raise
+
+        if rng is not None and is_custom and not self.layer.broadcast_dropout:
+            flat = flat._replace(row_ids=jnp.arange(rows))
+        # A user's function may communicate, or close over an array whose gradient does.
+        in_step = is_custom or self.layer.position_fn is not None
+        function = partial(slices.attend_in_slices, attend, sizes, is_exact, in_step)
+        by_row = False, jax.tree.map(lambda x: len(x) == rows, flat)
+        return self.placement.on_each_device(function, (params, flat), by_row)
+
+    def _attend(
+        self,
+        heads: int,
+        params: LayerParams,
+        flat: FlatInputs,
+        rng: Array | None,
+        gates: Array | None = None,
+        found: dict[str, Any] | None = None,
+        fuse: bool = False,
+    ) -> Array:
+        """Attend with the first `heads` heads. `found` holds any cache, and gets the next one, and
+        the attention weights if they are asked for."""
+        layer, found = self.layer, found or {}
+        if (cache := found.get("cache")) and heads < layer.num_heads:
+            # A later query may use any head, so all of them are cached.
+            flat, heads = (
+                flat._replace(heads=jnp.minimum(jnp.asarray(flat.heads), heads)),
+                layer.num_heads,
+            )
+
+        def finish(name: str, x: Array, positions: Any) -> Array:
+            dtype = x.dtype
+            if norm := params.get(f"{name}_ln"):
+                x = x.astype(jnp.promote_types(dtype, jnp.float32))
+                x = jax.nn.standardize(x - x.mean(-1, keepdims=True), epsilon=_NORM_EPSILON)
+                x = x * norm["scale"][None, None, None]
+            x = layer.position_fn(x.astype(dtype), positions) if layer.position_fn else x
+            return x.astype(dtype)
+
+        def record(weights: Array) -> None:
+            weights = mask_heads(
+                weights.swapaxes(1, 2), heads if flat.heads is None else flat.heads
+            )
+            weights = weights if gates is None else jnp.where(gates[..., None] == 0, 0, weights)
+            unused = (0, 0), (0, layer.num_heads - heads), (0, 0), (0, 0)
+            found["attention_weights"] = jnp.pad(weights[:, :, :heads].swapaxes(1, 2), unused)
+
+        def attend(query: Array, key: Array, value: Array) -> Array:
+            query, key = map(finish, ("query", "key"), (query, key), flat.positions or (None, None))
+            if cache:
+                new = found["cache"] = decoding.update_cache(cache, key, value)
+                key, value = (new[name].astype(query.dtype) for name in decoding.CACHE_NAMES[:2])
+            masks = jax.tree.map(lambda x: x[:, : query.shape[2]] if x.ndim == 4 else x, flat.masks)
+            attended = self.kernel(
+                query, key, value, masks, rng, record if self.sow_weights else None
+            )
+            return attended if flat.heads is None else mask_heads(attended, flat.heads)
+
+        projections = []
+        for name in ("query", "key", "value", "out"):
+            kernel, bias = (
+                params[name]["kernel"].astype(flat.inputs[0].dtype),
+                params[name].get("bias"),
+            )
+            shape = (-1, kernel.shape[2]) if name == "out" else (len(kernel), -1)
+            projections.append((kernel.reshape(shape), None if bias is None else bias.ravel()))
+        inputs, head_width = (
+            [flat.inputs[i] for i in self.sources],
+            params["key"]["kernel"].shape[2],
+        )
+        project = partial(affine, multiply=partial(matmul, precision=layer.precision))
+        return multi_head_attention(
+            projections, inputs, heads, attend, head_width, project, gates, fuse
+        )

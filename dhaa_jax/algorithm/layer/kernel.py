@@ -14,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 from dhaa_jax.algorithm.attention import apply_attention
 
 
-class Conditions(NamedTuple):
+class MasksAndBias(NamedTuple):
     """The optional arrays that say how each query attends to each key.
 
     They are named as in `jax.nn.dot_product_attention`. `dropout_mask` is true at the weights that
@@ -63,34 +63,37 @@ class Kernel:
         query: Array,
         key: Array,
         value: Array,
-        conditions: Conditions,
+        given: MasksAndBias,
         dropout_rng: Array | None,
-        on_weights: Callable[[Array], None] | None = None,
+        weights_hook: Callable[[Array], None] | None = None,
     ) -> Float[Array, "B T H E"]:
-        """Attend with every head that is given, and show `on_weights` the attention weights."""
+        """Attend with every head that is given, and show `weights_hook` the attention weights."""
         if self.attention_fn is not None:
-            keywords = self._keywords(query, key, conditions, dropout_rng, on_weights)
-            return self.attention_fn(query, key, value, **keywords)
+            keywords = self._keywords(query, key, given, dropout_rng, weights_hook)
+            attended = self.attention_fn(query, key, value, **keywords)
+            if attended.shape[:3] != query.shape[:3]:
+                raise ValueError("attention_fn changed the number of examples, queries or heads")
+            return attended
 
         def dropout(weights: Array) -> Array:
-            if on_weights:
-                on_weights(weights)
-            if conditions.dropout_mask is None:
+            if weights_hook:
+                weights_hook(weights)
+            if given.dropout_mask is None:
                 return weights
             scale = 1 / max(1 - self.options["dropout_rate"], 1e-9)
-            return jnp.where(conditions.dropout_mask, weights * scale, 0)
+            return jnp.where(given.dropout_mask, weights * scale, 0)
 
-        mask = self._mask(query, key, conditions, supported=set())
-        options = {"bias": conditions.bias, "precision": self.options["precision"]}
+        mask = self._mask(query, key, given, supported=set())
+        options = {"bias": given.bias, "precision": self.options["precision"]}
         return apply_attention(query, key, value, query.shape[2], mask, dropout=dropout, **options)
 
     def _mask(
-        self, query: Array, key: Array, conditions: Conditions, supported: set[str]
+        self, query: Array, key: Array, given: MasksAndBias, supported: set[str]
     ) -> Array | None:
         """Return the mask, narrowed by whatever the kernel has no argument for."""
-        masks, keys = [conditions.mask], key.shape[1]
+        masks, keys = [given.mask], key.shape[1]
         if "key_value_seq_lengths" not in supported:
-            masks.append(length_mask(conditions.key_value_seq_lengths, keys))
+            masks.append(length_mask(given.key_value_seq_lengths, keys))
         if self.is_causal and "is_causal" not in supported:
             masks.append(causal_mask(query.shape[1], keys))
         return all_of(*masks)
@@ -99,9 +102,9 @@ class Kernel:
         self,
         query: Array,
         key: Array,
-        conditions: Conditions,
+        given: MasksAndBias,
         dropout_rng: Array | None,
-        on_weights: Callable[[Array], None] | None,
+        weights_hook: Callable[[Array], None] | None,
     ) -> dict[str, Any]:
         """Return the keywords that `attention_fn` takes. Refuse to drop one that matters."""
         assert self.attention_fn is not None
@@ -109,17 +112,23 @@ class Kernel:
         named = set(parameters)
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         keywords = {**self.options, "dropout_rng": dropout_rng}
-        keywords["mask"] = self._mask(query, key, conditions, named)
+
+        def dense(x: Array | None) -> Array | None:
+            """cuDNN takes no mask or bias that is to be broadcast over the queries or the keys."""
+            lengths = query.shape[1], key.shape[1]
+            return None if x is None else jnp.broadcast_to(x, (*x.shape[:2], *lengths))
+
+        keywords["mask"] = dense(self._mask(query, key, given, named))
         if self.is_causal or "is_causal" in named:
             keywords["is_causal"] = self.is_causal
-        if conditions.bias is not None:
-            keywords["bias"] = conditions.bias
+        if given.bias is not None:
+            keywords["bias"] = dense(given.bias)
         for name in named & {"query_seq_lengths", "key_value_seq_lengths"}:
             # The layer zeroes the output of an empty example, which a fused kernel may not accept.
-            lengths = getattr(conditions, name)
+            lengths = getattr(given, name)
             keywords[name] = None if lengths is None else jnp.maximum(lengths, 1)
-        if on_weights:  # Flax's functions sow the weights in the module that they are given.
-            keywords["module"] = SimpleNamespace(sow=lambda _, __, weights: on_weights(weights))
+        if weights_hook:  # Flax's functions sow the weights in the module that they are given.
+            keywords["module"] = SimpleNamespace(sow=lambda _, __, weights: weights_hook(weights))
         if takes_any:
             return keywords
         for name in ("mask", "bias", "dropout_rng"):

@@ -12,13 +12,10 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.budget import shared_head_count
 from dhaa_jax.algorithm.layer.arguments import Arguments
 from dhaa_jax.algorithm.layer.calibration import Calibration
-from dhaa_jax.algorithm.layer.call import State, call_layer
-from dhaa_jax.algorithm.layer.choosing import ROUTED
-from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, Cache, empty_scoring_cache
-from dhaa_jax.algorithm.layer.projected import LayerParams
+from dhaa_jax.algorithm.layer.call import LayerParams, State, call_layer, policy_of
+from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, Cache
 from dhaa_jax.algorithm.policies import Policy
 
 
@@ -48,10 +45,11 @@ class DynamicHeadAttention(nn.Module):
     BatchNorm keeps `batch_stats`: they start from the batch given to `init`, and follow the data in
     each call that makes the collection mutable and does not decode. A dummy batch, whose examples
     all score alike, calibrates nothing; until another does, every example gets the highest tier
-    within the budget. A call allocates by the quantiles from before it, so an example's head count
-    never depends on its batch. In `intermediates` the layer sows `query_heads`, and each example's
-    highest as `heads`. A routed layer also sows its `gates`, and a `balance_loss`, which is to be
-    added to the training loss with a weight such as 0.01.
+    within the budget. A call that updates the calibration allocates by rank within its batch, if
+    that has at least 8 examples, and so keeps the budget. In any other call, an example's result
+    does not depend on its batch. In `intermediates` the layer sows `query_heads`, and each
+    example's highest as `heads`. A routed layer also sows its `gates`, and a `balance_loss`, which
+    is to be added to the training loss with a weight such as 0.01.
 
     Attributes:
         num_heads: the most heads that an example can get.
@@ -63,15 +61,17 @@ class DynamicHeadAttention(nn.Module):
         dtype: the precision of the computation; by default the input's.
         momentum: how much of the old quantiles an update keeps.
         axis_name: the axis, or axes, over which the batch is split. Under `pmap`, `shard_map` or
-            `vmap` the calibration is pooled over it. Under an automatic mesh it allows the fast
-            path, and otherwise the layer cannot know where the examples are.
+            `vmap` the calibration and the ranks are pooled over it. Under an automatic mesh of
+            several axes it tells the fast path where the examples are.
         fast_path: whether to skip unused heads; the result is the same. By default they are
-            skipped wherever that is known to need no communication between devices.
+            skipped unless a mesh splits the length or the heads.
         policy: what decides the heads. "dhaa" is the paper's score, and "novelty" is a score for
             causal masks. A function `f(tokens, embeddings, mask)`, or its name as "module:f", gives
             one score for each row of the keys' inputs; under a causal or dense mask it is called
             for each query. "routed" is a learned router, with the further parameter `router`,
             which chooses and weighs the heads of each query, and computes all of them.
+        normalise: divide V and L by their means before the paper's score is taken, as the
+            translator's `allocation.normalise` does. Without it the score is close to 2V.
         shared_heads: how many heads a router gives every query; by default a quarter.
         num_kv_heads: the heads of keys and values, each of which serves a group of query heads.
         attention_fn: a kernel such as `jax.nn.dot_product_attention`. It gets the keywords that it
@@ -108,6 +108,7 @@ class DynamicHeadAttention(nn.Module):
     axis_name: str | tuple[str, ...] | None = None
     fast_path: bool | None = field(default=None, kw_only=True)
     policy: str | Policy = field(default="dhaa", kw_only=True)
+    normalise: bool = field(default=True, kw_only=True)
     shared_heads: int | None = field(default=None, kw_only=True)
     num_kv_heads: int | None = field(default=None, kw_only=True)
     attention_fn: Callable[..., Array] | None = field(default=None, kw_only=True)
@@ -147,12 +148,11 @@ class DynamicHeadAttention(nn.Module):
         }
         inits = self.out_kernel_init or self.kernel_init, self.out_bias_init or self.bias_init
         specs["out"] = dense(split, (self.out_features or inputs[0].shape[-1],), *inits)
-        for name in ("query_ln", "key_ln") * self.normalize_qk:
-            specs[name] = {"scale": (nn.initializers.ones, split[1:], split[1:])}
-        if self.policy == ROUTED:
-            shared = shared_head_count(self.num_heads, self.shared_heads)
-            shape = inputs[0].shape[-1], self.num_heads - shared
-            specs["router"] = {"kernel": (nn.linear.default_kernel_init, shape, shape)}
+        if self.normalize_qk:
+            norm = {"scale": (nn.initializers.ones, split[1:], split[1:])}
+            specs |= {"query_ln": norm, "key_ln": norm}
+        for name, shape in policy_of(self).kernel_shapes(inputs[0].shape[-1]).items():
+            specs[name] = {"kernel": (nn.linear.default_kernel_init, shape, shape)}
         return {
             name: _Parameters(self.param_dtype, name=name)(spec) for name, spec in specs.items()
         }
@@ -167,7 +167,7 @@ class DynamicHeadAttention(nn.Module):
         shape = keys.shape[:-1] + params["key"]["kernel"].shape[1:]
         cache = {name: jnp.broadcast_to(zeros, shape) for name in ("cached_key", "cached_value")}
         cache["cache_index"] = jnp.zeros((), jnp.int32)
-        self._store("cache", cache | empty_scoring_cache(keys, self))
+        self._store("cache", cache | policy_of(self).empty_cache(keys))
         return None
 
     def _calibration(self) -> Calibration | None:
@@ -256,13 +256,8 @@ class DynamicHeadAttention(nn.Module):
             self._store("calibration", result.calibration._asdict())
         if cache:
             self._store("cache", result.cache)
-        sown = {
-            "query_heads": result.query_heads,
-            "heads": result.query_heads.max(-1) if choosing else heads,
-            "attention_weights": result.weights,
-            "gates": result.gates,
-            "balance_loss": result.balance_loss,
-        }
+        heads = result.sown["query_heads"].max(-1) if choosing else heads
+        sown = result.sown | {"heads": heads, "balance_loss": result.balance_loss}
         for name, value in sown.items():
             if value is not None:
                 self.sow("intermediates", name, value)

@@ -44,8 +44,8 @@ class Placement(NamedTuple):
     Attributes:
         mesh: the mesh of its arrays, which may be empty.
         batch_axes: the explicit or automatic axes over which the batch is known to be split.
-        whole_examples: whether each device is known to hold whole examples. Only then can it skip
-            heads without a collective, since it must branch on its own examples' head counts.
+        whole_examples: whether each device is known to hold whole examples. Only then can it sort
+            them and skip heads without a collective.
     """
 
     mesh: AbstractMesh
@@ -90,14 +90,19 @@ class Placement(NamedTuple):
 
 
 def placement_of(inputs: tuple[Array, ...], params: Any, axis_name: Any) -> Placement:
-    """Read the placement from the arrays' types. Under an automatic mesh, `axis_name` tells it."""
+    """Read the placement from the arrays' types.
+
+    Under an automatic mesh, `axis_name` tells it. A mesh of one axis is taken to split the batch.
+    """
     arrays = [*inputs, *jax.tree.leaves(params)]
     meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in arrays)]
     mesh = next((mesh for mesh in meshes if not mesh.empty), meshes[0])
-    if mesh.empty:  # `jit` may yet shard the arguments, by `in_shardings`, which no type shows.
-        return Placement(mesh, (), jax.device_count() == 1)
+    if mesh.empty:
+        return Placement(mesh, (), True)
     spec = spec_of(inputs[0])
-    named = tuple(axis for axis in _axes([axis_name]) if axis in mesh.auto_axes)
+    wide = [axis for axis in mesh.axis_names if mesh.shape[axis] > 1]
+    candidates = wide if axis_name is None and len(wide) == 1 else _axes([axis_name])
+    named = tuple(axis for axis in candidates if axis in mesh.auto_axes)
     batch_axes = _axes(spec[:-2][:1]) + named
     others = {axis for x in arrays for axis in _axes(spec_of(x))} | set(mesh.auto_axes)
     others = others - set(batch_axes) | set(_axes(spec[1:]))

@@ -1,10 +1,10 @@
-"""Each query's complexity C, measured over the keys that it may see.
+"""V and L for each query, as `variance_and_length` gives them for the keys that the query sees.
 
-C needs three totals over those keys: their number, their sum, and the sum of their squares. A dense
-mask gives them by a matrix product, a causal one by running sums, and decoding carries the running
-sums in its cache. Each way adds in another order, and a rounding error that moved a score across a
-threshold would change the head count. So each term is split into a multiple of a power of two,
-whose sum is exact in any order, and a remainder so small that its rounding errors all but vanish.
+They need three totals over those keys: their number, their sum, and the sum of their squares. A
+dense mask gives those by a matrix product, a causal one by running sums, and decoding carries the
+running sums in its cache. Each way adds in another order, and a rounding error that moved a score
+across a threshold would change the head count. So each term is split into a multiple of a power of
+two, whose sum is exact in any order, and a remainder whose rounding errors all but vanish.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float
 
-from dhaa_jax.algorithm.complexity import assess_complexity, complexity_of
+from dhaa_jax.algorithm.complexity import variance_and_length
 from dhaa_jax.algorithm.layer.meshes import make_varying, varying_axes
 
 # Relative to the first token's largest feature. Sums are exact for some 30,000 tokens.
@@ -59,10 +59,10 @@ def _mean_square(x: Array, unit: Array) -> Array:
     return _product(exact.sum(-1) + remainder.sum(-1), 1 / x.shape[-1])
 
 
-def _score(
+def _variance(
     x: Array, real: Array, total: Callable[[Array], Array], before: RunningSums
-) -> tuple[Array, RunningSums]:
-    """Return each query's score, and the sums of the last query.
+) -> tuple[Array, Array, RunningSums]:
+    """Return each query's V and L, and the sums of the last query.
 
     `total` takes terms of [B, S, N] to each query's totals of [B, T, N].
     """
@@ -89,43 +89,43 @@ def _score(
     share = 1 / jnp.maximum(count, 1)
     mean = (sums[0] + sums[1]) * share[:, :, None]
     variance = _product(squares.sum(2), share) - _mean_square(mean, square_unit)
-    scores = complexity_of(jnp.where(count > 1, jnp.maximum(variance, 0), 0), count)
+    variance = jnp.where(count > 1, jnp.maximum(variance, 0), 0)
     last = jnp.stack([part[:, -1] for part in sums], 1)
-    return scores, RunningSums(first, count[:, -1], last, squares[:, -1])
+    return variance, count, RunningSums(first, count[:, -1], last, squares[:, -1])
 
 
 @jax.jit
-def masked_complexity(
-    x: Float[Array, "B S D"], visible: Bool[Array, "B T S"]
-) -> Float[Array, "B T"]:
-    """Score each query over the keys that a dense mask lets it see."""
-    if visible.shape[1] == 1:
-        return assess_complexity(x, visible[:, 0])[:, None]
+def masked_variance(x: Float[Array, "B S D"], visible: Bool[Array, "B T S"]) -> tuple[Array, Array]:
+    """Measure each query over the keys that a dense mask lets it see."""
+    if visible.shape[1] == 1:  # The barrier keeps XLA from slowly folding a constant mask.
+        variance, length = variance_and_length(x, lax.optimization_barrier(visible[:, 0]))
+        return variance[:, None], length[:, None]
 
     def total(terms: Array) -> Array:
         return jnp.matmul(visible.astype(terms.dtype), terms, precision="highest")
 
-    return _score(x, visible.any(1), total, empty_sums(x))[0]
+    return _variance(x, visible.any(1), total, empty_sums(x))[:2]
 
 
 @jax.jit
-def causal_complexity(
+def causal_variance(
     x: Float[Array, "B S D"], real: Bool[Array, "B S"], before: RunningSums
-) -> tuple[Float[Array, "B S"], RunningSums]:
-    """Score each position over the real tokens up to it, in time and memory linear in S."""
+) -> tuple[Array, Array, RunningSums]:
+    """Measure each position over the real tokens up to it, in time and memory linear in S."""
     batch, length, _ = x.shape
-    blocks = max(1, min(_BLOCKS, length // _SHORTEST_BLOCK))
+    if jax.export.is_symbolic_dim(length) or length < 2 * _SHORTEST_BLOCK:
+        return _variance(x, real, lambda terms: terms.cumsum(1), before)
+    blocks = min(_BLOCKS, length // _SHORTEST_BLOCK)
     size = -(-length // blocks)
 
-    def advance(sums: RunningSums, start: Array | int) -> tuple[RunningSums, Array]:
+    def advance(sums: RunningSums, start: Array) -> tuple[RunningSums, Array]:
         block, block_real = (lax.dynamic_slice_in_dim(a, start, size, 1) for a in (x, real))
-        scores, sums = _score(block, block_real, lambda terms: terms.cumsum(1), sums)
-        return sums, scores
+        variance, count, sums = _variance(block, block_real, lambda terms: terms.cumsum(1), sums)
+        return sums, jnp.stack([variance, count])
 
-    if blocks == 1:
-        return advance(before, 0)[::-1]
     padding = (0, 0), (0, blocks * size - length)
     x, real = jnp.pad(x, (*padding, (0, 0))), jnp.pad(real, padding)
     before = make_varying(before, varying_axes((x, real, before)))
-    after, scores = lax.scan(advance, before, jnp.arange(blocks) * size)
-    return scores.swapaxes(0, 1).reshape(batch, -1)[:, :length], after
+    after, both = lax.scan(advance, before, jnp.arange(blocks) * size)
+    variance, count = jnp.moveaxis(both, 0, 2).reshape(2, batch, -1)[:, :, :length]
+    return variance, count, after

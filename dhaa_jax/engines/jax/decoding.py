@@ -14,7 +14,7 @@ from dhaa_jax.engines.jax.search import DecodeStep, Scorer
 from dhaa_jax.engines.protocol import alignment_layer
 from dhaa_jax.model.spec import Block, ModelSpec
 from dhaa_jax.model.weights import Linear, Stack, Weights, truncate_to_heads
-from dhaa_jax.network.blocks import Context, PackedRows, Trace, embed, run_stack
+from dhaa_jax.network.blocks import Context, PackedRows, Trace, run_stack
 from dhaa_jax.network.cache import Cache, KeyValue
 from dhaa_jax.network.routers import own_policy
 
@@ -110,8 +110,7 @@ def make_scorer(
         cache = Cache(past, step.cursor, step.backpointers, memory, in_source)
         rows = PackedRows(step.tokens, jnp.ones_like(step.tokens), step.position[:, None])
         context = Context(spec, rows, heads, own_policy(spec), cache=cache)
-        x = embed(spec, table, rows.tokens, rows.positions, steps)
-        states, trace = run_stack(context, "decoder", weights.stack, x)
+        states, trace = run_stack(context, "decoder", weights.stack, table, steps)
         states = states.reshape(slots * beam, -1)
         logits = jnp.matmul(states, weights.output, preferred_element_type=jnp.float32)
         if weights.output_bias is not None:
