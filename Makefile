@@ -47,6 +47,8 @@ accelerator-check:
 # environment of its own.
 compile-for-h100: $(ESTIMATE)/installed
 	$(ESTIMATE)/bin/python -m dhaa_jax bench train --config base --compile-for h100:8
+	$(ESTIMATE)/bin/python -m dhaa_jax bench layer --compile-for h100:1 \
+		--width 1024 --heads 16 --length 128 --batch 1024 --dtype bfloat16
 
 $(ESTIMATE)/installed: setup.cfg
 	python3.12 -m venv $(ESTIMATE)

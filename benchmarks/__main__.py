@@ -14,8 +14,6 @@ from dhaa_jax.errors import DhaaError
 
 # Each one's module and function. A module is imported only when it is needed.
 BENCHMARKS = {
-    "layer": "layer:layer",
-    "allocating": "layer:allocating",
     "layer-costs": "layer_costs:costs",
     "training": "training:tiny",
     "time-to-quality": "time_to_quality:time_to_quality",

@@ -66,18 +66,13 @@ def pmap(small: bool) -> dict[str, Any]:
     return {"steps": progress.step, "bleu": bleu}
 
 
-def layer(small: bool) -> dict[str, Any]:
-    """Time the layer beside Flax's, forward and backward, with cuDNN's kernel on a GPU."""
-    from benchmarks.layer import beside_flax
+def layer(small: bool) -> list[str]:
+    """Time the layer beside Flax's, with cuDNN's kernel too on a GPU, and return the table."""
+    from dhaa_jax.bench.layer import Case, measure
+    from dhaa_jax.runtime import silent
 
-    if small:
-        return {"16": beside_flax((32, 16, 32), 4, "bfloat16", (0.5,), rounds=1)}
-    return {
-        str(length): beside_flax(
-            (131_072 // length, length, 1024), 16, "bfloat16", (0.25, 0.5, 1), rounds=9
-        )
-        for length in (256, 1024, 4096)
-    }
+    sizes = (32, 4, 16, 32) if small else (1024, 16, 128, 1024)
+    return measure([Case(*sizes, 0.5, "bfloat16", False)], None, 1 if small else 9, silent).lines()
 
 
 def training(small: bool) -> dict[str, Any]:

@@ -27,10 +27,10 @@ def _plot(results: dict[str, Any], file: Path) -> None:
             f"{name} core": r for name, r in results["news"]["greedy"].items()
         },
         "Greedy, t5-small (sentences/s)": results["pretrained"]["engines"],
-        "Layer + gradient, 64 (tokens/s)": results["layer"]["forward and backward, 64"],
     }
     figure = Figure(figsize=(13, 5.5), layout="constrained")
-    for axes, (title, sides) in zip(figure.subplots(2, 3).flat, panels.items(), strict=True):
+    for place, (title, sides) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(2, 3, place)
         for name, result in sides.items():
             median, low, high = (result["rate"][key] for key in ("median", "low", "high"))
             peer = name.startswith(("PyTorch", "Joey", "CTranslate2", "Flax", "transformers"))

@@ -26,17 +26,6 @@ def _speeds(results: dict[str, Any], unit: str) -> str:
     return table(["", unit, "relative time", "warm-up (s)", "peak MB"], rows)
 
 
-def _layer(results: dict[str, Any]) -> str:
-    first = next(iter(results.values()))
-    rows = [
-        [case, f"{sides['Flax']['rate']['median']:,.0f}"]
-        + [f"{r['speed_of_first']['median']:.2f}" for r in list(sides.values())[1:]]
-        for case, sides in results.items()
-    ]
-    rows.append(["compilations for each row", *(r["compilations"] for r in first.values())])
-    return table(["pass, length", "Flax (tokens/s)", *list(first)[1:]], rows)
-
-
 def _layer_costs(results: dict[str, Any]) -> str:
     rows = (
         [name, f"{r['Flax'] / 1e6:,.1f}", f"{r['ours'] / r['Flax']:.2f}"]
@@ -60,16 +49,7 @@ def accelerator_tables(report: dict[str, Any] | None) -> str:
         summary.append(f"The demo learns its corpus to BLEU {pmap['bleu']:.1f}.")
     blocks = [" ".join(summary)]
     if layer:
-        names = list(next(iter(layer.values())))
-        rows = (
-            [length, f"{sides[names[0]]['rate']['median']:,.0f}"]
-            + [
-                f"{sides[n]['speed_of_first']['median']:.2f}" if n in sides else ""
-                for n in names[1:]
-            ]
-            for length, sides in layer.items()
-        )
-        blocks.append(table(["length", f"{names[0]} (tokens/s)", *names[1:]], rows))
+        blocks.append("\n".join(layer))
     if training:
         blocks.append(_speeds(training, "target tokens/s"))
     return "\n\n".join(blocks)
@@ -289,18 +269,12 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     styles = (
         [name, f"{r['handled']:.1f}", f"{r['plain']:.1f}"] for name, r in results["style"].items()
     )
-    allocating = (
-        [name, _spread(r["speed_of_first"], ".2f")]
-        for name, r in list(results["allocating"].items())[1:]
-    )
     return {
         "style": table(["source", "BLEU", "with --plain"], styles),
         "text": _text(results["text"], results["text-time"]),
         "quality": _quality(results["quality"]),
         "server": _server(results["server"]),
         **_pretrained(results["pretrained"]),
-        "allocating": table(["", "relative time"], allocating),
-        "layer": _layer(results["layer"]),
         "layer-costs": _layer_costs(results["layer-costs"]),
         "accelerator": accelerator_tables(results["accelerator"]),
         "training": _speeds(results["training"], "target tokens/s"),

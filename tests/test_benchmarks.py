@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import commands, engine, harness, layer, peer, presets, server
+from benchmarks import commands, engine, harness, peer, presets, server
 from benchmarks.__main__ import BENCHMARKS, run
 from benchmarks.report import PAGES, write_report
 from benchmarks.time_to_quality import until_reached
@@ -19,8 +19,6 @@ from tests.helpers import ROOT, finish, spawn, write_pairs
 def options(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(harness, "JAX_SETTINGS", {})
     for module, name, value in (
-        (layer, "_LENGTHS", (16,)),
-        (layer, "_BUDGETS", (0.25,)),
         (commands, "_COPIES", (1,)),
         (engine, "SEARCHES", {"greedy": 1}),
         (presets, "PEER_BEAMS", (1,)),

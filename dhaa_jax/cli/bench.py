@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,6 +84,33 @@ def benchmark(measure: Callable[..., "Report"]) -> Callable[..., None]:
 @click.group()
 def command() -> None:
     """Measure speed on this machine's devices, or estimate it for GPUs."""
+
+
+_SIZE = click.IntRange(1, 2**20)
+
+
+@command.command()
+@sweep("--width", _SIZE, "N", "Features of a token; by default 512.", 512)
+@sweep("--heads", click.IntRange(1, 1024), "N", "By default 8.", 8)
+@sweep("--length", _SIZE, "N", "Tokens in an example; by default 64.", 64)
+@sweep("--batch", _SIZE, "N", "Examples, over all devices; by default 64.", 64)
+@sweep("--budget", float, "SHARE", "By default 0.5.", 0.5)
+@sweep(
+    "--dtype",
+    click.Choice(["float32", "bfloat16", "float16"]),
+    "NAME",
+    "float32, bfloat16 or float16.",
+    "float32",
+)
+@click.option("--causal", is_flag=True, help="Hide each token's later ones.")
+@compile_for_option
+@benchmark
+def layer(causal: bool, target: Any, rounds: int, progress: Any, **values: list[Any]) -> "Report":
+    """Time the layer beside Flax's attention, forward and backward."""
+    from dhaa_jax.bench.layer import Case, measure
+
+    swept = product(*(values[name] for name in Case._fields[:-1]))
+    return measure([Case._make((*each, causal)) for each in swept], target, rounds, progress)
 
 
 def _config(name: str, settings: tuple[str, ...], **data: Any) -> Any:

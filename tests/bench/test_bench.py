@@ -7,16 +7,17 @@ import jax
 import numpy as np
 import pytest
 
-from dhaa_jax.bench import estimate, samples
+from dhaa_jax.bench import estimate, layer, samples
 from dhaa_jax.bench.harness import speeds
 from dhaa_jax.bench.report import Column, Report
 from dhaa_jax.bench.train import arms
 from dhaa_jax.config.loading import load_config
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.model import Languages
+from dhaa_jax.runtime import silent
 from dhaa_jax.storage.model_folder import export_model
 from dhaa_jax.training.step import lower_step, network_of
-from tests.helpers import small_arguments, small_config, write_pairs
+from tests.helpers import assert_close, small_arguments, small_config, write_pairs
 
 SMALL = "--config", "demo", *small_arguments("")[5:]
 
@@ -88,6 +89,33 @@ def test_training_is_timed_with_static_attention_and_with_dhaa(dhaa, tmp_path, d
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
+def test_the_layer_has_a_row_for_each_case_pass_and_form(dhaa, tmp_path):
+    sizes = "--width", 16, "--heads", 4, "--length", 8, "--batch", 32, "--budget", "0.25,0.5"
+    status, out, _ = dhaa("bench", "layer", *sizes, "--json", "--png", tmp_path / "a.png")
+    rows = json.loads(out)["rows"]
+    assert [(row["budget"], row["pass"], row["layer"]) for row in rows] == [
+        (budget, direction, layer)
+        for budget in (0.25, 0.5)
+        for direction in ("forward", "forward and backward")
+        for layer in ("Flax", "narrow", "masked", "fast path")
+    ]
+    assert (status, {row["relative_time"]["median"] for row in rows[::4]}) == (0, {1})
+    assert min(min(row["milliseconds"], row["peak_gigabytes"]) for row in rows) > 0
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("on_a_gpu")
+@pytest.mark.parametrize("causal", [False, True])
+def test_at_budget_one_every_form_of_the_layer_computes_the_same(causal, monkeypatch):
+    monkeypatch.setattr(layer, "cudnn_attention", jax.nn.dot_product_attention)
+    case = layer.Case(16, 2, 4, 8, 1.0, "bfloat16", causal)
+    found = layer.programs(case, jax.devices(), True, silent)
+    outputs = [run(*given[0])[0] for row, run, given in found if row["pass"] == "forward"]
+    assert len(outputs) == 8
+    assert_close([y.astype(float) for y in outputs], [outputs[0].astype(float)] * 8, 0.05)
+
+
 def test_translation_has_a_row_for_each_beam_and_budget(dhaa, trained, tmp_path):
     def run(model, *flags):
         return dhaa("bench", "translate", model, *flags, "--engine", "native", "--rounds", 1)[1]
@@ -112,6 +140,10 @@ def test_translation_has_a_row_for_each_beam_and_budget(dhaa, trained, tmp_path)
         ("train --budget half", "not a valid float"),
         ("train --png notes.txt", "ends in .png"),
         ("train --set train.batch_tokens=1000000000", "GB of memory"),
+        ("layer --width 100", "does not divide into 8 heads"),
+        ("layer --budget 0.5,nan", "--budget must be from 0.25"),
+        ("layer --length 1000000", "lower --batch"),
+        ("layer --batch 0", "not in the range"),
         ("translate en-es --beam 0", "beam must be"),
         ("translate en-es missing.txt", "missing.txt"),
         ("translate SPANISH", "does not read English"),
