@@ -83,19 +83,20 @@ def command(
     if not config and name == "auto" and "tiny" in pinned:
         name = "tiny"  # the default of the releases that this run may have begun in
     presets = presets_used([name], pinned)
-    fixed = None
     if continue_from is not None:
         if init or config:
             raise DhaaError("--continue-from brings its own settings; change them with --set")
         resolved, presets = continued_config(continue_from, overrides, run), {}
     elif init is None:
         resolved = load_config(name, overrides, presets)
-        if resolved.train.minutes or name == "auto":
-            fixed = {*overrides, *dotted(read_settings(name, presets))}
     else:
         resolved = fine_tuning_config(init, name, overrides, run)
         if resolved.data.source is None:
             raise DhaaError("--init needs --data, the pairs to fine-tune on")
+    is_sized = resolved.train.minutes or (name == "auto" and not init)
+    fixed = None
+    if is_sized and continue_from is None:
+        fixed = {*overrides, *dotted(read_settings(name, presets))}
     if len({coordinator is None, hosts is None, host_id is None}) > 1:
         raise DhaaError("several hosts need all of --coordinator, --hosts and --host-id")
     from dhaa_jax.cli.train_display import TrainDisplay

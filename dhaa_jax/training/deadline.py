@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dhaa_jax.batching.encoding import encode_pairs
+from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs
+from dhaa_jax.batching.packing import bucket_length
 from dhaa_jax.config.model_settings import spec_of
 from dhaa_jax.config.schema import Config
 from dhaa_jax.corpus.pair_file import Pair
@@ -17,7 +18,7 @@ from dhaa_jax.training import hosts
 from dhaa_jax.training.hardware import SHARE_OF_PEAK, Machine, layer_parameters, parameter_count
 from dhaa_jax.training.trainer import Trainer
 
-_FEWEST_STEPS = 10
+_FEWEST_STEPS, _LONGEST_ROW = 10, 256
 _TIMED_STEPS, _TIMED_SHARE, _LATEST_SHARE = 20, 1 / 6, 1 / 2
 # Rough costs on a CPU: the FLOPs of Muon's iteration for each weight and unit of width, the seconds
 # to compile a block's gradient, and those to copy and save a weight with its optimiser state.
@@ -25,34 +26,56 @@ _MUON_FLOPS, _COMPILE_SECONDS, _SAVE_SECONDS = 25, 0.5, 1.5e-7
 
 
 class Costs(NamedTuple):
-    """Rough costs: the FLOPs of a step and of a validation, and the seconds of the other work."""
+    """Rough costs: the FLOPs of a step and of a validation, and the seconds of the other work.
+
+    The steps need a number of `programs`, each of which takes `compile_seconds`.
+    """
 
     step: float
     validation: float
     compile_seconds: float
     save_seconds: float
+    programs: int = 1
 
     def validation_seconds(self, step_seconds: float) -> float:
         """The time to validate and save once, on a machine whose step takes `step_seconds`."""
         return 1 + self.validation / self.step * step_seconds + self.save_seconds
 
 
-def costs_of(config: Config, vocabulary: Vocabulary, valid: list[Pair]) -> Costs:
+def _longest(config: Config, vocabulary: Vocabulary, pairs: EncodedPairs) -> np.ndarray:
+    """The positions of a row that each pair needs."""
+    prefix = len(spec_of(config, vocabulary).prefix)
+    return np.maximum(pairs.sources.lengths + prefix, pairs.targets.lengths)
+
+
+def one_row_length(config: Config, vocabulary: Vocabulary, pairs: EncodedPairs) -> int:
+    """A row length that holds every pair, within reason, so that a short run compiles one shape."""
+    needed = -(-int(_longest(config, vocabulary, pairs).max()) // 8) * 8
+    return max(config.train.row_length, min(needed, _LONGEST_ROW))
+
+
+def costs_of(trainer: Trainer, valid: list[Pair]) -> Costs:
     """Estimate a run's costs, taking the validation pairs as typical of its text."""
-    spec, pairs, train = spec_of(config, vocabulary), encode_pairs(valid, vocabulary), config.train
+    config, vocabulary, spec = trainer.config, trainer.vocabulary, trainer.network.spec
+    pairs, train = encode_pairs(valid, vocabulary), config.train
     forward = forward_flops(spec, pairs.sources.lengths, pairs.targets.lengths, spec.heads)
     step = 3 * forward / len(pairs.targets.ids) * int(train.batch_tokens)
     if train.orthogonal and train.optimiser == "rmsprop":
         step += _MUON_FLOPS * spec.width * layer_parameters(config)
     saving = _SAVE_SECONDS * parameter_count(config)
+    lengths = np.flatnonzero(np.bincount(_longest(config, vocabulary, trainer.pairs)))
+    programs = len(set(bucket_length(lengths, train.row_length, 4)))
+    if config.allocation.fast_path and (config.budget < 1 or train.elastic):
+        programs *= len(config.tiers)
     # A validation searches once, and scores the references in rows that are partly padding.
-    return Costs(step, 3 * forward, _COMPILE_SECONDS * len(spec.blocks), saving)
+    return Costs(step, 3 * forward, _COMPILE_SECONDS * len(spec.blocks), saving, programs)
 
 
 def require_time(config: Config, costs: Costs, machine: Machine) -> None:
     """Refuse a run whose minutes would be over before it has taken a few steps."""
     step = costs.step / (machine.flops * SHARE_OF_PEAK)
-    needed = 1.5 * costs.compile_seconds + _FEWEST_STEPS * step + costs.validation_seconds(step)
+    compiling = (costs.programs + 0.5) * costs.compile_seconds  # Validation has no backward pass.
+    needed = compiling + _FEWEST_STEPS * step + costs.validation_seconds(step)
     if needed > 60 * (config.train.minutes or math.inf):
         raise DhaaError(
             f"this model cannot train in {config.train.minutes:g} min on this machine: compiling, "
@@ -79,7 +102,8 @@ class Deadline:
             return 0
         step = float(np.mean(self._seconds[1:]))  # The first only set the device to work.
         validation = self._costs.validation_seconds(step)
-        left = seconds - elapsed - step - validation - self._costs.compile_seconds / 2
+        programs = max(0, self._costs.programs - trainer.stepper.compilations) + 0.5
+        left = seconds - elapsed - step - validation - programs * self._costs.compile_seconds
         step += validation / (train.validate_every or trainer.epoch_steps)
         # An elastic step makes two passes, and the timed steps may have made only one.
         step *= 1 + 0.6 * (1 - train.elastic_from) * trainer.before_elastic * (not train.full_share)

@@ -48,7 +48,7 @@ class _Loop:
         trainer, valid = started.trainer, started.valid
         self.trainer, self.valid = trainer, valid
         self.saver, self.callbacks, self.engine = saver, callbacks, engine
-        self.deadline = Deadline(began, costs_of(trainer.config, trainer.vocabulary, valid))
+        self.deadline = Deadline(began, costs_of(trainer, valid))
         self.metric = trainer.config.train.metric
         if self.metric == "bleu" and too_short_for_bleu([target for _, target in valid]):
             self.metric = "chrf"

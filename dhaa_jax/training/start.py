@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dhaa_jax.algorithm.policies import require_policy
 from dhaa_jax.augmentation.alterations import Knowledge
 from dhaa_jax.batching.encoding import (
+    EncodedPairs,
     encode_for_training,
     encode_pairs,
     learn_vocabulary,
@@ -33,7 +34,7 @@ from dhaa_jax.text.languages import Langs, source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks
-from dhaa_jax.training.deadline import costs_of, require_time
+from dhaa_jax.training.deadline import costs_of, one_row_length, require_time
 from dhaa_jax.training.fine_tuning import optimiser_arrays, starting_model
 from dhaa_jax.training.hardware import fit_to_devices, measure_machine, require_memory
 from dhaa_jax.training.sizing import CHOSEN, Sizing
@@ -97,7 +98,9 @@ def _resume(config: Config, run: RunFolder, saved: Path, callbacks: Callbacks) -
         stamp, corpus = _stamp(config, run), _corpus(config, run.info.langs, callbacks)
         splits = training_data(corpus, config.data)
         run.check_data(splits)
-        started = _encode(config, corpus, splits, vocabulary, callbacks)
+        pairs = _encode(config, splits, vocabulary, callbacks)
+        trainer = Trainer(config, vocabulary, pairs, languages=_languages(corpus.langs))
+        started = _started(trainer, corpus, splits)
     trainer = started.trainer
     trainer.restore(arrays, record)
     if not run.require_best(trainer.progress.best_step, trainer.progress.finished):
@@ -107,21 +110,19 @@ def _resume(config: Config, run: RunFolder, saved: Path, callbacks: Callbacks) -
 
 
 def _encode(
-    config: Config,
-    corpus: Corpus,
-    splits: Splits,
-    vocabulary: Vocabulary,
-    callbacks: Callbacks,
-    **start: Any,
-) -> Started:
-    """Encode the training pairs, and give them to a trainer with the arguments `start`."""
-    train, valid, limit = splits.pairs["train"], list(splits.pairs["valid"]), config.data.max_length
+    config: Config, splits: Splits, vocabulary: Vocabulary, callbacks: Callbacks
+) -> EncodedPairs:
+    """Encode the training pairs, and check that there is a validation pair to score."""
+    train, limit = splits.pairs["train"], config.data.max_length
     pairs = encode_for_training(train, vocabulary, limit, splits.weights, callbacks.preparing)
-    if not len(encode_pairs(valid, vocabulary).no_longer_than(limit)):
+    if not len(encode_pairs(splits.pairs["valid"], vocabulary).no_longer_than(limit)):
         raise DhaaError(f"every validation pair is longer than data.max_length ({limit} tokens)")
-    trainer = Trainer(config, vocabulary, pairs, languages=_languages(corpus.langs), **start)
-    summary = describe_training_data(corpus, splits, len(pairs))
-    return Started(trainer, valid, splits.fingerprints, summary)
+    return pairs
+
+
+def _started(trainer: Trainer, corpus: Corpus, splits: Splits) -> Started:
+    summary = describe_training_data(corpus, splits, len(trainer.pairs))
+    return Started(trainer, list(splits.pairs["valid"]), splits.fingerprints, summary)
 
 
 def _new_vocabulary(
@@ -168,18 +169,22 @@ def _begin(
     corpus = _corpus(config, start.languages.names if start else None, callbacks)
     splits = training_data(corpus, config.data)
     machine = measure_machine() if config.train.minutes else None
-    sizing = None if fixed is None else Sizing(config, fixed, splits, machine)
+    sizing = None if fixed is None or start else Sizing(config, fixed, splits, machine)
     config = sizing.choose_vocabulary_size() if sizing else config
     vocabulary, warm = _new_vocabulary(config, splits, given, callbacks)
     if sizing:
         config = sizing.choose_the_rest(vocabulary)
         callbacks.chose(sizing.choices)
+    pairs = _encode(config, splits, vocabulary, callbacks)
+    if start and fixed is not None and "train.row_length" not in fixed:
+        config = changed(config, {"train.row_length": one_row_length(config, vocabulary, pairs)})
+    trainer = Trainer(config, vocabulary, pairs, start, _languages(corpus.langs), warm)
+    started = _started(trainer, corpus, splits)
     if machine:
-        require_time(config, costs_of(config, vocabulary, list(splits.pairs["valid"])), machine)
-    started = _encode(config, corpus, splits, vocabulary, callbacks, start=start, warm=warm)
-    _learn_words(started.trainer, splits.pairs["train"], start)
+        require_time(config, costs_of(trainer, started.valid), machine)
+    _learn_words(trainer, splits.pairs["train"], start)
     if config.train.keep_optimiser:
-        started.trainer.adopt_optimiser(optimiser_arrays(config))
+        trainer.adopt_optimiser(optimiser_arrays(config))
     return started, corpus, splits
 
 
@@ -194,8 +199,8 @@ def start_run(
     """Prepare a new or resumed run, making every check before anything is written.
 
     If `fixed` is given, the settings in `sizing.CHOSEN` that it does not name are chosen to suit
-    the corpus and any `train.minutes`. Second in the result is a function that raises if the
-    run's folder has been replaced.
+    the corpus and any `train.minutes`; for a run that starts from a model, only the row length is.
+    Second in the result is a function that raises if the run's folder has been replaced.
     """
     if run.started:
         stored, keys = flatten(run.config), set() if fixed is None else set(CHOSEN) - fixed

@@ -9,13 +9,14 @@ import pytest
 from dhaa_jax import DhaaError
 from dhaa_jax.batching.batches import plan_batches
 from dhaa_jax.config.loading import load_config
+from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import deadline, hardware, start
 from dhaa_jax.training.deadline import Costs, Deadline
 from dhaa_jax.training.hardware import Machine, fit_to_devices
 from dhaa_jax.training.progress import TrainProgress
 from dhaa_jax.training.run import train
-from tests.helpers import At, skip_steps, small_config
+from tests.helpers import At, skip_steps, small_config, write_pairs
 
 
 def fitted(devices, gigabytes, **settings):
@@ -61,10 +62,24 @@ def test_a_model_that_cannot_train_in_its_minutes_is_refused_at_once(
     assert [file.name for file in tmp_path.iterdir()] == [".lock"]
 
 
+def test_a_timed_fine_tuning_compiles_one_shape_and_resumes(dhaa, trained, tmp_path, monkeypatch):
+    steps, pairs = skip_steps(monkeypatch), list(demo_pairs(200))
+    long = [tuple(map(" ".join, zip(*pairs[i : i + 7], strict=True))) for i in range(40)]
+    monkeypatch.setattr(start, "measure_machine", lambda: Machine(1e11, "float32"))
+    data, run = write_pairs(tmp_path / "d.tsv", pairs + long), tmp_path / "run"
+    command = "train", "--init", trained, "--data", data, "--minutes", 1, "--out", run
+    assert dhaa(*command, "--set", "train.epochs=1")[0] == 0
+    assert {work.batch.labels.shape[1] for work, _ in steps} == {
+        RunFolder(run).config.train.row_length
+    }
+    assert "already finished" in dhaa(*command, "--set", "train.epochs=1")[2]
+
+
 @pytest.mark.parametrize("step_seconds", [0.05, 1, 6])
 def test_a_run_ends_on_time_however_slow_its_steps_are(monkeypatch, step_seconds):
     config, progress = small_config({"train.minutes": 2}), TrainProgress()
     trainer = SimpleNamespace(config=config, progress=progress, epoch_steps=1e9, before_elastic=0)
+    trainer.stepper = SimpleNamespace(compilations=1)
     costs, start_seconds = Costs(step=1, validation=3, compile_seconds=4, save_seconds=5), 20
 
     def now():
