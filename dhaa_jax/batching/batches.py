@@ -5,6 +5,7 @@ tiers times a handful of lengths, whatever the corpus.
 """
 
 from bisect import bisect_left
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -85,19 +86,21 @@ def plan_batches(
     rng: np.random.RandomState,
     steps: int | None = None,
     shortest: int = ROW_LENGTH,
+    map_packing: Callable[..., Iterable[np.ndarray]] = map,
 ) -> list[BatchPlan]:
     """Put every pair in exactly one batch, in an order drawn from `rng`.
 
     A row holds one tier, and so does a batch if `by_tier`. Rows of one tier and length are spread
     evenly over their batches, so that no small remainder gets a whole step to itself. If `steps` is
     given, it sets the number of batches in place of `batch_tokens`. `shortest` is the minimum row
-    length.
+    length. An executor's `map` as `map_packing` packs the tiers side by side.
     """
     row_lengths = bucket_length(np.maximum(source_lengths, target_lengths), shortest, 4)
     rows = np.zeros(len(heads), np.int64)
-    for (row_length, _), members in group_by(row_lengths, heads):
-        members = rng.permutation(members)
-        packed = pack(source_lengths[members], target_lengths[members], row_length)
+    groups = [rng.permutation(members) for _, members in group_by(row_lengths, heads)]
+    sides = ([lengths[group] for group in groups] for lengths in (source_lengths, target_lengths))
+    packings = map_packing(pack, *sides, [int(row_lengths[group[0]]) for group in groups])
+    for members, packed in zip(groups, packings, strict=True):
         rows[members] = rows.max() + 1 + packed
     kinds = list(group_by(row_lengths, heads * by_tier))
     totals = np.array(

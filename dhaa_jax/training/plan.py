@@ -16,6 +16,7 @@ from dhaa_jax.training import hosts
 from dhaa_jax.training.pools import Pool, PoolMaker
 from dhaa_jax.training.progress import TrainProgress
 
+_STEPS_AHEAD = 200
 WaitFor: TypeAlias = Callable[[Callable[[], Any]], Any]
 """Calls a function that may take long, and may raise in place of waiting for it."""
 
@@ -51,11 +52,20 @@ class StepCounts(NamedTuple):
     flops: float
 
 
+def _time_for_next(pool: Pool) -> int:
+    """After how many of a pool's steps the next pool is begun.
+
+    Half way keeps the embeddings fresh, but a few fast steps would not leave the host enough time.
+    """
+    steps = len(pool.batches)
+    return max(1, min(steps // 2, steps - _STEPS_AHEAD))
+
+
 class DataPlan:
     """Gives the input of the step at which a run stands, while `maker` prepares the next pool.
 
-    Half way through a pool, the embedding `table` is copied, by which the next pool's pairs get
-    their heads. A checkpoint holds it and this pool's `heads`, so that resuming is exact.
+    During each pool the embedding `table` is copied, by which the next pool's pairs get their
+    heads. A checkpoint holds it and this pool's `heads`, so that resuming is exact.
     """
 
     def __init__(self, config: Config, maker: PoolMaker, devices: int | None = None) -> None:
@@ -81,9 +91,9 @@ class DataPlan:
         number = self._number(at)
         if at.batch:  # The run was resumed inside this pool.
             pool = wait_for(self.maker.start(number, heads=self.heads).result)
-            if self.table is not None or (
-                2 * at.batch >= len(pool.batches) and not self._allocates
-            ):
+            # An earlier release's augmentation may have made a batch or two more of these pairs.
+            at.batch = min(at.batch, len(pool.batches) - 1)
+            if at.batch >= _time_for_next(pool) and (self.table is not None) == self._allocates:
                 self._start_next(at)
         else:
             if self._allocates and self.table is None:
@@ -144,7 +154,7 @@ class DataPlan:
         at.batch += 1
         if at.batch == 1:
             self.table = None
-        if at.batch == -(-len(self.pool.batches) // 2):
+        if at.batch == _time_for_next(self.pool):
             self.table = embedding() if self._allocates else None
             self._start_next(at)
         if at.batch == len(self.pool.batches):

@@ -39,9 +39,9 @@ class Pool(NamedTuple):
 class PoolMaker:
     """Cuts each epoch's seeded shuffle into pools, which are numbered through the whole run.
 
-    A thread gives a pool's pairs their heads, and `workers` processes augment and pack them. By
-    default there is one for each core, and none for a small pool. A vocabulary's size alone serves
-    where nothing is augmented.
+    `workers` processes augment a pool's pairs, a thread gives them their heads, and a process for
+    each tier packs them. By default there is a worker for each core, and a small pool gets no
+    processes. A vocabulary's size alone serves where nothing is augmented.
     """
 
     def __init__(
@@ -58,8 +58,10 @@ class PoolMaker:
         if workers is None:
             workers = cores() if cores() > 1 and size > CHUNK * self.per_epoch else 0
         self._count = min(workers, _MAX_WORKERS)
-        self._thread = ThreadPoolExecutor(1)
-        self._augmenting: dict[int, tuple[EncodedPairs, Iterator[EncodedPairs]]] = {}
+        # One thread makes a pool, while the other gathers the pairs of the next.
+        self._making, self._gathering = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._gathered: dict[int, Future[tuple[EncodedPairs, Iterator[EncodedPairs]]]] = {}
+        self._packers = Workers(None, min(workers, len(config.tiers)))
         self._shuffled = lru_cache(1)(self._shuffle)
 
     @cached_property
@@ -69,14 +71,13 @@ class PoolMaker:
         return knowledge_of(self._pairs, self._vocabulary, self._config.augment)
 
     @cached_property
-    def _workers(self) -> Workers:
+    def _augmenters(self) -> Workers:
         config = self._config
         if isinstance(self._vocabulary, int) or config.augment == AugmentConfig():
-            return Workers(None, self._count)
+            return Workers(None, 0)
         limit = config.data.max_length
-        return Workers(
-            Augmenter(self._vocabulary, config.augment, self.knowledge, limit), self._count
-        )
+        augmenter = Augmenter(self._vocabulary, config.augment, self.knowledge, limit)
+        return Workers(augmenter, self._count)
 
     def is_in_run(self, number: int) -> bool:
         """Whether the pool belongs to one of the run's epochs."""
@@ -86,22 +87,24 @@ class PoolMaker:
         rng = np.random.RandomState([self._config.seed, epoch])
         return np.array_split(rng.permutation(self._pairs.epoch(epoch)), self.per_epoch)
 
-    def _augment(self, number: int) -> tuple[EncodedPairs, Iterator[EncodedPairs]]:
+    def _gather(self, number: int) -> tuple[EncodedPairs, Iterator[EncodedPairs]]:
+        """A pool's pairs, and their augmented chunks, on which the workers have begun."""
         epoch, pool = divmod(number, self.per_epoch)
         pairs = self._pairs.take(self._shuffled(epoch)[pool])
-        return pairs, self._workers.augment(pairs, [self._config.seed, epoch, pool, 3])
+        return pairs, self._augmenters.augment(pairs, [self._config.seed, epoch, pool, 3])
 
     def _make(self, number: int, table: np.ndarray | None, heads: np.ndarray | None) -> Pool:
         config, train = self._config, self._config.train
-        begun = self._augmenting.pop(number, None)
-        original, chunks = begun or self._augment(number)
+        for wanted in number, number + 1:
+            if wanted not in self._gathered and (wanted == number or self.is_in_run(wanted)):
+                self._gathered[wanted] = self._gathering.submit(self._gather, wanted)
+        original, chunks = self._gathered.pop(number).result()
         pairs = EncodedPairs.joined(list(chunks))
         if heads is None:
             every_head = np.full(len(pairs), config.model.heads, np.int32)
             heads = every_head if table is None else calibrate(config, table, pairs.sources)[1]
         pairs = pairs.prefixed(self.spec.prefix)
-        batches = self._workers.executor.submit(
-            plan_batches,
+        batches = plan_batches(
             pairs.sources.lengths,
             pairs.targets.lengths,
             heads,
@@ -110,11 +113,10 @@ class PoolMaker:
             np.random.RandomState([config.seed, *divmod(number, self.per_epoch), 1]),
             train.batch_pairs and -(-len(pairs) // train.batch_pairs),
             train.row_length,
+            self._packers.executor.map,
         )
-        if self.is_in_run(number + 1) and number + 1 not in self._augmenting:
-            self._augmenting = {number + 1: self._augment(number + 1)}
         piece_counts = np.bincount(pairs.targets.ids, minlength=self.spec.output_size)
-        return Pool(pairs, heads, batches.result(), original.targets.lengths, piece_counts)
+        return Pool(pairs, heads, batches, original.targets.lengths, piece_counts)
 
     def start(
         self, number: int, table: np.ndarray | None = None, heads: np.ndarray | None = None
@@ -133,10 +135,11 @@ class PoolMaker:
                     "same command to resume"
                 ) from None
 
-        return self._thread.submit(make)
+        return self._making.submit(make)
 
     def close(self) -> None:
         """Drop the work that has not begun, and wait for the rest."""
-        if "_workers" in vars(self):
-            self._workers.executor.shutdown(cancel_futures=True)
-        self._thread.shutdown(cancel_futures=True)
+        self._gathering.shutdown(cancel_futures=True)
+        for workers in filter(None, (vars(self).get("_augmenters"), self._packers)):
+            workers.executor.shutdown(cancel_futures=True)
+        self._making.shutdown(cancel_futures=True)

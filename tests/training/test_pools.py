@@ -49,16 +49,25 @@ def batches(plan, at, until=2):
         yield batch
 
 
-def test_resuming_at_any_step_gives_the_same_batches(new_plan):
+@pytest.mark.parametrize("steps_ahead", [1, 200])
+def test_resuming_at_any_step_gives_the_same_batches(new_plan, monkeypatch, steps_ahead):
+    monkeypatch.setattr("dhaa_jax.training.plan._STEPS_AHEAD", steps_ahead)
     plan, at = new_plan(), TrainProgress()
     whole, saved = zip(
         *((batch, (copy(at), plan.heads, plan.table)) for batch in batches(plan, at)), strict=True
     )
-    assert {table is None for *_, table in saved} == {True, False}
+    assert {table is None for *_, table in saved} == {steps_ahead == 1, False}
     for at, heads, table in saved[: len(saved) // 2]:
         resumed, done = new_plan(), at.step
         resumed.heads, resumed.table = heads, table
         assert_close(tuple(batches(resumed, at)), whole[done:], 0)
+
+
+def test_a_run_saved_past_the_end_of_a_pool_that_is_now_shorter_goes_on(new_plan):
+    plan, at = new_plan(), TrainProgress(step=99, batch=99)
+    plan.heads = np.full(150, 4, np.int32)
+    next(batches(plan, at))
+    assert (at.step, at.pool, at.batch) == (100, 1, 0)
 
 
 def test_the_next_pool_is_made_in_another_thread_before_this_one_ends(new_plan, monkeypatch):
@@ -92,7 +101,8 @@ def test_worker_processes_give_the_batches_of_a_thread_and_end_with_the_run(new_
         started = set(psutil.Process().children()) - before
         started = [child for child in started if "spawn_main" in str(child.cmdline())]
     assert_close(found, list(batches(new_plan(workers=0), TrainProgress())), 0)
-    assert [child.is_running() for child in started] == [False, False]
+    assert len(started) > 2
+    assert not any(child.is_running() for child in started)
 
 
 @pytest.mark.slow
