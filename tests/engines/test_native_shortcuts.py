@@ -1,6 +1,7 @@
 """The native engine's ways of doing less work, each held to the plain way."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -57,20 +58,29 @@ def test_a_sketch_s_softmax_allows_for_a_direction_that_all_rows_share():
 
 
 def test_a_sketch_keeps_the_bundled_model_s_translations_and_scores(kernel):
+    """Each kernel rounds in its own way, so a near tie may fall either way, but only seldom."""
     model = open_model("en-es")
-    sources = model.vocabulary.encode(
-        [
-            f"{who} {what}."
-            for who in ("The minister", "My neighbour", "Mr Kowalczyk", "Nobody")
-            for what in ("sold the house", "has forgotten the password", "plays the violin")
-        ]
+    people = "The minister", "My neighbour", "Mr Kowalczyk", "Nobody", "Her youngest brother"
+    deeds = (
+        *("sold the house", "has forgotten the password", "plays the violin"),
+        *("opened a bakery", "will repair the bridge", "refused to sign"),
     )
-    sketched, whole = (
-        NativeEngine(model, 1, flag).search(sources, np.full(12, 8), SearchOptions(2))
-        for flag in (True, False)
-    )
-    assert sketched.tokens == whole.tokens
-    np.testing.assert_allclose(sketched.scores, whole.scores, atol=0.04)
+    times = "today", "in the winter", "after the storm", "for no reason"
+    sources = model.vocabulary.encode([" ".join(w) + "." for w in product(people, deeds, times)])
+    inputs = sources, np.full(len(sources), 8), SearchOptions(2)
+    whole = NativeEngine(model, 1, False).search(*inputs)
+
+    def is_close(model):
+        found = NativeEngine(model, 1, True).search(*inputs)
+        same = np.mean([a == b for a, b in zip(found.tokens, whole.tokens, strict=True)])
+        return same >= 0.95 and np.abs(found.scores - whole.scores).mean() < 0.01
+
+    assert is_close(model)
+    # The measure does catch a shortlist that overlooks one piece in twenty.
+    bias = model.weights.output_bias
+    bias = np.zeros(model.spec.output_size, "f") if bias is None else bias.copy()
+    bias[10::20] = -30
+    assert not is_close(replace(model, weights=model.weights._replace(output_bias=bias)))
 
 
 @pytest.mark.parametrize("sketched", [True, False])
