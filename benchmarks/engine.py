@@ -78,7 +78,7 @@ def whole_sentences(name: str, data: str) -> list[Pair]:
     model = open_model(name)
 
     def whole(line: str) -> bool:
-        return len(segment(model, [line], plain_sentences(model, [line])).spans) == 1
+        return len(segment(model, [line], plain_sentences(model, [line]))[0]) == 1
 
     return [pair for pair in read_corpus(data).pairs if whole(pair[0])]
 

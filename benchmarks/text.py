@@ -11,7 +11,7 @@ from typing import Any
 
 from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.evaluation.scores import bleu_of_each
+from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.evaluation.timing import time_alternately
 from dhaa_jax.translation.translator import Translator
 
@@ -23,6 +23,7 @@ _TAGGED = re.compile(r"<(?!code)(\w+)>([^<]+)</\1>")
 # These patterns are independent of the package's scanner, so that they can judge it.
 _PUNCTUATION = ".,;:!?¿¡\"'“”‘’«»()[]…"
 _IS_SYNTAX = re.compile(r"[%${}\\=@#/_\d]")
+_ALTERNATIVES = re.compile(r"[A-Za-z]+(?:/[A-Za-z]+)+")  # words, as in "date/time"
 _ENDING = re.compile(r"['’]s$|(?<=\d)(?:st|nd|rd|th|(?:-[a-z]+)+)$")
 
 
@@ -84,18 +85,29 @@ def _tokens(messages: list[str], translate: Translate) -> tuple[float, int]:
     for message, text in zip(messages, translate(messages), strict=True):
         for token in re.sub(r"</?[a-z][^<>]*>", " ", message).split():
             token = _ENDING.sub("", token.strip(_PUNCTUATION)).strip(_PUNCTUATION)
-            if _IS_SYNTAX.search(token) and token != "and/or":
+            if _IS_SYNTAX.search(token) and not _ALTERNATIVES.fullmatch(token):
                 kept.append(token in text)
     return 100 * statistics.mean(kept or [0]), len(kept)
 
 
-def _bleu(pairs: list[Pair], translate: Translate) -> tuple[float, int]:
+def _score(metric: str, pairs: list[Pair], translate: Translate) -> tuple[float, int]:
     sources, references = map(list, zip(*pairs, strict=True))
-    return bleu_of_each([translate(sources)], references)[0], len(pairs)
+    return score_text(translate(sources), references)[metric], len(pairs)
+
+
+def _corpus_measures(news: str, messages: str | None) -> dict[str, Measure]:
+    measures: dict[str, Measure] = {"news, BLEU": partial(_score, "bleu", _pairs([news]))}
+    if messages:
+        pairs = _pairs([messages])
+        labels = [pair for pair in pairs if pair[0].isalpha()]
+        longer = [pair for pair in pairs if not pair[0].isalpha()]
+        measures["messages, chrF"] = partial(_score, "chrf", longer)
+        measures["one-word labels, chrF"] = partial(_score, "chrf", labels)
+    return measures
 
 
 def _measures(options: Namespace) -> dict[str, Measure]:
-    measures: dict[str, Measure] = {"news, BLEU": partial(_bleu, _pairs([options.news]))}
+    measures = _corpus_measures(options.news, options.messages)
     if options.dictionaries:
         words = _common_words(options)
         measures["a lone word is right, %"] = partial(_lone_words, words, str)
@@ -109,15 +121,21 @@ def _measures(options: Namespace) -> dict[str, Measure]:
     return measures
 
 
-def text(options: Namespace) -> dict[str, Any]:
-    """Score each kind of input that is given, at the default settings."""
-    translator, results = Translator.load(options.model), {}
-    for name, measure in _measures(options).items():
+def _compared(model: str, measures: dict[str, Measure]) -> dict[str, Any]:
+    translator, results = Translator.load(model), {}
+    for name, measure in measures.items():
         (handled, count), (plain, _) = (
             measure(partial(translator.translate, plain=plain)) for plain in (False, True)
         )
         results[name] = {"count": count, "handled": handled, "plain": plain}
     return results
+
+
+def text(options: Namespace) -> dict[str, Any]:
+    """Score each model on each kind of input that is given, at the default settings."""
+    measures = {options.model: _measures(options)}
+    measures |= {model: _corpus_measures(*corpora) for model, *corpora in options.also or ()}
+    return {Path(model).name: _compared(model, each) for model, each in measures.items()}
 
 
 def text_time(options: Namespace) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from dhaa_jax import Translator
 from dhaa_jax.engines.protocol import Hypotheses
 from dhaa_jax.model.model import Languages
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
+from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.translation.pipeline import Pipeline
 
 
@@ -82,6 +83,14 @@ def writing(write, attends=None, **changes):
     translator = Translator(pipeline)
     translator.seen = pipeline.engine.seen
     return translator
+
+
+def pulled(write, pair="en-es", texts=(), attends=None):
+    """As `writing`, for a model without word lists. Given `texts`, it has a vocabulary for them."""
+    source, target = pair.split("-")
+    changes = {"vocabulary": Vocabulary.train(list(texts), 2000)} if texts else {}
+    changes |= dict.fromkeys(("confidence", "words", "lexicon"))
+    return writing(write, attends, languages=Languages((source, target), source), **changes)
 
 
 def install_stubs(tmp_path, monkeypatch, writers):

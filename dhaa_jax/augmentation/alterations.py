@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from dhaa_jax.aids.style import LONGEST_FRAGMENT
 from dhaa_jax.config.schema import AugmentConfig
 from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.protect.spans import Protected, find_protected
-from dhaa_jax.protect.truecasing import LONGEST_FRAGMENT, with_first_letter
 from dhaa_jax.text.sentences import Span
 from dhaa_jax.text.tokens import MAX_PROTECTED, SLOTS, hinted, slot
-from dhaa_jax.text.words import LETTERS
+from dhaa_jax.text.words import LETTERS, with_first_letter
 
 IN_ORDER = "words", "protected", "names", "terms", "phrases", "first_words", "stops", "case"
 # Names and terms are whole words of three letters or more. A term is no part of a compound.
@@ -142,10 +142,10 @@ class Alterations:
 
     def protected(self, pair: Pair) -> Pair:
         """Replace the URLs, code and placeholders on both sides with slots, and remove tags."""
-        found = [span for span in find_protected(pair[0]) if span.kind != "number"]
+        found = find_protected(pair[0])
         if not found or not (free := self._free_slots(pair[0])):
             return pair
-        others = [span for span in find_protected(pair[1]) if span.kind != "number"]
+        others = find_protected(pair[1])
         changes = [
             [((s.start, s.end), " " * (s.kind == "block")) for s in spans if not s.is_word]
             for spans in (found, others)

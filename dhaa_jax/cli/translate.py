@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,17 @@ def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> b
     from dhaa_jax.documents.formats import SUFFIXES
 
     return file.is_dir() or SUFFIXES.get(file.suffix.lower(), "text") != "text"
+
+
+def _as_paragraphs(lines: Iterator[str], file: Path, read: deque[Any]) -> Iterator[str]:
+    """Yield a text file's lines, with wrapped ones joined. `read` gets each one's paragraph."""
+    from dhaa_jax.documents.plain_text import is_prose_file, paragraphs
+
+    if not is_prose_file(file):
+        yield from lines
+    for paragraph in paragraphs(lines):
+        read.append(paragraph)
+        yield paragraph.text
 
 
 def _as_rows(record: Any, line: int) -> str:
@@ -114,21 +126,27 @@ def command(
         translate_documents(route, file, out, format, asked, inputs=inputs, **settings)
         return
     # Reading starts only now: on Windows, importing NumPy hangs while a thread waits on a pipe.
-    feed = LineFeed(input_lines(file, encoding or "utf-8"), _LINES_PER_CORE * max(2, cores()))
-    first, flagged, reasons = 1, 0, Counter[str]()
+    source = input_lines(file, encoding or "utf-8")
+    wrapped: deque[Any] = deque()  # each paragraph that has been read, if the text may have any
+    if file and file.is_file() and not (as_json or n_best or search.get("plain")):
+        source = _as_paragraphs(source, file, wrapped)
+    feed = LineFeed(source, _LINES_PER_CORE * max(2, cores()))
+    line, flagged, reasons = 1, 0, Counter[str]()
     # The empty chunk has bad options refused before any input is waited for.
     for lines in chain([[]], feed):
         shown = []
-        for line, record in enumerate(route.records(lines, **asked), first):
+        for record in route.records(lines, **asked):
             for notice in record["notices"]:
                 say(f"warning: line {line} {notice}")
             if record["flags"]:
                 flagged += 1
                 reasons.update(record["flags"])
-            shown.append(show(record, line) + "\n")
+            text = show(record, line)
+            paragraph = wrapped.popleft() if wrapped else None
+            shown.append(("\n".join(paragraph.wrapped(text)) if paragraph else text) + "\n")
+            line += len(paragraph.lines) if paragraph else 1
         with flushing_output():
             sys.stdout.write("".join(shown))
-        first += len(lines)
     if flagged:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
-        say(f"Flagged {flagged:,} of {first - 1:,} lines ({counts}); --json shows which.")
+        say(f"Flagged {flagged:,} of {line - 1:,} lines ({counts}); --json shows which.")

@@ -48,9 +48,9 @@ _OPTIMISER = optax.chain(
 def pseudo_targets(pipeline: Pipeline, lines: list[str]) -> EncodedPairs:
     """Pair each sentence, without the model's prefix, with its greedy translation."""
     model = pipeline.model
-    results = pipeline.run(lines, make_request(model, beam=1, plain=True)).results
-    targets = TokenIds.of([[*tokens, model.spec.special_ids.eos] for tokens in results.tokens])
-    return EncodedPairs(results.segments.sources, targets)
+    results = pipeline.run(lines, make_request(model, beam=1, plain=True)).sentences
+    targets = TokenIds.of([[*result.output_ids, model.spec.special_ids.eos] for result in results])
+    return EncodedPairs(TokenIds.of([result.source_ids for result in results]), targets)
 
 
 def row_length_for(spec: ModelSpec, pairs: EncodedPairs) -> int:

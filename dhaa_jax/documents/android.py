@@ -135,4 +135,4 @@ def tree(text: str, job: Job) -> Node:
 
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield the file's strings."""
-    return blocks_of(tree(text, job))
+    return blocks_of(tree(text, job), job)

@@ -11,13 +11,11 @@ A format is a module with `read(text, job)`, which yields the blocks of a text. 
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from functools import partial
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from dhaa_jax.documents.inline import text_of
-from dhaa_jax.documents.job import MAX_DOCUMENT, MAX_TOKENS, MAX_UNITS, Block, Job, Lines, Unit
+from dhaa_jax.documents.job import MAX_DOCUMENT, MAX_TOKENS, MAX_UNITS, Block, Job
 from dhaa_jax.documents.keyed import Node, existing_values, mark_existing, merge, with_plural_forms
 from dhaa_jax.documents.rewriting import rewrite
 from dhaa_jax.errors import DhaaError
@@ -39,7 +37,7 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "text": Format("formats", (".txt", ".text"), MAX_DOCUMENT // 2**20),
+    "text": Format("plain_text", (".txt", ".text"), MAX_DOCUMENT // 2**20),
     "po": Format("gettext", (".po", ".pot"), keyed=True, bilingual=True),
     "xliff": Format("xliff", XLIFF_SUFFIXES, keyed=True, bilingual=True),
     "json": Format("json_messages", (".json", ".arb"), keyed=True),
@@ -82,18 +80,6 @@ def format_of(source: str, out: str, asked: str | None, language: str | None = N
     if len({FORMATS[name].module for name in shown}) > 1 or set(shown) == {"srt", "vtt"}:
         raise DhaaError(f"a translation keeps its format, so {source} cannot become {out}")
     return shown[0] if shown else "text"
-
-
-def read(text: str, job: Job) -> Iterator[Block]:
-    """Yield the blocks of plain text, which are its lines."""
-    lines = Lines(text)
-    for found in re.finditer(r"\S(?:[^\n]*\S)?", text):
-        unit = Unit(lines.place(found.start()), [found[0]])
-        yield Block(*found.span(), [unit], partial(_write_line, unit))
-
-
-def _write_line(unit: Unit) -> str:
-    return text_of(unit.result).strip()
 
 
 def _with_line_feeds(text: str) -> tuple[str, Callable[[str], str]]:

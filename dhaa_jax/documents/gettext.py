@@ -13,6 +13,7 @@ from dhaa_jax.documents.job import MAX_UNITS, Block, Job, Unit, review_note, spl
 from dhaa_jax.documents.keyed import Node
 from dhaa_jax.documents.messages import SYNTAXES, Message, placeholders
 from dhaa_jax.formats.po import Entry, declared_encoding, parse_catalogue, read_header, spell
+from dhaa_jax.text.language_data import sample_of
 
 __all__ = ["declared_encoding", "prepare", "read", "tree"]
 
@@ -199,6 +200,7 @@ def read(text: str, job: Job) -> Iterator[Block]:
     """Yield the catalogue's messages, with a unit for each plural form."""
     entries = _entries(text, job)
     plural_numbers = _plural_numbers(entries, job)
+    counts = [sample_of(numbers.__contains__) for numbers in plural_numbers]
     marker = _marker_in_use([entry.msgid for entry in entries])
     for entry in entries:
         if entry.msgid and not entry.obsolete:
@@ -208,9 +210,10 @@ def read(text: str, job: Job) -> Iterator[Block]:
                 * (len(entry.translations) - len(sources))
                 * any(entry.translations)
             )
-            yield _block(
-                text, entry, [_Form(entry, *source, marker) for source in enumerate(sources)]
-            )
+            forms = [_Form(entry, *source, marker) for source in enumerate(sources)]
+            for form, count in zip(forms, counts if entry.plural else (), strict=False):
+                form.unit.count = count
+            yield _block(text, entry, forms)
 
 
 def _revived(obsolete: str, _: str) -> str:

@@ -38,6 +38,7 @@ class Unit:
     status: Status = "new"
     key: Hashable = None  # what identifies the unit from release to release, if anything does
     existing: Parts | None = None  # the translation that a bilingual file has for it
+    count: int | None = None  # a number that this plural form serves
     draft: bool = False  # whether that, or one from the memory, still awaits review
     translation: Parts | None = None
     flags: tuple[str, ...] = ()

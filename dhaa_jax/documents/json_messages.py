@@ -80,4 +80,4 @@ def tree(text: str, job: Job) -> Node:
 
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield the file's string values."""
-    return blocks_of(tree(text, job))
+    return blocks_of(tree(text, job), job)

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from dhaa_jax.documents.inline import Parts, text_of
 from dhaa_jax.documents.job import Block, Change, Job, spliced
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.text.language_data import plural_samples
 
 _SENTENCE_WORDS = 4
+_CATEGORY = re.compile(r"(?:^|[_./])(zero|one|two|few|many|other)(?::dict/:string)?$")
 _OTHER = re.compile("((?:.*_)?)other")
 
 
@@ -37,12 +39,19 @@ def walk(node: Node, path: tuple[Hashable, ...] = ()) -> Iterator[tuple[Hashable
         yield from walk(child, (*path, child.key))
 
 
-def blocks_of(root: Node) -> Iterator[Block]:
+def blocks_of(root: Node, job: Job) -> Iterator[Block]:
     """Yield a tree's messages, each of whose units gets its path as its key."""
     for path, node in walk(root):
         if node.block:
-            node.block.units[0].key = path
+            unit = node.block.units[0]
+            unit.key, unit.count = path, count_for(str(node.key), job)
             yield node.block
+
+
+def count_for(name: str, job: Job) -> int | None:
+    """A number of the plural category that a key names, as `one` and `days_one` do."""
+    found = _CATEGORY.search(name)
+    return found and plural_samples(job.target).get(found[1], 1 if found[1] == "one" else None)
 
 
 def with_comments(text: str, start: int, floor: int, comment: re.Pattern[str]) -> int:
@@ -63,13 +72,8 @@ def _indentation(text: str, at: int) -> str:
 
 def _plural_categories(language: str | None) -> set[str]:
     """The plural categories, besides `other`, that a language needs for numbers up to 200."""
-    from babel import Locale, UnknownLocaleError
-
-    try:
-        rule = Locale.parse((language or "").partition("-")[0]).plural_form
-    except (UnknownLocaleError, ValueError):
-        return set()
-    return set(map(rule, range(200))) - {"other"}
+    samples = plural_samples((language or "").partition("-")[0])
+    return {name for name, n in samples.items() if n is not None and n < 200} - {"other"}
 
 
 def with_plural_forms(text: str, tree: Callable[[str], Node], job: Job) -> str:

@@ -71,8 +71,8 @@ def _block_keys(text: str, blocks: list[Block], job: Job) -> Iterator[list[Hasha
     """Yield each block's keys: for the same place in the same file, and then for anywhere."""
     seen = Counter[Hashable]()
     for block in blocks:
-        # A cue's translation depends on the whole of its sentences.
-        cue = job.format in ("srt", "vtt")
+        # The translation of a cue or a wrapped line depends on the whole of its sentences.
+        cue = job.format in ("srt", "vtt", "text")
         context = [literal(unit.parts) for unit in block.units] if cue else block.structure
         key = job.format, _collapsed(text[block.start : block.end]), repr(context)
         seen[key] += 1
@@ -182,7 +182,10 @@ class Memory:
             # Word numbers a file's links and pictures anew, so its XML cannot move between files.
             for key in keys[i] if format != "docx" else ():
                 self._blocks.setdefault(key, new.text[targets[j].start : targets[j].end])
-            if format not in ("srt", "vtt") and len(sources[i].units) == len(targets[j].units):
+            is_part = format in ("srt", "vtt") or (
+                format == "text" and not all(map(_is_whole_unit, (sources[i], targets[j])))
+            )
+            if not is_part and len(sources[i].units) == len(targets[j].units):
                 for unit, translated in zip(sources[i].units, targets[j].units, strict=True):
                     self._add_unit(unit, translated.parts, source)
         return len(targets) - len(matches)
@@ -212,6 +215,10 @@ class Memory:
                     unit.translation, unit.draft = _adapted(unit, pair), pair.draft
                     unit.status = "new" if unit.translation is None else "reused"
         return corrected
+
+
+def _is_whole_unit(line: Block) -> bool:
+    return len(literal(line.units[0].parts)) == line.end - line.start
 
 
 def _lengths_agree(sources: list[Block], targets: list[Block]) -> bool:

@@ -23,7 +23,7 @@ SYNTAXES = {
         "gcc-internal gfc-internal": r"%[<>']|%(?:\d+\$)?[q+#lw]{0,4}(?:\.\*|\.\d+)?[A-Za-z%{}]|%",
         "python-brace csharp perl-brace rust c++": rf"\{{\{{|\}}\}}|{_BRACES}|[{{}}]",
         "java": r"(?<!')'[{}][^']{0,99}'|"
-        rf"(?=\{{\d+ *(?:\}}|, *(?:number|date|time|choice))){_BRACES}|[{{}}]",
+        rf"(?=\{{\d+ *(?:\}}|, *(?:number|date|time))){_BRACES}|[{{}}]",
         "qt qt-plural kde kde-kuit smalltalk ycp": r"%L?(?:\d\d?|n)|%%",
         "boost": rf"%\d+%|%\|[^|]{{0,99}}\||{_PRINTF}|%",
         "sh": r"\$(?:\w+|\{[^{}]{0,99}\})?",

@@ -7,6 +7,8 @@ from dhaa_jax.documents.inline import Encoded, text_of
 from dhaa_jax.documents.job import Block, Job, Unit, spliced
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import MAX_LINE
+from dhaa_jax.protect.spans import find_protected
+from dhaa_jax.protect.stand_ins import count_among, with_sample
 
 Reader: TypeAlias = Callable[[str], Iterable[Block]]
 
@@ -19,9 +21,13 @@ _SEARCH_CHARACTERS, _SEARCH_READINGS = 20_000_000, 20
 def ask_model(units: list[Unit], job: Job) -> None:
     """Give each unit the model's translation. Units with the same text are translated once."""
     by_text: dict[str, list[Unit]] = {}
+    counted: dict[Unit, tuple[str, str]] = {}  # a count as the translator gets it, and as it is
     for unit in units:
         if len(text := Encoded(unit.parts).text) > MAX_LINE:
             raise job.error(f"{unit.place} is over the limit of {MAX_LINE:,} characters")
+        if unit.count is not None and (number := count_among(find_protected(text))):
+            given = with_sample(number.text, unit.count)
+            text, counted[unit] = spliced(text, [(*number[:2], given)]), (given, number.text)
         by_text.setdefault(text, []).append(unit)
     texts, start, size = list(by_text), 0, 0
     for end, last in enumerate(texts, 1):
@@ -33,7 +39,8 @@ def ask_model(units: list[Unit], job: Job) -> None:
                 unit.status, unit.flags = "translated", tuple(record["flags"])
                 unit.translation = unit.parts
                 if record["text"] != text:
-                    unit.translation = Encoded(unit.parts).decode(record["text"])
+                    written = record["text"].replace(*counted.get(unit, ("", "")))
+                    unit.translation = Encoded(unit.parts).decode(written)
                 if unit.translation is None:
                     _fail([unit])
         start, size = end, 0

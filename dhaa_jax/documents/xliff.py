@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dhaa_jax.documents.inline import Code, Kind, Parts, codes_of, text_of
 from dhaa_jax.documents.job import MAX_TOKENS, Block, Change, Job, Unit, review_note, spliced
-from dhaa_jax.documents.keyed import Node
+from dhaa_jax.documents.keyed import Node, count_for
 from dhaa_jax.formats.xliff import LINE_WRAP, languages, plain_text, translated_target
 from dhaa_jax.formats.xml import (
     XML,
@@ -203,12 +203,22 @@ def _write(xml: LocatedXml, element: Any, segments: list[_Segment]) -> str:
     return spliced(xml.text, changes, xml.spans[element].start, xml.spans[element].end)
 
 
+def _count(element: Any, job: Job) -> int | None:
+    """A number that a unit serves, if it is a plural form of Apple's, of gettext's or of Qt's."""
+    group = element.getparent()
+    if group.get("restype") == "x-gettext-plurals":
+        return 1 if element is next(group.iterchildren("{*}trans-unit"), None) else None
+    return count_for(element.get("resname") or element.get("id") or "", job)
+
+
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield the file's units, with a `Unit` for each of their segments."""
     xml = LocatedXml(text, job.name, "xliff", MAX_TOKENS)
     for element in xml.root.iter(*(f"{{*}}{name}" for name in _UNITS)):
         holders = [element] if name_of(element) == "trans-unit" else element.findall("{*}segment")
         segments = [s for holder in holders for s in _segments(xml, holder, element.get("id"))]
+        for segment in segments:
+            segment.unit.count = _count(element, job)
         structure = [
             (
                 xml.whole(source),

@@ -4,67 +4,61 @@ A *segment* is what the engine translates: a sentence, or a part of one that is 
 model.
 """
 
-from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
+from operator import attrgetter
 from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dhaa_jax.engines.protocol import Engine, Hypotheses, SearchOptions
+from dhaa_jax.engines.protocol import Engine, Hypotheses, SearchOptions, in_source_order
 from dhaa_jax.model.allocation import complexities, head_counts, variances
 from dhaa_jax.model.model import Model
 from dhaa_jax.text.alignment import Trace
-from dhaa_jax.text.sentences import Candidate, Sentence, Span, one_line, trimmed
+from dhaa_jax.text.lost_letters import with_lost_letters
+from dhaa_jax.text.sentences import Candidate, Sentence, Span, join_best, one_line, trimmed
 from dhaa_jax.text.tokens import TokenIds
 
 _CHARACTERS_PER_TOKEN = 4
+_NO_FLAGS: tuple[str, ...] = ()
 
 
-class Segments(NamedTuple):
-    """Each segment's tokens, the index of its line, and its offsets in that line.
+class SentenceResult(NamedTuple):
+    """A sentence's translation, on its way from the engine to the user.
 
-    `notices` pairs a line's index with a warning about it, worded to follow "line N".
+    The sentence lies from `start` to `end` in the line of index `line`. Its `candidates` come best
+    first, and `traces` has the searches that each one came from. `gap` is how far the second best
+    hypothesis was behind, in log-probability. That and the other measures, but for `heads`, are
+    only sure to be set if the request was detailed. `notices` are warnings, worded to follow
+    "line N". `alignment` pairs offsets in the line with offsets in the best candidate.
     """
 
-    sources: TokenIds
-    line_index: list[int]
-    spans: list[Span]
-    notices: list[tuple[int, str]]
+    line: int
+    start: int
+    end: int
+    candidates: list[Candidate]
+    traces: list[tuple[Trace, ...]]
+    heads: int
+    variance: float
+    complexity: float
+    least_log_probability: float
+    gap: float
+    flags: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    confidence: float = 1.0
+    alignment: list[tuple[Span, Span]] | None = None
 
+    @property
+    def source_ids(self) -> list[int]:
+        """The tokens that the model read, with the end marker."""
+        return [token for trace in self.traces[0] for token in trace.source]
 
-class SegmentResults(NamedTuple):
-    """Each field has one entry for each segment. `tokens` are those of its best hypothesis.
-
-    `traces` has, for each of a segment's candidates, the searches that it came from. The arrays
-    but `heads` may be empty unless the request was detailed; `Hypotheses` defines the last two.
-    """
-
-    segments: Segments
-    variance: np.ndarray
-    complexity: np.ndarray
-    heads: np.ndarray
-    tokens: list[list[int]]
-    candidates: list[list[Candidate]]
-    flags: list[tuple[str, ...]]
-    traces: list[list[tuple[Trace, ...]]]
-    confidence: np.ndarray
-    least_log_probability: np.ndarray
-    gap: np.ndarray
-
-
-def concatenated(parts: Sequence[Any]) -> Any:
-    """Lists, arrays or token ids end to end; named tuples of those, field by field."""
-    first = parts[0]
-    if len(parts) == 1 or first is None:
-        return first
-    if isinstance(first, tuple):
-        return type(first)(*map(concatenated, zip(*parts, strict=True)))
-    if isinstance(first, list):
-        return list(chain.from_iterable(parts))
-    return TokenIds.joined(parts) if isinstance(first, TokenIds) else np.concatenate(parts)
+    @property
+    def output_ids(self) -> list[int]:
+        """The tokens of the best hypothesis, without the end marker."""
+        return [token for trace in self.traces[0] for token in trace.output]
 
 
 def _part_spans(model: Model, line: str, span: Span, lengths: np.ndarray) -> list[Span]:
@@ -75,26 +69,42 @@ def _part_spans(model: Model, line: str, span: Span, lengths: np.ndarray) -> lis
     return [trimmed(line, *part) for part in pairwise([start, *cuts, end])]
 
 
-def segment(model: Model, lines: list[str], sentences: list[Sentence]) -> Segments:
-    """Encode sentences of these lines, and cut those that are over the model's length."""
+def segment(
+    model: Model, lines: list[str], sentences: list[Sentence]
+) -> tuple[TokenIds, list[Sentence], dict[int, str]]:
+    """Encode sentences of these lines, and cut those that are over the model's length.
+
+    Gives the segments' tokens and places, and a notice for the first segment of each cut sentence.
+    """
     whole = model.vocabulary.encode([lines[s.line][s.start : s.end] for s in sentences])
     sources, counts = model.vocabulary.cut(whole, model.limits.max_length)
     if len(sources) == len(sentences):
-        return Segments(
-            sources, [s.line for s in sentences], [(s.start, s.end) for s in sentences], []
-        )
-    result = Segments(sources, [], [], [])
-    for (i, start, end, *_), count, length in zip(sentences, counts, whole.lengths, strict=True):
-        lengths = sources.lengths[len(result.spans) :][:count]
-        result.spans.extend(_part_spans(model, lines[i], (start, end), lengths))
-        result.line_index.extend([i] * count)
+        return sources, sentences, {}
+    segments, notices = list[Sentence](), {}
+    for (i, start, end, _), count, length in zip(sentences, counts, whole.lengths, strict=True):
         if count > 1:
-            notice = (
+            notices[len(segments)] = (
                 f"has {length:,} tokens in one sentence, more than the model's "
                 f"{model.limits.max_length}, and that is translated in {count} parts"
             )
-            result.notices.append((i, notice))
-    return result
+        lengths = sources.lengths[len(segments) :][:count]
+        parts = _part_spans(model, lines[i], (start, end), lengths)
+        segments += (Sentence(i, *span) for span in parts)
+    return sources, segments, notices
+
+
+def _joined(parts: list[SentenceResult], n_best: int) -> SentenceResult:
+    """One result for the parts of a sentence that was too long for the model."""
+    candidates = join_best([part.candidates for part in parts], n_best)
+    # The best hypotheses' traces also serve the other candidates, whose words are much alike.
+    traces = tuple(chain.from_iterable(part.traces[0] for part in parts))
+    return max(parts, key=attrgetter("complexity", "heads"))._replace(
+        candidates=candidates,
+        traces=[traces] * len(candidates),
+        least_log_probability=min(part.least_log_probability for part in parts),
+        gap=min(part.gap for part in parts),
+        notices=parts[0].notices,
+    )
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,7 @@ class SegmentTranslator:
 
     model: Model
     engine: Engine
+    target_language: str | None
     search: SearchOptions
     budget: float
     heads: int | None
@@ -117,37 +128,32 @@ class SegmentTranslator:
     def _search_in_turns(self, sources: TokenIds, heads: np.ndarray) -> Hypotheses:
         """Search a chunk at a time, so that Ctrl-C is prompt even within a very long sentence."""
         count = self.engine.chunk_count(_CHARACTERS_PER_TOKEN * len(sources.ids), self.search)
-        found = []
+        parts = []
         for index in np.array_split(np.arange(len(sources)), count):
             if self.stop.is_set():
                 raise CancelledError
-            found.append(self.engine.search(sources.take(index), heads[index], self.search))
-        return Hypotheses(*concatenated(found))
+            parts.append(
+                (index, self.engine.search(sources.take(index), heads[index], self.search))
+            )
+        has_attention = parts[0][1].attention is not None
+        return in_source_order(parts, self.search._replace(attention=has_attention))
 
-    def _decode(
-        self, sources: TokenIds, found: Hypotheses
-    ) -> tuple[list[list[Candidate]], list[list[tuple[Trace, ...]]]]:
-        """Each source's `n_best` different texts, since other pieces can spell the same one."""
-        texts = map(one_line, self.model.vocabulary.decode(list(chain.from_iterable(found.tokens))))
-        candidates, traces = [], list[list[tuple[Trace, ...]]]()
-        for i, (source, scores) in enumerate(
-            zip(sources.lists(), found.scores.tolist(), strict=True)
-        ):
-            ranks: dict[str, int] = {}
-            for rank in range(len(found.tokens[i])):
-                ranks.setdefault(next(texts), rank)
-            best = list(ranks.items())[: self.n_best]
-            attention = found.attention[i] if found.attention else [None] * len(scores)
-            candidates.append([Candidate(text, scores[k]) for text, k in best])
-            traces.append([(Trace(source, found.tokens[i][k], attention[k]),) for _, k in best])
-        return candidates, traces
+    def _decode(self, hypotheses: list[list[int]]) -> list[tuple[str, tuple[str, ...]]]:
+        """Each hypothesis's text, and its flag if the model wrote the unknown piece in it."""
+        vocabulary, ids = self.model.vocabulary, self.model.spec.special_ids
+        decoded = [(one_line(text), _NO_FLAGS) for text in vocabulary.decode(hypotheses)]
+        if ids.writes_unk:
+            for i, tokens in enumerate(hypotheses):
+                if ids.unk in tokens:
+                    text, is_whole = with_lost_letters(vocabulary, tokens, self.target_language)
+                    decoded[i] = one_line(text), ("repaired" if is_whole else "lost letter",)
+        return decoded
 
-    def __call__(self, lines: list[str], sentences: list[Sentence]) -> SegmentResults:
-        """A sentence over the model's length gives several segments."""
-        model = self.model
-        segments = segment(model, lines, sentences)
-        sources = segments.sources
-        variance = complexity = np.zeros(0)
+    def __call__(self, lines: list[str], sentences: list[Sentence]) -> list[SentenceResult]:
+        """One result for each segment, so a sentence over the model's length gives several."""
+        model, search = self.model, self.search
+        sources, segments, notices = segment(model, lines, sentences)
+        variance = complexity = least = gap = np.zeros(len(sources))
         if self.detailed:
             variance = variances(model, sources)
             complexity = complexities(model, variance, sources)
@@ -156,22 +162,41 @@ class SegmentTranslator:
         else:
             heads = head_counts(model, sources, self.budget, complexity if self.detailed else None)
         inputs = sources.prefixed(model.spec.prefix)
-        if segments.notices:
+        if notices:
             found = self._search_in_turns(inputs, heads)
         else:
-            found = self.engine.search(inputs, heads, self.search)
-        candidates, traces = self._decode(sources, found)
-        least, unknown = found.least_log_probability, np.zeros(0)
-        return SegmentResults(
-            segments=segments,
-            variance=variance,
-            complexity=complexity,
-            heads=heads,
-            tokens=[hypotheses[0] for hypotheses in found.tokens],
-            candidates=candidates,
-            flags=[()] * len(sources),
-            traces=traces,
-            confidence=unknown,
-            least_log_probability=unknown if least is None else least[:, 0],
-            gap=unknown if found.gap is None else found.gap,
+            found = self.engine.search(inputs, heads, search)
+        if found.least_log_probability is not None and found.gap is not None:
+            # Beam search divides its gap by the length penalty, and greedy search does not.
+            written = np.array([len(hypotheses[0]) + 1 for hypotheses in found.tokens])
+            gap = found.gap * written ** (search.length_penalty * (search.beam > 1))
+            least = found.least_log_probability[:, 0]
+        decoded = iter(self._decode(list(chain.from_iterable(found.tokens))))
+        measures = zip(
+            *(a.tolist() for a in (heads, variance, complexity, least, gap)), strict=True
         )
+        rows = zip(segments, sources.lists(), found.scores.tolist(), measures, strict=True)
+        results = []
+        for i, (place, source, scores, measured) in enumerate(rows):
+            candidates: dict[str, Candidate] = {}
+            traces: list[tuple[Trace, ...]] = []
+            for rank, tokens in enumerate(found.tokens[i]):
+                text, text_flags = next(decoded)
+                # Other pieces can spell the same text.
+                if text not in candidates and len(candidates) < self.n_best:
+                    attention = found.attention[i][rank] if found.attention else None
+                    candidates[text] = Candidate(text, scores[rank])
+                    traces.append((Trace(source, tokens, attention, text_flags),))
+            fields: Any = *place[:3], [*candidates.values()], traces, *measured, traces[0][0].flags
+            results.append(SentenceResult(*fields))
+        for i, notice in notices.items():
+            results[i] = results[i]._replace(notices=(notice,))
+        return results
+
+    def whole(self, texts: list[str]) -> list[SentenceResult]:
+        """One result for each text, however long it is."""
+        results = self(texts, [Sentence(i, 0, len(text)) for i, text in enumerate(texts)])
+        if len(results) == len(texts):
+            return results
+        groups = (list(parts) for _, parts in groupby(results, attrgetter("line")))
+        return [_joined(parts, self.n_best) if parts[1:] else parts[0] for parts in groups]

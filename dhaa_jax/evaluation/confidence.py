@@ -11,12 +11,12 @@ from dhaa_jax.evaluation.scores import sentence_chrf
 from dhaa_jax.model.model import Confidence
 from dhaa_jax.text.words import LETTERS
 from dhaa_jax.translation.pipeline import Pipeline
-from dhaa_jax.translation.quality import FEATURES, expected_quality, features
+from dhaa_jax.translation.quality import FEATURES, LEAST_LOW, expected_quality, features
 from dhaa_jax.translation.results import Translations
 
 MIN_PAIRS = 30
 _RIDGE = 0.1
-_LOW_SHARE, _FLOOR = 0.05, 0.25
+_LOW_SHARE = 0.05
 _COMMON_WORDS, _COMMON_FROM, _COMMON_COVERAGE = 300, 3, 0.5
 
 
@@ -36,13 +36,13 @@ def calibrate_confidence(
     pipeline: Pipeline, translations: Translations, pairs: list[Pair]
 ) -> Confidence | None:
     """Fit confidence to each sentence's chrF / 100 by least squares, given enough pairs."""
-    results, bounds = translations.results, np.array(translations.bounds)
-    single = np.flatnonzero(np.diff(bounds) == 1)
+    single = [i for i, sentences in enumerate(translations.by_line) if len(sentences) == 1]
     if len(single) < MIN_PAIRS:
         return None
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
-    texts = [sources[i] for i in results.segments.line_index]
-    rows = features(results, texts, pipeline.knowledge, translations.request.search)[bounds[single]]
+    results, texts = [translations.by_line[i][0] for i in single], [sources[i] for i in single]
+    penalty = translations.request.search.length_penalty
+    rows = features(results, texts, pipeline.knowledge, penalty)
     quality = np.array(sentence_chrf(translations.texts(), references))[single] / 100
 
     def residuals(weights: np.ndarray) -> np.ndarray:
@@ -53,7 +53,7 @@ def calibrate_confidence(
     weights = optimize.least_squares(residuals, 0.01 * signs, bounds=limits).x.round(4)
     # The cap keeps a model that is nearly always right from flagging 5% of its sentences anyway,
     # and the floor keeps one that is nearly always wrong from flagging no more than those.
-    low = float(np.clip(np.quantile(expected_quality(weights, rows), _LOW_SHARE), _FLOOR, 0.5))
+    low = float(np.clip(np.quantile(expected_quality(weights, rows), _LOW_SHARE), LEAST_LOW, 0.5))
     return Confidence(
         tuple(weights.tolist()), round(low, 4), _common_words(sources), _common_words(references)
     )
@@ -61,12 +61,12 @@ def calibrate_confidence(
 
 def confidence_report(translations: Translations, pairs: list[Pair]) -> dict[str, Any]:
     """Count the flagged lines, and compute Spearman's correlation of confidence with chrF."""
-    records = translations.records(listed=False)
-    confidence = [record["confidence"] for record in records]
-    quality = sentence_chrf([record["text"] for record in records], [target for _, target in pairs])
+    results = translations.results()
+    confidence = [result.confidence for result in results]
+    quality = sentence_chrf([result.text for result in results], [target for _, target in pairs])
     varies = len(set(confidence)) > 1 and len(set(quality)) > 1
     return {
-        "flagged": sum(bool(record["flags"]) for record in records),
+        "flagged": sum(bool(result.flags) for result in results),
         "confidence_correlation": float(stats.spearmanr(confidence, quality)[0])
         if varies
         else None,

@@ -137,13 +137,13 @@ def explain(
     """Explain a sentence, and return its attention maps. `request` must be detailed and plain."""
     model, spec = pipeline.model, pipeline.model.spec
     _require_one_sentence(model, text)
-    asked = pipeline.run([text], request).results
-    source, given, tiers = asked.segments.sources, int(asked.heads[0]), []
+    [asked] = pipeline.run([text], request).sentences
+    source, given, tiers = TokenIds.of([asked.source_ids]), asked.heads, []
     for heads in sorted({*spec.tiers, given}):
-        result = pipeline.run([text], request._replace(heads=heads)).results
-        pair = EncodedPairs(source, TokenIds.of([[*result.tokens[0], spec.special_ids.eos]]))
-        cost, _ = compute_used(model, pair, result.heads)
-        [[best]] = result.candidates
+        [result] = pipeline.run([text], request._replace(heads=heads)).sentences
+        pair = EncodedPairs(source, TokenIds.of([[*result.output_ids, spec.special_ids.eos]]))
+        cost, _ = compute_used(model, pair, np.array([heads]))
+        [best] = result.candidates
         tiers.append(Outcome(heads, *best, cost["mflops_per_sentence"], cost["flop_share"]))
         if heads == given:
             routed, pieces = heads_used(model, pair), _pieces(model, pair)
@@ -157,10 +157,10 @@ def explain(
     score = float(policy_scores(model, source)[0])
     explanation = Explanation(
         pieces=maps[0].keys[len(spec.prefix) :],
-        variance=float(asked.variance[0]),
+        variance=asked.variance,
         length=int(source.lengths[0]),
         scale=model.calibration.scale.tolist(),
-        complexity=float(asked.complexity[0]),
+        complexity=asked.complexity,
         rank=float(np.mean(model.calibration.quantiles < score)),
         heads=given,
         tiers=tiers,

@@ -21,7 +21,6 @@ from dhaa_jax.model.model import Model
 from dhaa_jax.model.spec import forward_flops
 from dhaa_jax.storage.lookup import is_run
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.translation.options import Request
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.results import Translations
@@ -110,25 +109,14 @@ def compute_used(
     return figures, np.mean([*routed.values()], 0) if routed else heads
 
 
-def _whole_sources(
-    model: Model, lines: list[str], translations: Translations, plain: bool
-) -> TokenIds:
-    """Return each line as one token sequence, reusing the pipeline's ids where they match."""
-    sources, bounds = translations.results.segments.sources, translations.bounds
-    index, others = np.array(bounds[:-1]), np.flatnonzero((np.diff(bounds) != 1) | (not plain))
-    index[others] = len(sources) + np.arange(len(others))
-    encoded = model.vocabulary.encode([lines[i] for i in others])
-    return TokenIds.joined([sources, encoded]).take(index)
-
-
 def _heads_by_line(translations: Translations, full: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each line's highest and mean head count. A line that was copied counts as `full`."""
-    segments, heads = translations.results.segments, translations.results.heads
-    highest, total, tokens = np.zeros((3, len(translations.bounds) - 1), np.int32)
-    np.maximum.at(highest, segments.line_index, heads)
-    np.add.at(total, segments.line_index, heads * segments.sources.lengths)
-    np.add.at(tokens, segments.line_index, segments.sources.lengths)
-    return np.where(tokens, highest, full), np.where(tokens, total / np.maximum(tokens, 1), full)
+    highest, mean = [], []
+    for sentences in translations.by_line:
+        heads = [result.heads for result in sentences for _ in result.source_ids] or [full]
+        highest.append(max(heads))
+        mean.append(sum(heads) / len(heads))
+    return np.array(highest, np.int32), np.array(mean)
 
 
 def evaluate(pipeline: Pipeline, pairs: list[Pair], request: Request) -> Evaluation:
@@ -140,7 +128,7 @@ def evaluate(pipeline: Pipeline, pairs: list[Pair], request: Request) -> Evaluat
     seconds = time.perf_counter() - started
     translations.warn()
     heads, mean_heads = _heads_by_line(translations, model.spec.heads)
-    sources = _whole_sources(model, lines, translations, request.plain)
+    sources = model.vocabulary.encode([line.strip() for line in lines])
     encoded = EncodedPairs(sources, model.vocabulary.encode(references, target=True))
     compute, mean_heads = compute_used(model, encoded, mean_heads)
     counts = np.bincount(heads, minlength=model.spec.heads + 1)

@@ -148,7 +148,7 @@ class Confidence(Record, frozen=True):
 class Model:
     """A translation model. Its `weights` are float32, however they are stored.
 
-    `words` and `lexicon` are the Bloom filters of `protect/lexicon.py`, about its training corpus.
+    `words` and `lexicon` are the Bloom filters of `aids/lexicon.py`, about its training corpus.
     `adapters` holds the LoRA adapters of each head count that was distilled.
     """
 

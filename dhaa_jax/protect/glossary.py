@@ -1,4 +1,7 @@
-"""A user's glossary. Its terms match whole words, the longest term first, in any case."""
+"""A user's glossary. Its terms match whole words, the longest term first.
+
+A term in capitals, such as IT, matches only capitals. Any other matches in any case.
+"""
 
 import os
 import unicodedata
@@ -9,7 +12,7 @@ from typing import TypeAlias
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import ReadError
 from dhaa_jax.model.model import Languages
-from dhaa_jax.protect.spans import Protected
+from dhaa_jax.protect.spans import MARK, Protected, between, masked
 from dhaa_jax.text.words import find_words_and_symbols
 
 _FOLDS = str.maketrans({"’": "'", "\xad": None})
@@ -29,45 +32,61 @@ class Glossary:
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
         # None stands for a term that is paired with itself, which keeps the text's own spelling.
-        self._targets: dict[tuple[str, ...], str | None] = {}
+        self._targets: dict[tuple[tuple[str, ...], bool], str | None] = {}
         self._longest: dict[str, int] = {}
         for source, target in pairs:
             key, target = tuple(_words(source)), " ".join(target.split())
+            in_capitals = source.isupper() and sum(map(str.isalpha, source)) > 1
             if not key or not target:
                 raise DhaaError(
                     f"the glossary has a blank term, in the pair {source!r}, {target!r}"
                 )
             replacement = None if target == " ".join(source.split()) else target
-            known = self._targets.setdefault(key, replacement)
+            known = self._targets.setdefault((key, in_capitals), replacement)
             if _words(known or source) != _words(target):
                 raise DhaaError(f"the glossary has two targets for {source!r}; keep one")
             self._longest[key[0]] = max(len(key), self._longest.get(key[0], 0))
 
+    def _key(self, words: list[str], written: str) -> tuple[tuple[str, ...], bool] | None:
+        keys = ((tuple(words), True),) * written.isupper() + ((tuple(words), False),)
+        return next((key for key in keys if key in self._targets), None)
+
     def add_terms(self, text: str, protected: list[Protected]) -> list[Protected]:
         """The spans with the text's terms among them. A term may hold a span, but not cut one."""
-        words = _words(text)
-        if self._longest.keys().isdisjoint(words):
+        if self._longest.keys().isdisjoint(_words(text)):
             return protected
-        spans = [m.span() for m in find_words_and_symbols(text)]
+        tags = [span for span in protected if span.kind == "tag"]
+        bare = masked(text, tags).replace(MARK, " ")
+        words, spans = _words(bare), [m.span() for m in find_words_and_symbols(bare)]
         inside = {at for span in protected for at in range(span.start + 1, span.end)}
         matches = [
-            (count, first)
+            (count, start, end, self._targets[key])
             for first, word in enumerate(words)
             for count in range(1, min(self._longest.get(word, 0), len(words) - first) + 1)
-            if tuple(words[first : first + count]) in self._targets
+            for start, end in [(spans[first][0], spans[first + count - 1][1])]
+            if (key := self._key(words[first : first + count], bare[start:end]))
         ]
-        terms, taken = [], set[int]()
-        for count, first in sorted(matches, key=lambda match: -match[0]):
-            start, end = spans[first][0], spans[first + count - 1][1]
-            source = text[start:end]
-            one_line = "\t" not in source and len(source.splitlines()) == 1
+        terms, taken = list[Protected](), set[int]()
+        for _, start, end, target in sorted(matches, key=lambda match: -match[0]):
+            source = " ".join(bare[start:end].split()) if tags else text[start:end]
+            one_line = "\t" not in text[start:end] and len(text[start:end].splitlines()) == 1
             if one_line and taken.isdisjoint(range(start, end)) and inside.isdisjoint((start, end)):
                 taken.update(range(start, end))
-                target = self._targets[tuple(words[first : first + count])]
-                terms.append(
-                    Protected(start, end, "term" if target else "literal", target or source)
-                )
-        return sorted(terms + [span for span in protected if span.start not in taken])
+                term = Protected(start, end, "term" if target else "literal", target or source)
+                terms += _around_tags(term, between(tags, start, end))
+        return sorted(terms + [s for s in protected if s.kind == "tag" or s.start not in taken])
+
+
+def _around_tags(term: Protected, tags: list[Protected]) -> list[Protected]:
+    """A term that tags divide takes the place of its tagged part, and its other parts go."""
+    starts, ends = [term.start, *(t.end for t in tags)], [*(t.start for t in tags), term.end]
+    parts = [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
+    opened = [t.end for t in tags if (t.partner or 0) > t.end]
+    kept = next((part for part in parts if part[0] in opened), parts[0])
+    return [
+        term._replace(start=part[0], end=part[1]) if part == kept else Protected(*part, "note", "")
+        for part in parts
+    ]
 
 
 Terms: TypeAlias = str | os.PathLike[str] | Mapping[str, str]

@@ -1,35 +1,24 @@
 """Finding the syntax in a line that white space does not delimit: tags, code and templates.
 
 Such a construct may hold spaces, or touch a word without being a part of it. Everything else is
-judged token by token in `spans.py`, so a syntax that is missing here is still copied.
+judged token by token in `spans.py`.
 """
 
 import re
 from typing import Literal, NamedTuple, TypeAlias
 
 Kind: TypeAlias = Literal[
-    "literal",
-    "placeholder",
-    "number",
-    "scale",
-    "message",
-    "term",
-    "name",
-    "tag",
-    "note",
-    "block",
-    "aside",
+    "literal", "placeholder", "message", "term", "name", "number", "tag", "note", "block"
 ]
 
 
 class Protected(NamedTuple):
     """A span of the source that the model does not get, and the `text` that takes its place.
 
-    Most kinds are words of the sentence: addresses, code and symbols (`literal`); placeholders;
-    numbers; scale words such as "billion", with any number before them; ICU messages; glossary
-    terms; and names. A `tag`, a `note` such as an emoji, and an `aside` in parentheses stand
-    between words. A `block`, such as <br>, also ends a sentence. `partner` is where the other tag
-    of a pair starts.
+    Most kinds are words of the sentence: addresses and code (`literal`), placeholders, ICU
+    messages, glossary terms, names, and numbers that the model lost. A `tag`, and a `note` such as
+    an emoji, stand between words. A `block`, such as <br>, also ends a sentence. `partner` is where
+    the other tag of a pair starts.
     """
 
     start: int
@@ -41,7 +30,7 @@ class Protected(NamedTuple):
     @property
     def is_word(self) -> bool:
         """Whether the span has a part in the sentence's grammar."""
-        return self.kind not in ("tag", "note", "aside", "block")
+        return self.kind not in ("tag", "note", "block")
 
 
 _ATTRIBUTES = r"""(?:\s (?:"[^"]{0,2000}" | '[^']{0,2000}' | [^<>"']){0,500}+ )? /?>"""
@@ -51,43 +40,58 @@ _ADDRESS = rf"""(?:[^\s<>"“”‘’«»()\[\]{_EMOJI}\u3000-\u9fff，] | \([^
 _SEPARATOR = r"(?:[•·▸►›»←-⇿] | -{1,2}> | => | <-{1,2} | >{1,2})"
 PRINTF = r"""% (?:\d+\$ | \(\w+\))? [-+\#0']{0,5} (?:\d+|\*)? (?:\.(?:\d+|\*))? (?:hh?|ll?|[zjtL])?
     [diouxXeEfFgGcspr@]"""
+_DATE_FIELD = r"(?:y{2,4}|Y{2,4}|[MLE]{1,4}|[dDHhms]{1,2}|SSS|[aZz])(?![A-SU-Za-z'])"
+_PLURAL_RANGE = r"(?:\{\d+\} | [\[\]]-?(?:\d+|\*|Inf),\ ?(?:\d+|\*|Inf)[\[\]])"
 # Every repeat that can fail is bounded or starts at a word's edge, which keeps the time linear.
 _CONSTRUCT = rf"""
-    (?P<literal>
+    (?P<titled_link> (?::(?:ref|doc|term):)? ` (?=[^`<>\n]{{2,200}}\ <[^`<>\s]{{1,500}}>`) )
+    | (?P<literal>
         ``[^\n]{{1,500}}?`` | (?::[a-z:]{{2,30}}:)? `(?:\ [^`\n]{{1,500}} | [^`\n]{{1,500}}(?<!\ ))`
-      | <(?P<element>code|kbd|samp|tt|var) {_ATTRIBUTES} .{{0,500}}? </(?P=element)>
+      | <(?P<element>code|kbd|samp|tt|var|script|style) {_ATTRIBUTES} .{{0,2000}}? </(?P=element)>
       | <[\w+.-]{{1,64}}[:@][^\s<>]{{0,2000}}[./][^\s<>]{{1,2000}}(?<!/)>        # <https://a.org>
       | (?<![A-Za-z\d]) (?:[A-Za-z][A-Za-z\d+.-]{{1,20}}:// | [A-Za-z]:\\) {_ADDRESS}
-      | (?<!\w) __[a-z]\w{{0,50}}__ (?!\w)
+      | (?<!\w) __[a-z]\w{{0,50}}__ (?!\w) | (?<!\d) \d++[¹²³⁰-⁹¼-¾⅐-⅞]+
+      | \b(?=[^\n]{{0,20}}(?:yy|YY|MM|dd|HH|:mm))                                # dd-MM-yyyy
+        (?:yyyy\b | (?![ah]\ ){_DATE_FIELD} (?:(?:[-/.:,\ ]{{1,2}}|'?T'?){_DATE_FIELD}){{1,12}})
     )
+    | (?P<range> \|\ ?{_PLURAL_RANGE} | ^{_PLURAL_RANGE} (?=.{{1,500}}\|\ ?{_PLURAL_RANGE}) )
     | (?P<brace> \{{ )
     | (?P<statement> <%(?![=-]).{{0,500}}?%> | <\?.{{0,500}}?\?> | <!--.{{0,2000}}?-->
                    | \x1b\[[\d;]{{0,50}}[A-Za-z] | [\x00-\x08\x0e-\x1f\x7f] )
     | (?P<placeholder>
         <%.{{0,500}}?%> | \[\[[^\[\]\n]{{1,200}}\]\] | %% | {PRINTF} | (?<!\d)%<\w{{1,50}}>
-      | [$%@]\w{{0,20}}\([^()\n]{{1,200}}\)
+      | [$%@]\w{{0,20}}\([^()\n]{{1,200}}\) | \[X\d+X\]
     )
     | (?P<block>
         </?(?i:br|p|div|li|ul|ol|h[1-6]|t[rdh]|table|hr) {_ATTRIBUTES} | \\[nrt]
-      | (?<!\S) (?: \|(?!\S) | {_SEPARATOR} (?=\ [A-Z] | \ *$) ) | ^{_SEPARATOR} (?=\ )
+      | (?<!\S) (?: \|(?=\ ) | {_SEPARATOR} (?=\ [A-Z] | \ *$) ) | ^{_SEPARATOR} (?=\ )
       | (?<=[a-z.!?]) \| (?=[A-Z][a-z]+\ |[:{{%]\S{{1,30}}\ )                    # one apple|Many
     )
     | (?P<tag> <(?P<closes>/)? (?P<name>[A-Za-z][\w:.-]{{0,100}}|\d+) {_ATTRIBUTES} )
     | (?P<entity> &\#?\w{{1,30}}; )
-    | (?P<bracket> !?\[ (?=[^\[\]\n]{{0,500}}\]) )
+    | (?P<bracket> [!^]?\[ (?=[^\[\]\n]{{0,500}}\]) )
     | (?P<emphasis> \*++ | ~~ | (?<!\w)_++ | _++(?!\w) )
     | (?P<note>
         (?<!\S) (?: :[a-z_]{{2,30}}: | [:;]-?[()DP] ) (?![^\s.,!?])              # :smile: and :)
-      | (?<=[a-z]{{2}}) \(e?s\) | (?<=[a-z]{{3}}) [¹²³⁰-⁹†‡]+ | (?<=\w) [™®]
+      | (?<=[a-z]{{3}}) [¹²³⁰-⁹†‡]+ | (?<=\w) [™®]
       | (?<![\w&]) &(?=[A-Z][a-z]) | (?<=[A-Za-z]) &(?=[a-z]+(?![\w=;]))         # &File, E&xit
       | (?:[\#*\d]\ufe0f?\u20e3 | [{_EMOJI}]) (?:[\ufe0f\U0001f1e6-\U0001f1ff\U0001f3fb-\U0001f3ff]
             | [\U000e0020-\U000e007f] | \u200d[{_EMOJI}]){{0,20}}
       | [\ue000-\uf8ff\U000f0000-\U0010ffff]
     )"""
-# Each construct holds one of these, so a line without any needs no search, nor its slow compiling.
-_HAS_SYNTAX = re.compile(r"""[^A-Za-z\d .,;:'"?!()\-À-ɏ“”‘’–—…]|[:;][-()DP/a-z]|\(e?s\)""")
+# A line without any of this has no construct and no code, and needs no search or slow compiling.
+# Starting with a class of characters lets `re` skip ahead quickly.
+HAS_SYNTAX = re.compile(
+    rf"""[^a-xz ,] (?: (?<=[\x00-\x08\x0e-\x1f\#&*+/<=>@\[\\^_`{{|}}~\x7f])
+        | (?<=[§®·¹²³¼-¾•†‡›»⁰-⁹™⅐-⇿▸►\u20e3\ufffd])
+        | (?<=[{_EMOJI}\ue000-\uf8ff\U000f0000-\U0010ffff]) | (?<=%)[^\s.,;)] | (?<=%)\.\d
+        | (?<=\$)(?![2-9]|1[\d.,]\d|\s|$) | (?<=[.:;])[-()DPa-z:] | (?<=\()\)
+        | (?<=-)(?<![\w-]-)[-A-Za-z] | (?<=')[A-Za-z]' | (?<=[a-z]{{2}}[A-Z]) | (?<=[A-Z]{{2}}\()
+        | (?<=:)[A-Z] | (?<=yy|YY|MM|HH) | (?<=\d)[a-f]+\d )""",
+    re.VERBOSE,
+)
 _BRACE = re.compile(r"[{}]")
-_ICU = re.compile(r"\{\s*[\w.]+\s*,\s*(?:plural|select|selectordinal)\s*,")
+_ICU = re.compile(r"\{\s*[\w.]+\s*,\s*(?:plural|select|selectordinal|choice)\s*,")
 _STATEMENT = re.compile(r"\{[%#\\]|\{\{~?\s*(?:[#/^!]|(?:else|end)\b)")
 _LONGEST_PLACEHOLDER = 500
 _INLINE_HTML = re.compile(
@@ -95,8 +99,7 @@ _INLINE_HTML = re.compile(
 )
 _METAVARIABLE = re.compile(r"<[A-Za-z][A-Za-z_ :.-]*>(?![^\W\d_])")
 _LINK_TARGET = re.compile(r"\](?:\((?:[^\s()]|\([^\s()]{0,200}\)){0,2000}+(?: \"[^\"]*\")?\))")
-_PHRASE = re.compile(r"\[(?:[^\W\d_]+[,.!?]? )+[^\W\d_]+[.!?]*\]")
-_SOUND = re.compile(r"[-\s]*\[[^\W\d_]+\](?=\s*$| [A-Z])")
+_ATTRIBUTE_LIST = re.compile(r"\]\([^()]{1,200}\)")  # Apple's ^[3 cat](inflect: true)
 _SPACE_ENTITY = re.compile(r"&(?:nbsp|[et][nmh]i?n?sp|#160|#x[aA]0);")
 _UNNUMBERED = re.compile(r"%[^$(%\d<]|%\d+[^$\d\s\W]|%\d*\.|\{[:!}]")
 
@@ -133,7 +136,7 @@ class _Scanner:
         self.text, self.spans = text, dict[int, Protected]()  # by their start
         self._open: list[tuple[str, int]] = []  # the name and start of each unclosed tag
         self._braces = _closing_braces(text) if "{" in text else {}
-        self._bracket_end: tuple[int, int] | None = None  # of the link or phrase that is open
+        self._bracket_end: tuple[int, int] | None = None  # of the link that is open
         self._tentative: set[int] = set()  # emphasis, which is only markup if it is closed
 
     def _add(self, start: int, end: int, kind: Kind) -> None:
@@ -173,15 +176,12 @@ class _Scanner:
             self._add(start, end, "note")  # a footnote, or a required field
 
     def _bracket(self, found: re.Match[str]) -> None:
-        """Square brackets are tags around a link's text, a phrase, or a caption's [laughs]."""
+        """Square brackets are tags around a link's text, or are a footnote's mark."""
         text, start = self.text, found.end() - 1
         close = text.index("]", start)
-        if target := _LINK_TARGET.match(text, close):
+        if target := (_ATTRIBUTE_LIST if found[0] == "^[" else _LINK_TARGET).match(text, close):
             self._opens("[", *found.span())
             self._bracket_end = target.span()
-        elif _PHRASE.match(text, start) or ((sound := _SOUND.match(text)) and sound.end() > close):
-            self._opens("[", start, start + 1)
-            self._bracket_end = close, close + 1
         elif text[start + 1 : close].isdecimal() and text[start - 1 : start] in tuple('.,;:!?"”'):
             self._add(start, close + 1, "note")
 
@@ -199,6 +199,12 @@ class _Scanner:
                 close = self._braces.get(start)
                 if close and (kind := _braced_kind(self.text, start, close)):
                     self._add(start, close, kind)
+            case "titled_link":  # reStructuredText's `title <target>`_
+                target = re.compile(r" <[^`]+`_{0,2}").search(self.text, end)
+                self._opens("[", start, end)
+                self._bracket_end = target and target.span()
+            case "range":  # Laravel's and Symfony's plural forms: {0} None|[1,*] Some
+                self._add(start, end, "block")
             case "tag":
                 self._tag(found)
             case "statement":
@@ -266,6 +272,6 @@ def _with_enclosing_placeholders(text: str, spans: list[Protected]) -> list[Prot
 
 def find_markup(text: str) -> list[Protected]:
     """The constructs of a line, in order. None overlap, and pairs of tags nest properly."""
-    if not _HAS_SYNTAX.search(text):
+    if not HAS_SYNTAX.search(text):
         return []
     return _with_enclosing_placeholders(text, _Scanner(text).scan())

@@ -1,31 +1,25 @@
-"""Checking a model's output, and mending it until it holds each slot once and nothing invented."""
+"""Mending an output until it has each slot once, no syntax of its own making, and no loop."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from dhaa_jax.protect import language_data
-from dhaa_jax.protect.markup import Protected
+from dhaa_jax.protect.markup import HAS_SYNTAX, Protected
 from dhaa_jax.protect.spans import find_protected
 from dhaa_jax.text.alignment import Alignment
 from dhaa_jax.text.sentences import Span
-from dhaa_jax.text.tokens import FIRST_SLOT, SLOT, SLOTS
+from dhaa_jax.text.tokens import SLOTS, slot
 from dhaa_jax.text.words import LETTERS, UNSPACED, find_words
 
-# Output without any of this holds only words, ordinary punctuation and slots.
-_SUSPECT = re.compile(
-    rf"""[^A-Za-zÀ-ÖØ-öø-ɏА-я .,;:!?¿¡"'()\-–—{SLOT}]|[.:][a-z]|(?<![^ ])--|\(\)|'\w'"""
-)
-# The scanner protects these in a source, but in a translation they are the model's own words.
-_SPELLING = re.compile(r"(?!'\w')[\"'(-]?[^\W\d_]+(?:(?:[-/'’]|\.(?![a-z]{2}))[^\W\d_]+)*[\"')]*")
+# In a source these are taken for code, but in a translation they are the model's own spelling.
+_SPELLING = re.compile(r"[\w.'’*/()\[\]-]+|%\d|\$\d|[›»|•·→]|[\w.]*[¹²³¼-¾®™]")
+_NO_SPELLING = re.compile(r"_|^[-./]+\w{3}|\w\(\)|/.*\.\w|\.\w.*/|\[[\[X]|^\*")
 # These two are slow to compile, which `re` does when a sentence first needs them.
-_CLEAR_BEFORE = rf"""(?:^|[\s{UNSPACED}]|\w['’])[("'¿¡“«]*$"""
-_CLEAR_AFTER = rf"""[.,;:!?)"'”»]*(?:$|[\s{UNSPACED}\uac00-\ud7af])"""
-_STRAY_STOP = re.compile(r"\b([A-Z][^\W\d_]{4,}|[^\W\d_]{6,})\.(?= \S)")
-_ABBREVIATION = re.compile(r"\b[A-Z][a-z]{0,3}\. ")
-_STUTTER = re.compile(r"(\D{1,6}?)\1{4,}")
+_CLEAR_BEFORE = rf"""(?:^|[\s{UNSPACED}]|\w['’])[("'¿¡“„«‘\[]*$"""
+_CLEAR_AFTER = rf"""[.,;:!?)"'”“»’\]…]*(?:$|[\s{UNSPACED}\uac00-\ud7af\uff00-\uffef])"""
+_STUTTER = re.compile(r"([^\d.\s]\D{0,5}?)\1{4,}")
 # A word that attends this much to a lost stand-in is that stand-in, transliterated or spelled out.
 _IS_STAND_IN = 0.5
 
@@ -71,51 +65,32 @@ def without_loops(text: str, source: str) -> str:
     return text
 
 
-def _is_licensed(span: Protected, template: str, english: bool) -> bool:
-    """Whether the source has this, or spells it out as "ten" does 10 and "percent" does %."""
-    if span.text in template or _SPELLING.fullmatch(span.text):
-        return True
-    signs = [character for character in span.text if character in language_data.SIGNS]
-    if english and not all(re.search(language_data.SIGNS[s], template, re.I) for s in signs):
-        return False
-    if span.kind == "number":
-        return (
-            bool(language_data.NUMBER_WORD.search(template))
-            if english
-            else not SLOTS.search(template)
-        )
-    return signs == list(span.text.strip("()"))
-
-
-def without_invented(text: str, template: str, english: bool) -> tuple[str, int]:
-    """The text without the symbols, digits and placeholders that were made up; and the count."""
+def without_invented(text: str, source: str) -> tuple[str, int]:
+    """The text without the placeholders, tags and code that the model made up; and their count."""
+    if not HAS_SYNTAX.search(text if text.isascii() else SLOTS.sub("x", text)):
+        return text, 0
     count = 0
-    while _SUSPECT.search(text):
-        found = find_protected(SLOTS.sub(" ", text))
-        if not (invented := [s for s in found if not _is_licensed(s, template, english)]):
-            break
+    while invented := [
+        span
+        for span in find_protected(text if text.isascii() else SLOTS.sub("x", text))
+        if span.text not in source
+        if _NO_SPELLING.search(span.text) or not _SPELLING.fullmatch(span.text)
+    ]:
         count += len(invented)
         for start, end, kind, *_ in reversed(invented):
-            token = text[start:end].replace("\ufffd", "")
-            words = [word for word in LETTERS.findall(token) if word.isalpha()]
-            kept = words * (kind == "literal") + SLOTS.findall(token)
-            text = f"{text[:start]} {' '.join(kept)} {text[end:]}"
+            words = LETTERS.findall(text[start:end]) if kind == "literal" else []
+            text = f"{text[:start]} {' '.join(words + SLOTS.findall(text[start:end]))} {text[end:]}"
+    if "\ufffd" in text and "\ufffd" not in source:  # bytes that are no character
+        return text.replace("\ufffd", ""), count + 1
     return text, count
-
-
-def without_stray_stops(text: str, template: str) -> str:
-    """A model that spells out an abbreviation may keep its stop, as in "Señor. Smith"."""
-    if ". " not in template or ". " in _ABBREVIATION.sub("", template):
-        return text
-    return _STRAY_STOP.sub(r"\1", text)
 
 
 def _is_other_script(word: str) -> bool:
     return word.isalpha() and min(word) > "\u024f"
 
 
-def with_missing(
-    text: str, template: str, stand_ins: list[str], align: Callable[[str], Alignment]
+def _with_missing(
+    text: str, template: str, stand_ins: Sequence[str], align: Callable[[str], Alignment]
 ) -> tuple[str, int]:
     """The text with each slot that it lacks where the alignment puts it; and how many were lost.
 
@@ -124,7 +99,7 @@ def with_missing(
     """
     lost = 0
     for missing in [found for found in SLOTS.findall(template) if found not in text]:
-        alignment, stand_in = align(text), stand_ins[ord(missing) - FIRST_SLOT]
+        alignment, stand_in = align(text), stand_ins[ord(missing) - ord(slot(0))]
         target, index = alignment.target, alignment.source.texts.index(missing)
         evidence = alignment.weights[:, index] * [token.isalpha() for token in target.texts]
         if (
@@ -157,14 +132,45 @@ def in_order(text: str, ordered: str) -> str:
     return SLOTS.sub(lambda found: next(turn) if found[0] in ordered else found[0], text)
 
 
-def set_apart(text: str, exact: str, template: str) -> str:
-    """Put spaces around the slot `exact`, so that nothing clings to its span and changes it."""
-    before, _, after = text.partition(exact)
-    if not re.search(_CLEAR_BEFORE, before[-4:]) and before[-1] + exact not in template:
+def _set_apart(text: str, token: str, template: str, is_placeholder: bool) -> str:
+    """Put a space beside a slot where something clings to it that would change its span."""
+    before, _, after = text.partition(token)
+    # An address takes in any punctuation but the last, and a placeholder only letters and digits.
+    joins = "(?<![A-Za-z\\d])$", "(?![A-Za-z\\d])"
+    clear = joins if is_placeholder else (_CLEAR_BEFORE, _CLEAR_AFTER)
+    if not re.search(clear[0], before[-4:]) and before[-1] + token not in template:
         before += " "
-    if not re.match(_CLEAR_AFTER, after) and exact + after[0] not in template:
+    if not re.match(clear[1], after) and token + after[0] not in template:
         after = f" {after}"
-    return before + exact + after
+    return before + token + after
+
+
+def _without_echo(text: str, token: str, term: str, template: str) -> str:
+    """A model that is shown a glossary's term may write some of it beside the term's slot."""
+    words = [
+        w for w in term.split() if w.lower() not in template.lower() and (w[3:] or w.isupper())
+    ]
+    if not words:
+        return text
+    echo = rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)"
+    return re.sub(rf"(?i)(?:{echo} ?)*{token}(?:\.? ?{echo})*", token, text)
+
+
+def with_each_span(
+    text: str,
+    template: str,
+    spans: Sequence[Protected],
+    stand_ins: Sequence[str],
+    align: Callable[[str], Alignment],
+) -> tuple[str, int]:
+    """The text with each span's slot in it and standing clear, and the number that were lost."""
+    text, lost = _with_missing(text, template, stand_ins, align) if spans else (text, 0)
+    for i, span in enumerate(spans):
+        if span.kind == "term":
+            text = _without_echo(text, slot(i), span.text, template)
+        elif span.kind in ("literal", "placeholder") and span.text[-1] not in "};":
+            text = _set_apart(text, slot(i), template, span.kind != "literal")
+    return text, lost
 
 
 def tidied(text: str) -> str:

@@ -6,17 +6,16 @@ other tags.
 """
 
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from dhaa_jax.protect.markup import Protected
+from dhaa_jax.protect.spans import MARK
 from dhaa_jax.text.alignment import Alignment
 from dhaa_jax.text.tokens import SLOTS
 
-_ENCLOSURES = {'"': re.compile(r'"([^"]+)"'), "()": re.compile(r"\(([^()]+)\)")}
-_OTHER_QUOTES = re.compile("[«„“「（]")  # A model may write its own language's.
+_STOP = re.compile(r"[.,;:!?]+(?: |$)")
 
 
 @dataclass
@@ -37,6 +36,18 @@ class InlineTag:
     children: list["InlineTag"] = field(default_factory=list)
 
 
+def without_marks(text: str) -> tuple[str, list[int]]:
+    """The text without its marks and the spaces that they leave over, and each mark's offset."""
+    kept, offsets = "", list[int]()
+    for part in text.split(MARK):
+        if _STOP.match(part):
+            kept = kept.rstrip()
+            offsets = [min(offset, len(kept)) for offset in offsets]
+        kept += part.lstrip() if kept[-1:] in ("", " ") else part
+        offsets.append(len(kept))
+    return kept.rstrip(), offsets[:-1]
+
+
 def _lone_mark(line: str, mark: Protected, text: str, before: int, after: int) -> InlineTag:
     """`before` and `after` are the same token index, unless the mark is inside a word."""
     left, right = line[mark.start - 1 : mark.start], line[mark.end : mark.end + 1]
@@ -49,7 +60,7 @@ def _lone_mark(line: str, mark: Protected, text: str, before: int, after: int) -
     return InlineTag(text, index, index, opens, gap, ordered=mark.kind == "tag")
 
 
-def tag_tree(
+def _tag_tree(
     line: str, marks: list[tuple[Protected, str, int]], alignment: Alignment
 ) -> list[InlineTag]:
     """The tree of a sentence's marks, each given with its text and its offset in the source."""
@@ -175,39 +186,21 @@ class _Placer:
 
 
 def with_tags(
-    text: str, tags: list[InlineTag], alignment: Alignment, is_function_word: Callable[[str], bool]
-) -> str:
-    """The translation `text`, which is the alignment's target, with its tags in place."""
+    text: str,
+    line: str,
+    marks: list[tuple[Protected, str, int]],
+    alignment: Alignment,
+    is_function_word: Callable[[str], bool],
+) -> tuple[str, int]:
+    """The alignment's target `text` with its marks in place, and how many pairs are now empty."""
     placer, parts, at = _Placer(alignment, is_function_word), list[str](), 0
+    tags = _tag_tree(line, marks, alignment)
     for place, written in placer.level(tags, 0, len(alignment.source), 0, len(alignment.target)):
         parts += text[at:place], written
         at = max(at, place)
-    return "".join(parts) + text[at:]
-
-
-def with_enclosures(
-    text: str,
-    template: str,
-    align: Callable[[str], Alignment],
-    is_function_word: Callable[[str], bool],
-) -> str:
-    """The translation with its source's quotes and brackets, placed as tags are if it lost any."""
-    for signs, pattern in _ENCLOSURES.items():
-        count = sum(map(template.count, signs))
-        if not count or all(text.count(sign) == template.count(sign) for sign in signs):
-            continue
-        pairs = list(pattern.finditer(template))
-        if count not in (1, 2 * len(pairs)) or _OTHER_QUOTES.search(text):
-            continue
-        text = " ".join(text.translate(dict.fromkeys(map(ord, signs))).split())
-        alignment = align(text)
-        starts = [start for start, _ in alignment.source.spans]
-        ranges = ([bisect_left(starts, at) for at in pair.span(1)] for pair in pairs)
-        tags = [InlineTag(signs[0], first, last, closing=signs[-1]) for first, last in ranges]
-        if count == 1:  # Its partner is in another sentence.
-            at = max(map(template.find, signs))
-            opens = template[at + 1 :][:1].isalnum() or template[at - 1 : at] in " "
-            index = bisect_left(starts, at) + opens
-            tags = [InlineTag(template[at], index, index, opens)]
-        text = with_tags(text, tags, alignment, is_function_word)
-    return text
+    text, slots = "".join(parts) + text[at:], {mark.start: token for mark, token, _ in marks}
+    return text, sum(
+        token + slots[mark.partner] in text
+        for mark, token, _ in marks
+        if mark.partner in slots and any(map(str.isalpha, line[mark.end : mark.partner]))
+    )

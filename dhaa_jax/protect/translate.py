@@ -1,128 +1,158 @@
-"""Translating sentences with their protected spans and style kept."""
+"""Translating sentences as they are written, and stepping in only where a check fails.
 
-import math
+A sentence that fails is tried again with stand-ins for what failed, and then with a wider beam too.
+The attempt with the least wrong is kept, and whatever is still wrong with it is flagged.
+"""
+
 from dataclasses import replace
-from itertools import chain, pairwise
+from math import inf
+from typing import NamedTuple
 
-import numpy as np
-
-from dhaa_jax.engines.segments import SegmentResults, Segments, SegmentTranslator, concatenated
-from dhaa_jax.protect.knowledge import WordKnowledge
-from dhaa_jax.protect.numbers import NumberFormats
-from dhaa_jax.protect.placeholders import ATTEMPTS, StandIns
-from dhaa_jax.protect.protector import SpanProtector
+from dhaa_jax.aids.knowledge import WordKnowledge
+from dhaa_jax.engines.segments import SegmentTranslator, SentenceResult
+from dhaa_jax.model.model import MAX_BEAM
+from dhaa_jax.protect.checks import ECHO_SHARE, SUSPICIOUS_SHARE, Fault, copied_share
+from dhaa_jax.protect.draft import Draft, make_draft, restore
+from dhaa_jax.protect.markup import Protected
 from dhaa_jax.protect.repair import may_loop, without_loops
+from dhaa_jax.protect.stand_ins import ATTEMPTS
+from dhaa_jax.text.alignment import Trace
 from dhaa_jax.text.identify import is_in_target_language
-from dhaa_jax.text.sentences import Candidate, Sentence, distinct, join_best
-from dhaa_jax.text.tokens import TokenIds
-from dhaa_jax.text.words import LETTERS
+from dhaa_jax.text.sentences import Candidate, Sentence, distinct
+
+_WIDE_BEAM, _WIDE_MARGIN = 4, 3.0
+_COSTS = {"unusable": inf, "untranslated": 10}  # Any other fault costs 1, and a mended one half.
 
 
-def _each_whole(translate: SegmentTranslator, texts: list[str]) -> SegmentResults:
-    """One segment for each text: the parts of one that was cut are joined again."""
-    results = translate(texts, [Sentence(i, 0, len(text)) for i, text in enumerate(texts)])
-    sources, line_index, _, notices = results.segments
-    if not notices:
-        return results
-    first = np.searchsorted(line_index, np.arange(len(texts)))
-    parts = [slice(*bounds) for bounds in pairwise([*first, len(line_index)])]
+class Failure(NamedTuple):
+    """A sentence that may do better in another attempt, with the best result so far."""
 
-    def over_parts(reduce: np.ufunc, values: np.ndarray) -> np.ndarray:
-        return reduce.reduceat(values, first) if len(values) else values
-
-    whole = TokenIds(sources.ids, np.add.reduceat(sources.lengths, first))
-    return results._replace(
-        segments=results.segments._replace(sources=whole),
-        variance=over_parts(np.maximum, results.variance),
-        complexity=over_parts(np.maximum, results.complexity),
-        heads=over_parts(np.maximum, results.heads),
-        least_log_probability=over_parts(np.minimum, results.least_log_probability),
-        gap=over_parts(np.minimum, results.gap),
-        tokens=[concatenated(results.tokens[part]) for part in parts],
-        flags=[()] * len(texts),
-        candidates=[join_best(results.candidates[part], translate.n_best) for part in parts],
-        # The best hypotheses' traces also serve the other candidates, whose words are much alike.
-        traces=[
-            found[0] if len(found) == 1 else [tuple(chain(*(traces[0] for traces in found)))]
-            for found in (results.traces[part] for part in parts)
-        ],
-    )
+    sentence: Sentence
+    result: SentenceResult
+    cost: float
+    spans: list[Protected]  # what the first attempt lost, and a stand-in could bring through
 
 
-def _may_be_in_target_language(text: str, knowledge: WordKnowledge) -> bool:
-    """Whether the model's word lists leave a doubt for the identifier, which is slow to load."""
-    if not knowledge.common:
-        return True
-    words = LETTERS.findall(text.lower())
-    foreign = len(knowledge.target_only.intersection(words))
-    if len(knowledge.source_only.intersection(words)) > foreign:
-        return False
-    if 3 * sum(not knowledge.is_target_word(word) for word in words) > len(words):
-        return False
-    if foreign or not knowledge.source_words.exists:
-        return True
-    # Unknown words that all have capitals, and no accents, are names.
-    unknown = [word for word in words if not knowledge.source_words.has(word)]
-    return any(word in text or not word.isascii() for word in unknown)
+class _Judged(NamedTuple):
+    """A candidate as the user gets it, what is wrong with it, and how much of it is a copy."""
+
+    cost: float
+    candidate: Candidate
+    traces: tuple[Trace, ...]
+    faults: list[Fault]
+    copied: float
 
 
-def _restored(
-    protector: SpanProtector, stand_ins: StandIns, results: SegmentResults, index: int
-) -> tuple[list[Candidate], int, bool]:
-    """A segment's candidates as the user gets them; the best one's repairs; and if it looped."""
-    found, traces = results.candidates[index], results.traces[index]
-    candidates, repairs, looped = [], [], []
-    for rank, (output, score) in enumerate(found):
-        checked = rank or may_loop(results.tokens[index])
-        text = without_loops(output, protector.template) if checked else output
-        looped.append(text != output)
-        text, count = protector.restore(text, stand_ins, traces[min(rank, len(traces) - 1)])
-        candidates.append(Candidate(text, score))
-        repairs.append(count)
-    return distinct(candidates, len(found)) if found[1:] else candidates, repairs[0], looped[0]
+def _judge(
+    draft: Draft, found: Candidate, traces: tuple[Trace, ...], knowledge: WordKnowledge
+) -> _Judged:
+    output = found.text
+    if traces[1:] or may_loop(traces[0].output):
+        output = without_loops(output, draft.template)
+    text, faults = restore(draft, output, traces, knowledge)
+    if (copied := copied_share(draft.given, output)) >= ECHO_SHARE:
+        faults.append(Fault("untranslated"))
+    if output != found.text:
+        # Cutting mends a short loop, but one that ran on has displaced the translation.
+        is_mended = 3 * len(output) > 2 * len(found.text)
+        faults.append(Fault("loop", is_mended=is_mended))
+    cost = sum(0.5 if f.is_mended else _COSTS.get(f.flag, 1) for f in faults) if faults else 0
+    return _Judged(cost, Candidate(text, found.score), traces, faults, copied)
 
 
-def translate_protected(
+def _attempt(
+    drafts: list[Draft], translate: SegmentTranslator, knowledge: WordKnowledge, wide: bool = False
+) -> list[tuple[SentenceResult, _Judged]]:
+    """Each draft's result, with the candidates that have the least wrong, and its best one."""
+    search, n_best = translate.search, translate.n_best
+    if any(draft.spans or draft.capitals for draft in drafts):
+        search = search._replace(attention=True)
+    if wide:
+        beam = min(MAX_BEAM, max(_WIDE_BEAM, 2 * search.beam))
+        search = search._replace(
+            beam=beam, num_hypotheses=beam, scored=True, margin=_WIDE_MARGIN, recombine=0
+        )
+    translate = replace(translate, search=search, n_best=search.beam if wide else n_best)
+    attempts = []
+    for draft, found in zip(drafts, translate.whole([d.given for d in drafts]), strict=True):
+        best = _judge(draft, found.candidates[0], found.traces[0], knowledge)
+        candidates = [best.candidate]
+        if found.candidates[1:] and (n_best > 1 or best.cost):
+            others = zip(found.candidates[1:], found.traces[1:], strict=True)
+            judged = [best, *(_judge(draft, *other, knowledge) for other in others)]
+            best = min(judged, key=lambda each: each.cost)
+            candidates = distinct((j.candidate for j in judged if j.cost == best.cost), n_best)
+        flags = best.traces[0].flags
+        if best.faults or best.traces[1:]:
+            decoded = (flag for trace in best.traces for flag in trace.flags)
+            flags = tuple(dict.fromkeys([*decoded, *(fault.flag for fault in best.faults)]))
+        line, start, end, _ = draft.sentence
+        result = found._replace(
+            line=line,
+            start=start,
+            end=end,
+            candidates=candidates,
+            traces=[best.traces],
+            flags=flags,
+        )
+        attempts.append((result, best))
+    return attempts
+
+
+def _is_in_target_language(text: str, copied: float, knowledge: WordKnowledge) -> bool:
+    """The identifier is slow, so it is asked only if the output or the word lists raise a doubt."""
+    is_doubtful = copied >= SUSPICIOUS_SHARE or knowledge.leans_to_target(text)
+    return is_doubtful and is_in_target_language(text, *knowledge.languages)
+
+
+def _may_improve(draft: Draft, faults: list[Fault]) -> bool:
+    """A name that was put back by alignment is not worth another attempt, nor a certain repair."""
+    only_names = not draft.sentence.protected
+    return any(f.span or not (f.is_mended or (only_names and f.flag == "repaired")) for f in faults)
+
+
+def first_attempt(
     translate: SegmentTranslator,
     knowledge: WordKnowledge,
-    numbers: NumberFormats,
     lines: list[str],
     sentences: list[Sentence],
-) -> SegmentResults:
-    """One segment for each sentence. One that needs repair is tried with other stand-ins first."""
-    translate = replace(translate, search=translate.search._replace(attention=True))
-    protectors = [SpanProtector(lines[s.line], s, knowledge, numbers) for s in sentences]
-    probes = knowledge.probe(chain.from_iterable(p.probes for p in protectors))
-    for protector in protectors:
-        protector.prepare(probes)
-    fewest, pending = [math.inf] * len(protectors), list(range(len(protectors)))
-    for attempt in range(ATTEMPTS):
-        stand_ins = [protectors[i].stand_ins(attempt) for i in pending]
-        tried = _each_whole(translate, [given.source for given in stand_ins])
-        if not attempt:
-            results = tried
-        for index, i in enumerate(pending):
-            candidates, repairs, looped = _restored(protectors[i], stand_ins[index], tried, index)
-            if repairs < fewest[i]:
-                fewest[i], results.candidates[i] = repairs, candidates
-                results.flags[i] = ("repaired",) * (repairs > 0) + ("loop",) * looped
-                results.tokens[i], results.traces[i] = tried.tokens[index], tried.traces[index]
-                if attempt and len(tried.gap):
-                    results.least_log_probability[i] = tried.least_log_probability[index]
-                    results.gap[i] = tried.gap[index]
-        if not (pending := [i for i in pending if fewest[i] and protectors[i].has_stand_ins]):
-            break
-    for i, protector in enumerate(protectors):
-        text = protector.unprotected
-        if _may_be_in_target_language(text, knowledge) and is_in_target_language(
-            text, knowledge.language, knowledge.target_language
-        ):
-            results.candidates[i] = [Candidate(protector.original, results.candidates[i][0].score)]
-            results.flags[i] = "language", "target language"
-    segments = Segments(
-        results.segments.sources,
-        [sentence.line for sentence in sentences],
-        [(sentence.start, sentence.end) for sentence in sentences],
-        [(sentences[i].line, notice) for i, notice in results.segments.notices],
-    )
-    return results._replace(segments=segments)
+) -> tuple[list[SentenceResult], list[Failure]]:
+    """The results that are final, and the failures, which are faster to retry all together."""
+    drafts = [make_draft(lines[sentence.line], sentence, knowledge) for sentence in sentences]
+    results, failures = [], []
+    for draft, (result, best) in zip(drafts, _attempt(drafts, translate, knowledge), strict=True):
+        if _is_in_target_language(draft.language, best.copied, knowledge):
+            copy = [Candidate(draft.original, best.candidate.score)]
+            results.append(result._replace(candidates=copy, flags=("language", "target language")))
+        elif best.cost and _may_improve(draft, best.faults):
+            spans = [fault.span for fault in best.faults if fault.span]
+            failures.append(Failure(draft.sentence, result, best.cost, spans))
+        else:
+            results.append(result)
+    return results, failures
+
+
+def retried(
+    translate: SegmentTranslator,
+    knowledge: WordKnowledge,
+    lines: list[str],
+    failures: list[Failure],
+) -> list[SentenceResult]:
+    """The best result that the other attempts give for each failure."""
+    best = list(failures)
+    for number in range(1, ATTEMPTS):
+        is_last = number == ATTEMPTS - 1
+        drafts = {
+            i: make_draft(lines[sentence.line], sentence, knowledge, number, spans)
+            for i, (sentence, _, cost, spans) in enumerate(best)
+            if cost
+        }
+        # Without a stand-in to change, the same search would give the same output.
+        drafts = {
+            i: draft for i, draft in drafts.items() if is_last or draft.words or best[i].spans
+        }
+        tried = _attempt([*drafts.values()], translate, knowledge, is_last) if drafts else []
+        for i, (result, judged) in zip(drafts, tried, strict=True):
+            if judged.cost < best[i].cost:
+                best[i] = best[i]._replace(result=result, cost=judged.cost)
+    return [failure.result for failure in best]

@@ -22,7 +22,7 @@ from dhaa_jax.server.protocol import (
 from dhaa_jax.server.scheduler import Answer, BatchQueue, Settings, size_of
 from dhaa_jax.text.languages import same_language
 from dhaa_jax.translation.files import sample_text
-from dhaa_jax.translation.protocol import copied_record
+from dhaa_jax.translation.results import copied_line
 
 T = TypeVar("T")
 
@@ -155,7 +155,7 @@ class Service:
                 speeds.append(speed)
             else:
                 flag = "target language" if _in_target_language(language, asked) else "untranslated"
-                found = [copied_record(text, flag) for text in group]
+                found = [copied_line(text, flag).record(False) for text in group]
             for i, record in zip(indices, found, strict=True):
                 records[i] = record
         fields = {"translatedText": "text", "confidence": "confidence", "flags": "flags"}

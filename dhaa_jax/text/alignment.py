@@ -30,12 +30,13 @@ _FEW_CHANGES = 3  # Lists of one length that differ in so few tokens are matched
 class Trace(NamedTuple):
     """One search's source and output ids, and its attention as [output + 1, source], if any.
 
-    The source has no prefix, and ends with the end marker.
+    The source has no prefix, and ends with the end marker. `flags` are from decoding the output.
     """
 
     source: list[int]
     output: list[int]
     attention: np.ndarray | None
+    flags: tuple[str, ...] = ()
 
 
 class Tokens:
@@ -89,7 +90,7 @@ def _attention_by_token(
 ) -> tuple[list[str], list[str], np.ndarray]:
     """The tokens that the model wrote and read, and its attention from those to these."""
     written, read, blocks = list[str](), list[str](), []
-    for source, output, attention in traces:
+    for source, output, attention, _ in traces:
         assert attention is not None
         rows, by_row = _by_token(vocabulary, output)
         columns, by_column = _by_token(vocabulary, source[:-1])

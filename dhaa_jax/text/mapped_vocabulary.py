@@ -79,7 +79,7 @@ class MappedVocabulary(Vocabulary):
             [[*(self._ids.get(piece, unknown) for piece in pieces), end] for pieces in cut]
         )
 
-    def can_spell(self, text: str) -> bool:
+    def has_pieces_for(self, text: str) -> bool:
         return all(piece in self._ids for piece in self._model.encode(text, out_type=str))
 
     def offsets(self, text: str, target: bool = False) -> list[Span]:
@@ -147,8 +147,8 @@ class StackedVocabulary(Vocabulary):
     def spells_everything(self) -> bool:
         return self._source.spells_everything
 
-    def can_spell(self, text: str) -> bool:
-        return self._source.can_spell(text)
+    def has_pieces_for(self, text: str) -> bool:
+        return self._source.has_pieces_for(text)
 
     def count_pieces(self, text: str) -> int:
         return self._source.count_pieces(text)

@@ -8,9 +8,19 @@ from typing import Any, NamedTuple, TypeAlias
 
 import sentencex
 
+from dhaa_jax.text.words import OTHER_UNSPACED
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
 _WIDE_SPACE = re.compile(r"[^\S\x00-\x7f]")
 WIDE_STOPS = ("\u3002", "\uff01", "\uff1f")
+_CLOSING_MARKS = "」』）》”’"
+# Japanese goes on after a quotation with a particle, as in 「行く。」と言った。
+_PARTICLE = re.compile(
+    "(?<=[」』）])(?:[とのをにがはも、]|って|など|です)|(?<=[！？])(?:と(?!こ|て|も|に)|って)"
+)
+# Thai, Lao, Khmer and Burmese may have a space and no stop between sentences.
+_CLAUSE = re.compile(rf".{{80,}}?[{OTHER_UNSPACED}] (?=[{OTHER_UNSPACED}].{{39}})")
+_LONGEST_UNSTOPPED = 200
 
 Span: TypeAlias = tuple[int, int]
 """The characters from a start up to an end, as in a slice."""
@@ -42,7 +52,8 @@ def trimmed(line: str, start: int, end: int) -> Span:
 def sentence_spans(line: str, language: str | None) -> list[Span]:
     """Where a line's sentences lie, by the rules of a language's ISO 639-1 code.
 
-    Without a language the line is one sentence. A blank line has none.
+    Without a language the line is one sentence. A blank line has none. Cleaning counts these, so a
+    change here would change the corpus of a stored run.
     """
     spans, end = [], 0
     # sentencex panics on a space of several bytes between a capital and a stop.
@@ -52,6 +63,21 @@ def sentence_spans(line: str, language: str | None) -> list[Span]:
             start = line.index(text, end)
             end = start + len(text)
             spans.append((start, end))
+    return spans
+
+
+def spans_to_translate(line: str, language: str | None) -> list[Span]:
+    """`sentence_spans`, with a quotation joined to its sentence and long Thai divided at spaces."""
+    if line.isascii() or not language:
+        return sentence_spans(line, language)
+    spans: list[Span] = []
+    for start, end in sentence_spans(line, language):
+        if spans and _PARTICLE.match(line, start):
+            start = spans.pop()[0]
+        while end - start > _LONGEST_UNSTOPPED and (clause := _CLAUSE.match(line, start, end)):
+            spans.append((start, clause.end() - 1))
+            start = clause.end()
+        spans.append((start, end))
     return spans
 
 
@@ -68,8 +94,13 @@ def distinct(candidates: Iterable[tuple[str, float]], count: int) -> list[Candid
     return [Candidate(*item) for item in found.items()][:count]
 
 
+def space_after(sentence: str) -> str:
+    """What stands between a sentence and the next: a space, but none in Chinese and Japanese."""
+    return "" if sentence.rstrip(_CLOSING_MARKS).endswith(WIDE_STOPS) else " "
+
+
 def _spaced(first: str, second: str) -> str:
-    return first + ("" if first.endswith(WIDE_STOPS) else " ") + second
+    return first + space_after(first) + second
 
 
 def join_best(

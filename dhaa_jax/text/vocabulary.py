@@ -16,6 +16,7 @@ from dhaa_jax.text.tokens import BOS, EOS, HINT, PAD, SLOT_PIECES, UNK, TokenIds
 
 _MAX_BYTES = 2**26
 _CHUNK = 20_000
+_FEW = 30  # Given a list, SentencePiece starts a thread, which only pays for more texts than this.
 
 
 def reserved_pieces(slots: bool) -> int:
@@ -25,7 +26,7 @@ def reserved_pieces(slots: bool) -> int:
 
 def _scripts(text: str) -> set[str]:
     """The scripts of a text's letters, which are the first words of their Unicode names."""
-    letters = (c for c in set(text) if unicodedata.category(c) in ("Lu", "Ll", "Lo"))
+    letters = (c for c in set(text) if unicodedata.category(c) in ("Lu", "Ll", "Lo", "Mc"))
     return {unicodedata.name(letter, "").partition(" ")[0] for letter in letters}
 
 
@@ -140,13 +141,18 @@ class Vocabulary:
 
     @cached_property
     def _known_scripts(self) -> set[str]:
-        return _scripts("".join(self.pieces()))
+        """The scripts that have pieces of several letters, and not just a few as symbols."""
+        return _scripts("".join(piece for piece in self.pieces() if piece.lstrip("\u2581")[1:]))
 
-    def can_spell(self, text: str) -> bool:
-        """Whether this source has no unknown piece, and no script that only bytes could spell."""
-        if self.spells_everything:
-            return _scripts(text) <= self._known_scripts
-        return self._model.unk_id() not in self._model.encode(text)
+    def has_pieces_for(self, text: str) -> bool:
+        """Whether a source text, once it is normalised, needs no unknown piece and no bytes."""
+        model = self._model
+        return not any(model.is_unknown(i) or model.is_byte(i) for i in model.encode(text))
+
+    def spells_in_bytes(self, letter: str) -> bool:
+        """Whether bytes can stand for a source's rare letter, since its script is a known one."""
+        is_letter = unicodedata.category(letter)[0] in "LM" or letter.isdecimal()
+        return is_letter and self.spells_everything and _scripts(letter) <= self._known_scripts
 
     @cached_property
     def has_slots(self) -> bool:
@@ -172,8 +178,8 @@ class Vocabulary:
 
         `target` only matters to a vocabulary with a separate model for each language.
         """
-        if len(texts) == 1:  # given a list, SentencePiece starts a thread
-            return TokenIds.of([self._model.encode(texts[0], add_eos=True)])
+        if len(texts) <= _FEW:
+            return TokenIds.of([self._model.encode(text, add_eos=True) for text in texts])
         chunks = [TokenIds.of([])]
         for start in range(0, len(texts), _CHUNK):
             part = list(texts[start : start + _CHUNK])
@@ -211,7 +217,7 @@ class Vocabulary:
         if not self.spells_everything:
             unknown = self.special_ids[1]
             sentences = [[i for i in ids if i != unknown] for ids in sentences]
-        if len(sentences) <= 1:
+        if len(sentences) <= _FEW:
             return [self._model.decode(ids) for ids in sentences]
         return list(self._model.decode(sentences, num_threads=1))
 

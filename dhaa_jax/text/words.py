@@ -1,7 +1,7 @@
 """What a word is, and which scripts are written without spaces between words."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,9 @@ UNSPACED = f"\u3000-\u303f{KANA}{HAN}{OTHER_UNSPACED}"  # with CJK punctuation
 
 LETTERS = re.compile(r"[^\W\d_]+")
 """A run of letters. The word lists in stored models are made of these, so it must not change."""
+
+# What a sentence can start with: a letter, a digit, or a slot from `tokens.py`.
+FIRST_LETTER = re.compile("[\\w\U000f0000-\U000f00ff]")
 
 # Combining marks and the scripts without spaces lie outside these ranges, so text within them can
 # do without `regex`. `re` compiles a class character by character, so the smaller side is listed.
@@ -32,7 +35,14 @@ def _pattern(is_complex: bool, apostrophes: bool, symbols: bool) -> Any:
         single = r"\X(?<!\s)" if symbols else r"(?=\w)\X"
     else:
         run, single, compile_pattern = r"[\w\xad]+", r"\S" if symbols else "(?!)", re.compile
+    if symbols:
+        run = rf"{run}(?:(?<=\d)[.,:](?=\d){run})*"
     return compile_pattern(f"{run}(?:['’]{run})*|{single}" if apostrophes else f"{run}|{single}")
+
+
+def with_first_letter(text: str, change: Callable[[str], str]) -> str:
+    """The text with its first letter changed, unless a number or a slot comes before."""
+    return FIRST_LETTER.sub(lambda first: change(first[0]), text, count=1)
 
 
 def find_words(text: str) -> Iterator[re.Match[str]]:
@@ -44,5 +54,8 @@ def find_words(text: str) -> Iterator[re.Match[str]]:
 
 
 def find_words_and_symbols(text: str) -> Iterator[re.Match[str]]:
-    """Words, and each other visible character alone. An apostrophe divides a word here."""
+    """Words, and each other visible character alone.
+
+    An apostrophe divides a word here, and a separator does not divide a number.
+    """
     return _pattern(bool(_COMPLEX.search(text)), False, True).finditer(text)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from dhaa_jax.aids.lexicon import learn_filters
 from dhaa_jax.algorithm.policies import require_policy
 from dhaa_jax.augmentation.alterations import Knowledge
 from dhaa_jax.batching.encoding import (
@@ -25,7 +26,6 @@ from dhaa_jax.corpus.summary import describe_training_data
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.writing import locked
 from dhaa_jax.model.model import Languages, Model
-from dhaa_jax.protect.lexicon import learn_filters
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.encoded_corpus import load_corpus, save_corpus

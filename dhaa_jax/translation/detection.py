@@ -9,7 +9,8 @@ from dhaa_jax.text.identify import language_probabilities
 from dhaa_jax.text.languages import same_language
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.text.words import LETTERS
-from dhaa_jax.translation.protocol import Route, copied_record
+from dhaa_jax.translation.protocol import Route
+from dhaa_jax.translation.results import LineResult, copied_line
 
 # The prior odds of a language, against one that can be translated. A word or two say little about
 # their language, and without these priors "Hello" is Breton.
@@ -85,25 +86,31 @@ class AutoSource(Route):
             return f"seems to be in {name} already"
         return f"seems to be in {name}, which needs: dhaa pull {language}-{self._target}"
 
-    def records(self, lines: list[str], **options: Any) -> list[Any]:
-        """See `Route.records`. Each record also has the `language` that was detected."""
+    def _copied(self, line: str, language: str | None) -> LineResult:
+        if language is None or language == self._target:
+            return copied_line(line, language and "target language")
+        return copied_line(line, "untranslated")._replace(notices=(self.why_not(language),))
+
+    def results(self, lines: list[str], **options: Any) -> list[LineResult]:
+        """See `Route.results`."""
         if not lines:  # Such a call is made to have bad options refused.
-            return next(iter(self.routes.values())).records(lines, **options)
+            return next(iter(self.routes.values())).results(lines, **options)
         by_language: dict[str | None, list[int]] = {}
         for index, line in enumerate(lines):
             language = self.detect(line) if LETTERS.search(line) else None
             by_language.setdefault(language, []).append(index)
-        records: list[Any] = [None] * len(lines)
+        results: dict[int, LineResult] = {}
         for language, indices in by_language.items():
             group = [lines[index] for index in indices]
             if language and language in self.routes:
-                found = self.routes[language].records(group, **options)
+                found = self.routes[language].results(group, **options)
             else:
-                flag = "target language" if language == self._target else "untranslated"
-                listed = options.get("n_best") is not None
-                found = [copied_record(line, language and flag, listed) for line in group]
-                for record in found if language and language != self._target else ():
-                    record["notices"].append(self.why_not(str(language)))
-            for index, record in zip(indices, found, strict=True):
-                records[index] = record | {"language": language}
-        return records
+                found = [self._copied(line, language) for line in group]
+            for index, result in zip(indices, found, strict=True):
+                results[index] = result._replace(language=language)
+        return [results[index] for index in range(len(lines))]
+
+    def records(self, lines: list[str], **options: Any) -> list[Any]:
+        """See `Route.records`. Each record also has the `language` that was detected."""
+        listed, results = options.get("n_best") is not None, self.results(lines, **options)
+        return [{**result.record(listed), "language": result.language} for result in results]

@@ -9,31 +9,32 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import itemgetter
-from typing import Any, Self, Unpack
+from typing import Self, TypeVar, Unpack
 
 import numpy as np
 
+from dhaa_jax.aids.knowledge import WordKnowledge
 from dhaa_jax.algorithm.policies import require_policy
 from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.protocol import Engine, SearchOptions
-from dhaa_jax.engines.segments import SegmentResults, Segments, SegmentTranslator, concatenated
+from dhaa_jax.engines.segments import SegmentTranslator, SentenceResult
 from dhaa_jax.model.model import Model
 from dhaa_jax.protect import icu
 from dhaa_jax.protect.glossary import GlossaryCache
-from dhaa_jax.protect.knowledge import WordKnowledge
 from dhaa_jax.protect.layout import SentenceFinder, plain_sentences
-from dhaa_jax.protect.numbers import NumberFormats
-from dhaa_jax.protect.translate import translate_protected
+from dhaa_jax.protect.translate import Failure, first_attempt, retried
 from dhaa_jax.runtime import delaying_exit
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.sentences import Sentence
 from dhaa_jax.translation.options import Request, TranslationOptions, make_request
 from dhaa_jax.translation.protocol import Route
 from dhaa_jax.translation.quality import estimate_quality
-from dhaa_jax.translation.results import LineRecord, Translations
+from dhaa_jax.translation.results import LineResult, Translations, combined, with_alignment
+
+T = TypeVar("T")
+_UNTRANSLATED = LineResult([], [], 0, 0.0, 0.0, ("untranslated",), ())
 
 
 def _chunks(
@@ -56,33 +57,25 @@ def _chunks(
     return [longest_first[a:b] for a, b in pairwise(sorted({0, *cuts.tolist(), len(sentences)}))]
 
 
-def _in_text_order(results: SegmentResults) -> SegmentResults:
-    """Sort the chunks' results by their segments' places in the text."""
-    sources, line_index, spans, notices = results.segments
-    order = np.lexsort(([start for start, _ in spans], line_index))
-
-    def reordered(field: Any) -> Any:
-        if isinstance(field, list):
-            return [field[i] for i in order.tolist()]
-        return field[order] if len(field) else field
-
-    notices = sorted(notices, key=itemgetter(0))
-    segments = Segments(sources.take(order), reordered(line_index), reordered(spans), notices)
-    return SegmentResults(segments, *map(reordered, results[1:]))
-
-
 def _map_in_threads(
-    work: Callable[[list[Sentence], threading.Event], SegmentResults],
+    work: Callable[[list[Sentence]], T],
     chunks: list[list[Sentence]],
     threads: int,
     stop: threading.Event,
-) -> list[SegmentResults]:
+) -> list[T]:
     """Work on each chunk. After an error or Ctrl-C no chunk begins, and `stop` ends the rest."""
+
+    @delaying_exit()
+    def unless_stopped(chunk: list[Sentence]) -> T:
+        if stop.is_set():
+            raise CancelledError
+        return work(chunk)
+
     if min(len(chunks), threads) == 1:
-        return [work(chunk, stop) for chunk in chunks]
+        return list(map(unless_stopped, chunks))
     pool = ThreadPoolExecutor(threads)
     try:
-        return list(pool.map(lambda chunk: work(chunk, stop), chunks))
+        return list(pool.map(unless_stopped, chunks))
     except BaseException:
         stop.set()
         raise
@@ -97,9 +90,8 @@ class Pipeline(Route):
         if model.allocation.budget < 1:  # At budget 1 only a request for less needs the policy.
             require_policy(model.allocation.policy)
         self.model, self.engine = model, make_engine(model, engine, threads)
-        self.knowledge = WordKnowledge(model, self.engine)
-        self._numbers = NumberFormats(model.languages.source, self.knowledge.target_tag)
-        self._finder = SentenceFinder(model, self.knowledge, self._numbers)
+        self.knowledge = WordKnowledge(model)
+        self._finder = SentenceFinder(model, self.knowledge)
         self._glossaries = GlossaryCache(model.languages)
 
     @classmethod
@@ -109,15 +101,14 @@ class Pipeline(Route):
         """Open a model's folder, a run's best model, or a bundled model."""
         return cls(open_model(path), engine, threads)
 
-    @delaying_exit()
-    def _translate_chunk(
-        self, lines: list[str], request: Request, sentences: list[Sentence], stop: threading.Event
-    ) -> SegmentResults:
-        if stop.is_set():
-            raise CancelledError
+    def _translate(
+        self, lines: list[str], sentences: list[Sentence], request: Request, stop: threading.Event
+    ) -> list[SentenceResult]:
+        """The results of some sentences, in the order of the text."""
         translate = SegmentTranslator(
             model=self.model,
             engine=self.engine,
+            target_language=self.knowledge.target_language,
             search=request.search,
             budget=request.budget,
             heads=request.heads,
@@ -125,48 +116,59 @@ class Pipeline(Route):
             detailed=request.detailed,
             stop=stop,
         )
-        if request.plain:
-            results = translate(lines, sentences)
-        else:
-            results = translate_protected(
-                translate, self.knowledge, self._numbers, lines, sentences
-            )
-        if request.detailed:
-            return estimate_quality(
-                results, lines, self.knowledge, self.model.confidence, request.search
-            )
-        return results
+        knowledge, failed = self.knowledge, dict[tuple[int, int], Failure]()
+
+        def judged(results: list[SentenceResult]) -> list[SentenceResult]:
+            if not request.detailed:
+                return results
+            penalty = request.search.length_penalty
+            return estimate_quality(results, lines, knowledge, self.model.confidence, penalty)
+
+        def first(chunk: list[Sentence]) -> list[SentenceResult]:
+            if request.plain:
+                return judged(translate(lines, chunk))
+            results, failures = first_attempt(translate, knowledge, lines, chunk)
+            failed.update((failure.sentence[:2], failure) for failure in failures)
+            return judged(results)
+
+        def again(chunk: list[Sentence]) -> list[SentenceResult]:
+            return judged(retried(translate, knowledge, lines, [failed[s[:2]] for s in chunk]))
+
+        results, threads = list[SentenceResult](), self.engine.concurrency
+        for work in first, again:
+            if sentences:
+                chunks = _chunks(sentences, self.engine, request.search)
+                results += chain.from_iterable(_map_in_threads(work, chunks, threads, stop))
+            sentences = [failed[place].sentence for place in sorted(failed)]
+        return sorted(results, key=itemgetter(0, 1))  # by line and start
 
     def _with_messages(
         self, sentences: list[Sentence], request: Request, stop: threading.Event, depth: int
-    ) -> dict[int, tuple[str, ...]]:
-        """Translate the ICU messages among the sentences' spans, in place; give their flags."""
+    ) -> dict[int, list[LineResult]]:
+        """Translate the ICU messages among the sentences' spans, in place.
+
+        Gives the results of their branches, by the index of the sentence.
+        """
         messages = [
-            (
-                i,
-                j,
-                icu.Aside(span.text)
-                if span.kind == "aside"
-                else icu.Message(span.text, self.knowledge.target_tag),
-            )
+            (i, j, icu.Message(span.text, self.knowledge.target_tag))
             for i, sentence in enumerate(sentences)
             for j, span in enumerate(sentence.protected)
-            if span.kind in ("message", "aside")
+            if span.kind == "message"
         ]
-        flags: dict[int, tuple[str, ...]] = {}
         if not messages or depth == icu.MAX_DEPTH:
-            return {i: ("untranslated",) for i, _, _ in messages}
-        branches = list(dict.fromkeys(text for *_, message in messages for text in message.sources))
-        inner = self._run(branches, request, stop, depth + 1)
-        texts = dict(zip(branches, inner.texts(), strict=True))
-        flagged = dict(zip(branches, inner.flags(), strict=True))
+            return {i: [_UNTRANSLATED] for i, _, _ in messages}
+        sources = list(dict.fromkeys(text for *_, message in messages for text in message.sources))
+        found = dict(
+            zip(sources, self._run(sources, request, stop, depth + 1).results(), strict=True)
+        )
+        branches: dict[int, list[LineResult]] = {}
         for i, j, message in messages:
-            spans = list(sentences[i].protected)
-            spans[j] = spans[j]._replace(text=message.translated(texts))
+            results, spans = [found[text] for text in message.sources], list(sentences[i].protected)
+            text = message.translated([result.text for result in results])
+            branches.setdefault(i, []).extend(results if text else [_UNTRANSLATED])
+            spans[j] = spans[j]._replace(text=text or spans[j].text)
             sentences[i] = sentences[i]._replace(protected=spans)
-            found = [flag for text in message.sources for flag in flagged[text]]
-            flags[i] = (*flags.get(i, ()), *found, *("untranslated",) * (not message.sources))
-        return flags
+        return branches
 
     def _run(
         self, lines: list[str], request: Request, stop: threading.Event, depth: int
@@ -178,14 +180,11 @@ class Pipeline(Route):
             sentences = self._finder.find(
                 lines, None if terms is None else self._glossaries.open(terms)
             )
-        flags = self._with_messages(sentences, request, stop, depth)
-        chunks = _chunks(sentences, self.engine, request.search)
-        work = partial(self._translate_chunk, lines, request)
-        results = concatenated(_map_in_threads(work, chunks, self.engine.concurrency, stop))
-        if chunks != [sentences]:
-            results = _in_text_order(results)
-        for i, inner in flags.items():
-            results.flags[i] = tuple(dict.fromkeys(results.flags[i] + inner))
+        branches = self._with_messages(sentences, request, stop, depth)
+        results = self._translate(lines, sentences, request, stop)
+        for i, inner in branches.items():
+            *_, confidence, flags, notices = combined([results[i], *inner])
+            results[i] = results[i]._replace(confidence=confidence, flags=flags, notices=notices)
         return Translations(lines, results, request)
 
     def run(
@@ -197,7 +196,7 @@ class Pipeline(Route):
         """
         return self._run(lines, request, stop or threading.Event(), 0)
 
-    def records(
+    def results(
         self,
         lines: list[str],
         *,
@@ -205,10 +204,13 @@ class Pipeline(Route):
         align: bool = False,
         stop: threading.Event | None = None,
         **options: Unpack[TranslationOptions],
-    ) -> list[LineRecord]:
-        """See `Route.records`."""
+    ) -> list[LineResult]:
+        """See `Route.results`."""
         count = 1 if n_best is None else n_best
         request = make_request(self.model, n_best=count, detailed=True, **options)
-        return self.run(lines, request, stop).records(
-            n_best is not None, self.model.vocabulary if align else None
-        )
+        translations = self.run(lines, request, stop)
+        if align:
+            vocabulary, found = self.model.vocabulary, translations.sentences
+            aligned = [with_alignment(result, lines[result.line], vocabulary) for result in found]
+            translations = Translations(lines, aligned, request)
+        return translations.results()

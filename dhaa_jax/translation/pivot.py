@@ -9,16 +9,20 @@ import re
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Unpack
+from functools import partial
+from statistics import fmean
+from typing import NamedTuple, Unpack
 
+from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.model.model import Languages
 from dhaa_jax.protect.glossary import Glossary, GlossaryCache
 from dhaa_jax.protect.markup import Protected
-from dhaa_jax.protect.spans import find_protected
+from dhaa_jax.protect.spans import find_protected, masked
 from dhaa_jax.text.identify import is_in_target_language
-from dhaa_jax.text.sentences import Span
+from dhaa_jax.text.sentences import Candidate, Span
 from dhaa_jax.translation.options import TranslationOptions
-from dhaa_jax.translation.protocol import Route, copied_record
+from dhaa_jax.translation.protocol import Route
+from dhaa_jax.translation.results import LineResult, combined, copied_line
 
 _DIGITS_AS_LETTERS = str.maketrans("0123456789", "abcdefghij")
 
@@ -37,7 +41,7 @@ def _terms(text: str, glossary: Glossary, offset: int = 0) -> Iterator[Protected
     protected = find_protected(text)
     others = set(map(id, protected))
     for span in glossary.add_terms(text, protected):
-        if id(span) not in others:
+        if id(span) not in others and span.text:
             yield span._replace(start=offset + span.start, end=offset + span.end)
         elif span.kind == "message":
             message = text[span.start : span.end]
@@ -90,25 +94,28 @@ class _CodedTerms:
 
 
 class _Placed(NamedTuple):
-    """A sentence's record, and where its translation lies in the translated line."""
+    """A sentence's result, and where its translation lies in the translated line."""
 
-    record: dict[str, Any]
+    result: SentenceResult
     start: int
     end: int
 
 
-def _placed(record: dict[str, Any]) -> list[_Placed]:
+def _placed(line: LineResult) -> list[_Placed]:
     placed, end = [], 0
-    for sentence in record["sentences"]:
-        start = max(end, record["text"].find(sentence["text"], end))
-        placed.append(_Placed(sentence, start, end := start + len(sentence["text"])))
+    for sentence in line.sentences:
+        text = sentence.candidates[0].text
+        start = max(end, line.text.find(text, end))
+        placed.append(_Placed(sentence, start, end := start + len(text)))
     return placed
 
 
-def _sentence_groups(first: Any, second: Any) -> list[tuple[list[_Placed], list[_Placed]]]:
+def _sentence_groups(
+    first: LineResult, second: LineResult
+) -> list[tuple[list[_Placed], list[_Placed]]]:
     """Group the sentences that the first model wrote with those that the second read in them."""
     written = [(p.start, p.end, 0, p) for p in _placed(first)]
-    read = [(p.record["start"], p.record["end"], 1, p) for p in _placed(second)]
+    read = [(p.result.start, p.result.end, 1, p) for p in _placed(second)]
     groups: list[tuple[list[_Placed], list[_Placed]]] = []
     reached = 0
     for start, end, side, sentence in sorted(written + read, key=lambda found: found[:3]):
@@ -119,71 +126,63 @@ def _sentence_groups(first: Any, second: Any) -> list[tuple[list[_Placed], list[
     return [group for group in groups if group[0]]
 
 
-def _combined(first: list[Any], second: list[Any]) -> dict[str, Any]:
-    """The measures of a line or a sentence, from its records in the two steps."""
-    both = first + second
-    scores = [record["score"] for record in both if record["score"] is not None]
-    # The first model's target is English, and text that was in English does get translated.
-    flags = [flag for record in first for flag in record["flags"] if flag != "target language"]
-    return {
-        "score": sum(scores) / len(scores) if scores else None,
-        "complexity": max(record["complexity"] for record in both),
-        "heads": max(record["heads"] for record in both),
-        "confidence": min(record["confidence"] for record in both),
-        "flags": list(dict.fromkeys(flags + [flag for r in second for flag in r["flags"]])),
-    }
+def _into_english(flags: tuple[str, ...]) -> tuple[str, ...]:
+    """The first model's flags. Its target is English, and text in English does get translated."""
+    return tuple(flag for flag in flags if flag != "target language")
 
 
 def _composed_alignment(first: list[_Placed], second: list[_Placed]) -> Iterator[tuple[Span, Span]]:
     """Yield a source word and a target word, wherever both are aligned with one English word."""
     english = sorted(
-        (p.start + pair["target"][1], pair["source"])
-        for p in first
-        for pair in p.record["alignment"]
+        (p.start + target[1], source) for p in first for source, target in p.result.alignment or ()
     )
     for sentence in second if english else ():
         shift = sentence.start - second[0].start
-        for pair in sentence.record["alignment"]:
-            at = bisect_left(english, pair["source"][0] + 1, key=lambda word: word[0])
-            start, end = pair["target"]
+        for source, (start, end) in sentence.result.alignment or ():
+            at = bisect_left(english, source[0] + 1, key=lambda word: word[0])
             yield english[min(at, len(english) - 1)][1], (start + shift, end + shift)
 
 
-def _line_record(index: int, first: Any, second: Any, terms: _CodedTerms) -> dict[str, Any]:
+def _sentence(
+    written: list[_Placed], read: list[_Placed], text: str, terms: _CodedTerms
+) -> SentenceResult:
+    """One result for a group of sentences, whose translation with its codes is `text`."""
+    first = [p.result._replace(flags=_into_english(p.result.flags)) for p in written]
+    both, in_source = first + [p.result for p in read], partial(terms.source_offset, first[0].line)
+    heads, complexity, confidence, flags, _ = combined(both)
+    alignment = [
+        (
+            (in_source(a), in_source(b)),
+            (len(terms.restored(text[:c])), len(terms.restored(text[:d]))),
+        )
+        for (a, b), (c, d) in _composed_alignment(written, read)
+    ]
+    return first[0]._replace(
+        start=in_source(first[0].start),
+        end=in_source(first[-1].end),
+        candidates=[Candidate(terms.restored(text), fmean(s.candidates[0].score for s in both))],
+        traces=[tuple(trace for sentence in first for trace in sentence.traces[0])],
+        heads=heads,
+        complexity=complexity,
+        confidence=confidence,
+        flags=flags,
+        alignment=None if first[0].alignment is None else alignment,
+    )
+
+
+def _line(first: LineResult, second: LineResult, terms: _CodedTerms) -> LineResult:
     sentences = []
     for written, read in _sentence_groups(first, second):
-        steps = [p.record for p in written], [p.record for p in read]
         # The second model copies a sentence that has no words left to translate.
-        line, placed = (second["text"], read) if read else (first["text"], written)
-        text = line[placed[0].start : placed[-1].end]
-        sentence = {
-            "start": terms.source_offset(index, steps[0][0]["start"]),
-            "end": terms.source_offset(index, steps[0][-1]["end"]),
-            "tokens": sum(record["tokens"] for record in steps[0]),
-            "text": terms.restored(text),
-            **_combined(*steps),
-        }
-        if "alignment" in steps[0][0]:
-            sentence["alignment"] = [
-                {
-                    "source": [terms.source_offset(index, at) for at in source],
-                    "target": [len(terms.restored(text[:at])) for at in target],
-                }
-                for source, target in _composed_alignment(written, read)
-            ]
-        sentences.append(sentence)
-    record = {
-        "text": terms.restored(second["text"]),
-        **_combined([first], [second]),
-        "sentences": sentences,
-        "notices": list(dict.fromkeys(first["notices"] + second["notices"])),
-    }
-    if "n_best" in second:
-        record["n_best"] = [
-            {"text": terms.restored(found["text"]), "score": (first["score"] + found["score"]) / 2}
-            for found in second["n_best"]
-        ]
-    return record
+        line, placed = (second, read) if read else (first, written)
+        text = line.text[placed[0].start : placed[-1].end]
+        sentences.append(_sentence(written, read, text, terms))
+    candidates = [
+        Candidate(terms.restored(text), (first.candidates[0].score + score) / 2)
+        for text, score in second.candidates
+    ]
+    steps = first._replace(flags=_into_english(first.flags)), second
+    return LineResult(candidates, sentences, *combined(steps))
 
 
 class Pivot(Route):
@@ -199,13 +198,10 @@ class Pivot(Route):
     def _is_in_target_language(self, line: str) -> bool:
         """Neither model can tell: the first would garble such a line before the second saw it."""
         target = (self.languages.names or ("", ""))[1].partition("-")[0]
-        edges = [0, *(at for span in find_protected(line) for at in span[:2]), len(line)]
-        prose = " ".join(
-            line[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)
-        )
+        prose = masked(line, find_protected(line))
         return is_in_target_language(prose, self.languages.source, target)
 
-    def records(
+    def results(
         self,
         lines: list[str],
         *,
@@ -213,19 +209,18 @@ class Pivot(Route):
         align: bool = False,
         stop: threading.Event | None = None,
         **options: Unpack[TranslationOptions],
-    ) -> list[Any]:
-        """See `Route.records`."""
+    ) -> list[LineResult]:
+        """See `Route.results`."""
         given = options.get("glossary")
         terms = _CodedTerms(lines, None if given is None else self._glossaries.open(given))
         options["glossary"] = None if given is None else terms.first
-        first = self._first.records(terms.lines, align=align, stop=stop, **options)
+        first = self._first.results(terms.lines, align=align, stop=stop, **options)
         options["glossary"] = None if given is None else terms.second
-        english = [record["text"] for record in first]
-        second = self._second.records(english, n_best=n_best, align=align, stop=stop, **options)
-        steps = enumerate(zip(first, second, strict=True))
+        english = [result.text for result in first]
+        second = self._second.results(english, n_best=n_best, align=align, stop=stop, **options)
         return [
-            copied_record(lines[index], "target language", n_best is not None)
-            if not options.get("plain") and self._is_in_target_language(lines[index])
-            else _line_record(index, *records, terms)
-            for index, records in steps
+            copied_line(line, "target language")
+            if not options.get("plain") and self._is_in_target_language(line)
+            else _line(*steps, terms)
+            for line, steps in zip(lines, zip(first, second, strict=True), strict=True)
         ]

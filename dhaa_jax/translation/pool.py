@@ -19,6 +19,7 @@ from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.protocol import Route
+from dhaa_jax.translation.results import LineResult
 
 DEFAULT_MEMORY = 2000 * 10**6
 # A loaded model has its weights in float32, and the engine's packed copy of them.
@@ -99,11 +100,11 @@ class PipelinePool:
                 self._users[model] += 1
             return pipeline
 
-    def records(self, model: StoredModel, lines: list[str], **options: Any) -> list[Any]:
+    def results(self, model: StoredModel, lines: list[str], **options: Any) -> list[LineResult]:
         """Translate with a model, which stays loaded until the call ends."""
         pipeline = self._take(model) or self._load(model)
         try:
-            return pipeline.records(lines, **options)
+            return pipeline.results(lines, **options)
         finally:
             del pipeline
             with self._changed:
@@ -117,6 +118,6 @@ class PooledPipeline(Route):
     def __init__(self, pool: PipelinePool, model: StoredModel) -> None:
         self._pool, self.model = pool, model
 
-    def records(self, lines: list[str], **options: Any) -> list[Any]:
-        """See `Route.records`."""
-        return self._pool.records(self.model, lines, **options)
+    def results(self, lines: list[str], **options: Any) -> list[LineResult]:
+        """See `Route.results`."""
+        return self._pool.results(self.model, lines, **options)

@@ -4,15 +4,18 @@
 """
 
 import threading
-from typing import Any, Protocol, Unpack
+from abc import ABC, abstractmethod
+from typing import Any, Unpack
 
 from dhaa_jax.translation.options import TranslationOptions
+from dhaa_jax.translation.results import LineResult
 
 
-class Route(Protocol):
+class Route(ABC):
     """A way to translate lines, with one model or with several. Threads may share a route."""
 
-    def records(
+    @abstractmethod
+    def results(
         self,
         lines: list[str],
         *,
@@ -20,26 +23,14 @@ class Route(Protocol):
         align: bool = False,
         stop: threading.Event | None = None,
         **options: Unpack[TranslationOptions],
-    ) -> list[Any]:
-        """Return each line's translation with all its details; see `Translator.records`.
+    ) -> list[LineResult]:
+        """Return each line's translation with all its details.
 
         Bad options raise `DhaaError` even if there are no lines. Once another thread sets `stop`,
         the call raises `CancelledError`.
         """
 
-
-def copied_record(line: str, flag: str | None, listed: bool = False) -> dict[str, Any]:
-    """Return the record of a line that no model translates. It has `n_best` if `listed`."""
-    score = 0.0 if line.strip() else None
-    record = {
-        "text": line,
-        "score": score,
-        "complexity": 0.0,
-        "heads": 0,
-        "confidence": float(flag != "untranslated"),
-        "flags": ["language", flag] if flag else [],
-        "sentences": [],
-        "notices": [],
-    }
-    alternatives = [] if score is None else [{"text": line, "score": score}]
-    return record | {"n_best": alternatives} if listed else record
+    def records(self, lines: list[str], **options: Any) -> list[Any]:
+        """Return the `results` as dictionaries; see `Translator.records`."""
+        listed = options.get("n_best") is not None
+        return [result.record(listed) for result in self.results(lines, **options)]

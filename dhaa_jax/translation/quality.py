@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from dhaa_jax.engines.protocol import SearchOptions
-from dhaa_jax.engines.segments import SegmentResults
+from dhaa_jax.aids.knowledge import WordKnowledge
+from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.model.model import Confidence
-from dhaa_jax.protect.knowledge import WordKnowledge
-from dhaa_jax.protect.language_data import NEGATIVE_CONCORD, negation_pattern
 from dhaa_jax.text.alignment import Trace
+from dhaa_jax.text.language_data import NEGATIVE_CONCORD, USUAL_LENGTH, negation_pattern
 from dhaa_jax.text.words import LETTERS
 
 # Each feature, and the sign that its weight must have if that is known. Stored weights go with
@@ -31,17 +30,21 @@ FEATURES = {
 }
 _UNSEEN = list(FEATURES).index("share of target words that the model never saw")
 _UNCALIBRATED_LOW = 0.4
-_LENGTH_SLACK, _LENGTH_RATIO = 5, 1.7
+LEAST_LOW = 0.25  # Below this a line is flagged, even if the model is seldom any better.
+_SLACK_TOKENS, _SLACK_CHARACTERS, _LENGTH_RATIO = 5, 20, 1.7
 _WORDS_TO_JUDGE = 5
 _UNATTENDED = 0.3  # the attention that a source token gets from all steps together
 _NOT_LOWER_CASE = re.compile(r"\b[^\Wa-zß-ÿа-я]\w*")
 # Factors for the faults that the model's own probabilities do not show.
-_PENALTIES = {"repaired": 0.7, "loop": 0.7, "negation": 0.7, "language": 0.3}
+_PENALTIES = {
+    **dict.fromkeys(("repaired", "loop", "negation", "lost letter", "symbol"), 0.7),
+    **{"number": 0.5, "language": 0.3, "untranslated": 0.3},
+}
 
 
 def _unattended(traces: tuple[Trace, ...]) -> float:
     missed = count = 0
-    for source, _, attention in traces:
+    for source, _, attention, _ in traces:
         if attention is not None:
             missed += int((attention[:-1, -len(source) : -1].sum(0) < _UNATTENDED).sum())
         count += len(source)
@@ -60,15 +63,14 @@ def _copied(source: str, translation: str) -> float:
 
 
 def features(
-    results: SegmentResults, sources: list[str], knowledge: WordKnowledge, search: SearchOptions
+    results: list[SentenceResult], sources: list[str], knowledge: WordKnowledge, penalty: float
 ) -> np.ndarray:
-    """[segments, FEATURES], for the results of a detailed request and each segment's text."""
-    read, written = results.segments.sources.lengths, np.array([len(t) + 1 for t in results.tokens])
-    texts, scores = zip(*(found[0] for found in results.candidates), strict=True)
-    mean = np.array(scores) * written ** (search.length_penalty - 1)
+    """[sentences, FEATURES], from detailed results, their source texts and the length penalty."""
+    read = np.array([len(result.source_ids) for result in results])
+    written = np.array([len(result.output_ids) + 1 for result in results])
+    texts, scores = zip(*(result.candidates[0] for result in results), strict=True)
+    mean = np.array(scores) * written ** (penalty - 1)
     pairs = list(zip(sources, texts, strict=True))
-    # Beam search divides its gap by the length penalty, and greedy search does not.
-    gap = results.gap * written ** (search.length_penalty * (search.beam > 1))
     columns = (
         np.ones(len(read)),
         mean,
@@ -76,9 +78,9 @@ def features(
         np.log(read),
         np.abs(np.log(written / read)),
         np.minimum(read / np.array([source.count(" ") + 3 for source in sources]), 4),
-        results.least_log_probability,
-        np.tanh(gap / 2),
-        [_unattended(traces[0]) for traces in results.traces],
+        [result.least_log_probability for result in results],
+        np.tanh([result.gap / 2 for result in results]),
+        [_unattended(result.traces[0]) for result in results],
         [_unseen(*pair, knowledge) for pair in pairs],
         np.minimum(written / np.array([len(text) + 5 for text in texts]), 1),
         [_copied(*pair) for pair in pairs],
@@ -118,37 +120,49 @@ def _has_lost_negation(source: str, translation: str, knowledge: WordKnowledge) 
     return bool(theirs and len(theirs.findall(translation.lower())) < count)
 
 
+def _has_odd_length(result: SentenceResult, source: str, knowledge: WordKnowledge) -> bool:
+    """Whether a translation is far from the length that is usual for its two languages.
+
+    Where they are unknown, tokens are counted, which are more alike across scripts than characters.
+    """
+    if knowledge.language and knowledge.target_language:
+        read = len(source) / USUAL_LENGTH.get(knowledge.language, 1)
+        written = len(result.candidates[0].text) / USUAL_LENGTH.get(knowledge.target_language, 1)
+        slack = _SLACK_CHARACTERS
+    else:
+        read, written, slack = len(result.source_ids), len(result.output_ids) + 1, _SLACK_TOKENS
+    return max(read, written) > _LENGTH_RATIO * min(read, written) + slack
+
+
 def estimate_quality(
-    results: SegmentResults,
+    results: list[SentenceResult],
     lines: list[str],
     knowledge: WordKnowledge,
     calibration: Confidence | None,
-    search: SearchOptions,
-) -> SegmentResults:
-    """The results with each segment's confidence, and with all of its flags."""
-    tokens, line_index, spans, _ = results.segments
-    if not spans:
+    length_penalty: float,
+) -> list[SentenceResult]:
+    """The results with their confidence, and with all of their flags."""
+    if not results:
         return results
-    sources = [lines[i][start:end] for i, (start, end) in zip(line_index, spans, strict=True)]
-    rows = features(results, sources, knowledge, search)
-    confidence = expected_quality(calibration.weights, rows) if calibration else np.exp(rows[:, 1])
-    written = np.array([len(ids) + 1 for ids in results.tokens])
-    shorter, longer = np.minimum(tokens.lengths, written), np.maximum(tokens.lengths, written)
-    is_odd = (longer > _LENGTH_RATIO * shorter + _LENGTH_SLACK).tolist()
-    has_unseen = (rows[:, _UNSEEN] > 0).tolist()
-    flags = list(results.flags)
-    for i, source in enumerate(map(str.lower, sources)):
-        if "language" not in flags[i]:  # which a sentence that was copied has already
+    sources = [lines[result.line][result.start : result.end] for result in results]
+    rows = features(results, sources, knowledge, length_penalty)
+    expected = expected_quality(calibration.weights, rows) if calibration else np.exp(rows[:, 1])
+    low, judged = max(calibration.low, LEAST_LOW) if calibration else _UNCALIBRATED_LOW, []
+    for result, source, confidence, unseen in zip(
+        results, map(str.lower, sources), expected.tolist(), rows[:, _UNSEEN].tolist(), strict=True
+    ):
+        flags = result.flags
+        if "language" not in flags:  # which a sentence that was copied has already
             faults = {
-                "length": is_odd[i],
+                "length": _has_odd_length(result, source, knowledge),
                 "language": _is_foreign(source, knowledge),
-                "negation": _has_lost_negation(source, results.candidates[i][0].text, knowledge),
-                "unknown word": has_unseen[i],
+                "negation": _has_lost_negation(source, result.candidates[0].text, knowledge),
+                "unknown word": unseen > 0,
             }
-            flags[i] += tuple(flag for flag, is_found in faults.items() if is_found)
-        for flag in flags[i]:
-            confidence[i] *= _PENALTIES.get(flag, 1)
-    low = calibration.low if calibration else _UNCALIBRATED_LOW
-    for i in np.flatnonzero(confidence < low).tolist():
-        flags[i] += ("low confidence",)
-    return results._replace(flags=flags, confidence=confidence)
+            flags += tuple(flag for flag, is_found in faults.items() if is_found)
+        for flag in flags:
+            confidence *= _PENALTIES.get(flag, 1)
+        if confidence < low:
+            flags += ("low confidence",)
+        judged.append(result._replace(flags=flags, confidence=confidence))
+    return judged

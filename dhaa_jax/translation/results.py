@@ -1,16 +1,15 @@
 """The translations of some lines, and the forms in which a caller gets them."""
 
 import warnings
-from itertools import chain, pairwise
-from typing import Any, NotRequired, TypedDict
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
-import numpy as np
-
-from dhaa_jax.engines.segments import SegmentResults
+from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.errors import DhaaWarning
 from dhaa_jax.protect.markup import find_markup
 from dhaa_jax.text.alignment import Alignment
-from dhaa_jax.text.sentences import WIDE_STOPS, Candidate, join_best
+from dhaa_jax.text.sentences import Candidate, join_best, space_after
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.translation.options import Request
 
@@ -48,6 +47,85 @@ class LineRecord(_Translated):
     notices: list[str]
 
 
+class LineResult(NamedTuple):
+    """A line's translations, best first, with the measures of its sentences taken together.
+
+    A blank line has no candidate. `language` is the source's, if that was detected.
+    """
+
+    candidates: list[Candidate]
+    sentences: list[SentenceResult]
+    heads: int
+    complexity: float
+    confidence: float
+    flags: tuple[str, ...]
+    notices: tuple[str, ...]
+    language: str | None = None
+
+    @property
+    def text(self) -> str:
+        """The best translation."""
+        return self.candidates[0].text if self.candidates else ""
+
+    def record(self, listed: bool) -> LineRecord:
+        """The line as a user gets it, with `n_best` if `listed`."""
+        record: LineRecord = {
+            **_fields(self),
+            "sentences": [_sentence_record(sentence) for sentence in self.sentences],
+            "notices": list(self.notices),
+        }
+        if listed:
+            record["n_best"] = [candidate._asdict() for candidate in self.candidates]
+        return record
+
+
+def _fields(result: LineResult | SentenceResult) -> _Translated:
+    text, score = result.candidates[0] if result.candidates else ("", None)
+    return {
+        "text": text,
+        "score": score,
+        "complexity": result.complexity,
+        "heads": result.heads,
+        "confidence": result.confidence,
+        "flags": list(result.flags),
+    }
+
+
+def _sentence_record(result: SentenceResult) -> SentenceRecord:
+    tokens = len(result.source_ids)
+    record: SentenceRecord = {
+        "start": result.start,
+        "end": result.end,
+        "tokens": tokens,
+        **_fields(result),
+    }
+    if result.alignment is not None:
+        record["alignment"] = [{"source": [*s], "target": [*t]} for s, t in result.alignment]
+    return record
+
+
+def combined(
+    parts: Iterable[LineResult | SentenceResult],
+) -> tuple[int, float, float, tuple[str, ...], tuple[str, ...]]:
+    """The parts' highest heads and complexity, lowest confidence, and all flags and notices."""
+    heads, complexity, confidence = 0, 0.0, 1.0
+    flags: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    for part in parts:
+        heads, complexity = max(heads, part.heads), max(complexity, part.complexity)
+        confidence = min(confidence, part.confidence)
+        flags += tuple(flag for flag in part.flags if flag not in flags)
+        notices += part.notices
+    return heads, complexity, confidence, flags, notices
+
+
+def copied_line(line: str, flag: str | None) -> LineResult:
+    """The result for a line that no model translates."""
+    candidates = [Candidate(line, 0.0)] if line.strip() else []
+    flags = ("language", flag) if flag else ()
+    return LineResult(candidates, [], 0, 0.0, float(flag != "untranslated"), flags, ())
+
+
 def _without_tags(text: str) -> str:
     """The text with spaces in place of its tags, whose names are not words."""
     for start, end, kind, *_ in find_markup(text):
@@ -56,35 +134,43 @@ def _without_tags(text: str) -> str:
     return text
 
 
+def with_alignment(result: SentenceResult, line: str, vocabulary: Vocabulary) -> SentenceResult:
+    """The result with each word of its translation linked to a word of the line."""
+    texts = line[result.start : result.end], result.candidates[0].text
+    pairs = Alignment(vocabulary, result.traces[0], *map(_without_tags, texts)).word_pairs()
+    shifted = [((result.start + a, result.start + b), target) for (a, b), target in pairs]
+    return result._replace(alignment=shifted)
+
+
 class Translations:
-    """The result of a pipeline's run. Line i has the segments `bounds[i]` to `bounds[i + 1]`."""
+    """The result of a pipeline's run. `by_line` has the results of each line's sentences."""
 
-    def __init__(self, lines: list[str], results: SegmentResults, request: Request) -> None:
-        self._lines, self.results, self.request = lines, results, request
-        line_index = np.array(results.segments.line_index, int)
-        self.bounds: list[int] = line_index.searchsorted(np.arange(len(lines) + 1)).tolist()
+    def __init__(self, lines: list[str], sentences: list[SentenceResult], request: Request) -> None:
+        self._lines, self.request = lines, request
+        self.by_line: list[list[SentenceResult]] = [[] for _ in lines]
+        for sentence in sentences:
+            self.by_line[sentence.line].append(sentence)
 
-    def _in_layout(self, line: str, first: int, last: int) -> list[Candidate]:
+    @property
+    def sentences(self) -> list[SentenceResult]:
+        """The result of every sentence, in the order of the text."""
+        return list(chain.from_iterable(self.by_line))
+
+    def _in_layout(self, line: str, sentences: list[SentenceResult]) -> list[Candidate]:
         """The line with each sentence translated, and all else as it is."""
-        spans, found = self.results.segments.spans[first:last], self.results.candidates[first:last]
-        if spans == [(0, len(line))]:
-            return found[0]
-        if not spans:
+        if not sentences:
             return [Candidate(line, 0.0)] if line.strip() else []
-        parts, before = [], line[: spans[0][0]]
-        for (_, end), (start, _), candidates in zip(
-            spans, [*spans[1:], (None, None)], found, strict=True
-        ):
-            # Sentences that had no space between them need one in most other scripts.
-            gap = line[end:start]
-            spaced = start is not None and not gap and line[end - 1] in WIDE_STOPS
+        if sentences[0].end - sentences[0].start == len(line):
+            return sentences[0].candidates
+        parts, before = [], line[: sentences[0].start]
+        for sentence, following in zip(sentences, [*sentences[1:], None], strict=True):
+            gap = line[sentence.end : following.start if following else None]
+            # Where the source has just its own script's spacing, the translation gets its own.
+            is_usual = following and gap == space_after(line[sentence.start : sentence.end])
             parts.append(
                 [
-                    Candidate(
-                        before + text + (" " if spaced and not text.endswith(WIDE_STOPS) else gap),
-                        score,
-                    )
-                    for text, score in candidates
+                    Candidate(before + text + (space_after(text) if is_usual else gap), score)
+                    for text, score in sentence.candidates
                 ]
             )
             before = ""
@@ -92,78 +178,22 @@ class Translations:
 
     def best(self) -> list[list[Candidate]]:
         """Each line's best translations, scored by their segments' mean. A blank line has none."""
-        found, bounds = self.results.candidates, pairwise(self.bounds)
         if self.request.plain:
-            return [join_best(found[first:last], self.request.n_best) for first, last in bounds]
-        return [
-            self._in_layout(line, *span) for line, span in zip(self._lines, bounds, strict=True)
-        ]
+            count = self.request.n_best
+            return [join_best([s.candidates for s in line], count) for line in self.by_line]
+        return list(map(self._in_layout, self._lines, self.by_line))
 
     def texts(self) -> list[str]:
         """Each line's translation."""
         return [best[0].text if best else "" for best in self.best()]
 
-    def flags(self) -> list[list[str]]:
-        """Each line's flags: those of any of its sentences."""
-        flags = self.results.flags
-        return [list(dict.fromkeys(chain(*flags[a:b]))) for a, b in pairwise(self.bounds)]
+    def results(self) -> list[LineResult]:
+        """Each line's translations with their measures."""
+        lines = zip(self.best(), self.by_line, strict=True)
+        return [LineResult(best, sentences, *combined(sentences)) for best, sentences in lines]
 
     def warn(self) -> None:
         """Issue each notice as a warning, attributed to the caller of the public method."""
-        for index, notice in self.results.segments.notices:
-            warnings.warn(f"line {index + 1} {notice}", DhaaWarning, stacklevel=3)
-
-    def records(self, listed: bool, aligning: Vocabulary | None = None) -> list[LineRecord]:
-        """The record of each line, which has `n_best` if `listed`.
-
-        Given the model's vocabulary as `aligning`, each sentence has its word alignment.
-        """
-        each = self.results
-        sources, _, spans, notices = each.segments
-        complexity, heads = each.complexity.tolist(), each.heads.tolist()
-        confidence = each.confidence.tolist()
-        columns = spans, sources.lengths.tolist(), each.candidates
-        sentences: list[SentenceRecord] = [
-            {
-                "start": start,
-                "end": end,
-                "tokens": tokens,
-                "text": found[0].text,
-                "score": found[0].score,
-                "complexity": complexity[i],
-                "heads": heads[i],
-                "confidence": confidence[i],
-                "flags": list(each.flags[i]),
-            }
-            for i, ((start, end), tokens, found) in enumerate(zip(*columns, strict=True))
-        ]
-        for i, sentence in enumerate(sentences if aligning else ()):
-            assert aligning
-            source = self._lines[each.segments.line_index[i]][slice(*spans[i])]
-            alignment = Alignment(
-                aligning, each.traces[i][0], _without_tags(source), _without_tags(sentence["text"])
-            )
-            sentence["alignment"] = [
-                {"source": [spans[i][0] + at for at in read], "target": list(written)}
-                for read, written in alignment.word_pairs()
-            ]
-        records = []
-        for best, flags, (first, last) in zip(
-            self.best(), self.flags(), pairwise(self.bounds), strict=True
-        ):
-            record: LineRecord = {
-                "text": best[0].text if best else "",
-                "score": best[0].score if best else None,
-                "complexity": max(complexity[first:last], default=0.0),
-                "heads": max(heads[first:last], default=0),
-                "confidence": min(confidence[first:last], default=1.0),
-                "flags": flags,
-                "sentences": sentences[first:last],
-                "notices": [],
-            }
-            if listed:
-                record["n_best"] = [candidate._asdict() for candidate in best]
-            records.append(record)
-        for index, notice in notices:
-            records[index]["notices"].append(notice)
-        return records
+        for sentence in chain.from_iterable(self.by_line):
+            for notice in sentence.notices:
+                warnings.warn(f"line {sentence.line + 1} {notice}", DhaaWarning, stacklevel=3)

@@ -27,7 +27,7 @@ def test_confidence_is_calibrated_and_ranks_other_sentences(model):
     translations = weak.run([s for s, _ in test], request)
     quality = np.mean(sentence_chrf(translations.texts(), [t for _, t in test])) / 100
     assert quality < 0.9
-    assert np.mean([r["confidence"] for r in translations.records(False)]) == pytest.approx(
+    assert np.mean([r.confidence for r in translations.results()]) == pytest.approx(
         quality, abs=0.05
     )
     assert confidence_report(translations, test)["confidence_correlation"] > 0.3

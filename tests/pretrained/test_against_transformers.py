@@ -145,7 +145,7 @@ def test_greedy_output_is_theirs_in_jax_and_in_ctranslate2(imported, dhaa, tmp_p
     theirs, tokenizer, prefix, folder = imported
     pipeline = Pipeline.load(folder, engine="jax")
     request = make_request(pipeline.model, beam=1, plain=True)
-    ours = pipeline.run(SOURCES[:6], request).results.tokens
+    ours = [result.output_ids for result in pipeline.run(SOURCES[:6], request).sentences]
     assert dhaa("export", folder, "--out", tmp_path / "ct2")[0] == 0
     runtime, pieces = (
         ctranslate2.Translator(str(tmp_path / "ct2")),

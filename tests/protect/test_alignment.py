@@ -6,8 +6,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dhaa_jax.aids.lexicon import BloomFilter, Fact, learn_filters
 from dhaa_jax.model.model import Languages
-from dhaa_jax.protect.lexicon import BloomFilter, Fact, learn_filters
 from tests.stubs import writing
 
 DICTIONARY = {
@@ -39,9 +39,9 @@ def test_each_tag_encloses_the_translation_of_its_word_in_any_order(words, tagge
 
 @given(st.permutations(list(DICTIONARY)), st.integers(1, 8), st.integers(0, 99))
 def test_emphasis_and_a_note_go_with_their_word(words, index, seed):
-    words = [*words[:index], f"{words[index].upper()} (7)", *words[index + 1 :]]
+    words = [*words[:index], f"{words[index].upper()} 🐱", *words[index + 1 :]]
     [found] = shuffling(seed).translate([" ".join(words) + "."])
-    assert f"{DICTIONARY[words[index].split()[0].lower()].upper()} (7)" in found
+    assert f"{DICTIONARY[words[index].split()[0].lower()].upper()} 🐱" in found
     assert len(re.findall(r"\b[^\W\da-zñí]{2,}\b", found)) == 1
 
 

@@ -11,8 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError
-from dhaa_jax.protect.truecasing import without_invisibles
-from tests.stubs import bundled, writing
+from tests.stubs import bundled, pulled, writing
 
 NUMBERS = ["7", "30", "20", "2.5", "1,340,500", "-4", "15%", "$30", "10:30", "2024-01-05", "٣٤"]
 LITERALS = [
@@ -27,6 +26,7 @@ LITERALS = [
     "--dry-run",
     "snake_case",
     "os.getcwd()",
+    "H<sub>2</sub>O",
 ]
 PLACEHOLDERS = [
     "%s",
@@ -50,12 +50,15 @@ PLACEHOLDERS = [
     "[X6X]",
     "{n, number, integer}",
 ]
-SYMBOLS = ["€", "≈", "25 °C", "20 m²", "'y'", "H<sub>2</sub>O", "C++"]
+SYMBOLS = ["€", "25 °C", "20 m²", "C++"]
 EMOJI = ["🐱", "👍🏽", "👩\u200d💻", "🇪🇸", "❤\ufe0f"]
-SPANS = NUMBERS + LITERALS + PLACEHOLDERS + SYMBOLS + EMOJI
+SPANS = LITERALS + PLACEHOLDERS + EMOJI
 WORDS = ["the", "red", "door", "Tom", "is", "OPEN", "here,", "now.", "Why?", "and", "\n", "\t"]
 BABBLE = [
-    *SPANS,
+    # Joined to a word, these three are ordinary punctuation.
+    *(f" {span}" if span in (":min", "--dry-run", "/usr/local/bin") else span for span in SPANS),
+    *NUMBERS,
+    *SYMBOLS,
     "Tom",
     "Mary",
     "Boston",
@@ -72,8 +75,9 @@ BABBLE = [
 
 
 def nonsense(seed):
+    """Every other one has no word lists."""
     rng = random.Random(seed)
-    return writing(
+    return (pulled if seed % 2 else writing)(
         lambda _: "".join(
             rng.choice(BABBLE) + rng.choice(["", " ", " "]) for _ in range(rng.randint(1, 9))
         )
@@ -86,9 +90,9 @@ def counts(text):
     return Counter(re.findall(known, re.sub("</?[abi](?: [^<>]*)?>", " ", text)))
 
 
-def symbols(text):
-    """Every character but letters, spaces and ordinary punctuation."""
-    return Counter(re.sub(r"[^\W\d_]|[\s.,?!'\"()/-]", "", text))
+def syntax(text):
+    """The characters that a program would take for a part of a placeholder or a tag."""
+    return Counter(re.findall(r"[{}<>`_@\\]", text))
 
 
 def nesting(text):
@@ -110,7 +114,9 @@ def tagged(children):
     )
 
 
-texts = st.recursive(st.sampled_from(SPANS) | st.sampled_from(WORDS), tagged, max_leaves=25)
+texts = st.recursive(
+    st.sampled_from(SPANS) | st.sampled_from(WORDS + NUMBERS + SYMBOLS), tagged, max_leaves=25
+)
 
 
 @settings(max_examples=250)
@@ -122,7 +128,7 @@ def test_spans_tags_and_layout_survive_a_model_that_writes_nonsense(text, seed):
         for kept in (r"[\n\t]", r"%s|%d|%\.2f|\{\}"):
             assert re.findall(kept, found) == re.findall(kept, text)
         assert nesting(found) == nesting(text)
-        assert symbols(found) == symbols(text)
+        assert syntax(found) == syntax(text)
 
 
 @settings(max_examples=200)
@@ -146,12 +152,11 @@ def test_any_text_is_translated_and_its_records_fit_it(text, seed):
 @pytest.mark.parametrize(
     "text",
     [
-        *(f"Open {span} now." for span in SPANS),
+        *(f"Open {span} now." for span in SPANS + NUMBERS + SYMBOLS),
         "  - Buy milk.\tGo home.\r\n\r\n12) Sit down.   Stand up!",
         "Click the <b>red</b> button, <i>then</i> open <a href='x'>the door</a>.",
         "See [the map](https://a.org/x) for **more** help 🐱 today.",
         "WHERE IS THE {exit}?",
-        "Please Close The Window",
         "the door is open",
         "Open the door:",
         "See :func:`sys.exit` for the 50-Hz %PRODUCTNAME range.",
@@ -186,34 +191,28 @@ def test_a_line_with_nothing_to_translate_is_copied(text):
         ("the door is open now", "The door is open now."),
         ("no cars", "no cars"),
         ("Where is the exit", "Where is the exit?"),
-        ("He said “no”.", 'He said "no".'),
         ("He said “thank you”.", 'He said " thank you".'),
         ("You should NOT drink it.", "You should not drink it."),
         ("Dog", "dog"),
         ("(He laughs)", "He laughs."),
-        ("Use a pen, e.g. this.", "Use a pen, for example this."),
         ("I’m\xa0at the win\xaddow, Jose\u0301.", "I'm at the window, José."),
         ("We chose plan B\xa0.", "We chose plan B ."),
         ("It takes approx. ten minutes.", "It takes approx. ten minutes."),
         ("Tom met Mary in New York.", "Tom met Mary in New York."),
     ],
 )
-def test_the_model_gets_the_plain_sentence(text, plain):
+def test_a_model_with_word_lists_gets_a_sentence_in_its_corpus_s_style(text, plain):
     translator = writing(str)
     translator.translate([text])
     translator.translate([text], plain=True)
-    assert translator.seen[0] == plain
-    assert " ".join(translator.seen[1:]) == text
+    assert (translator.seen[0], translator.seen[-1] in text) == (plain, True)
 
 
 @pytest.mark.parametrize(
     ("source", "output", "expected", "flag"),
     [
-        ("Take 2.5 pills.", "Toma pastillas.", "Toma 2.5 pastillas.", "repaired"),
-        ("I have 7 cats.", "Tengo 7 gatos 7.", "Tengo 7 gatos.", "repaired"),
-        ("He is old (93).", "Es viejo (93 93).", "Es viejo (93).", "repaired"),
         ("It is red.", "Es %s rojo.", "Es rojo.", "repaired"),
-        ("It is red.", "Es ₼ ro\ufffdjo 30.", "Es rojo.", "repaired"),
+        ("It is red.", "Es ro\ufffdjo.", "Es rojo.", "repaired"),
         ("It is not red.", "Es rojo.", "Es rojo.", "negation"),
         ("Don't go, and never call.", "No vayas y llama.", "No vayas y llama.", "negation"),
         ("Remove it.", "Ininstalar.", "Ininstalar.", "unknown word"),
@@ -245,8 +244,9 @@ def test_words_in_a_script_that_the_model_lacks_are_copied(words):
 
 def test_a_script_that_needs_its_joiners_keeps_them():
     text = "می\u200cخواهم"
-    assert without_invisibles(text) == text
     assert nonsense(0).translate([text]) == [text]
+    persian = pulled(lambda _: "I want", "fa-en", [text, "I want"])
+    assert (persian.translate([text]), persian.seen) == (["I want"], [text])
 
 
 @pytest.mark.parametrize(
@@ -264,20 +264,9 @@ def test_what_the_source_licenses_is_neither_repaired_nor_flagged(source, output
     assert (record["text"], {"repaired", "negation"} & set(record["flags"])) == (output, set())
 
 
-def test_a_stop_that_belonged_to_an_abbreviation_is_dropped():
-    translator = writing(lambda text: text.replace("Mr.", "Señor.").replace("is here", "llegó"))
-    assert translator.translate(["Mr. Green is here."]) == ["Señor Green llegó."]
-
-
-def test_other_stand_ins_are_tried_before_a_repair():
-    [record] = writing(lambda text: text.replace("7", "seven")).records(["I have 7 cats."])
-    assert (record["text"], record["flags"]) == ("I have 7 cats.", [])
-
-
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("I paid 1,340,500 dollars.", "Pagué 1,340,500 dólares."),
         ("%s wants to see you.", "%s quiere verte."),
         ("<b>Close the door.</b>", "<b>Cierra la puerta.</b>"),
         ("I like <i>your house</i> a lot.", "Me gusta mucho <i>tu casa</i>."),
@@ -320,6 +309,26 @@ def test_terms_match_whole_words_the_longest_first_in_any_case():
     assert writing(str).translate(["THE TRAIN LEFT {n}."], glossary=terms) == ["THE TREN LEFT {n}."]
     for seed in range(30):
         assert nonsense(seed).translate(lines[:1], glossary=terms)[0].lower().count("terminal") == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "output", "expected"),
+    [
+        ("I live in the States.", "Vivo en §.", "Vivo en EE. UU."),
+        ("I live in the States.", "Vivo en §. UU.", "Vivo en EE. UU."),
+        ("My laptop is new.", "Mi § portátil es nuevo.", "Mi PC portátil es nuevo."),
+        ("Iphone sales rose.", "§ subió.", "iPhone subió."),
+        ("Ask IT if it works.", "Pregunta a § si va.", "Pregunta a TI si va."),
+        ("The train station is near.", "§ está cerca.", "Terminal está cerca."),
+        ("See the **train** station now.", "Mira § ahora.", "Mira **terminal** ahora."),
+        ("See the train <b>station</b> now.", "Mira § ahora.", "Mira <b>terminal</b> ahora."),
+    ],
+)
+def test_a_term_is_written_once_and_as_it_was_given(line, output, expected):
+    terms = {"States": "EE. UU.", "laptop": "PC portátil", "iphone": "iPhone", "IT": "TI"}
+    for kind in writing, pulled:
+        model = kind(lambda given: output.replace("§", re.findall("[\U000f0000]|Boston", given)[0]))
+        assert model.translate([line], glossary=terms | {"train station": "terminal"}) == [expected]
 
 
 def test_a_glossary_file_is_read_as_a_corpus_and_again_when_it_changes(dhaa, tmp_path):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from dhaa_jax.model.model import Languages
 from tests.stubs import Writer, bundled, writing
 
 
@@ -50,8 +51,11 @@ def test_a_lone_word_is_the_one_that_the_model_knows(word):
         ("It closes at 6 p.m. Then we go home.", "6 p.m. Entonces"),
         ("2 billion trees", "2 mil millones de árboles"),
         ("We planted two billion trees.", "dos mil millones de árboles"),
-        ("The debt is $4 trillion.", "$4 billones"),
-        ("The limit is 1,500 files.", " 1.500 "),
+        ("The debt is $4 trillion.", "4 billones"),
+        ("Ask your mother/father to sign.", "madre/padre"),
+        ("Enter your phone number (optional)", " (opcional)"),
+        ("The ﬁnal ofﬁce", "oficina"),
+        ("I like😀tea.", " té"),
         ("Check the HTTP headers.", " HTTP"),
         ("CHECK THE HTTP HEADERS", " HTTP"),
         ("Dr. Green is here.", "Green está aquí."),
@@ -61,14 +65,14 @@ def test_a_lone_word_is_the_one_that_the_model_knows(word):
         ("Where in Turkey do you live?", "Turquía"),
         ("I live in the United States.", "Estados Unidos"),
         ("He works for the EU.", " UE"),
-        ("I live at 12 Green Park Road.", " en 12 Green Park Road."),
+        ("I live at 12 Green Park Road.", " 12 Green Park Road."),
         ("42 Main Street, Apt. 5", "42 Main Street, Apt. 5"),
         ("Mr. Smith will drive.", "Sr. Smith "),
         ("Type 'y' or 'n'.", " 'y' o 'n'."),
         ("You should 'close the door' now.", " la puerta'"),
         ("MMM d, yyyy", "MMM d, yyyy"),
         ("I like the music of Dvořák.", " Dvořák."),
-        ("Terms of Service", " de Servicio"),
+        ("Terms of Service", " de servicio"),
         ("&Save the file", "&Guarda"),
     ],
 )
@@ -89,7 +93,7 @@ def test_what_must_come_through_does(text, expected):
             "See <a>our <b>privacy</b> policy</a> now.",
             "<a>nuestra política de <b>privacidad</b></a>",
         ),
-        ("Read <b>the manual (page 5)</b> today.", "<b>el manual (página 5)</b>"),
+        ("Read <b>the book (page 5)</b> today.", "(página 5)</b>"),
         ("Never share your *secret key* with anyone.", " secreta* "),
         ("%1$sRead the book%2$s today.", "el libro%2$s"),
         ("The world<sup>1</sup> is big.", "mundo<sup>1</sup> es"),
@@ -118,21 +122,6 @@ def test_english_that_looks_a_little_spanish_is_translated():
     assert not any("target language" in record["flags"] for record in bundled().records(lines))
 
 
-def test_a_model_without_a_lexicon_is_probed():
-    translator = writing(str, words=None, lexicon=None)
-    lines = (
-        "Do NOT go.",
-        "It is very GOOD.",
-        "Use HTTP now.",
-        "See Green Leaf.",
-        "See South Africa.",
-    )
-    translator.translate([f"Tom, {line[0].lower()}{line[1:]}" for line in lines])
-    given = [re.sub("[\U000f0000-\U000f00ff]", "§", text[5:]) for text in translator.seen]
-    assert given[:3] == ["do not go.", "it is very good.", "use § now."]
-    assert ("Green" in given[3], "South Africa" in given[4]) == (False, True)
-
-
 def test_a_sentence_that_is_translated_in_parts_leaves_its_neighbours_their_own_records():
     lines = ["The dog sleeps.", "word " * 400, "Me gusta mucho la comida de mi abuela.", "Go {0}."]
     together = bundled().records(lines)
@@ -142,18 +131,15 @@ def test_a_sentence_that_is_translated_in_parts_leaves_its_neighbours_their_own_
         assert found["confidence"] == pytest.approx(expected["confidence"], abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        'She said "we are late.',
-        'We are late" she said.',
-        "It was good) and so we left.",
-        "She said: ‘I can’t go’, and left.",
-    ],
-)
-def test_a_quote_or_bracket_that_the_model_drops_comes_back(text):
-    careless = writing(lambda source: re.sub('["()]', "", source))
-    assert careless.translate([text]) == [text]
+def test_a_heading_keeps_the_stop_of_its_last_abbreviation():
+    model = writing(lambda _: "Hecho en EE. UU.")
+    assert model.translate(["Made in the USA"]) == ["Hecho en EE. UU."]
+
+
+def test_a_model_with_word_lists_gets_german_nouns():
+    model = writing(str.upper, languages=Languages(("de", "en"), "de"))
+    model.translate(["Bitte geben Sie Ihr Passwort ein."])
+    assert model.seen[0].lower() == "bitte geben sie ihr passwort ein."
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-import unicodedata
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,12 +8,15 @@ from dhaa_jax.protect.spans import find_protected
 @pytest.mark.parametrize(
     ("text", "spans"),
     [
-        ("See (https://a.org/x_(y)), or a.org/z.", ["(https://a.org/x_(y))", "a.org/z"]),
-        ("Well, e.g. at 5 p.m. he and/or she left the U.S. - so-so.", ["5 p.m.", "and/or"]),
-        ("100% sure, 50%off, the 3rd of the 1990s, 10km", ["100%", "50%off", "3", "1990", "10km"]),
+        ("See (https://a.org/x_(y)), or a.org/z.", ["https://a.org/x_(y)", "a.org/z"]),
         ("a < b and c > d, <b>x</b> <br/> &amp;", ["<", ">", "<b>", "</b>", "<br/>", "&amp;"]),
-        ("Use <code>a <b> c</code> or Ctrl+C in v2.1.", ["<code>a <b> c</code>", "Ctrl+C", "v2.1"]),
-        ("我有3个苹果。", ["3"]),
+        ("Use <code>a <b> c</code> or Ctrl+C in v2.1.", ["<code>a <b> c</code>", "Ctrl+C"]),
+        ("我有{n}个苹果。", ["{n}"]),
+        ("It is {name}'s %s-based tool.", ["{name}", "%s"]),
+        ("Welcome, $1, to $2.", ["$1", "$2"]),
+        ("Read the `guide <https://a.org>`_ now.", ["`", " <https://a.org>`_"]),
+        ("You have ^[%lld ticket](inflect: true).", ["^[", "%lld", "](inflect: true)"]),
+        ("{0} None|[1,9] Some|[10,*] Many", ["{0}", "|[1,9]", "|[10,*]"]),
     ],
 )
 def test_spans_end_where_a_reader_would_end_them(text, spans):
@@ -27,8 +28,18 @@ def test_spans_end_where_a_reader_would_end_them(text, spans):
     [
         *("%count%", "%user", ":min", "%<PRIu64>", "%#@files@", "''{0}''", "[[name]]", "@(name)"),
         *("@:terms", "[X6X]", "$1", "#{x}", "§name§", "^1", "=SUM(A1)", "~user", "*args", "yyyy"),
-        *("€", "°", "±", "'y'", "`text <url>`_", "H<sub>2</sub>O", "@<span>garden</span>", "iOS"),
-        *("$318.40 USD", "25 °C", "20 m<sup>2</sup>", "6 p.m.", "1 500 €", "5 km/h", "List<T>"),
+        *("'y'", "`text`_", "H<sub>2</sub>O", "@<span>garden</span>", "m<sup>2</sup>", "List<T>"),
+        *(
+            "dd-MM-yyyy",
+            "MMM d, yyyy",
+            "HH:mm:ss",
+            "toString",
+            "3fa9c21",
+            "10²",
+            "origin/",
+            "-m/-F",
+        ),
+        *('<script>alert("hello world")</script>', "%s:refs/tags/%s", "main.c", "[OPTIONS]"),
     ],
 )
 def test_a_token_that_is_no_word_is_one_span(token):
@@ -43,6 +54,9 @@ def test_a_token_that_is_no_word_is_one_span(token):
         "¿Qué pasó… «ayer» — aquí? Pre- and post-war...then",
         "नमस्ते दुनिया। Привет, мир! 你好，世界。 مرحبا، بالعالم؟",
         "-Hello, the U.S. is big, e.g. CAFE\u0301",
+        "Well, e.g. at 5 p.m. he and/or she paid $5, 1 500 € or $318.40 USD (100%) on the 3rd.",
+        "It is 25 °C ± 2 at 5 km/h [about noon], say the author(s) of iOS and a DDoS in v2.1.",
+        "ארה\"ב, FBI:n, EE.UU., z.B., t.ex., т.д., %50'si, Mitarbeiter*innen, 10~20",
     ],
 )
 def test_words_and_ordinary_punctuation_are_not_protected(line):
@@ -56,12 +70,9 @@ def test_words_and_ordinary_punctuation_are_not_protected(line):
         max_size=20,
     )
 )
-def test_every_symbol_and_digit_lies_in_exactly_one_span(text):
+def test_spans_are_in_order_and_hold_all_that_may_be_syntax(text):
     spans = find_protected(text)
     covered = [at for span in spans for at in range(span.start, span.end)]
     assert covered == sorted(set(covered))
     assert all(span.text == text[span.start : span.end] != "" for span in spans)
-    for at, character in enumerate(text):
-        is_cjk = "\u3000" <= character <= "\u9fff" or "\u0e00" <= character <= "\uabff"
-        if unicodedata.category(character) in ("Nd", "Sc", "Sm", "So") and not is_cjk:
-            assert at in covered or character == "−"
+    assert all(at in covered for at, character in enumerate(text) if character in "<>{}`@_")

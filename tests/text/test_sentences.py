@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dhaa_jax import Translator
-from dhaa_jax.text.sentences import Candidate, join_best, sentence_spans
+from dhaa_jax.text.sentences import Candidate, join_best, sentence_spans, spans_to_translate
 from tests.stubs import Writer, bundled_pipeline
 
 
@@ -60,3 +60,18 @@ def test_a_repeated_text_keeps_its_best_score():
     pipeline.engine = Ranking(pipeline.model.vocabulary, lambda _: next(texts, "d"))
     [found] = Translator(pipeline).n_best(["x y"], 3, beam=4, plain=True)
     assert found[:2] == [("a b", -1), ("c", -3)]
+
+
+def test_a_japanese_quotation_stays_in_its_sentence():
+    line = "彼は「行く。」と言った。「はい。」次だ。"
+    found = [line[start:end] for start, end in spans_to_translate(line, "ja")]
+    assert found == ["彼は「行く。」と言った。", "「はい。」", "次だ。"]
+
+
+def test_only_a_long_thai_paragraph_is_divided_at_spaces():
+    clause = "วันนี้อากาศดีมากและเราจะไปเดินเล่นที่สวน"
+    assert len(spans_to_translate(f"{clause} {clause}", "th")) == 1
+    line = " ".join([clause] * 20)
+    parts = [line[start:end] for start, end in spans_to_translate(line, "th")]
+    assert " ".join(parts) == line
+    assert 80 <= min(map(len, parts)) <= max(map(len, parts)) <= 200

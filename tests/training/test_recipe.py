@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
+from dhaa_jax.aids.capitals import is_ordinary_word
+from dhaa_jax.aids.knowledge import WordKnowledge
+from dhaa_jax.aids.names import find_names
 from dhaa_jax.config.schema import AugmentConfig, as_dict
 from dhaa_jax.corpus.readers.demo import demo_pairs
 from dhaa_jax.network.params import to_params
-from dhaa_jax.protect.knowledge import WordKnowledge
-from dhaa_jax.protect.names import find_names
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.run import train
@@ -41,10 +42,10 @@ def test_a_mixed_augmented_averaged_run_resumes_to_the_same_bits(tmp_path):
     assert metrics(tmp_path / "whole")[-1]["epoch"] == 2
     model = open_model(tmp_path / "parts")
     assert model.vocabulary.has_slots
-    knowledge = WordKnowledge(model, engine=None)
-    assert find_names("The Cat sees Ana and Priya Rao.", None, knowledge) == [(21, 30, True)]
+    knowledge = WordKnowledge(model)
+    assert find_names("The Cat sees Ana and Priya Rao.", knowledge) == [(21, 30)]
     assert [knowledge.is_target_word(word) for word in ("gato", "cat")] == [True, False]
-    assert [knowledge.is_emphasis(word, {}) for word in ("CAT", "ČTK")] == [True, False]
+    assert [is_ordinary_word(word, knowledge) for word in ("CAT", "ČTK")] == [True, False]
 
 
 def test_the_model_is_the_mean_of_the_last_steps_weights(tmp_path):

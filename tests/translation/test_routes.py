@@ -9,11 +9,13 @@ from types import SimpleNamespace
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
+from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.storage.lookup import BUNDLED
 from dhaa_jax.text.identify import is_in_target_language
+from dhaa_jax.text.sentences import Candidate
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.pool import PipelinePool, StoredModel
-from dhaa_jax.translation.protocol import copied_record
+from dhaa_jax.translation.results import LineResult
 from dhaa_jax.translation.routes import pivot_between
 from tests.stubs import install_stubs
 
@@ -94,12 +96,10 @@ def test_terms_cross_english_without_catching_its_words(loads):
 
 def test_alignments_are_composed_through_the_english_words():
     def route(text, pairs):
-        alignment = [{"source": source, "target": target} for source, target in pairs]
-        sentence = {"start": 0, "end": 7, "tokens": 2, "alignment": alignment}
-        record = copied_record(text, None)
-        return SimpleNamespace(
-            records=lambda *_, **__: [record | {"sentences": [record | sentence]}]
-        )
+        best = [Candidate(text, 0.0)]
+        sentence = SentenceResult(0, 0, 7, best, [()], 1, 0, 0, 0, 0, alignment=pairs)
+        line = LineResult(best, [sentence], 1, 0, 1, (), ())
+        return SimpleNamespace(results=lambda *_, **__: [line])
 
     first = route("red car", [([4, 7], [0, 3]), ([0, 3], [4, 7])])
     second = route("coche rojo", [([4, 7], [0, 5]), ([0, 3], [6, 10])])
@@ -182,7 +182,7 @@ def test_the_pool_stays_within_its_memory_and_unloads_the_least_recent(monkeypat
         assert len(alive) < 2
         loaded.append(folder)
         barrier = threading.Event()
-        alive.add(pipeline := Loaded(records=lambda _: barrier.wait(0.002) or folder))
+        alive.add(pipeline := Loaded(results=lambda _: barrier.wait(0.002) or folder))
         return pipeline
 
     models = [StoredModel(BUNDLED / "en-es") for _ in range(4)]
@@ -192,10 +192,10 @@ def test_the_pool_stays_within_its_memory_and_unloads_the_least_recent(monkeypat
     monkeypatch.setattr("gc.collect", lambda: None)
     pool = PipelinePool("auto", 1, 2 * models[0].memory)
     for number in (0, 1, 0, 2, 0, 1):
-        pool.records(models[number], [])
+        pool.results(models[number], [])
     assert loaded == [0, 1, 2, 1]
     with ThreadPoolExecutor(6) as threads:
-        found = threads.map(lambda n: pool.records(models[n % 4], []), range(80))
+        found = threads.map(lambda n: pool.results(models[n % 4], []), range(80))
         assert list(found) == [n % 4 for n in range(80)]
 
 

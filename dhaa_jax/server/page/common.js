@@ -46,7 +46,10 @@ export const tabStore = store("sessionStorage");
 export const browserStore = store("localStorage");
 
 const REASONS = new Map([
-  ["repaired", "A number, name or code was lost and put back, perhaps in the wrong place."],
+  ["repaired", "A number, name, code or letter was lost and put back, perhaps wrongly."],
+  ["number", "A number may be missing, changed or made up."],
+  ["symbol", "A symbol, a unit or an abbreviation may be missing or changed."],
+  ["lost letter", "A letter is missing, because the model cannot write it."],
   ["loop", "The translation began to repeat itself, so part of it may be missing."],
   ["length", "The translation is much longer or shorter than the original."],
   ["language", "The original does not seem to be in the language that it is translated from."],

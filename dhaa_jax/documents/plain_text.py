@@ -1,0 +1,120 @@
+"""Plain text, in which a unit is a line, or the lines of a paragraph that was wrapped by hand.
+
+A translation has as many lines as its source, so a list or a corpus keeps a line for each line.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import accumulate, pairwise
+from pathlib import PurePath
+from typing import NamedTuple
+
+from dhaa_jax.documents.inline import text_of
+from dhaa_jax.documents.job import Block, Job, Unit
+
+_NARROWEST, _WIDEST, _MOST_LINES = 25, 100, 50
+_MARGIN = re.compile(r"[\s>]*")  # indentation, and an e-mail's marks for quoting
+_ITEM = re.compile(r"(?:[-*•–]|\(?\w{1,2}[.)])\s")
+_STOP = re.compile(r"""[.!?:…]["'”’)\]*_]*$""")
+# After these a capital does not start a sentence.
+_OPEN_END = re.compile(r"(?:,|\b(?:[^\W\d_A-Z]{1,3}|from|into|than|that|with|I|Mrs?\.|Dr\.))$")
+
+
+class Paragraph(NamedTuple):
+    """A line of a text, or several over which sentences run."""
+
+    lines: list[str]
+
+    @property
+    def text(self) -> str:
+        """What is to be translated: the first line, and the words of the others."""
+        return (
+            " ".join([self.lines[0].rstrip(), *map(_words, self.lines[1:])])
+            if self.lines[1:]
+            else self.lines[0]
+        )
+
+    def wrapped(self, translation: str) -> list[str]:
+        """A translation of `text`, divided over the same lines in the same proportions."""
+        margins = [_margin(translation), *map(_margin, self.lines[1:])]
+        text, ends = (
+            translation[len(margins[0]) :],
+            list(accumulate(len(_words(x)) for x in self.lines)),
+        )
+        # Where there are too few spaces, as in Chinese, a line may end anywhere.
+        places = [found.start() for found in re.finditer(" ", text)] if ends[1:] else []
+        places = places if len(places) >= len(ends) - 1 else list(range(1, len(text)))
+        cuts = [0]
+        for left, end in zip(range(len(ends) - 2, -1, -1), ends, strict=False):
+            free = [at for at in places[: len(places) - left] if at > cuts[-1]]
+            cuts.append(
+                min(free, key=lambda at: abs(at * ends[-1] - end * len(text)), default=len(text))
+            )
+        parts = (text[a:b].lstrip() for a, b in pairwise([*cuts, len(text)]))
+        return [margin + part for margin, part in zip(margins, parts, strict=True)]
+
+
+def _margin(line: str) -> str:
+    return found[0] if (found := _MARGIN.match(line)) else ""
+
+
+def _words(line: str) -> str:
+    return line[len(_margin(line)) :].rstrip()
+
+
+def _runs_on(lines: list[str], following: str) -> bool:
+    """Whether the last of some lines ends only because the next word did not fit."""
+    line, words = lines[-1].rstrip(), _words(following)
+    if not (words and _NARROWEST <= len(line) <= _WIDEST and len(following) <= _WIDEST):
+        return False
+    same_level = _margin(line).count(">") == _margin(following).count(">")
+    if not same_level or _ITEM.match(words) or "\t" in _words(line) + words:
+        return False
+    if len(line) + len(words.split()[0]) < 0.75 * max(map(len, [*lines, following])):
+        return False
+    if _OPEN_END.search(line):
+        return True
+    is_capital = words[0].isupper() and not re.match(r"I\b", words)
+    # A heading has no stop either, but is not a part of a sentence that began before it.
+    return not _STOP.search(line) and (not is_capital or bool(lines[1:]))
+
+
+def paragraphs(lines: Iterable[str]) -> Iterator[Paragraph]:
+    """Group a text's lines. Those that belong together start with a capital and end with a stop."""
+    waiting: list[str] = []
+
+    def ended() -> list[Paragraph]:
+        is_prose = (
+            waiting and _STOP.search(waiting[-1].rstrip()) and not _words(waiting[0])[:1].islower()
+        )
+        return [Paragraph(waiting)] if is_prose else [Paragraph([line]) for line in waiting]
+
+    for line in lines:
+        if waiting and (len(waiting) == _MOST_LINES or not _runs_on(waiting, line)):
+            yield from ended()
+            waiting = []
+        waiting.append(line)
+    yield from ended()
+
+
+def is_prose_file(name: object) -> bool:
+    """Whether a file may have wrapped paragraphs, which a corpus such as news.en has not."""
+    return PurePath(str(name)).suffix.lower() in ("", ".txt", ".text")
+
+
+def read(text: str, job: Job) -> Iterator[Block]:
+    """Yield a block for each line that has any text. A paragraph's blocks share their unit."""
+    lines, at, number = text.split("\n"), 0, 1
+    found = paragraphs(lines) if is_prose_file(job.name) else (Paragraph([line]) for line in lines)
+    for paragraph in found:
+        unit = Unit(f"line {number}", [paragraph.text.strip()])
+        for index, line in enumerate(paragraph.lines):
+            if line.strip():
+                start, end = at + len(line) - len(line.lstrip()), at + len(line.rstrip())
+                yield Block(start, end, [unit], partial(_write, paragraph, unit, index))
+            at, number = at + len(line) + 1, number + 1
+
+
+def _write(paragraph: Paragraph, unit: Unit, index: int) -> str:
+    return paragraph.wrapped(text_of(unit.result).strip())[index].strip()
