@@ -10,6 +10,7 @@ import numpy as np
 
 from dhaa_jax.corpus.pair_file import Pair, PairFile
 from dhaa_jax.text.languages import Langs, source_language
+from dhaa_jax.text.numbers import mismatches
 from dhaa_jax.text.sentences import sentence_spans
 
 SPLIT = "paragraphs split"
@@ -49,25 +50,34 @@ def _length_ratio(pair: Pair, median_ratio: float) -> float:
 
 
 def _digits(text: str) -> list[int]:
-    """A text's digits, sorted, since languages order dates and group thousands differently."""
+    """A text's digits, sorted. The first version of the rules compared these, and not values."""
     return sorted(map(unicodedata.decimal, _DIGIT.findall(text)))
 
 
-def _fault(pair: Pair, median_ratio: float) -> str | None:
+def _fault(
+    pair: Pair, languages: list[str | None], median_ratio: float, version: int
+) -> str | None:
     source, target = pair
     if source.casefold() == target.casefold() and _TWO_WORDS.search(source):
         return "untranslated"
     if _length_ratio(pair, median_ratio) > _RATIO:
         return "odd length ratio"
-    return "numbers differ" if _digits(source) != _digits(target) else None
+    if version == 1:
+        return "numbers differ" if _digits(source) != _digits(target) else None
+    has_digits = _DIGIT.search(source + target)
+    differ = has_digits and mismatches(source, target, (languages[0], languages[1]))
+    return "numbers differ" if differ else None
 
 
-def _sentences(pair: Pair, languages: list[str], median_ratio: float) -> list[Pair]:
-    """Split a pair into sentences, if its sides have equally many, of matching lengths."""
+def _sentences(pair: Pair, languages: list[str | None], median_ratio: float) -> list[Pair]:
+    """Split a pair into sentences, if its sides have equally many, of matching lengths.
+
+    An unnamed language is split as English is.
+    """
     if not all(map(_INNER_STOP.search, pair)):
         return [pair]
     sources, targets = (
-        [text[start:end] for start, end in sentence_spans(text, language)]
+        [text[start:end] for start, end in sentence_spans(text, language or "en")]
         for text, language in zip(pair, languages, strict=True)
     )
     parts = list(zip(sources, targets, strict=False))
@@ -75,9 +85,11 @@ def _sentences(pair: Pair, languages: list[str], median_ratio: float) -> list[Pa
     return parts if len(sources) == len(targets) and matching else [pair]
 
 
-def cleaned(pairs: Sequence[Pair], langs: Langs | None, report: Cleaning) -> PairFile:
-    """The sentence pairs that pass every rule. An unnamed language is split as English is."""
-    languages = [source_language(langs and (langs[side], "")) or "en" for side in (0, 1)]
+def cleaned(
+    pairs: Sequence[Pair], langs: Langs | None, report: Cleaning, version: int = 2
+) -> PairFile:
+    """The sentence pairs that pass a `version` of the rules."""
+    languages = [source_language(langs and (langs[side], "")) for side in (0, 1)]
     ratios = np.fromiter((len(target) / len(source) for source, target in pairs), float)
     median_ratio, kept = float(np.median(ratios)) if pairs else 1, PairFile()
     for pair in pairs:
@@ -85,7 +97,7 @@ def cleaned(pairs: Sequence[Pair], langs: Langs | None, report: Cleaning) -> Pai
         if len(parts) > 1:
             report.note(SPLIT, pair)
         for part in parts:
-            if fault := _fault(part, median_ratio):
+            if fault := _fault(part, languages, median_ratio, version):
                 report.note(fault, part)
             else:
                 kept.append(part)

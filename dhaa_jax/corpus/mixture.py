@@ -67,7 +67,7 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
             pairs = corpus.pairs[corpus.parts.get("train", slice(0 if corpus.parts else None))]
         if config.clean:
             first.progress("cleaning", 0, None)
-            pairs = cleaned(pairs, corpus.langs or first.langs, cleaning)
+            pairs = cleaned(pairs, corpus.langs or first.langs, cleaning, config.rules_version)
         before = len(train)
         for pair in pairs:
             if is_held_out(pair):

@@ -56,7 +56,7 @@ def summarise(corpus: Corpus, config: DataConfig) -> list[tuple[str, str]]:
         splits = training_data(corpus, config)
     except TooFewSourcesError as error:
         lines.append(("splits", str(error)))
-        cleaned(pairs, corpus.langs, cleaning)
+        cleaned(pairs, corpus.langs, cleaning, config.rules_version)
     else:
         sizes = (f"{len(part):,} {name}" for name, part in splits.pairs.items())
         shared = (f"{count:,} in {names}" for names, count in splits.overlap.items())
@@ -64,7 +64,7 @@ def summarise(corpus: Corpus, config: DataConfig) -> list[tuple[str, str]]:
         lines += [("training", str(part)) for part in splits.parts if splits.is_mixture]
         cleaning = splits.cleaning
         if not config.clean:
-            cleaned(splits.pairs["train"], corpus.langs, cleaning)
+            cleaned(splits.pairs["train"], corpus.langs, cleaning, config.rules_version)
     off = "" if config.clean else " (off; see data.clean)"
     lines.append(("cleaning", f"{cleaning or 'nothing to do'}{off}"))
     for rule, pair in cleaning.examples.items():

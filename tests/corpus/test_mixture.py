@@ -106,3 +106,17 @@ def test_the_command_counts_and_shows_what_cleaning_does(dhaa, tmp_path):
     for rule, (source, target) in FAULTY.items():
         assert all(text in out for text in (f"1 {rule}", source, target))
     assert len(dhaa("data", first, second, "--print")[1].splitlines()) == 111
+
+
+def test_numbers_are_compared_by_value_and_a_stored_run_keeps_comparing_digits():
+    same = [
+        ("The bus leaves on 06/03.", "El autobús sale el 6/3."),
+        ("The shop closes at 8 p.m. today.", "La tienda cierra hoy a las 20:00."),
+        ("It was built in the 19th century.", "Se construyó en el siglo XIX."),
+        ("I have 3 cats.", "Tengo tres gatos."),
+    ]
+    different = [("I have 12 cats.", "Tengo 21 gatos."), ("Take 1.5 mg now.", "Toma 15 mg ya.")]
+    assert cleaned(same + different, ("en", "es"), Cleaning()) == same
+    assert cleaned(same + different, ("en", "es"), Cleaning(), version=1) == different
+    unnamed = [*same[:3], ("It had 150 million.", "Tenía 150 millones.")]
+    assert cleaned(unnamed + different, None, Cleaning()) == unnamed
