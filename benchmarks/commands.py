@@ -50,7 +50,7 @@ def start(options: Namespace) -> dict[str, Any]:
 
 
 def preparation(options: Namespace) -> dict[str, Any]:
-    """Time the way from a file to the first training step, for corpora of growing size."""
+    """Time the way from a file to training, and resuming, for corpora of growing size."""
     pairs, results = list(read_corpus(options.data).pairs), {}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "pairs.tsv"

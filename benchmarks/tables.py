@@ -55,11 +55,12 @@ def accelerator_tables(report: dict[str, Any] | None) -> str:
     return "\n\n".join(blocks)
 
 
-def _processes(results: dict[str, Any], title: str) -> str:
+def _preparation(results: dict[str, Any]) -> str:
     rows = (
-        [f"{int(n):,}", f"{r['seconds']:.0f}", f"{r['peak_mb']:,.0f}"] for n, r in results.items()
+        [f"{int(n):,}", f"{r['seconds']:.0f}", f"{r['resume_seconds']:.1f}", f"{r['peak_mb']:,.0f}"]
+        for n, r in results.items()
     )
-    return table([title, "seconds", "peak MB"], rows)
+    return table(["pairs", "CPU seconds to prepare", "seconds to resume", "peak MB"], rows)
 
 
 def _time_to_quality(results: dict[str, Any]) -> str:
@@ -291,5 +292,5 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "kernels": _variants(results["kernels"]),
         "ladder": _presets(results["ladder"]),
         "start": table(["", "seconds to the first line"], start),
-        "preparation": _processes(results["preparation"], "pairs"),
+        "preparation": _preparation(results["preparation"]),
     }

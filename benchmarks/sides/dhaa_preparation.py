@@ -9,7 +9,10 @@ from dhaa_jax.cli.process import tune
 
 
 def prepare() -> Work:
-    """Each round is a whole run of `tiny` with one step. Its time is that before the step."""
+    """Each round starts a run of `tiny`, stops it after its first steps, and resumes it.
+
+    `seconds` is the CPU time to prepare the data. Resuming is timed up to the end of a step.
+    """
     tune()
     from dhaa_jax.config.loading import load_config
     from dhaa_jax.training.callbacks import Callbacks
@@ -17,12 +20,20 @@ def prepare() -> Work:
 
     class Timed(Callbacks):
         def started(self, *_: Any) -> None:
-            self.ready = time.perf_counter()
+            self.ready = time.process_time()
+
+        def stepped(self, _: Any) -> None:
+            if not self.stop.is_set():
+                self.first_step = time.perf_counter()
+            self.stop.set()
 
     def run(data: str, out: str) -> dict[str, Any]:
-        started, timed = time.perf_counter(), Timed()
-        train(load_config("tiny", {"data.source": data, "train.max_steps": 1}), Path(out), timed)
-        return {"seconds": timed.ready - started}
+        config = load_config("tiny", {"data.source": data, "allocation.fast_path": False})
+        began, new, resumed = time.process_time(), Timed(), Timed()
+        train(config, Path(out), new)
+        stopped = time.perf_counter()
+        train(config, Path(out), resumed)
+        return {"seconds": new.ready - began, "resume_seconds": resumed.first_step - stopped}
 
     return run
 

@@ -40,8 +40,7 @@ def measure(
             maker = PoolMaker(config, sample.vocabulary, sample.pairs, count)
             stack.enter_context(closing(maker))
             contenders[count] = timed(partial(_build_steps, config, maker, sample), tokens)
-        progress("timing", 0, None)
-        results = speeds(contenders, rounds)
+        results = speeds(contenders, rounds, progress)
     rows = [
         {
             "workers": count,

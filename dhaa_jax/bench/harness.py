@@ -5,13 +5,15 @@ import re
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from dhaa_jax import __version__
 from dhaa_jax.evaluation.timing import alternate
-from dhaa_jax.runtime import cores
+from dhaa_jax.runtime import Progress, cores, silent
 
 Key = TypeVar("Key")
 Contender: TypeAlias = Callable[[], dict[str, Any]]
@@ -36,14 +38,24 @@ def timed(work: Callable[[], Any], amount: float) -> Contender:
     return contender
 
 
-def speeds(contenders: Mapping[Key, Contender], rounds: int) -> dict[Key, dict[str, Any]]:
+def speeds(
+    contenders: Mapping[Key, Contender], rounds: int, progress: Progress = silent
+) -> dict[Key, dict[str, Any]]:
     """Run the contenders in turn, once to warm up and then `rounds` times.
 
     Each result has the `spread` of its `seconds` and its `rate`. `speed_of_first` compares the
     first contender with this one round by round, which cancels a drifting machine.
     `warm_up_seconds` is how much longer the first call took, which is mostly compiling.
     """
-    results = alternate(contenders, rounds)
+    calls = count()
+
+    def shown(contender: Contender) -> dict[str, Any]:
+        done = next(calls)
+        task = "warming up" if done < len(contenders) else "timing"
+        progress(task, done, (1 + rounds) * len(contenders))
+        return contender()
+
+    results = alternate({name: partial(shown, each) for name, each in contenders.items()}, rounds)
     warm = {name: runs.pop(0) for name, runs in results.items()}
     rates = {name: [r["amount"] / r["seconds"] for r in runs] for name, runs in results.items()}
     first = next(iter(rates.values()))

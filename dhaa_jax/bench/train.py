@@ -62,9 +62,12 @@ def arms(config: Config, budgets: Sequence[float], scopes: Sequence[str]) -> dic
 def _title(config: Config, sample: Sample) -> str:
     model, train = config.model, config.train
     parts = f" in {train.accumulate} parts" * (train.accumulate != 1)
+    size = (
+        f"{train.batch_pairs} pairs" if train.batch_pairs else f"{train.batch_tokens:,} positions"
+    )
     return (
         f"Training {model.encoder_layers}+{model.decoder_layers} layers of width {model.width:,} "
-        f"in {model.dtype}, on {sample.name}: {train.batch_tokens:,} positions a step{parts}, "
+        f"in {model.dtype}, on {sample.name}: {size} a step{parts}, "
         f"in rows of {train.row_length}"
     )
 
@@ -115,9 +118,8 @@ def measure(
             "compilations": len(programs),
             "compile_seconds": time.perf_counter() - started,
         }
-    progress("timing", 0, None)
     peak = peak_flops()
-    for name, result in speeds(contenders, rounds).items():
+    for name, result in speeds(contenders, rounds, progress).items():
         seconds = result["seconds"]["median"]
         rows[name] |= {
             "tokens_per_second": result["rate"],

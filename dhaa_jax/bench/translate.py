@@ -83,7 +83,6 @@ def measure(
         for engine, pipeline in pipelines.items()
         for search, request in requests.items()
     }
-    progress("compiling and timing", 0, None)
     rows = [
         {
             "engine": engine,
@@ -93,7 +92,7 @@ def measure(
             "relative_time": result["speed_of_first"],
             "compile_seconds": result["warm_up_seconds"],
         }
-        for (engine, beam, budget), result in speeds(contenders, rounds).items()
+        for (engine, beam, budget), result in speeds(contenders, rounds, progress).items()
     ]
     words = sum(len(line.split()) for line in text) / len(text)
     title = f"Translating {len(text):,} lines of {source} with {name}; {words:.1f} words a line"

@@ -90,8 +90,8 @@ class TrainDisplay(InterruptibleCallbacks):
         self._last = now, trainer.done, at.tokens
         if at.window.get("tokens") and at.window.get("seconds"):
             self._averages = at.averages()
-        if self._averages and self._recent and hosts.is_leader():
-            # The median leaves out the steps that compiled or validated.
+        if self._averages and len(self._recent) > 2 and hosts.is_leader():
+            # The median leaves out the steps that compiled, validated or only started the device.
             seconds, done, tokens = np.median(self._recent, axis=0)
             share, left = trainer.done, (1 - trainer.done) * seconds / done
             if (minutes := trainer.config.train.minutes) and not at.planned_steps:

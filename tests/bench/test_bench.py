@@ -116,6 +116,15 @@ def test_at_budget_one_every_form_of_the_layer_computes_the_same(causal, monkeyp
     assert_close([y.astype(float) for y in outputs], [outputs[0].astype(float)] * 8, 0.05)
 
 
+@pytest.mark.slow
+def test_the_host_s_batches_are_timed_for_each_number_of_workers(dhaa, tmp_path):
+    data = write_pairs(tmp_path / "d.tsv", demo_pairs(200))
+    report = json.loads(dhaa("bench", "data", data, "--workers", "1,2", "--rounds", 1, "--json")[1])
+    assert "200 pairs" in report["title"]
+    assert [row["workers"] for row in report["rows"]] == [1, 2]
+    assert min(row["tokens_per_second"]["low"] for row in report["rows"]) > 0
+
+
 def test_translation_has_a_row_for_each_beam_and_budget(dhaa, trained, tmp_path):
     def run(model, *flags):
         return dhaa("bench", "translate", model, *flags, "--engine", "native", "--rounds", 1)[1]
