@@ -41,6 +41,20 @@ def literal(parts: Iterable[str | Code]) -> str:
     return "".join(part if isinstance(part, str) else part.value for part in parts)
 
 
+def readable(parts: Iterable[str | Code], in_xml: bool = False) -> str:
+    """A unit's text as a reviewer reads it: with its placeholders and code, but no formatting.
+
+    Of codes that are `in_xml`, such as Word's fields, only the text is shown.
+    """
+
+    def shown(code: Code) -> str:
+        if code.kind != "word":
+            return " " if code.kind == "break" else ""
+        return re.sub("<[^<>]*>", "", code.value) if in_xml else code.value
+
+    return "".join(part if isinstance(part, str) else shown(part) for part in parts).strip()
+
+
 def codes_of(parts: Iterable[str | Code]) -> list[Code]:
     """A unit's codes, in order."""
     return [part for part in parts if isinstance(part, Code)]

@@ -106,11 +106,12 @@ class Job:
     site: str | None = None  # the generator of a Markdown page's site, if it reads `{#id}`
     format: str = ""  # its name, from when the file is opened
     flagged: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)  # each with `place` and `source`
     counts: Counter[str] = field(default_factory=Counter)  # of units, by status
 
     def for_file(self, name: object, data: bytes) -> "Job":
         """A job with this one's settings, for another file."""
-        return replace(self, name=str(name), data=data, flagged=[], counts=Counter())
+        return replace(self, name=str(name), data=data, flagged=[], skipped=[], counts=Counter())
 
     def error(self, cause: str, line: int | None = None) -> DhaaError:
         """The error to raise for a file that cannot be translated."""

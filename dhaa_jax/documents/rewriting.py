@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from dhaa_jax.documents.inline import Encoded, text_of
+from dhaa_jax.documents.inline import Encoded, readable
 from dhaa_jax.documents.job import Block, Job, Unit, spliced
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import MAX_LINE
@@ -130,12 +130,32 @@ def rewrite(text: str, blocks: list[Block], read: Reader, job: Job, bilingual: b
             # What the memory gave may not suit this place, where the model's translation does.
             reused = [unit for unit in blocks[index].units if unit.status == "reused"]
             ask_model(reused, job) if reused else _fail(blocks[index].units)
+    output = check.output(written)
+    _account(units, _places_in_output(blocks, read, output), job)
+    return output
+
+
+def _places_in_output(blocks: list[Block], read: Reader, output: str) -> dict[Unit, str]:
+    """The places of the units in the output, where lines may have moved, if any is to be shown."""
+    shown = (u for block in blocks for u in block.units if u.flags or u.status == "skipped")
+    if not any(unit.place.startswith("line ") for unit in shown):
+        return {}
+    return {
+        unit: moved.place
+        for block, found in zip(blocks, read(output), strict=False)
+        for unit, moved in zip(block.units, found.units, strict=False)
+    }
+
+
+def _account(units: list[Unit], places: dict[Unit, str], job: Job) -> None:
+    """Count the units, and list those that are flagged or skipped."""
     for unit in units:
         if unit.has_words:
             job.counts["skipped" if unit.status == "failed" else unit.status] += 1
-        if unit.flags:
-            source, result = (text_of(parts).strip() for parts in (unit.parts, unit.result))
-            job.flagged.append(
-                {"place": unit.place, "flags": list(unit.flags), "source": source, "text": result}
-            )
-    return check.output(written)
+        if unit.flags or (unit.status == "skipped" and unit.has_words):
+            source, text = (readable(p, job.format == "docx") for p in (unit.parts, unit.result))
+            listed = {"place": places.get(unit, unit.place), "source": source}
+            if unit.flags:
+                job.flagged.append(listed | {"flags": list(unit.flags), "text": text})
+            else:
+                job.skipped.append(listed)

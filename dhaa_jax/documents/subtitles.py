@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 from functools import partial
 from itertools import accumulate, groupby, pairwise
 
@@ -37,7 +38,6 @@ class _Speech:
     """What one speaker says in one cue, between the styling and dashes at its edges."""
 
     seconds: tuple[int, int]
-    line: int
     before: str
     parts: Parts
     after: str
@@ -91,7 +91,7 @@ def _cues(lines: list[str], webvtt: bool, job: Job) -> Iterator[tuple[range, tup
         yield range(number + 1, end), seconds
 
 
-def _speech(raw: str, line: int, seconds: tuple[int, int], webvtt: bool) -> _Speech:
+def _speech(raw: str, seconds: tuple[int, int], webvtt: bool) -> _Speech:
     parts: Parts = []
     untimed = (
         _WORD_TIME.sub("", re.sub(r"<c>([^<]*)</c>", r"\1", raw)) if _WORD_TIME.search(raw) else raw
@@ -128,7 +128,7 @@ def _speech(raw: str, line: int, seconds: tuple[int, int], webvtt: bool) -> _Spe
     parts = [
         html.unescape(p) if webvtt and isinstance(p, str) else p for p in parts[first : last + 1]
     ]
-    return _Speech(seconds, line, before, parts, after, raw=raw)
+    return _Speech(seconds, before, parts, after, raw=raw)
 
 
 def _starts_speech(previous: str, line: str) -> bool:
@@ -148,10 +148,10 @@ def _speeches(
     for first, end in pairwise([*firsts, rows[-1] + 1]):
         raw = " ".join(line.strip() for line in lines[first:end])
         if label := _LABEL.match(raw):
-            speech = _speech(label[0].rstrip(), first + 1, seconds, webvtt)
+            speech = _speech(label[0].rstrip(), seconds, webvtt)
             speech.separator, raw = " ", raw[label.end() :]
             yield speech
-        yield _speech(raw, first + 1, seconds, webvtt)
+        yield _speech(raw, seconds, webvtt)
 
 
 def _with_times(text: str, source: str) -> str:
@@ -217,7 +217,7 @@ def read(text: str, job: Job) -> Iterator[Block]:
         if not (
             punctuated and 0 < len(sentence) < _MOST_CUES and sentence[-1].continues_in(speech)
         ):
-            sentence, unit = [], Unit(f"line {speech.line}", [])
+            sentence, unit = [], Unit(f"at {timedelta(seconds=speech.seconds[0])}", [])
         unit.parts += [" ", *speech.parts] if sentence else speech.parts
         sentence.append(speech)
         speech.sentence, speech.unit = sentence, unit
