@@ -42,7 +42,7 @@ def translate_documents(
     format: str | None,
     search: dict[str, Any],
     **settings: Any,
-) -> None:
+) -> FileReport:
     """Translate a file or a folder. Standard input and output stand in for a missing name."""
     piped = file is None or str(file) == "-"
     source = Path("standard input") if piped or file is None else file
@@ -72,3 +72,4 @@ def translate_documents(
     _summarise(translator.report, out, None if folder else format)
     if translator.report.failed:
         raise SystemExit(1)
+    return translator.report

@@ -30,6 +30,14 @@ COMMANDS = {
     "bench": ("bench", "command"),
 }
 
+# Click does not wrap a paragraph that follows a backspace character.
+_EXAMPLES = """\b
+To begin:
+  echo "Where is the station?" | dhaa translate en-es
+  dhaa pull de-en    # any other pair, or a far better en-es
+  dhaa train --data pairs.tsv --minutes 10 --out runs/mine
+"""
+
 
 class _Commands(click.Group):
     """A group that lists its commands in the order of `COMMANDS`, and ends quietly on Ctrl-C."""
@@ -48,11 +56,16 @@ def _application(arguments: list[str]) -> click.Group:
     """Build the application with only the command that is named, which makes it start faster."""
     group = _Commands(
         help="Train and run translation models with dynamic head allocation.",
-        context_settings={"show_default": True},
+        epilog=_EXAMPLES,
+        context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
     )
     for name in COMMANDS.keys() & arguments[:1] or COMMANDS:
         module, function = COMMANDS[name]
-        group.add_command(getattr(import_module(f"dhaa_jax.cli.{module}"), function), name)
+        command = getattr(import_module(f"dhaa_jax.cli.{module}"), function)
+        for option in command.params:
+            if option.opts == ["--out"]:
+                option.opts.append("-o")
+        group.add_command(command, name)
     return click.version_option(__version__, message="dhaa-jax %(version)s")(group)
 
 

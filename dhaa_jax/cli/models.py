@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import click
 
-from dhaa_jax.cli import process
+from dhaa_jax.cli import hints, process
 from dhaa_jax.cli.terminal import Bar, printable, say
 from dhaa_jax.errors import DhaaError
 
@@ -19,6 +19,10 @@ def _show_columns(rows: Iterable[tuple[str, ...]]) -> None:
 
 def _megabytes(size: float) -> str:
     return f"{size / 1e6:3,.0f} MB"
+
+
+def _source(name: str, released: bool) -> str:
+    return name if released else f"{name}, unreleased"
 
 
 def _interrupt(number: int, _: object) -> None:
@@ -40,10 +44,11 @@ def pull(pair: str, source: str | None) -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     from dhaa_jax.pulling.choosing import choose_offers
     from dhaa_jax.pulling.installing import install
-    from dhaa_jax.storage.lookup import parse_pair, user_folder
+    from dhaa_jax.storage.lookup import parse_pair, spellings, user_folder
+    from dhaa_jax.text.languages import general_code
 
     codes = parse_pair(pair.strip())
-    if not codes or codes[0] == codes[1]:
+    if not codes or general_code(codes[0]) == general_code(codes[1]):
         raise DhaaError(
             f"{pair} is not a pair; give two languages' codes, as in de-en or en-zh_hant"
         )
@@ -55,7 +60,8 @@ def pull(pair: str, source: str | None) -> None:
 
         installed = install(offers, say, show)
     name = "-".join(codes)
-    route = "" if [offer.name for offer in offers] == [name] else " through English"
+    is_direct = any(offer.pair in spellings(codes) for offer in offers)
+    route = "" if is_direct else " through English"
     done = f"Installed in {user_folder()}" if installed else "Already installed"
     say(f"{done}. Translate{route} with: dhaa translate {name}")
 
@@ -73,7 +79,13 @@ def _show_available() -> None:
     except SourceError as error:
         raise DhaaError(f"firefox: {error}. Of the other sources, {others}") from None
     rows = [
-        (o.name, o.source, _megabytes(o.size), o.origin.licence or "", o.score or "")
+        (
+            o.name,
+            _source(o.source, o.released),
+            _megabytes(o.size),
+            o.origin.licence or "",
+            o.score or "",
+        )
         for o in offers
     ]
     _show_columns([("pair", "source", "size", "licence", "published score"), *rows])
@@ -89,10 +101,13 @@ def _show_installed() -> None:
         size = _megabytes(sum(file.stat().st_size for file in folder.iterdir() if file.is_file()))
         if receipt := read_receipt(folder):
             licence = receipt.origin.licence or ""
-            rows.append((name, receipt.source, size, licence, receipt.score or ""))
+            source = _source(receipt.source, receipt.released)
+            rows.append((name, source, size, licence, receipt.score or ""))
         else:
             rows.append((name, "bundled" if folder.parent == BUNDLED else "yours", size, "", ""))
     _show_columns(rows)
+    if BUNDLED / "en-es" in installed_models().values():
+        say(hints.BETTER_MODEL)
     say(f"Pulled models are kept in {user_folder()}.")
 
 
@@ -108,5 +123,4 @@ def show_models(available: bool, remove: str | None) -> None:
         raise DhaaError("give --available or --remove, not both")
     from dhaa_jax.pulling import installing
 
-    installing.remove(remove, say)
-    say(f"Removed {remove}.")
+    say(f"Removed {installing.remove(remove, say)}.")

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from dhaa_jax.cli import options, process
+from dhaa_jax.cli import hints, options, process
 from dhaa_jax.cli.terminal import flushing_output, say
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime import cores
@@ -46,7 +46,7 @@ def _as_rows(record: Any, line: int) -> str:
     return "\n".join(rows) or f"{line}\t\t"
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @options.model_argument
 @click.argument(
     "file",
@@ -99,6 +99,7 @@ def command(
     **search: Any,
 ) -> None:
     """Translate text, one line out for each line in; or a document, or a folder of them."""
+    hints.refuse_text_arguments(model, file)
     if align and not as_json:
         raise DhaaError("--align adds to the records of --json; give both")
     document = out or memory or _is_document(file, format, bool(as_json or n_best))
@@ -123,7 +124,8 @@ def command(
 
         inputs = [asked.get("glossary"), *route_folders(model)]
         settings = {"encoding": encoding, "memory": memory, "overwrite": overwrite}
-        translate_documents(route, file, out, format, asked, inputs=inputs, **settings)
+        report = translate_documents(route, file, out, format, asked, inputs=inputs, **settings)
+        hints.suggest_better_model(model, len(report.flagged), report.counts.total())
         return
     # Reading starts only now: on Windows, importing NumPy hangs while a thread waits on a pipe.
     source = input_lines(file, encoding or "utf-8")
@@ -150,3 +152,4 @@ def command(
     if flagged:
         counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
         say(f"Flagged {flagged:,} of {line - 1:,} lines ({counts}); --json shows which.")
+        hints.suggest_better_model(model, flagged, line - 1)

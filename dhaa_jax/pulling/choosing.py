@@ -5,23 +5,33 @@ import warnings
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.pulling.download import SourceError
 from dhaa_jax.pulling.sources import Offer, Source, all_sources
-from dhaa_jax.storage.lookup import BUNDLED, PIVOT, installed_models, pivot_names
+from dhaa_jax.storage.lookup import BUNDLED, PIVOT, installed_models, pivot_names, spellings
 from dhaa_jax.text.languages import Langs
 
 
 def naming_other_sources(error: SourceError, source: str, pair: Langs) -> SourceError:
     """A source's failure, with the commands that would try the other sources."""
-    others = [name for name, s in all_sources().items() if name != source and s.may_have(pair)]
-    advice = f"; or try: dhaa pull {'-'.join(pair)} --from {' | '.join(others)}" * bool(others)
+    advice = other_sources(source, pair)
     return SourceError(f"{source}: {error}. Check the network and any mirror{advice}")
+
+
+def other_sources(source: str, pair: Langs) -> str:
+    """The end of a sentence, with the command that would try the other sources for a pair."""
+    others = [
+        name
+        for name, other in all_sources().items()
+        if name != source and any(map(other.may_have, spellings(pair)))
+    ]
+    return f"; or try: dhaa pull {'-'.join(pair)} --from {' | '.join(others)}" if others else ""
 
 
 def _best_offer(sources: dict[str, Source], pair: Langs) -> Offer | None:
     """A source that fails is not passed over, since the next one's model is worse or larger."""
     for name, source in sources.items():
         try:
-            if source.may_have(pair) and (offer := source.offer(pair)):
-                return offer
+            for spelling in filter(source.may_have, spellings(pair)):
+                if offer := source.offer(spelling):
+                    return offer
         except SourceError as error:
             raise naming_other_sources(error, name, pair) from None
     return None

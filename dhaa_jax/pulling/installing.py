@@ -20,12 +20,18 @@ from dhaa_jax.convert.importing import import_model
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.model.model import Origin
-from dhaa_jax.pulling.choosing import naming_other_sources
+from dhaa_jax.pulling.choosing import naming_other_sources, other_sources
 from dhaa_jax.pulling.download import SourceError, download
 from dhaa_jax.pulling.probes import check_translates
 from dhaa_jax.pulling.sources import Offer
 from dhaa_jax.runtime import Progress, silent
-from dhaa_jax.storage.lookup import BUNDLED, installed_models, parse_pair, user_folder
+from dhaa_jax.storage.lookup import (
+    BUNDLED,
+    installed_models,
+    installed_name,
+    parse_pair,
+    user_folder,
+)
 from dhaa_jax.storage.model_folder import load_model, save_model
 from dhaa_jax.text.languages import language_tag
 from dhaa_jax.translation.pipeline import Pipeline
@@ -40,6 +46,7 @@ class Receipt(msgspec.Struct):
     source: str
     origin: Origin
     score: str | None
+    released: bool = True
 
 
 def read_receipt(folder: Path) -> Receipt | None:
@@ -122,7 +129,7 @@ def _prepare(offer: Offer, staging: Path, progress: Progress) -> None:
         except DhaaError as error:
             cause = str(error).replace(files, offer.origin.source)
             raise DhaaError(f"{offer.name} from {offer.source} was not kept: {cause}") from None
-    receipt = Receipt(offer.source, offer.origin, offer.score)
+    receipt = Receipt(offer.source, offer.origin, offer.score, offer.released)
     atomic_write(staging / RECEIPT, msgspec.json.encode(receipt))
 
 
@@ -141,6 +148,14 @@ def install(
     offers: list[Offer], report: Callable[[str], None], progress: Progress = silent
 ) -> list[Offer]:
     """Install all the offers or none, and return those that were not installed already."""
+    for offer in offers:
+        if not offer.released:
+            warnings.warn(
+                f"{offer.source} has not released {offer.name}, so expect more mistakes"
+                + other_sources(offer.source, offer.pair),
+                DhaaWarning,
+                2,
+            )
     with _scratch_under_lock(report) as scratch:
         needed = [offer for offer in offers if not _is_installed(offer)]
         for offer in needed:
@@ -156,13 +171,14 @@ def install(
     return needed
 
 
-def remove(name: str, report: Callable[[str], None]) -> None:
-    """Delete a model that was pulled."""
-    name = "-".join(parse_pair(name) or [name])
-    if not (parse_pair(name) and (user_folder() / name / RECEIPT).is_file()):
+def remove(name: str, report: Callable[[str], None]) -> str:
+    """Delete a model that was pulled, and return the name that it was installed under."""
+    name = installed_name(pair) if (pair := parse_pair(name)) else name
+    if not (pair and (user_folder() / name / RECEIPT).is_file()):
         if not (folder := installed_models().get(name)):
             raise DhaaError(f"{name} is not installed; `dhaa models` lists those that are")
         kind = "is bundled" if folder.parent == BUNDLED else "was not pulled"
         raise DhaaError(f"{name} {kind}, so {folder} is left alone")
     with _scratch_under_lock(report) as scratch:
         (user_folder() / name).rename(scratch / name)
+    return name

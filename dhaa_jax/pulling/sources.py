@@ -25,6 +25,9 @@ from dhaa_jax.text.languages import Langs
 
 FIREFOX_URL = "https://storage.googleapis.com/moz-fx-translations-data--303e-prod-translations-data"
 _FIREFOX_TEST_SET = "flores200-plus"
+_FIREFOX_SCORES = "bleu", "chrf", "comet22"  # of the eight that the registry has
+# Firefox has one model for Bosnian, Croatian and Serbian as sources, in either script.
+_ALSO_READS = {"hbs": ("bs", "hr", "sr", "sr_latn")}
 _ARCHITECTURES = "tiny", "base-memory", "base"  # from worst to best
 _T5_TARGETS = {"de": "German", "fr": "French", "ro": "Romanian"}
 _SHA256 = "[0-9a-fA-F]{64}"
@@ -33,7 +36,10 @@ _CARD_SCORE = re.compile(r"^\| *([\w.-]{1,60})[ \t]*\| *(\d\d?\.\d+)[ \t]*\| *0\
 
 
 class Offer(NamedTuple):
-    """A model that can be pulled. `score` is what its publisher measured, in words."""
+    """A model that can be pulled. `score` is what its publisher measured, in words.
+
+    A model that is not `released` is one that its publisher lists, but does not give its own users.
+    """
 
     source: str
     pair: Langs
@@ -41,6 +47,7 @@ class Offer(NamedTuple):
     files: list[RemoteFile]
     score: str | None = None
     prefix: str = ""
+    released: bool = True
 
     @property
     def name(self) -> str:
@@ -90,16 +97,21 @@ class _Entry(msgspec.Struct, rename="camel"):
     release_status: str | None = None
     metrics: dict[str, dict[str, float | None] | None] | None = None
 
+    @property
+    def released(self) -> bool:
+        """The statuses are Release, Release Desktop, Release Android, Nightly and none."""
+        return (self.release_status or "").startswith("Release")
+
     def rank(self) -> tuple[bool, int]:
         """Released models go before the others, and then larger ones before smaller."""
         is_known = self.architecture in _ARCHITECTURES
         size = _ARCHITECTURES.index(self.architecture) if is_known else -1
-        return (self.release_status or "").startswith("Release"), size
+        return self.released, size
 
     def score(self) -> str | None:
         scores = (self.metrics or {}).get(_FIREFOX_TEST_SET) or {}
-        listed = ", ".join(f"{name} {x:.4g}" for name, x in scores.items() if x is not None)
-        return f"{listed[:200]} on {_FIREFOX_TEST_SET}" if listed else None
+        listed = ", ".join(f"{name} {x:.3g}" for name in _FIREFOX_SCORES if (x := scores.get(name)))
+        return f"{listed} on {_FIREFOX_TEST_SET}" if listed else None
 
 
 class _Registry(msgspec.Struct, rename="camel"):
@@ -128,7 +140,7 @@ class Firefox:
             remote.append(RemoteFile(name, chunks, size, sha256, gzipped=True))
         title = f"Firefox Translations {entry.architecture[:20]}"
         origin = Origin(title, files.model.uncompressed_hash, "MPL-2.0")
-        return Offer("firefox", pair, origin, remote, entry.score())
+        return Offer("firefox", pair, origin, remote, entry.score(), released=entry.released)
 
     @cached_property
     def offers(self) -> dict[Langs, Offer]:
@@ -147,7 +159,8 @@ class Firefox:
         for entry in sorted(entries, key=_Entry.rank):
             codes = (c.replace("-", "_") for c in (entry.source_language, entry.target_language))
             if (pair := parse_pair("-".join(codes))) and entry.files.model.uncompressed_hash:
-                offers[pair] = self._offer_of(entry, pair, base)
+                for source in pair[0], *_ALSO_READS.get(pair[0], ()):
+                    offers[source, pair[1]] = self._offer_of(entry, (source, pair[1]), base)
         return offers
 
     def may_have(self, pair: Langs) -> bool:

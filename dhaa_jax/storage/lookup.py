@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -10,12 +12,13 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.model_folder import MANIFEST, is_model, load_model
-from dhaa_jax.text.languages import Langs
+from dhaa_jax.text.languages import Langs, general_code
 
 BUNDLED = Path(__file__).parent.parent / "bundled"
 PIVOT = "en"
-# A language's code, with any script or region. After a hyphen a region would be ambiguous.
-_CODE = "[a-z]{2,3}(?:_[a-z]{2}|[-_][a-z]{4})?"
+# A language's code, with any script and region. After a hyphen a region must be in capitals, as in
+# pt-BR-en, since it could otherwise be the other language.
+_CODE = r"[a-z]{2,3}(?:[-_][a-z]{4})?(?:_[a-z]{2}|(?<=(?-i:[a-z]))-(?-i:[A-Z]{2})|[-_]\d{3})?"
 _PAIR = re.compile(f"({_CODE})-({_CODE})", re.IGNORECASE | re.ASCII)
 
 
@@ -45,9 +48,24 @@ def parse_pair(name: str | os.PathLike[str]) -> Langs | None:
     return source, target
 
 
+def spellings(pair: Langs) -> Iterator[Langs]:
+    """The pairs whose models serve this one, best first: itself, and then more general ones."""
+    yield pair  # The others need tables that are slow to load.
+    sides = (dict.fromkeys([code, general_code(code)]) for code in pair)
+    yield from ((source, target) for source, target in product(*sides) if (source, target) != pair)
+
+
+def installed_name(pair: Langs) -> str:
+    """The name of the installed model that serves a pair, or the pair's own if there is none."""
+    installed = installed_models()
+    return next((n for n in map("-".join, spellings(pair)) if n in installed), "-".join(pair))
+
+
 def pivot_names(source: str, target: str) -> list[str]:
     """The names of the two models that lead through English; none if the pair has English."""
-    return [] if PIVOT in (source, target) else [f"{source}-{PIVOT}", f"{PIVOT}-{target}"]
+    if PIVOT in (general_code(source), general_code(target)):
+        return []
+    return [installed_name((source, PIVOT)), installed_name((PIVOT, target))]
 
 
 def model_folder(name: str | os.PathLike[str]) -> Path | None:
@@ -56,7 +74,7 @@ def model_folder(name: str | os.PathLike[str]) -> Path | None:
     if is_run(folder) or is_model(folder):
         return folder
     installed, pair = installed_models(), parse_pair(name)
-    return installed.get(os.fspath(name)) or installed.get("-".join(pair or ()))
+    return installed.get(os.fspath(name)) or installed.get(installed_name(pair) if pair else "")
 
 
 def find_model(name: str | os.PathLike[str]) -> Path:

@@ -145,3 +145,18 @@ def source_language(langs: Langs | None) -> str | None:
     name = langs[0] if langs else ""
     code = language(name) or (known_language(name) or "").partition("-")[0] or None
     return None if code in ROLES else code
+
+
+@lru_cache(1024)
+def general_code(code: str) -> str:
+    """A code as published models have it: with no region, and a script only if that is unusual.
+
+    `pt_br` gives `pt`, `zh_hans` gives `zh`, and `zh_tw` gives `zh_hant`.
+    """
+    from langcodes import Language
+
+    if not (tag := language_tag(code)):
+        return code
+    parsed = Language.get(tag).prefer_macrolanguage()
+    script, usual = parsed.maximize().script, Language.make(parsed.language).maximize().script
+    return f"{parsed.language}" if script == usual else f"{parsed.language}_{script}".lower()

@@ -16,7 +16,7 @@ from dhaa_jax.storage.lookup import (
     parse_pair,
     pivot_names,
 )
-from dhaa_jax.text.languages import Langs, language_tag, source_language
+from dhaa_jax.text.languages import Langs, general_code, language_tag, source_language
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.protocol import Route
 
@@ -81,6 +81,8 @@ def _open_auto(code: str, engine: str, threads: int | None) -> "AutoSource":
     from dhaa_jax.translation.pool import PipelinePool
 
     direct, target = installed_routes(PipelinePool(engine, threads)), language_tag(code) or code
+    if all(t != target for _, t in direct):
+        target = language_tag(general_code(code)) or code
     routes: dict[str, Route] = {s: route for (s, t), route in direct.items() if t == target}
     for source in (source for source, t in pivoted_pairs(direct) if t == target):
         legs = direct[source, PIVOT], direct[PIVOT, target]
