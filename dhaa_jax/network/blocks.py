@@ -178,6 +178,11 @@ def attention(
             mask &= jnp.tri(segments.shape[1], dtype=bool)[None, None]
         if context.fused:
             return fused_attention(query, key, value, mask)
+        if key.shape[2] < used:  # Folded heads share their keys, and so are just more queries.
+            queries = query.reshape(len(query), -1, 1, query.shape[3])
+            return apply_attention(queries, key, value, 1, mask.repeat(used, 2)).reshape(
+                query.shape
+            )
         record: Any = partial(found.setdefault, "attention")
         used_bias = None if bias is None else bias[:, :used]
         return apply_attention(query, key, value, used, mask, dropout=record, bias=used_bias)

@@ -97,21 +97,24 @@ class _Sharing:
         self._within = hosts.tolist() if len(hosts) > 1 else None
         self._across = hosts.T.tolist() if len(hosts) > 1 else None
 
+    def _within_host(self, collective: Any, x: Array) -> Any:
+        if self._shares == 1:  # XLA would copy the array.
+            return x
+        return collective(x, AXIS, tiled=True, axis_index_groups=self._within)
+
     def gather(self, share: Stacks) -> Weights:
         """Return all the weights. Tables are widened again, since their gradients are long sums."""
         stacks = {}
         for name, x in share.items():
             x = x if name == VECTORS else x.astype(self._spec.dtype)
-            x = lax.all_gather(x, AXIS, tiled=True, axis_index_groups=self._within)
+            x = self._within_host(lax.all_gather, x)
             stacks[name] = x.astype(jnp.float32) if name in TABLES else x
         return unstack(self._spec, stacks)
 
     def scatter(self, gradient: Weights) -> Stacks:
         """Return this device's share of the sum over its host's devices, in float32."""
         return {
-            name: lax.psum_scatter(x, AXIS, tiled=True, axis_index_groups=self._within).astype(
-                jnp.float32
-            )
+            name: self._within_host(lax.psum_scatter, x).astype(jnp.float32)
             for name, x in stack(self._spec, gradient, self._shares).items()
         }
 
@@ -147,14 +150,18 @@ def train_step(
     sharing = _Sharing(network.spec)
     weights = sharing.gather(state.params)
 
-    def add_gradient(total: Stacks, part: Any) -> tuple[Stacks, Any]:
+    def add_gradient(total: Stacks | None, part: Any) -> tuple[Stacks, Any]:
         distillation = config.distillation if config.elastic else None
         options = config.label_smoothing, True, distillation, candidates, config.balance_loss
         gradient, rest = jax.grad(batch_loss, has_aux=True)(weights, network, part, tier, *options)
-        return optax.tree.add(total, sharing.scatter(gradient)), rest
+        share = sharing.scatter(gradient)
+        return optax.tree.add(total, share) if total else share, rest
 
-    parts = jax.tree.map(lambda x: x.reshape(config.accumulate, -1, *x.shape[1:]), batch)
-    grads, (totals, seen) = lax.scan(add_gradient, optax.tree.zeros_like(state.params), parts)
+    if config.accumulate == 1:
+        grads, (totals, seen) = add_gradient(None, batch)
+    else:
+        parts = jax.tree.map(lambda x: x.reshape(config.accumulate, -1, *x.shape[1:]), batch)
+        grads, (totals, seen) = lax.scan(add_gradient, optax.tree.zeros_like(state.params), parts)
     totals, flags = lax.psum((jax.tree.map(jnp.sum, totals), flags), AXIS)
     grads = optax.tree.scale(1 / totals.tokens, sharing.sum_over_hosts(grads))
     update = optimiser(config, sharing.norm).update

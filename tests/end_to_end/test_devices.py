@@ -49,17 +49,17 @@ def test_a_run_saved_on_four_devices_moves_and_ends_on_one(single, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_hosts_stop_together_resume_and_equal_one(single, tmp_path):
+def test_two_hosts_of_two_devices_stop_together_resume_and_equal_one(single, tmp_path):
     def hosts(*commands):
         with socket.create_server(("127.0.0.1", 0)) as free:
             address = f"127.0.0.1:{free.getsockname()[1]}"
         arguments = *small_arguments(tmp_path, SETTINGS), "--coordinator", address, "--hosts", 2
-        return [spawn([*c, *arguments, "--host-id", i], devices=1) for i, c in enumerate(commands)]
+        return [spawn([*c, *arguments, "--host-id", i], devices=2) for i, c in enumerate(commands)]
 
     for process in hosts(COMMAND, STOP_EARLY):
         assert "saved at step 6" in finish(process, 128 + signal.SIGTERM)[1]
     leader, follower = (finish(process)[1] for process in hosts(COMMAND, COMMAND))
-    assert "on 2 x cpu" in leader
+    assert "on 4 x cpu" in leader
     assert "BLEU" in leader
     assert "BLEU" not in follower
     assert_same_training(tmp_path, single)
