@@ -10,8 +10,9 @@ from jax import Array
 
 from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.layer.arguments import Arguments
+from dhaa_jax.algorithm.layer.attend import LayerParams
 from dhaa_jax.algorithm.layer.calibration import Calibration, empty_calibration
-from dhaa_jax.algorithm.layer.call import LayerParams, State, call_layer, policy_of
+from dhaa_jax.algorithm.layer.call import State, call_layer, policy_of
 from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, POLICY_NAMES
 from dhaa_jax.algorithm.policies import Policy
 

@@ -24,7 +24,7 @@ def variance_and_length(x: Any, mask: Any) -> tuple[Any, Any]:
     length = mask.sum(1).astype(dtype)
     count = xp.maximum(length, 1)[:, None]
     # Subtracting one real token is exact for nearby floats, so a large offset costs no digits.
-    first = xp.take_along_axis(x, mask.argmax(1)[:, None, None], 1)
+    first = x if x.shape[1] == 0 else xp.take_along_axis(x, mask.argmax(1)[:, None, None], 1)
     x = xp.where(real, x.astype(dtype) - first.astype(dtype), 0)
     mean, mean_square = x.sum(1) / count, (x * x).sum(1) / count
     return xp.maximum(mean_square - mean * mean, 0).mean(1), length

@@ -201,7 +201,12 @@ def attention(
         return context.flat((attend_in_search if cache else attend_to_rows)(*in_rows))
 
     heads, inputs = context.width(block), (x, keys, keys)
-    if spec.head_width >= spec.width and context.seeds is not None and bias is gates is None:
+    if (
+        spec.head_width >= spec.width
+        and context.seeds is not None
+        and bias is None
+        and gates is None
+    ):
         return folded_attention(weights, x, keys, heads, attend, spec.head_width), {}
     if jax.default_backend() != "cpu" and not cache:
         # XLA would merge the three products, and then copy their parts out.

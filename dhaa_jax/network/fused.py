@@ -65,6 +65,7 @@ def can_fuse(spec: ModelSpec, length: int) -> bool:
             return True
         reason = f"differs from the reference by {error:.0%}"
     except (RuntimeError, ValueError) as failure:  # An older GPU or cuDNN has no such kernel.
-        reason = f"does not run ({str(failure).partition(chr(10))[0]})"
+        first_line = str(failure).partition("\n")[0]
+        reason = f"does not run ({first_line})"
     warnings.warn(f"training uses XLA's attention, since cuDNN's {reason}", DhaaWarning, 2)
     return False

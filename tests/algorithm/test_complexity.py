@@ -43,7 +43,7 @@ def test_padding_has_no_effect_on_value_or_gradient(filler):
 
 def test_empty_one_token_and_constant_rows_give_zero_with_finite_gradients():
     x, mask = jnp.full((3, 4, 2), 7.0), np.arange(4)[None] < np.array([[0], [1], [4]])
-    assert assess(x, mask).tolist() == [0, 0, 0]
+    assert assess(x, mask).tolist() == assess(x[:, :0], mask[:, :0]).tolist() == [0, 0, 0]
     assert np.isfinite(jax.jit(jax.grad(lambda x: assess(x, mask).sum()))(x)).all()
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.sharding import PartitionSpec
 
 from dhaa_jax.algorithm import policies
-from dhaa_jax.algorithm.attention import check_heads, computed_heads, mask_heads
+from dhaa_jax.algorithm.attention import check_heads, computed_heads
 from dhaa_jax.algorithm.layer import calibration, decoding, slices
 from dhaa_jax.algorithm.layer.arguments import (
     Arguments,
@@ -23,6 +23,7 @@ from dhaa_jax.algorithm.layer.arguments import (
     flat_inputs,
     with_bound_arguments,
 )
+from dhaa_jax.algorithm.layer.attend import Attention, LayerParams
 from dhaa_jax.algorithm.layer.calibration import Calibration, Scores
 from dhaa_jax.algorithm.layer.decoding import Cache
 from dhaa_jax.algorithm.layer.kernel import Kernel
@@ -30,11 +31,7 @@ from dhaa_jax.algorithm.layer.meshes import Placement, placement_of, spec_of
 from dhaa_jax.algorithm.layer.policy import Allocation, FunctionPolicy, LayerPolicy, PolicyInputs
 from dhaa_jax.algorithm.layer.router import RouterPolicy
 from dhaa_jax.algorithm.layer.visibility import visibility
-from dhaa_jax.algorithm.multi_head import affine, matmul, multi_head_attention
 
-LayerParams: TypeAlias = Mapping[str, Mapping[str, Array]]
-
-_NORM_EPSILON = 1e-6  # as in Flax's LayerNorm
 _POLICIES: dict[str, Callable[[Any], LayerPolicy]] = {
     "dhaa": LayerPolicy,
     "novelty": partial(FunctionPolicy, function=policies.novelty),
@@ -115,8 +112,8 @@ def call_layer(
     options |= {"deterministic": state.dropout_rng is None, **kernel_options}
     kernel = Kernel(attention_fn, is_causal, options)
     placement = placement_of(inputs, state.params, layer.axis_name)
-    settings = sources, fixed_heads, calibrate, sow_weights
-    call = _Call(layer, policy_of(layer), kernel, placement, *settings)
+    settings = Attention(layer, kernel, sources), placement, fixed_heads, calibrate, sow_weights
+    call = _Call(layer, policy_of(layer), *settings)
     specs = _result_specs(inputs[0], state.cache)
     result = placement.automatically(call.run, (inputs, arguments, state), specs)
     matches = result.cache_matches_mask
@@ -140,17 +137,12 @@ def _result_specs(queries: Array, cache: Cache | None) -> Result:
 
 @dataclass(frozen=True)
 class _Call:
-    """Everything about a call that is not an array.
-
-    `sources` tells which of the distinct inputs the queries, keys and values come from, and
-    `fixed_heads` is a Python int that was given as `heads`.
-    """
+    """Everything about a call that is not an array. `fixed_heads` is a Python int as `heads`."""
 
     layer: Any
     policy: LayerPolicy
-    kernel: Kernel
+    attention: Attention
     placement: Placement
-    sources: tuple[int, ...]
     fixed_heads: int | None
     calibrate: bool
     sow_weights: bool
@@ -158,53 +150,50 @@ class _Call:
     def run(self, operands: tuple[tuple[Array, ...], Arguments, State]) -> Result:
         inputs, arguments, (params, calibrated, cache, rng) = operands
         layer, batch = self.layer, BatchAxes(inputs[0].shape[:-2])
+        of_keys, is_causal = self.attention.sources[1], self.attention.kernel.is_causal
         cache = cache and decoding.flat_cache(cache, batch)
-        keys_seen = cache["cached_key"].shape[1] if cache else inputs[self.sources[1]].shape[-2]
-        shape = math.prod(batch.shape), inputs[0].shape[-2], keys_seen
+        key_count = cache["cached_key"].shape[1] if cache else inputs[of_keys].shape[-2]
+        shape = math.prod(batch.shape), inputs[0].shape[-2], key_count
         flat = flat_inputs(inputs, arguments, batch, (layer.num_heads, *shape[1:]))
-        queries, keys = flat.inputs[0], lax.stop_gradient(flat.inputs[self.sources[1]])
+        queries, keys = flat.inputs[0], lax.stop_gradient(flat.inputs[of_keys])
         flat = self._prepared(flat, shape, cache, rng)
+        gates = arguments.gates
+        gates = None if gates is None else flat_gates(gates, batch, shape[1], layer.num_heads)
 
-        is_self = self.sources[1] == 0 and not cache
-        visible = visibility(flat.masks, self.kernel.is_causal, shape, is_self)
+        # Choose the heads, unless the caller has.
+        visible = visibility(flat.masks, is_causal, shape, is_self=of_keys == 0 and not cache)
         tokens = None if arguments.tokens is None else batch.flatten(arguments.tokens, 1)
         seen = PolicyInputs(queries, keys, tokens, visible, params)
         chosen, scores, matches, is_exact = Allocation(), None, None, False
-        gates = arguments.gates
-        gates = None if gates is None else flat_gates(gates, batch, shape[1], layer.num_heads)
         if cache:  # The policy's part of the cache is kept up even if the caller gives the heads.
             scores, new, matches = self.policy.score_step(seen, cache)
             cache = {**cache, **new}
         if flat.heads is None and gates is None and not self.fixed_heads:
             scores = scores or self.policy.score(seen)
-            is_unmasked = not jax.tree.leaves(flat.masks._replace(dropout_mask=None))
-            tiers, before, calibrated, is_exact = self._allocate(scores, calibrated, is_unmasked)
+            before = calibrated or calibration.initial_calibration(scores, layer.normalise)
+            tiers, calibrated, is_exact = self._allocate(scores, before, flat.masks.hide_nothing)
             chosen = self.policy.allocation(seen, tiers, before)
             gates = chosen.gates
         if chosen.query_heads is not None and gates is None and layer.budget < 1:
             flat = flat._replace(heads=chosen.query_heads)
         else:
             matches = None
+
         # A gate's gradient needs its head's output even where the gate is 0, so none is skipped.
         may_skip = flat.heads is not None and gates is None and not (cache or self.sow_weights)
         # Under a causal mask nearly every example has some query in the highest tier.
-        may_skip &= not (self.kernel.is_causal and arguments.heads is None)
-        sizes = self._slice_sizes(shape, is_exact) if may_skip else None
-        flat = self._without_blind_queries(flat, shape)
-
-        found: dict[str, Any] = {"cache": cache}
-        if sizes:
-            output = self._attend_in_slices(sizes, is_exact, params, flat, rng)
+        may_skip &= not is_causal or arguments.heads is not None
+        flat, weights = self._without_blind_queries(flat, shape), None
+        if may_skip and (sizes := self._slice_sizes(shape, is_exact)):
+            output = self.attention.in_slices(self.placement, sizes, is_exact, params, flat, rng)
         else:
-            output = self._attend(
-                self.fixed_heads or layer.num_heads, params, flat, rng, gates, found
-            )
-        if cache := found.pop("cache"):  # jit cannot raise, so return NaN.
-            fits = (cache["cache_index"] <= keys_seen)[None, None]
-            output = jnp.where(
-                (fits if matches is None else fits & matches)[..., None], output, jnp.nan
-            )
-        sown = found | {"query_heads": chosen.query_heads, "gates": chosen.gates}
+            heads, rest = self.fixed_heads or layer.num_heads, (gates, cache, self.sow_weights)
+            output, cache, weights = self.attention(heads, params, flat, rng, *rest)
+        if cache:  # jit cannot raise, so return NaN.
+            is_valid = (cache["cache_index"] <= key_count) & (True if matches is None else matches)
+            output = jnp.where(jnp.atleast_2d(is_valid)[..., None], output, jnp.nan)
+        sown = {"query_heads": chosen.query_heads, "gates": chosen.gates}
+        sown["attention_weights"] = weights
         result = Result(output, None, cache, matches, sown, chosen.balance_loss)
         result = jax.tree.map(lambda x: batch.restore(x) if x.ndim else x, result)
         return result._replace(calibration=calibrated)
@@ -213,63 +202,49 @@ class _Call:
         self, flat: FlatInputs, shape: tuple[int, int, int], cache: Cache | None, rng: Array | None
     ) -> FlatInputs:
         """Cast the inputs, and add what the layer makes itself: positions, and two masks."""
-        layer, masks, positions, (rows, queries, keys) = (
-            self.layer,
-            flat.masks,
-            flat.positions,
-            shape,
-        )
+        layer, masks, positions = self.layer, flat.masks, flat.positions
         if cache:
-            masks = decoding.decoding_masks(masks, cache, queries)
-        if rng is not None and self.kernel.attention_fn is None:
-            leading = (1, 1) if layer.broadcast_dropout else (rows, layer.num_heads)
-            kept = jax.random.bernoulli(rng, 1 - layer.dropout_rate, (*leading, queries, keys))
+            masks = decoding.decoding_masks(masks, cache, shape[1])
+        if rng is not None and self.attention.kernel.attention_fn is None:
+            leading = (1, 1) if layer.broadcast_dropout else (shape[0], layer.num_heads)
+            kept = jax.random.bernoulli(rng, 1 - layer.dropout_rate, (*leading, *shape[1:]))
             masks = masks._replace(dropout_mask=kept)
         if layer.position_fn is None and positions is not None:
             raise ValueError("positions need a position_fn")
         if layer.position_fn is not None and positions is None:
             start = cache["cache_index"] if cache else 0
-            positions = tuple(
-                start + jnp.arange(flat.inputs[i].shape[1])[None] for i in self.sources[:2]
-            )
+            lengths = (flat.inputs[i].shape[1] for i in self.attention.sources[:2])
+            positions = tuple(start + jnp.arange(length)[None] for length in lengths)
         dtype = layer.dtype or jnp.result_type(*flat.inputs, float)
         return FlatInputs(tuple(x.astype(dtype) for x in flat.inputs), masks, positions, flat.heads)
 
     def _allocate(
-        self, scores: Scores, before: Calibration | None, is_unmasked: bool
-    ) -> tuple[Array, Calibration, Calibration, bool]:
-        """Return the scores' tiers, the calibration before and after, and whether the number of
-        examples in each tier is known in advance."""
+        self, scores: Scores, before: Calibration, is_unmasked: bool
+    ) -> tuple[Array, Calibration, bool]:
+        """Return the scores' tiers, the next calibration, and whether each tier's size is known."""
         layer, rows = self.layer, scores.values.shape[0]
-        before = before or calibration.initial_calibration(scores, layer.normalise)
         spread = before, layer.budget, self.policy.tiers
         by_threshold = calibration.heads_by_threshold(scores, *spread)
         if not self.calibrate or scores.values.size == 0:
-            return by_threshold, before, before, False
+            return by_threshold, before, False
         start: Any = 0
         if self.placement.is_mapped(layer.axis_name):
             scores = calibration.pooled(scores, layer.axis_name)
             start = lax.axis_index(layer.axis_name) * rows
-        after = calibration.updated(before, scores, layer.momentum, layer.normalise)
         ranked, fewest = scores.values.shape[0], calibration.FEWEST_RANKED
         alike = is_unmasked and not jax.export.is_symbolic_dim(ranked)
-        by_rank = lax.dynamic_slice_in_dim(
-            calibration.heads_by_rank(scores, *spread, alike), start, rows
-        )
+        by_rank = calibration.heads_by_rank(scores, *spread, alike)
+        by_rank = lax.dynamic_slice_in_dim(by_rank, start, rows)
+        tiers = jnp.where(jnp.asarray(ranked) >= fewest, by_rank, by_threshold)
         is_exact = alike and ranked == rows >= fewest and self.placement.batch_shards == 1
-        return (
-            jnp.where(jnp.asarray(ranked) >= fewest, by_rank, by_threshold),
-            before,
-            after,
-            is_exact,
-        )
+        return tiers, calibration.updated(before, scores, layer.momentum, layer.normalise), is_exact
 
     def _without_blind_queries(self, flat: FlatInputs, shape: tuple[int, int, int]) -> FlatInputs:
         """Give no heads to padding, nor to a query that sees no key, whatever the kernel does."""
-        masks = flat.masks._replace(bias=None, dropout_mask=None)
-        if not jax.tree.leaves(masks):
+        masks = flat.masks._replace(bias=None)
+        if masks.hide_nothing:
             return flat
-        seeing = visibility(masks, self.kernel.is_causal, shape).queries
+        seeing = visibility(masks, self.attention.kernel.is_causal, shape).queries
         heads = self.layer.num_heads if flat.heads is None else flat.heads
         return flat._replace(heads=jnp.where(seeing, heads, 0))
 
@@ -280,97 +255,7 @@ class _Call:
         if not wanted or any(map(jax.export.is_symbolic_dim, shape)) or rows % shards:
             return None
         fewest = slices.FEWEST_TOKENS["cpu" if jax.default_backend() == "cpu" else "accelerator"]
-        sizes = slices.slice_sizes(
-            rows // shards, layer.budget, self.policy.tiers, is_exact, shards
-        )
-        gains = rows // shards * max(queries, keys) >= fewest and min(sizes) < layer.num_heads
+        rows //= shards
+        sizes = slices.slice_sizes(rows, layer.budget, self.policy.tiers, is_exact, shards)
+        gains = rows * max(queries, keys) >= fewest and min(sizes) < layer.num_heads
         return sizes if gains else None
-
-    def _attend_in_slices(
-        self, sizes: dict[int, int], is_exact: bool, params: Any, flat: FlatInputs, rng: Any
-    ) -> Array:
-        rows, is_custom = len(flat.inputs[0]), self.kernel.attention_fn is not None
-
-        def attend(heads: int, params: Any, part: FlatInputs) -> Array:
-            own_rng = rng if part.row_ids is None else jax.random.fold_in(rng, part.row_ids[0])
-            try:
-                return self._attend(heads, params, part, own_rng, fuse=True)
-            except (TypeError, ValueError, AssertionError) as error:
-                error.add_note(
-                    "The layer gives attention_fn and position_fn some of the examples and heads "
-                    "at a time. If yours needs them all, set fast_path=False."
-                )
-                raise
-
-        if rng is not None and is_custom and not self.layer.broadcast_dropout:
-            flat = flat._replace(row_ids=jnp.arange(rows))
-        # A user's function may communicate, or close over an array whose gradient does.
-        in_step = is_custom or self.layer.position_fn is not None
-        function = partial(slices.attend_in_slices, attend, sizes, is_exact, in_step)
-        by_row = False, jax.tree.map(lambda x: len(x) == rows, flat)
-        return self.placement.on_each_device(function, (params, flat), by_row)
-
-    def _attend(
-        self,
-        heads: int,
-        params: LayerParams,
-        flat: FlatInputs,
-        rng: Array | None,
-        gates: Array | None = None,
-        found: dict[str, Any] | None = None,
-        fuse: bool = False,
-    ) -> Array:
-        """Attend with the first `heads` heads. `found` holds any cache, and gets the next one, and
-        the attention weights if they are asked for."""
-        layer, found = self.layer, found or {}
-        if (cache := found.get("cache")) and heads < layer.num_heads:
-            # A later query may use any head, so all of them are cached.
-            flat, heads = (
-                flat._replace(heads=jnp.minimum(jnp.asarray(flat.heads), heads)),
-                layer.num_heads,
-            )
-
-        def finish(name: str, x: Array, positions: Any) -> Array:
-            dtype = x.dtype
-            if norm := params.get(f"{name}_ln"):
-                x = x.astype(jnp.promote_types(dtype, jnp.float32))
-                x = jax.nn.standardize(x - x.mean(-1, keepdims=True), epsilon=_NORM_EPSILON)
-                x = x * norm["scale"][None, None, None]
-            x = layer.position_fn(x.astype(dtype), positions) if layer.position_fn else x
-            return x.astype(dtype)
-
-        def record(weights: Array) -> None:
-            weights = mask_heads(
-                weights.swapaxes(1, 2), heads if flat.heads is None else flat.heads
-            )
-            weights = weights if gates is None else jnp.where(gates[..., None] == 0, 0, weights)
-            unused = (0, 0), (0, layer.num_heads - heads), (0, 0), (0, 0)
-            found["attention_weights"] = jnp.pad(weights[:, :, :heads].swapaxes(1, 2), unused)
-
-        def attend(query: Array, key: Array, value: Array) -> Array:
-            query, key = map(finish, ("query", "key"), (query, key), flat.positions or (None, None))
-            if cache:
-                new = found["cache"] = decoding.update_cache(cache, key, value)
-                key, value = (new[name].astype(query.dtype) for name in decoding.CACHE_NAMES[:2])
-            masks = jax.tree.map(lambda x: x[:, : query.shape[2]] if x.ndim == 4 else x, flat.masks)
-            attended = self.kernel(
-                query, key, value, masks, rng, record if self.sow_weights else None
-            )
-            return attended if flat.heads is None else mask_heads(attended, flat.heads)
-
-        projections = []
-        for name in ("query", "key", "value", "out"):
-            kernel, bias = (
-                params[name]["kernel"].astype(flat.inputs[0].dtype),
-                params[name].get("bias"),
-            )
-            shape = (-1, kernel.shape[2]) if name == "out" else (len(kernel), -1)
-            projections.append((kernel.reshape(shape), None if bias is None else bias.ravel()))
-        inputs, head_width = (
-            [flat.inputs[i] for i in self.sources],
-            params["key"]["kernel"].shape[2],
-        )
-        project = partial(affine, multiply=partial(matmul, precision=layer.precision))
-        return multi_head_attention(
-            projections, inputs, heads, attend, head_width, project, gates, fuse
-        )

@@ -27,6 +27,11 @@ class MasksAndBias(NamedTuple):
     key_value_seq_lengths: Int[Array, "B"] | None = None
     dropout_mask: Bool[Array, "#B #H T S"] | None = None
 
+    @property
+    def hide_nothing(self) -> bool:
+        """Whether there is no mask, bias or length."""
+        return all(x is None for x in self._replace(dropout_mask=None))
+
 
 def all_of(*masks: Array | None) -> Array | None:
     """Return the conjunction of the masks that are given, or None if none is."""

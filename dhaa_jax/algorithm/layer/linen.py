@@ -13,8 +13,9 @@ from jaxtyping import Bool, Float, Int
 
 from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.layer.arguments import Arguments
+from dhaa_jax.algorithm.layer.attend import LayerParams
 from dhaa_jax.algorithm.layer.calibration import Calibration
-from dhaa_jax.algorithm.layer.call import LayerParams, State, call_layer, policy_of
+from dhaa_jax.algorithm.layer.call import State, call_layer, policy_of
 from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, Cache
 from dhaa_jax.algorithm.policies import Policy
 

@@ -73,7 +73,7 @@ class LayerPolicy:
         The check is false where running sums cover other keys than those that a query sees.
         """
         x, visible, index = inputs.keys, inputs.visible, cache["cache_index"]
-        if RunningSums._fields[0] not in cache:
+        if "token_count" not in cache:
             new = {
                 name: lax.dynamic_update_slice_in_dim(
                     cache[name], y.astype(cache[name].dtype), index, 1
@@ -97,8 +97,11 @@ class LayerPolicy:
 
 
 class FunctionPolicy(LayerPolicy):
-    """A function of `policies.Policy`'s form. The keys that a query does not see are zeroed, so not
-    even a function that ignores its mask learns of later tokens."""
+    """A function of `policies.Policy`'s form.
+
+    The keys that a query does not see are zeroed, so even a function that ignores its mask learns
+    nothing of later tokens.
+    """
 
     def __init__(self, layer: Any, function: policies.Policy) -> None:
         super().__init__(layer)
