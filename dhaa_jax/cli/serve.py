@@ -6,7 +6,6 @@ import sys
 import warnings
 from ipaddress import ip_address
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import click
 
@@ -93,9 +92,9 @@ def command(
     process.tune()
     from dhaa_jax.server.access import Access, normalized_origin, read_keys
     from dhaa_jax.server.app import make_app
-    from dhaa_jax.server.downloads import Downloads
+    from dhaa_jax.server.downloads import Downloads, private_folder
     from dhaa_jax.server.listener import listen, make_server
-    from dhaa_jax.server.models import Models, open_served, serve_installed
+    from dhaa_jax.server.models import InstalledModels, Models, open_served
     from dhaa_jax.server.service import Service
     from dhaa_jax.translation.pool import DEFAULT_MEMORY, PipelinePool
 
@@ -106,23 +105,22 @@ def command(
     api_keys = read_keys(keys) if keys else []
     sites = [normalized_origin(origin) for origin in origins]
     # The port is taken first, so that a wrong one is reported before the models load.
-    with listen(host.strip("[]"), port) as listener, TemporaryDirectory() as temporary:
+    with listen(host.strip("[]"), port) as listener, private_folder() as temporary:
         address, port = listener.getsockname()[:2]
         is_local = ip_address(address).is_loopback
         access = Access(api_keys, sites, host.lower() if is_local else None)
-        downloads = Downloads(files or Path(temporary))
+        downloads = Downloads(files or temporary)
         served = [open_served(name, engine) for name in models]
         for name, model in zip(models, served, strict=True):
             if latency and not (model.speeds or model.legs):
                 raise DhaaError(f"--latency needs speed presets; measure them: dhaa dial {name}")
             for speed in None, *(model.speeds if latency else ()):
                 model.pipeline.records(["Ready for {name}."], speed=speed)
-        if not models:
-            pool = PipelinePool(engine, 1, memory * 10**6 if memory else DEFAULT_MEMORY)
-            if not (served := serve_installed(pool)):
-                raise DhaaError("no model can be served; get one, as in: dhaa pull en-es")
+        named = Models(served) if served else None
+        pool = PipelinePool(engine, 1, memory * 10**6 if memory else DEFAULT_MEMORY)
+        current = (lambda: named) if named else InstalledModels(pool)
         warnings.simplefilter("ignore", DhaaWarning)
-        service = Service(Models(served), threads or cores(), queue, latency and latency / 1000)
+        service = Service(current, threads or cores(), queue, latency and latency / 1000)
         server = make_server(make_app(service, downloads, access))
         _exit_cleanly_on_signals()
         say(f"Serving at http://{f'[{address}]' if ':' in address else address}:{port}/")

@@ -1,8 +1,8 @@
 """The HTTP routes. They log neither a request's text nor an error's message, which may quote it."""
 
 import asyncio
+import json
 import logging
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -17,32 +17,26 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from dhaa_jax.documents.formats import SUFFIXES
-from dhaa_jax.documents.naming import translated_name
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import ReadError
-from dhaa_jax.server import protocol
+from dhaa_jax.server import protocol, uploads
 from dhaa_jax.server.access import Access
 from dhaa_jax.server.downloads import Downloads
-from dhaa_jax.server.models import Models, ServedModel, language_name
+from dhaa_jax.server.models import Models, language_name
 from dhaa_jax.server.protocol import MAX_BODY, MAX_FILE, Refusal
-from dhaa_jax.server.reading import Upload, read_fields, texts_of, validated
-from dhaa_jax.server.service import Service
-from dhaa_jax.text.languages import same_language
+from dhaa_jax.server.reading import read_fields, texts_of, validated
+from dhaa_jax.server.service import FileProgress, Service
 from dhaa_jax.translation.pool import LoadError
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Any]]
 
 _CLIENT_CLOSED = 499  # nginx's status for a client that left; only the metrics see it
 MAX_FLAGGED = 1000
-_MAX_NAME = 200
-# Control characters, and those that reverse text and so can disguise a file's suffix.
-_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_BLANK = b" \t\r\n\xef\xbb\xbf\xff\xfe\0"  # the bytes of white space and BOMs in UTF-8 and UTF-16
-_SUBTITLE_TAG = re.compile(r"\.([a-z]{2,3}(?:-\w+)?)(?:\.(?:forced|default|sdh|cc|hi))*$")
+_JSON_LINES, PROGRESS_SECONDS = "application/x-ndjson", 0.5
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; base-uri 'none'; "
@@ -75,32 +69,44 @@ async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
         left.cancel()
 
 
-def _upload(fields: dict[str, Any]) -> Upload:
-    """A request's file, under a name without folders or control characters."""
-    if not isinstance(upload := fields.get("file"), Upload):
-        raise Refusal(400, "file: expected a file, sent as multipart/form-data")
-    name = _UNPRINTABLE.sub("_", re.split(r"[/\\]", upload.name)[-1]).strip()
-    path = PurePosixPath(name)
-    if path.suffix.lower() not in SUFFIXES:
-        known = ", ".join(SUFFIXES)
-        raise Refusal(400, f"this kind of file is not translated; its name must end in {known}")
-    if not upload.data.strip(_BLANK):
-        raise Refusal(400, "the file is empty")
-    if len(upload.data) > MAX_FILE:
-        raise Refusal(413, f"the file is over the limit of {MAX_FILE // 2**20} MiB")
-    return Upload(path.stem[:_MAX_NAME] + path.suffix, upload.data)
+def _failure(error: Exception, path: str) -> tuple[int, str]:
+    """The status and the message with which an error is answered."""
+    log = logging.getLogger("uvicorn.error")
+    if isinstance(error, LoadError):  # Its message names files, and holds no text of a request.
+        log.error("%s", error)
+        return 500, "the model could not be loaded"
+    if isinstance(error, Refusal | DhaaError):
+        return getattr(error, "status", 400), str(error).encode(errors="replace").decode()
+    if isinstance(error, ClientDisconnect):
+        return _CLIENT_CLOSED, "the client has left"
+    log.error("%s in %s", type(error).__name__, path)
+    return 500, "the server failed"
 
 
-def _download_name(name: str, model: ServedModel) -> str:
-    """An upload's name with the target language in place of the source's, or else added."""
-    path = PurePosixPath(translated_name(name, model.source, model.target))
-    if path.stem != PurePosixPath(name).stem:
-        return path.name
-    # Media players also read names such as `Film.eng.srt` and `Film.en.forced.srt`.
-    tagged = _SUBTITLE_TAG.search(path.stem)
-    if tagged and same_language(tagged[1], model.source):
-        return path.name[: tagged.start(1)] + model.target + path.name[tagged.end(1) :]
-    return f"{path.stem}.{model.target}{path.suffix}"
+async def _with_progress(work: Awaitable[Any], progress: FileProgress, path: str) -> Any:
+    """The work's answer if it comes at once, or else lines of JSON: its progress, then its answer.
+
+    Progress comes on the request's own connection, so it needs nothing that replicas would share.
+    """
+    task = asyncio.ensure_future(work)
+    await asyncio.wait([task], timeout=PROGRESS_SECONDS)
+    if task.done():
+        return task.result()
+
+    async def lines() -> AsyncIterator[str]:
+        try:
+            while not task.done():
+                yield json.dumps({"progress": progress.share}) + "\n"
+                await asyncio.wait([task], timeout=PROGRESS_SECONDS)
+            answer = task.result()
+        except Exception as error:
+            answer = dict(zip(("status", "error"), _failure(error, path), strict=True))
+        finally:
+            task.cancel()
+        yield json.dumps(answer) + "\n"
+
+    # Without this header, nginx would hold the lines back until the last.
+    return StreamingResponse(lines(), headers={"X-Accel-Buffering": "no"}, media_type=_JSON_LINES)
 
 
 class Routes:
@@ -131,20 +137,11 @@ class Routes:
                 self._access.check_site(request.headers)
                 answer = await handler(request)
                 response = answer if isinstance(answer, Response) else JSONResponse(answer)
-            except LoadError as error:  # Its message names files, and holds no text of a request.
-                logging.getLogger("uvicorn.error").error("%s", error)
-                response = JSONResponse({"error": "the model could not be loaded"}, 500)
-            except (Refusal, DhaaError) as error:
-                status = getattr(error, "status", 400)
-                cause = str(error).encode(errors="replace").decode()
+            except Exception as error:
+                status, cause = _failure(error, path)
                 response = JSONResponse(
                     {"error": cause}, status, {"Retry-After": "1"} if status == 429 else None
                 )
-            except ClientDisconnect:
-                response = Response(status_code=_CLIENT_CLOSED)
-            except Exception as error:
-                logging.getLogger("uvicorn.error").error("%s in %s", type(error).__name__, path)
-                response = JSONResponse({"error": "the server failed"}, 500)
             response.headers["X-Content-Type-Options"] = "nosniff"
             self._requests.labels(path, response.status_code).inc()
             self._seconds.labels(path).observe(time.perf_counter() - started)
@@ -170,21 +167,41 @@ class Routes:
         asked = validated(protocol.DetectRequest, await self._fields(request))
         return self._service.models.detect(" ".join(texts_of(asked.q)))
 
-    async def translate_file(self, request: Request) -> protocol.FileTranslation:
+    async def translate_file(self, request: Request) -> Any:
         """POST /translate_file."""
         fields = await self._fields(request, MAX_FILE)
-        asked, upload = validated(protocol.FileRequest, fields), _upload(fields)
-        try:
-            result = await _while_connected(request, self._service.translate_file(asked, *upload))
-        except ReadError as error:  # its usual remedy is a flag of the command
-            raise error.with_remedy("save it as UTF-8, with the suffix of its format") from None
-        token = await asyncio.to_thread(self._downloads.store, result.data)
-        name = _download_name(upload.name, result.model)
-        return {
-            "translatedFileUrl": f"{request.base_url}download_file/{token}/{quote(name)}",
-            "flags": result.flagged[:MAX_FLAGGED],
-            "characters": result.characters,
-        }
+        asked, upload = validated(protocol.FileRequest, fields), uploads.upload_in(fields)
+        progress = FileProgress()
+
+        async def translate() -> protocol.FileTranslation:
+            try:
+                result = await self._service.translate_file(asked, *upload, progress)
+            except ReadError as error:
+                raise uploads.without_flags(error) from None
+            token = await asyncio.to_thread(self._downloads.store, result.data)
+            name = uploads.download_name(upload.name, result.model)
+            flagged: list[Any] = result.job.flagged
+            skipped: list[Any] = result.job.skipped
+            return {
+                "translatedFileUrl": f"{request.base_url}download_file/{token}/{quote(name)}",
+                "flags": flagged[:MAX_FLAGGED],
+                "skipped": skipped[:MAX_FLAGGED],
+                "notes": uploads.notes_on(result.job, result.characters),
+                "characters": result.characters,
+            }
+
+        work = _while_connected(request, translate())
+        if _JSON_LINES in request.headers.get("accept", ""):
+            work = _with_progress(work, progress, "/translate_file")
+        return await work
+
+    async def languages(self, _: Request) -> list[protocol.ServedLanguage]:
+        """GET /languages."""
+        return self._service.models.languages()
+
+    async def settings(self, _: Request) -> dict[str, Any]:
+        """GET /frontend/settings."""
+        return _frontend_settings(self._service.models, bool(self._access.keys))
 
     async def download(self, request: Request) -> Response:
         """GET /download_file/TOKEN/NAME. The name is only for the client to save it under."""
@@ -246,14 +263,13 @@ def make_app(service: Service, downloads: Downloads, access: Access) -> Starlett
         sweeper.cancel()
 
     api = Routes(service, downloads, access)
-    settings = _frontend_settings(service.models, bool(access.keys))
     routes = [
         api.route("/translate", api.translate, "POST"),
         api.route("/translate_file", api.translate_file, "POST"),
         api.route("/detect", api.detect, "POST"),
         api.route("/download_file/{token}/{name}", api.download),
-        api.route("/languages", _constant(service.models.languages()), "GET", "POST"),
-        api.route("/frontend/settings", _constant(settings)),
+        api.route("/languages", api.languages, "GET", "POST"),
+        api.route("/frontend/settings", api.settings),
         api.route("/health", _constant({"status": "ok"})),
         api.route("/openapi.json", _constant(protocol.openapi())),
         api.route("/metrics", api.metrics),

@@ -3,15 +3,45 @@
 import asyncio
 import re
 import secrets
+import shutil
+import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dhaa_jax.formats.writing import atomic_write
+import portalocker
+
 from dhaa_jax.server.protocol import Refusal
 
 LIFETIME_SECONDS, SWEEP_SECONDS, MAX_BYTES = 600, 10, 2**29
 _TOKEN = re.compile(r"[0-9a-f]{32}")
+_PREFIX, _LOCK = "dhaa-serve-", "lock"
+
+
+def _remove_abandoned_folders() -> None:
+    """Delete the private folders of servers that were killed, whose locks the system has freed."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError, portalocker.LockException):
+            with (folder / _LOCK).open("r+b") as lock:
+                portalocker.lock(lock, portalocker.LOCK_EX | portalocker.LOCK_NB)
+                was_held = bool(lock.read(1))  # A server that is starting has yet to lock it.
+            if was_held:
+                shutil.rmtree(folder)
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """A temporary folder that is deleted at the end or, after a kill, by the next server."""
+    _remove_abandoned_folders()
+    with (
+        tempfile.TemporaryDirectory(prefix=_PREFIX) as folder,
+        Path(folder, _LOCK).open("wb", buffering=0) as lock,
+    ):
+        with suppress(portalocker.LockException):  # Some network file systems have no locks.
+            portalocker.lock(lock, portalocker.LOCK_EX)
+            lock.write(b"1")
+        yield Path(folder)
 
 
 class Downloads:
@@ -45,7 +75,8 @@ class Downloads:
         """Write a file, and return its token."""
         if self.sweep() + len(data) > MAX_BYTES:
             raise Refusal(429, "too many translated files are waiting; try again in some minutes")
-        atomic_write(self._folder / (token := secrets.token_hex(16)), data)
+        # Nobody knows the token until the file is whole, and one that is cut off expires too.
+        (self._folder / (token := secrets.token_hex(16))).write_bytes(data)
         return token
 
     def read(self, token: str) -> bytes:

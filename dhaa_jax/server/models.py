@@ -1,16 +1,20 @@
 """The models that are served, and which one a request's languages or its text call for."""
 
+import threading
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from langcodes import Language
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.server.protocol import Detection, Refusal, ServedLanguage
-from dhaa_jax.storage.lookup import PIVOT, model_folder, parse_pair
+from dhaa_jax.storage.lookup import PIVOT, installed_models, model_folder, parse_pair
+from dhaa_jax.storage.model_folder import MANIFEST
 from dhaa_jax.text.languages import language_tag, same_language
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.translation.detection import LanguageDetector
@@ -107,19 +111,6 @@ def open_served(name: str, engine: str) -> ServedModel:
     return ServedModel(first, source, target)
 
 
-def serve_installed(pool: PipelinePool) -> list[ServedModel]:
-    """Every installed model, and every pair through English. The pool loads each on first use."""
-    served: dict[tuple[str, str], ServedModel] = {}
-    for tags, route in installed_routes(pool).items():
-        source, target = (language_code(tag) or tag for tag in tags)
-        served.setdefault((source, target), ServedModel(route, source, target))
-    pivots = (
-        _through_english(served[source, PIVOT], served[PIVOT, target])
-        for source, target in pivoted_pairs(served)
-    )
-    return [*served.values(), *pivots]
-
-
 @lru_cache(1024)
 def _closest(name: str, codes: tuple[str, ...]) -> str | None:
     """The code that serves a requested language: its own, or one that differs only in region."""
@@ -187,3 +178,52 @@ class Models:
         )
         offered += ", and more under /languages" * (len(self.all) > _LISTED_IN_AN_ERROR)
         raise Refusal(400, f"that direction is not served; this server has {offered}")
+
+
+def _installed_versions() -> dict[Path, tuple[int, int]]:
+    """Each installed model's folder, with what changes when the model is replaced."""
+    versions = {}
+    for folder in installed_models().values():
+        with suppress(OSError):  # It may be removed at any moment.
+            status = (folder / MANIFEST).stat()
+            versions[folder] = status.st_ino, status.st_mtime_ns
+    return versions
+
+
+class InstalledModels:
+    """Every installed model, and every pair through English. The pool loads each on first use.
+
+    A call gives those of that moment, so pulling or removing a model needs no restart.
+    """
+
+    def __init__(self, pool: PipelinePool) -> None:
+        self._pool, self._lock = pool, threading.Lock()
+        self._versions = _installed_versions()
+        self._models = self._serve({})
+
+    def _serve(self, unchanged: dict[Path, ServedModel]) -> Models:
+        served: dict[tuple[str, str], ServedModel] = {}
+        for tags, route in installed_routes(self._pool).items():
+            source, target = (language_code(tag) or tag for tag in tags)
+            model = unchanged.get(route.model.folder) or ServedModel(route, source, target)
+            served.setdefault((source, target), model)
+        if not served:
+            raise DhaaError("no model can be served; get one, as in: dhaa pull en-es")
+        pivots = (
+            _through_english(served[source, PIVOT], served[PIVOT, target])
+            for source, target in pivoted_pairs(served)
+        )
+        return Models([*served.values(), *pivots])
+
+    def __call__(self) -> Models:
+        """The models that are installed now. Those that have not changed stay loaded."""
+        with self._lock:
+            if (versions := _installed_versions()) != self._versions:
+                direct = {m.pipeline.model.folder: m for m in self._models.all if not m.legs}
+                unchanged = {
+                    folder: model
+                    for folder, model in direct.items()
+                    if versions.get(folder) == self._versions.get(folder)
+                }
+                self._models, self._versions = self._serve(unchanged), versions
+            return self._models

@@ -112,11 +112,23 @@ class FlaggedUnit(TypedDict):
     text: str
 
 
+class SkippedUnit(TypedDict):
+    """A passage that was left as it is."""
+
+    place: str
+    source: str
+
+
 class FileTranslation(TypedDict):
-    """Where to download a translated file, and how many of its characters were translated."""
+    """Where to download a translated file, and how many of its characters were translated.
+
+    `notes` say in words what was not translated, and why.
+    """
 
     translatedFileUrl: str
     flags: list[FlaggedUnit]
+    skipped: list[SkippedUnit]
+    notes: list[str]
     characters: int
 
 

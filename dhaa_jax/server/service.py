@@ -3,6 +3,7 @@
 import asyncio
 import html
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -34,12 +35,29 @@ _TAG = re.compile(r"<[^<>]*>")
 
 
 class TranslatedFile(NamedTuple):
-    """A file's translation, its units to check, and the characters that were translated."""
+    """A file's translation, the job with its account, and the characters that were translated."""
 
     data: bytes
-    flagged: list[Any]
+    job: Job
     characters: int
     model: ServedModel
+
+
+class FileProgress:
+    """The `share` of a file's texts that is translated. It is None while the file waits."""
+
+    def __init__(self) -> None:
+        self.share: float | None = None
+        self._total = 1.0
+
+    def set(self, _task: str, done: float, total: float | None) -> None:
+        """Note how far a job has come. This method is a `Progress` callback."""
+        self._total = total or 1
+        self.share = done / self._total
+
+    def advance(self, texts: int) -> None:
+        """Count some more texts as translated."""
+        self.share = min(1.0, (self.share or 0) + texts / self._total)
 
 
 def _settings(asked: FileRequest, model: ServedModel, n_best: int = 1) -> Settings:
@@ -55,31 +73,47 @@ def _in_target_language(language: str, asked: FileRequest) -> bool:
 class Service:
     """Short texts, long texts and files have a queue each, so that long work delays no short."""
 
-    def __init__(self, models: Models, threads: int, capacity: int, latency: float | None) -> None:
-        self.models, self._threads = models, threads
+    def __init__(
+        self, models: Callable[[], Models], threads: int, capacity: int, latency: float | None
+    ) -> None:
+        self._models, self._threads = models, threads
         self.short = BatchQueue(threads, capacity, latency)
         self.long = BatchQueue(threads, 5 * capacity)
         # This queue has no limit, so that a file which was accepted is never refused half way.
         self._files = BatchQueue(threads, 2**62)
         self._short_parsers = ThreadPoolExecutor(MAX_DOCUMENTS)
-        self._long_parsers = ThreadPoolExecutor(_FILE_THREADS)
-        self._documents = 0
+        # Parsing takes memory, so a longer document waits, but only for those of a similar size.
+        self._long_parsers = defaultdict[int, ThreadPoolExecutor](
+            lambda: ThreadPoolExecutor(_FILE_THREADS)
+        )
+        self.documents = 0  # that are under way
+
+    @property
+    def models(self) -> Models:
+        """The models that are served now."""
+        return self._models()
 
     async def _in_parser_thread(self, size: int, work: Callable[[Future[None]], T]) -> T:
         """Run work that parses, and give it a future that completes if the request is dropped."""
-        if self._documents >= MAX_DOCUMENTS:
+        if self.documents >= MAX_DOCUMENTS:
             raise Refusal(429, "too many documents are under way; try again shortly")
-        pool = self._short_parsers if size <= SHORT_CHARACTERS else self._long_parsers
+        is_short = size <= SHORT_CHARACTERS
+        pool = self._short_parsers if is_short else self._long_parsers[size.bit_length() // 2]
         dropped: Future[None] = Future()
-        self._documents += 1
+        self.documents += 1
         try:
             return await asyncio.get_running_loop().run_in_executor(pool, work, dropped)
         finally:
             dropped.set_result(None)
-            self._documents -= 1
+            self.documents -= 1
 
     def _translate_units(
-        self, texts: list[str], settings: Settings, size: int, dropped: Future[None]
+        self,
+        texts: list[str],
+        settings: Settings,
+        size: int,
+        dropped: Future[None],
+        progress: FileProgress | None = None,
     ) -> Answer:
         """Translate the units of a document of `size` bytes, queueing a few pieces at a time."""
         queue = self.short if size <= SHORT_CHARACTERS else self._files
@@ -90,7 +124,10 @@ class Service:
             futures = [queue.submit(settings, p) for p in pieces[at : at + 2 * self._threads]]
             for future in futures:
                 dropped.add_done_callback(partial(lambda f, _: f.cancel(), future))
-            answers += [future.result() for future in futures]
+            for future in futures:
+                answers.append(future.result())
+                if progress:
+                    progress.advance(len(answers[-1].records))
         records = [record for answer in answers for record in answer.records]
         return Answer(records, max((answer.speed for answer in answers), default=1.0))
 
@@ -132,7 +169,8 @@ class Service:
 
     def _detect_each(self, texts: list[str], is_html: bool, sources: list[str]) -> list[Detection]:
         visible = (html.unescape(_TAG.sub(" ", text)) if is_html else text for text in texts)
-        return [self.models.detect(text, sources)[0] for text in visible]
+        models = self.models
+        return [models.detect(text, sources)[0] for text in visible]
 
     async def translate(self, asked: TranslateRequest, texts: list[str]) -> dict[str, Any]:
         """The answer of /translate. With `auto`, each text goes to the model for its language."""
@@ -183,7 +221,9 @@ class Service:
             "if it is not, choose its language",
         )
 
-    async def translate_file(self, asked: FileRequest, name: str, data: bytes) -> TranslatedFile:
+    async def translate_file(
+        self, asked: FileRequest, name: str, data: bytes, progress: FileProgress
+    ) -> TranslatedFile:
         """Translate a file in the format that its name shows."""
         format = format_of(name, "", None)
         if not (models := self.models.candidates(asked.source, asked.target)):
@@ -191,17 +231,18 @@ class Service:
 
         def work(dropped: Future[None]) -> TranslatedFile:
             model, characters = next(iter(models.values())), 0
+            progress.advance(0)
 
             def records(units: list[str]) -> list[Any]:
                 nonlocal characters
                 characters += sum(map(len, units))
-                return self._translate_units(units, settings, len(data), dropped).records
+                return self._translate_units(units, settings, len(data), dropped, progress).records
 
             if asked.source == "auto":
                 probe = Job(name, data, records, source=model.source)
                 model = self._detect_file(asked, models, probe, format)
             settings = _settings(asked, model)
-            job = Job(name, data, records, model.target, source=model.source)
-            return TranslatedFile(translate_document(job, format), job.flagged, characters, model)
+            job = Job(name, data, records, model.target, progress=progress.set, source=model.source)
+            return TranslatedFile(translate_document(job, format), job, characters, model)
 
         return await self._in_parser_thread(len(data), work)

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import shutil
 import threading
 import time
 from contextlib import contextmanager
@@ -40,10 +41,10 @@ def stub_model(source, target, write=None):
 class Server:
     """The application and Uvicorn on a thread. After `stop`, `start` takes the same port again."""
 
-    def __init__(self, folder, models=None):
+    def __init__(self, folder, models=None, installed=None, capacity=200_000):
         self.folder, self.port, self._thread = folder, 0, None
-        served = models or [ServedModel(bundled_pipeline(), "en", "es")]
-        self.service = Service(Models(served), threads=1, capacity=200_000, latency=None)
+        named = Models(models or [ServedModel(bundled_pipeline(), "en", "es")])
+        self.service = Service(installed or (lambda: named), 1, capacity, latency=None)
 
     def start(self, keys=(), origins=()):
         listener = listen("127.0.0.1", self.port)
@@ -84,8 +85,9 @@ def serve(tmp_path):
     """A function that starts a server with the given models, by default the bundled one."""
     started = []
 
-    def start(*models, **access):
-        started.append(Server(tmp_path / "files", list(models)).start(**access))
+    def start(*models, installed=None, capacity=200_000, **access):
+        running = Server(tmp_path / "files", list(models), installed, capacity)
+        started.append(running.start(**access))
         return started[-1]
 
     yield start
@@ -103,3 +105,35 @@ def serving(*arguments):
     finally:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from tests.server.browsing import playwright
+
+    # No name but the proxy's resolves, so the browser reaches the tests' servers alone.
+    flags = [
+        "--host-resolver-rules=MAP mt.example 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        "--no-proxy-server",
+        "--disable-background-networking",
+    ]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+
+
+@pytest.fixture
+def visit(serve, browser):
+    """Opens the page, and checks at the end that it raised no error and called no other site."""
+    from tests.server.browsing import Page
+
+    pages = []
+
+    def open_page(server, **options):
+        pages.append(Page(browser, server, **options))
+        return pages[-1]
+
+    yield open_page
+    for page in pages:
+        page.context.close()
+        assert page.faults == []
+        assert all(url.removeprefix("blob:").startswith(page.url) for url in page.asked)

@@ -4,7 +4,8 @@ import pytest
 import requests
 
 from dhaa_jax import DhaaError
-from dhaa_jax.server.models import open_served, serve_installed
+from dhaa_jax.server.models import InstalledModels, open_served
+from dhaa_jax.storage.lookup import BUNDLED, user_folder
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.pool import PipelinePool
 from tests.stubs import install_stubs
@@ -19,7 +20,7 @@ def loads(tmp_path, monkeypatch):
 
 
 def test_pivoted_pairs_are_listed_and_models_load_when_they_are_asked_for(loads, serve):
-    server = serve(*serve_installed(PipelinePool("auto", 1, memory=1)))
+    server = serve(installed=InstalledModels(PipelinePool("auto", 1, memory=1)))
     listed = {
         found["code"]: found["targets"] for found in requests.get(server.url + "languages").json()
     }
@@ -43,7 +44,7 @@ def test_a_model_that_cannot_be_loaded_fails_alone_and_shows_no_path(loads, serv
     def fail(folder, **_):
         raise DhaaError(f"{folder} is damaged")
 
-    server = serve(*serve_installed(PipelinePool("auto", 1)))
+    server = serve(installed=InstalledModels(PipelinePool("auto", 1)))
     assert server.post(q="Go.").ok
     monkeypatch.setattr(Pipeline, "load", fail)
     answer = server.post(q=GERMAN, source="de")
@@ -54,3 +55,22 @@ def test_a_model_that_cannot_be_loaded_fails_alone_and_shows_no_path(loads, serv
 def test_a_named_pair_may_go_through_english(loads, serve):
     server = serve(open_served("de-es", "auto"))
     assert server.post(q=GERMAN, source="de").json()["translatedText"] == "Me gusta el té."
+
+
+def test_removing_and_pulling_need_no_restart_and_leave_the_others_loaded(loads, serve):
+    server = serve(installed=InstalledModels(PipelinePool("auto", 1)))
+
+    def sources():
+        settings = requests.get(server.url + "frontend/settings").json()
+        listed = {x["code"] for x in requests.get(server.url + "languages").json() if x["targets"]}
+        assert listed == {model["source"] for model in settings["models"]}
+        return listed
+
+    assert server.post(q="Go.").ok
+    (user_folder() / "de-en").unlink()
+    answer = server.post(q=GERMAN, source="de")
+    assert (answer.status_code, "not served" in answer.json()["error"]) == (400, True)
+    assert sources() == {"en", "zh-Hant"}
+    (user_folder() / "de-en").symlink_to(BUNDLED / "en-es")
+    assert server.post(q=GERMAN, source="de").json()["translatedText"] == "Me gusta el té."
+    assert (sources(), loads) == ({"de", "en", "zh-Hant"}, ["en-es", "de-en"])

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 import threading
 from urllib.parse import urlsplit
 
@@ -139,3 +140,22 @@ def test_the_command_checks_keys_and_sites_finishes_its_work_and_logs_no_text(tm
         answer = connection.makefile("rb").read().partition(b"\r\n\r\n")[2]
         assert len(json.loads(answer)["translatedText"]) == 900
         assert (process.communicate(timeout=PATIENCE), process.returncode) == (("", ""), 0)
+
+
+def test_the_files_of_a_killed_server_go_at_the_next_start(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+
+    def kept():
+        return [file for file in tmp_path.glob("*/*") if file.name != "lock"]
+
+    with serving() as (process, url):
+        requests.post(url + "translate_file?target=es", files={"file": ("a.txt", "Hi.")})
+        with downloads.private_folder():  # Another server leaves those of a living one alone.
+            assert len(kept()) == 1
+        process.kill()
+        process.wait()
+    assert len(kept()) == 1
+    with downloads.private_folder():
+        assert kept() == []
+    assert list(tmp_path.iterdir()) == []
