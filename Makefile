@@ -67,7 +67,7 @@ $(ORACLES)/installed:
 	$(ORACLES)/bin/python -m pip install $(PIP_FLAGS) --no-deps pymarian==1.12.42 bergamot==0.4.5
 	touch $@
 
-# The server's page. It needs `chromium` on the PATH.
+# The server's page. It needs `chromium` and `nginx`.
 test-browser: install
 	$(BIN)/pip install $(PIP_FLAGS) playwright
 	$(BIN)/pytest -q -m browser tests/server

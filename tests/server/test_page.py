@@ -1,117 +1,16 @@
-"""The page in headless Chromium. `make test-browser` leaves its screenshots in build/."""
+"""The page's main jobs, in a browser."""
 
 import os
 import re
-import shutil
 
 import pytest
 
 from dhaa_jax.server.models import ServedModel
-from tests.helpers import ROOT
+from tests.server.browsing import DOUBTFUL, DROP, STATION, SUBTITLES, TEA, expect, translated
 from tests.server.conftest import KEY, stub_model
 from tests.stubs import bundled, bundled_pipeline
 
-playwright = pytest.importorskip("playwright.sync_api")
 pytestmark = pytest.mark.browser
-expect = playwright.expect
-expect.set_options(timeout=30_000)
-
-TEA, STATION = "I like tea.", "Where is the station?"
-DOUBTFUL = "Где вокзал?"
-SUBTITLES = "".join(
-    f"{n}\n00:00:0{n},000 --> 00:00:0{n},900\n{text}\n\n"
-    for n, text in enumerate([TEA, DOUBTFUL], 1)
-)
-DROP = """(files) => {
-  const dataTransfer = new DataTransfer();
-  for (const [name, text] of files) dataTransfer.items.add(new File([text], name));
-  dispatchEvent(new DragEvent("drop", { dataTransfer, cancelable: true }));
-}"""
-
-
-def translated(text, **options):
-    return bundled().translate([text], **options)[0]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    # No name resolves, so the browser reaches the test's server alone.
-    flags = [
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        "--no-proxy-server",
-        "--disable-background-networking",
-    ]
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-
-
-class Page:
-    """The page in a new tab, with its main parts."""
-
-    def __init__(self, browser, server, width=1100, **options):
-        self.context = browser.new_context(viewport={"width": width, "height": 760}, **options)
-        self.tab = tab = self.context.new_page()
-        self.url, self.asked, self.faults = server.url, [], []
-        tab.on("request", lambda request: self.asked.append(request.url))
-        tab.on("pageerror", lambda error: self.faults.append(error))
-        self.source = tab.get_by_label("Text", exact=True)
-        self.translation = tab.get_by_role("region", name="Translation")
-        self.status, self.files = tab.locator("#status"), tab.locator(".file")
-        tab.goto(server.url)
-        expect(tab.get_by_label("Translate into")).not_to_be_empty()
-
-    def button(self, name):
-        return self.tab.get_by_role("button", name=name)
-
-    def alert(self, text):
-        return self.tab.get_by_role("alert").filter(has_text=text)
-
-    def translate(self, text):
-        self.source.fill(text)
-        expect(self.translation).to_have_text(translated(text))
-
-    def pick(self, name, content):
-        with self.tab.expect_file_chooser() as chooser:
-            self.button("Translate files").click()
-        chooser.value.set_files({"name": name, "mimeType": "", "buffer": content.encode()})
-
-    def download(self, row):
-        with self.tab.expect_download() as download:
-            row.get_by_role("link").press("Enter")
-        return download.value.suggested_filename, download.value.path().read_text("utf-8")
-
-    def hold(self, route):
-        """Hold back requests to a route, and give a function that waits for the nth of them."""
-        held = []
-        self.tab.route(self.url + route, lambda request: held.append(request))
-
-        def nth(n):
-            for _ in range(1000):
-                if len(held) > n:
-                    break
-                self.tab.wait_for_timeout(30)
-            return held[n]
-
-        return nth
-
-    def screenshot(self, name, **options):
-        self.tab.screenshot(path=ROOT / "build" / f"page-{name}.png", **options)
-
-
-@pytest.fixture
-def visit(serve, browser):
-    """Opens the page, and checks at the end that it raised no error and called no other site."""
-    pages = []
-
-    def open_page(server, **options):
-        pages.append(Page(browser, server, **options))
-        return pages[-1]
-
-    yield open_page
-    for page in pages:
-        page.context.close()
-        assert page.faults == []
-        assert all(url.removeprefix("blob:").startswith(page.url) for url in page.asked)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -329,16 +228,17 @@ def test_each_file_is_listed_under_its_name_and_stays(serve, visit):
     expect(page.files).to_have_count(6)
 
 
-def test_a_file_that_expires_before_it_is_fetched_gets_a_message(serve, visit):
+def test_a_file_that_is_lost_again_and_again_gets_a_message(serve, visit):
     page = visit(server := serve())
     page.button("Swap languages").click(force=True)
     expect(page.alert("does not translate Spanish into English")).to_be_visible()
     held = page.hold("download_file/**")
     page.pick("a.txt", TEA)
-    download = held(0)
-    os.utime(next(server.folder.iterdir()), (0, 0))
-    download.continue_()
+    for attempt in range(3):
+        download = held(attempt)
+        os.utime(next(server.folder.iterdir()), (0, 0))
+        download.continue_()
     expect(page.files).to_contain_text("no longer on the server")
     page.files.get_by_role("button", name="Try again").click()
-    held(1).continue_()
+    held(3).continue_()
     assert page.download(page.files) == ("a.es.txt", translated(TEA))

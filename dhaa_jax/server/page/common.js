@@ -1,4 +1,4 @@
-// What the page's parts share: helpers for the DOM, browser storage, and the wording of doubts.
+// What the page's parts share: helpers for the DOM, and the wording of doubts.
 // Text from a user or from the server reaches the page only as `textContent`, never as HTML.
 
 export const $ = (id) => document.getElementById(id);
@@ -21,29 +21,6 @@ export function showProblem(text, action = "Dismiss", onAction = () => showProbl
   $("problem-text").textContent = text ?? "";
   Object.assign($("problem-action"), { textContent: action, onclick: onAction });
 }
-
-/** Values kept in `localStorage` or `sessionStorage`. The page also works where that is refused. */
-function store(area) {
-  return {
-    get(name, fallback) {
-      try {
-        return JSON.parse(window[area].getItem(`dhaa:${name}`)) ?? fallback;
-      } catch {
-        return fallback;
-      }
-    },
-    set(name, value) {
-      try {
-        window[area].setItem(`dhaa:${name}`, JSON.stringify(value));
-      } catch {
-        // Storage is off or full.
-      }
-    },
-  };
-}
-
-export const tabStore = store("sessionStorage");
-export const browserStore = store("localStorage");
 
 const REASONS = new Map([
   ["repaired", "A number, name, code or letter was lost and put back, perhaps wrongly."],
@@ -68,14 +45,16 @@ export function reasons(flags) {
   return told.map((flag) => REASONS.get(flag) ?? unknown(flag)).join(" ");
 }
 
-/** A list item with a source, its translation, and why to check it. `place` locates it in a file. */
+/** A text after its `place` in a file: a cue's time, a key, or a line of the download. */
+export const placed = (place, text) => (place ? `${place}: ${text}` : text);
+
+/** A list item with a source, its translation, and why to check it. */
 export function doubtRow({ source, text, flags, place }) {
-  const where = place ? `${place[0].toUpperCase()}${place.slice(1)}: ` : "";
   return element(
     "li",
     {},
     element("p", { dir: "auto" }, source),
     element("p", { dir: "auto" }, text),
-    element("p", { className: "reasons" }, where + reasons(flags)),
+    element("p", { className: "reasons" }, placed(place, reasons(flags))),
   );
 }

@@ -1,7 +1,8 @@
 // Requests to the server. While it is stopped, is busy or wants a key, a request waits and is sent
 // again, and a notice says why. Callers see only answers, and failures that waiting cannot mend.
 
-import { $, tabStore } from "./common.js";
+import { $ } from "./common.js";
+import { read } from "./state.js";
 
 const OBSTACLES = {
   down: {
@@ -20,17 +21,21 @@ const FAILURES = {
   504: "The server took too long to answer.",
 };
 const MAX_PAUSE_MS = 8000;
-const KEY_TYPING_MS = 300;
+const JSON_LINES = "application/x-ndjson";
 
-/** Sends "recovered" when the server answers again, since it may now have other settings. */
+/**
+ * Sends "changed" when the server may have other settings, as when it answers again or refuses a
+ * request, and "keyrefused" when it wants another key.
+ */
 export const connection = new EventTarget();
 
 const waiting = new Set(); // for each paused request, the function that resumes it
 let active = 0;
 let wasDown = false;
-let keyTimer;
 
-const resumeAll = () => waiting.forEach((resume) => resume());
+const emit = (type) => connection.dispatchEvent(new Event(type));
+
+export const resumeAll = () => waiting.forEach((resume) => resume());
 
 /** Wait for the given time if there is one, for the user to retry, or for the signal to abort. */
 function pause(milliseconds, signal) {
@@ -51,55 +56,69 @@ function showNotice(text) {
   if (text && $("obstacle-text").textContent !== text) $("obstacle-text").textContent = text;
 }
 
-/** Show the key field. The focus stays where it is, since the user may be typing a text. */
-export function askForKey(refused = false) {
-  if (!refused && (!$("key-form").hidden || $("key").value)) return;
-  $("key-form").hidden = false;
-  $("key-text").textContent = $("key").value
-    ? "The server did not accept that API key."
-    : "This server needs an API key. Whoever runs it can give you one.";
-}
-
-function keyAccepted(key) {
-  tabStore.set("key", key);
-  // The field stays while its user is still typing in it.
-  if (key !== $("key").value) return;
-  if (document.activeElement === $("key")) $("source").focus({ preventScroll: true });
-  $("key-form").hidden = true;
-}
-
-/** The server's error as a sentence. */
+/** The server's error as a sentence. One that begins with a file's name keeps its spelling. */
 function failure(status, body) {
   let cause = FAILURES[status];
   try {
-    cause ??= JSON.parse(body).error.replace(/^./, (first) => first.toUpperCase()) + ".";
+    const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
+    cause ??= JSON.parse(body).error.replace(/^(?!.*?\.\w+[:,] )[a-z]+ /, capitalised) + ".";
   } catch {
     cause = `The server gave an answer that this page cannot read (HTTP ${status}).`;
   }
-  return new Error(cause);
+  return Object.assign(new Error(cause), { status });
+}
+
+/** Read an answer that comes as lines of JSON: its progress, and last its content or its error. */
+async function lastLine(response, onProgress) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const { done, value } = await reader.read();
+    if (done) throw new Error("The answer was cut off.");
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    for (const content of lines) {
+      const { progress, status = 200 } = JSON.parse(content);
+      if (progress === undefined) return { status, content };
+      onProgress(progress);
+    }
+  }
+}
+
+/** Make a request, and read its whole answer. */
+async function exchange(path, { body, signal, binary, onProgress }, key) {
+  const response = await fetch(path, { signal, ...(body && { method: "POST", ...body(key) }) });
+  if (response.headers.get("Content-Type") === JSON_LINES) return lastLine(response, onProgress);
+  const content = await (binary && response.ok ? response.blob() : response.text());
+  return { status: response.status, content };
+}
+
+/** Whether the server accepts a key, or null if it does not say. */
+export async function isKeyValid(key) {
+  const asked = exchange("detect", { body: () => jsonBody({ q: "" }, key) });
+  const { status } = await asked.catch(() => ({}));
+  return { 200: true, 403: false }[status] ?? null;
 }
 
 /** Send a request once. The result has the answer's `content`, or an `obstacle` to wait out. */
-async function attempt(path, { body, signal, binary }) {
-  const key = $("key").value;
-  let response, content;
+async function attempt(path, options) {
+  const { body, signal, binary } = options;
+  const key = read("key");
+  let status, content;
   try {
-    response = await fetch(path, { signal, ...(body && { method: "POST", ...body(key) }) });
-    content = await (binary && response.ok ? response.blob() : response.text());
+    ({ status, content } = await exchange(path, options, key));
   } catch {
     signal?.throwIfAborted();
     return { obstacle: "down" };
   }
-  const { ok, status } = response;
   if (status === 502 || status === 503) return { obstacle: "down" }; // as a proxy reports it
   if (status === 429) return { obstacle: "busy" };
   if (status === 403 && body && (await get("frontend/settings", { signal })).keyRequired) {
-    // A key that was typed while this request was under way has not been tried yet.
-    return key === $("key").value ? { obstacle: "key" } : attempt(path, { body, signal });
+    // A key that was given while this request was under way has not been tried yet.
+    return key === read("key") ? { obstacle: "key" } : attempt(path, options);
   }
-  if (ok && body) keyAccepted(key);
   try {
-    if (ok) return { content: binary ? content : JSON.parse(content) };
+    if (status === 200) return { content: binary ? content : JSON.parse(content) };
   } catch {
     // Something other than the server has answered, such as a proxy's login page.
   }
@@ -116,11 +135,12 @@ async function send(path, options) {
     for (let tries = 0; ; tries += 1) {
       const { obstacle, content, error } = await attempt(path, options);
       showNotice(OBSTACLES[obstacle]?.notice);
-      if (wasDown && obstacle !== "down") connection.dispatchEvent(new Event("recovered"));
+      const refused = error?.status === 400 && options.body;
+      if (refused || (wasDown && obstacle !== "down")) emit("changed");
       wasDown = obstacle === "down";
       if (error) throw error;
       if (!obstacle) return content;
-      if (obstacle === "key") askForKey(true);
+      if (obstacle === "key") emit("keyrefused");
       options.onWait?.(OBSTACLES[obstacle].status);
       const delay = obstacle === "key" ? null : Math.min(1000 * 2 ** tries, MAX_PAUSE_MS);
       await pause(delay, options.signal);
@@ -136,27 +156,25 @@ async function send(path, options) {
 
 export const get = (path, options = {}) => send(path, options);
 
-export function postJson(path, fields, options) {
-  const body = (key) => ({
-    headers: { "Content-Type": "application/json" },
-    body: JSON.stringify({ ...fields, api_key: key }),
-  });
-  return send(path, { ...options, body });
-}
+const jsonBody = (fields, key) => ({
+  headers: { "Content-Type": "application/json" },
+  body: JSON.stringify({ ...fields, api_key: key }),
+});
 
+export const postJson = (path, fields, options) =>
+  send(path, { ...options, body: (key) => jsonBody(fields, key) });
+
+/** Send a form. While the server works on it, `options.onProgress` gets the share that is done. */
 export function postForm(path, fields, options) {
   const body = (key) => {
     const form = new FormData();
     for (const field of Object.entries({ ...fields, api_key: key })) form.append(...field);
-    return { body: form };
+    return { headers: { Accept: JSON_LINES }, body: form };
   };
   return send(path, { ...options, body });
 }
 
-$("key").value = tabStore.get("key", "");
-$("key").addEventListener("input", () => {
-  clearTimeout(keyTimer);
-  keyTimer = setTimeout(resumeAll, KEY_TYPING_MS);
-});
 $("retry").addEventListener("click", resumeAll);
 addEventListener("online", resumeAll);
+// A model may have been pulled or removed while the person was in another window.
+addEventListener("focus", () => active || emit("changed"));

@@ -1,21 +1,23 @@
 // The page's entry point: the text and its translation. A translation is dimmed from the moment
 // that its source changes, and only the answer to the latest request replaces it.
 
-import { $, counted, doubtRow, element, number, showProblem, tabStore } from "./common.js";
+import { $, counted, doubtRow, element, number, showProblem } from "./common.js";
 import { showAlternatives } from "./alternatives.js";
 import { addFiles } from "./files.js";
 import { choices, chooseLanguages, chosenFields, languageName, settings } from "./options.js";
 import { postJson } from "./server.js";
+import { read, write } from "./state.js";
+import { pickWording, withWordings } from "./wordings.js";
 
 const SLOW_MS = 5000;
+const DOUBLE_CLICK_MS = 250;
 const source = $("source");
 const translation = $("translation");
 
 let edits = 0; // counts changes to the text and the choices, to recognise an outdated answer
-let typingTimer;
+let typingTimer, clickTimer;
 let request; // the AbortController of the latest request
 let shown = null; // the request's fields, its answer and its sentences, while they are current
-const preferred = new Map(); // the alternatives that the user chose, by their sentences' keys
 
 const length = (text) => [...text].length; // in code points, as the server counts
 
@@ -42,7 +44,6 @@ function clearTranslation(status) {
 /** The answer's sentences, each with its source and with what comes before it in the answer. */
 function locateSentences(q, { translatedText, sentences }) {
   const characters = [...q];
-  const seen = new Map();
   let at = 0;
   const located = sentences.flatMap((sentence) => {
     const start = translatedText.indexOf(sentence.text, at);
@@ -50,34 +51,51 @@ function locateSentences(q, { translatedText, sentences }) {
     const original = characters.slice(sentence.start, sentence.end).join("");
     const before = translatedText.slice(at, start);
     at = start + sentence.text.length;
-    seen.set(original, (seen.get(original) ?? 0) + 1);
-    return [{ ...sentence, source: original, before, key: `${seen.get(original)} ${original}` }];
+    return [{ ...sentence, source: original, before }];
   });
   return { sentences: located, rest: translatedText.slice(at) };
 }
 
-function sentenceNode(sentence) {
-  const node = element("span", { className: "sentence", tabIndex: -1 });
-  node.textContent = preferred.get(sentence.key) ?? sentence.text;
-  node.classList.toggle("doubtful", sentence.flags.length > 0 && !preferred.has(sentence.key));
-  node.addEventListener("click", () => {
+/** Select the word at an offset in a text node, as a double click does. */
+function selectWord(node, offset) {
+  const words = new Intl.Segmenter(translation.lang, { granularity: "word" });
+  const word = node?.data && words.segment(node.data).containing(offset);
+  if (!word) return;
+  getSelection().setBaseAndExtent(node, word.index, node, word.index + word.segment.length);
+}
+
+function sentenceNode(sentence, index) {
+  const { picked } = sentence;
+  const node = element("span", { className: "sentence", tabIndex: -1 }, picked ?? sentence.text);
+  node.classList.toggle("picked", Boolean(picked));
+  node.classList.toggle("doubtful", sentence.flags.length > 0 && !picked);
+  const open = () => {
     // Dragging over a sentence selects its words, and is not a request for alternatives.
-    if (!shown || !getSelection().isCollapsed) return;
+    const { isCollapsed, anchorNode, anchorOffset } = getSelection();
+    if (!shown || !isCollapsed || !node.isConnected) return;
     const fields = { ...shown.fields, source: sourceLanguage() };
-    showAlternatives(sentence, node.textContent, fields, (text) => {
-      if (text === sentence.text) preferred.delete(sentence.key);
-      else preferred.set(sentence.key, text);
-      if (!shown) return;
-      render();
-      translation.children[shown.sentences.indexOf(sentence)]?.focus();
-    });
+    const onChoice = (text) => {
+      pickWording(fields.target, sentence, text);
+      if (shown) render();
+      translation.children[index]?.focus();
+    };
+    const onDoubleClick = () => selectWord(anchorNode, anchorOffset);
+    showAlternatives(sentence, fields, onChoice, onDoubleClick);
+  };
+  // A click waits, in case it becomes a double click. The dialog gives way to a slower one.
+  node.addEventListener("click", ({ detail: clicks }) => {
+    clearTimeout(clickTimer);
+    if (clicks === 0) open(); // from the keyboard
+    if (clicks === 1) clickTimer = setTimeout(open, DOUBLE_CLICK_MS);
   });
   return node;
 }
 
 function render() {
-  const { fields, answer, sentences, rest, seconds } = shown;
-  translation.replaceChildren(...sentences.flatMap((s) => [s.before, sentenceNode(s)]), rest);
+  const { fields, answer, rest, seconds } = shown;
+  const sentences = withWordings(fields.target, shown.sentences);
+  const nodes = sentences.flatMap((sentence, i) => [sentence.before, sentenceNode(sentence, i)]);
+  translation.replaceChildren(...nodes, rest);
   translation.removeAttribute("aria-busy");
   translation.lang = fields.target;
   $("copy").disabled = false;
@@ -85,7 +103,7 @@ function render() {
 
   const whole = { source: fields.q, text: answer.translatedText, flags: answer.flags };
   const doubts = (sentences.length ? sentences : [whole]).filter(
-    ({ flags, key }) => flags.length && !preferred.has(key),
+    ({ flags, picked }) => flags.length && !picked,
   );
   $("doubt-list").replaceChildren(...doubts.map(doubtRow));
   $("doubts").hidden = !doubts.length;
@@ -162,7 +180,7 @@ function edited() {
   $("count").textContent = count ? counted(count, "character") : "";
   $("count").classList.toggle("over", count > settings?.charLimit);
   $("clear").disabled = !count;
-  tabStore.set("text", source.value);
+  write("text", source.value);
   fitSource();
   if (!source.value.trim() || !settings) return translate();
   markOutdated();
@@ -191,7 +209,11 @@ function swap() {
         : `This server does not translate ${languageName(to)} into ${languageName(from)}.`;
     return showProblem(text);
   }
-  if (shown) source.value = translation.textContent;
+  // Swapping back gives the person's own text again, and not a translation of its translation.
+  const [before, last] = [source.value, read("swapped")];
+  if (last?.after === before && last.language === to) source.value = last.before;
+  else if (shown) source.value = translation.textContent;
+  write("swapped", { before, language: from, after: source.value });
   chooseLanguages(to, from);
 }
 
@@ -229,12 +251,11 @@ function translationKey(event) {
   event.preventDefault();
 }
 
-source.value ||= tabStore.get("text", "");
+source.value ||= read("text");
 edited();
 source.addEventListener("input", edited);
 addEventListener("resize", fitSource);
 choices.addEventListener("change", () => {
-  preferred.clear();
   source.lang = $("from").value === "auto" ? "" : $("from").value;
   edited();
   showSwap();
