@@ -17,6 +17,7 @@ from dhaa_jax.training.calibration import calibrate
 from tests.algorithm.layers import KEY, assert_close, inputs, random_variables
 from tests.helpers import small_config
 
+slow = partial(pytest.param, marks=pytest.mark.slow)
 X = inputs(24, 12, 16)
 REAL = np.arange(12)[None] < np.random.default_rng(0).integers(2, 13, (24, 1))
 CAUSAL = np.tri(12, dtype=bool)[None, None]
@@ -43,7 +44,12 @@ def training_step(layer, **options):
 
 @pytest.mark.parametrize(
     ("mask", "policy"),
-    [*((mask, "dhaa") for mask in MASKS), ("causal", "novelty"), ("tokens", "routed")],
+    [
+        *((mask, "dhaa") for mask in ("tokens", "causal")),
+        *(slow(mask, "dhaa") for mask in ("none", "dense padding", "dense causal")),
+        slow("causal", "novelty"),
+        slow("tokens", "routed"),
+    ],
 )
 def test_the_budget_is_kept_at_every_step_while_the_scores_drift(mask, policy):
     layer = DynamicHeadAttention(8, budget=0.5, policy=policy)
@@ -54,6 +60,7 @@ def test_the_budget_is_kept_at_every_step_while_the_scores_drift(mask, policy):
         assert np.asarray(heads)[real].mean() / 8 == pytest.approx(0.5, abs=0.03)
 
 
+@pytest.mark.slow
 def test_in_training_heads_follow_the_score_and_a_dense_padding_mask_ranks_whole_examples():
     layer = DynamicHeadAttention(8, budget=0.5)
     variables = random_variables(layer, X)

@@ -128,6 +128,7 @@ def test_in_training_the_kernel_runs_once_on_each_head_in_use_and_on_no_other():
     assert not re.search(r"\b(while|cond)\[", str(jax.make_jaxpr(partial(step, layer))(x)))
 
 
+@pytest.mark.slow
 def test_only_a_slice_that_is_given_too_wide_an_example_computes_all_heads():
     (layer, count), x = counting_layer(tiers=(1, 2, 4)), inputs(64, 2, 8)
     variables, sizes = random_variables(layer, x), slice_sizes(64, 0.5, (1, 2, 4), False)

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.usefixtures("on_a_gpu")
     ("changes", "is_fused"),
     [
         ({}, False),
-        ({}, True),
+        pytest.param({}, True, marks=pytest.mark.slow),
         pytest.param({"decoder": "ssru", "gated": True}, False, marks=pytest.mark.slow),
         pytest.param({"head_width": 12}, False, marks=pytest.mark.slow),
     ],
@@ -65,6 +65,7 @@ def test_a_kernel_that_is_wrong_or_absent_is_not_used_and_the_user_is_told(
         assert not fused.can_fuse(SPEC, 16)
 
 
+@pytest.mark.slow
 def test_training_uses_a_kernel_that_passes_only_on_rows_like_those_it_was_checked_on(monkeypatch):
     lengths = []
 

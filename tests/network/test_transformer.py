@@ -14,6 +14,7 @@ from dhaa_jax.batching.batches import draw_candidates
 from dhaa_jax.model.spec import SpecialIds, forward_flops
 from dhaa_jax.model.weights import assemble, named_arrays
 from dhaa_jax.network.blocks import PackedRows
+from dhaa_jax.network.fused import can_fuse
 from dhaa_jax.network.loss import cross_entropy, elastic_cross_entropy
 from dhaa_jax.network.params import to_params, to_weights
 from dhaa_jax.network.randomness import dropout
@@ -241,3 +242,8 @@ def test_products_in_bfloat16_give_nearly_the_float32_gradient():
     )
     assert rounded.dtype == np.float32
     assert 0 < np.linalg.norm(rounded - exact) < 0.1 * np.linalg.norm(exact)
+
+
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="cuDNN needs a GPU")
+def test_cudnn_passes_the_check_that_training_makes():
+    assert can_fuse(toy.spec(width=256, head_width=64, dtype="bfloat16"), 128)
