@@ -58,7 +58,7 @@ def _as_rows(record: Any, line: int) -> str:
     "--out",
     type=options.PATH,
     metavar="PATH",
-    help="The file or folder to write, or to update if it has keys.",
+    help="The file or folder to write or to update.",
 )
 @click.option(
     "--format",
@@ -69,7 +69,10 @@ def _as_rows(record: Any, line: int) -> str:
 @click.option(
     "--memory", metavar="SPEC", help="Translations to reuse: a corpus, or OLD_SOURCE,OLD_OUTPUT."
 )
-@click.option("--overwrite", is_flag=True, help="Replace an existing output that has no keys.")
+@click.option("--overwrite", is_flag=True, help="Start an output that has no keys again.")
+@click.option(
+    "--check", is_flag=True, help="Write nothing, and exit 1 if --out is missing or outdated."
+)
 @options.policy_option
 @options.engine_option
 @options.threads_option
@@ -90,6 +93,7 @@ def command(
     format: str | None,
     memory: str | None,
     overwrite: bool,
+    check: bool,
     engine: str,
     threads: int | None,
     n_best: int | None,
@@ -102,6 +106,8 @@ def command(
     hints.refuse_text_arguments(model, file)
     if align and not as_json:
         raise DhaaError("--align adds to the records of --json; give both")
+    if check and not out:
+        raise DhaaError("--check compares a source with its translation; name that with --out")
     document = out or memory or _is_document(file, format, bool(as_json or n_best))
     if document and (as_json or n_best):
         raise DhaaError(
@@ -109,7 +115,7 @@ def command(
             "--format text reads any file as lines"
         )
     process.tune(threads)
-    from dhaa_jax.translation.routes import open_route, route_folders
+    from dhaa_jax.translation.routes import languages_of, open_route, route_folders
 
     route = open_route(model, engine, threads)
 
@@ -124,9 +130,15 @@ def command(
 
         inputs = [asked.get("glossary"), *route_folders(model)]
         settings = {"encoding": encoding, "memory": memory, "overwrite": overwrite}
-        report = translate_documents(route, file, out, format, asked, inputs=inputs, **settings)
+        report = translate_documents(
+            route, file, out, format, asked, check, inputs=inputs, **settings
+        )
         hints.suggest_better_model(model, len(report.flagged), report.counts.total())
         return
+    if file and file.is_file() and not format:
+        from dhaa_jax.documents.formats import format_of
+
+        format_of(file.name, "", None, languages_of(route).source)  # which refuses other formats
     # Reading starts only now: on Windows, importing NumPy hangs while a thread waits on a pipe.
     source = input_lines(file, encoding or "utf-8")
     wrapped: deque[Any] = deque()  # each paragraph that has been read, if the text may have any

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 from itertools import groupby
+from pathlib import PurePath
 from typing import Any
 
 from dhaa_jax.documents.inline import Code, Parts, codes_of, literal
 from dhaa_jax.documents.job import MAX_TOKENS, Block, Job, Unit, spliced
-from dhaa_jax.documents.keyed import Node, blocks_of, with_comments
+from dhaa_jax.documents.keyed import Node, blocks_of, set_constant, with_comments
 from dhaa_jax.documents.messages import Message, guess_syntax, placeholders
 from dhaa_jax.formats.files import ReadError
 from dhaa_jax.formats.xml import LocatedXml, declare_utf8, declared_encoding, escape, name_of
@@ -20,6 +21,9 @@ _SPECIAL = re.compile(r'\\u([0-9A-Fa-f]{4})|\\(.)|(")|([ \t\n]+)', re.DOTALL)
 _SPELLINGS = str.maketrans({"\\": "\\\\", "'": "\\'", '"': '\\"', "\n": "\\n", "\t": "\\t"})
 _CDATA = re.compile(r"\s*<!\[CDATA\[(?:(?!]]>).)*+]]>\s*", re.DOTALL)
 _REFERENCE = re.compile(r"[@?][\w.:+/*-]+")
+# A name for a preference's key, or for the values that are stored for it; and such a value.
+_FOR_THE_PROGRAM = re.compile(r"(?i)(?:^|_)(?:keys?|(?:entry)?values?)(?:[_.]|$)")
+_IDENTIFIER = re.compile(r"[a-z][\w.-]*|[A-Z\d]+_[A-Z\d_]+")
 _LOCALE = re.compile(r'<resources\s[^<>]*tools:locale="([\w-]+)"')
 
 
@@ -88,7 +92,9 @@ def _block(xml: LocatedXml, element: Any, place: str, wanted: bool) -> Block:
         for piece in found
         for part in ([piece] if isinstance(piece, Code) else Message(piece, syntax, False).parts)
     ]
-    unit = Unit(place, parts, "new" if wanted and not _REFERENCE.fullmatch(content) else "skipped")
+    is_key = _FOR_THE_PROGRAM.search(place) and _IDENTIFIER.fullmatch(content)
+    is_prose = not (is_key or _REFERENCE.fullmatch(content) or content in ("true", "false"))
+    unit = Unit(place, parts, "new" if wanted and is_prose else "skipped")
 
     def write() -> str:
         in_cdata, pieces = _CDATA.fullmatch(content), []
@@ -115,22 +121,23 @@ def _nodes(xml: LocatedXml, parent: Any, place: str, wanted: bool) -> Iterator[N
         translatable = wanted and "false" not in map(element.get, ("translatable", "translate"))
         if kind in _GROUPS:
             node.children = list(_nodes(xml, element, f"{name}.", translatable))
-            node.indented = True
         elif kind == "string" or (kind == "item" and (place or element.get("type") == "string")):
             node.block = _block(xml, element, f"{place}{name}", translatable)
             node.empty = not node.block.units[0].parts
+        else:
+            set_constant(node, f"{place}{name}", xml.text, span.start, span.end)
         yield node
 
 
 def tree(text: str, job: Job) -> Node:
-    """The file's resources. Those marked `translatable="false"`, and references, are skipped."""
+    """The file's resources. References, keys and what is marked as not translatable are skipped."""
     xml = _parse(text, job)
     span = xml.spans[xml.root]
     inside = span.content_start + len(xml.content(xml.root).rstrip())
-    children = list(_nodes(xml, xml.root, "", True))
-    return Node(
-        None, 0, len(text), children, inside=inside if inside < span.end else None, indented=True
-    )
+    is_excluded = PurePath(job.name).name.startswith("donottranslate")
+    wanted = xml.root.get("translatable") != "false" and not is_excluded
+    children = list(_nodes(xml, xml.root, "", wanted))
+    return Node(None, 0, len(text), children, inside=inside if inside < span.end else None)
 
 
 def read(text: str, job: Job) -> Iterator[Block]:

@@ -34,6 +34,9 @@ _LANGUAGE = re.compile(r'(<\w+:(?:lang|themeFontLang)\s[^<>]*?\w+:val=")([\w-]+)
 _NO_DEFAULT_LANGUAGE = re.compile(
     r"(<(\w+):rPrDefault>\s*<\2:rPr>(?:(?!:lang\b).)*?)(?=</\2:rPr>)", re.S
 )
+_DELETION = re.compile(r"<\w+:(?:del|moveFrom)[ >]")
+_CONTROL = re.compile(r"<(\w+):sdtPr>.*?</\1:sdtPr>", re.DOTALL)
+_NOT_TYPED = re.compile(r"<\w+:(?:date|dropDownList|comboBox|checkbox|picture|showingPlcHdr)\b")
 _MOST_UNPACKED, _MOST_XML = 4 * MAX_DOCUMENT, MAX_DOCUMENT // 2
 _STYLE = "style"
 
@@ -79,8 +82,16 @@ def pack(text: str, job: Job) -> bytes:
     return out.getvalue()
 
 
+def _unbound(control: re.Match[str]) -> str:
+    """A text control without its binding, from which Word would fill in the source's text again."""
+    if _NOT_TYPED.search(control[0]):
+        return control[0]
+    return re.sub(r"<\w+:dataBinding\b[^<>]*/>", "", control[0])
+
+
 def prepare(text: str, job: Job) -> str:
     """Make the spelling language the target's, except for text in a third language."""
+    text = _CONTROL.sub(_unbound, text)
     if not job.target:
         return text
     from langcodes import Language
@@ -199,6 +210,9 @@ def _block(xml: LocatedXml, elements: list[Any], place: str) -> Iterator[Block]:
         styled = [Code("open", properties[look], _STYLE), *items, Code("close", "", _STYLE)]
         parts += items if look == usual else styled
     unit = Unit(place, parts)
+    if any(_DELETION.match(code.value) for code in codes_of(parts)):
+        # Its two readings would need two translations that differ in the same few words.
+        unit.status, unit.flags = "failed", ("untranslated", "tracked changes")
     structure = sorted(code.value for code in codes_of(parts) if code.name != _STYLE)
     start, end = xml.spans[elements[0]].start, xml.spans[elements[-1]].end
     yield Block(start, end, [unit], partial(_write, unit, prefix, properties[usual]), structure)

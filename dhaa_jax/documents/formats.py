@@ -16,12 +16,12 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from dhaa_jax.documents.job import MAX_DOCUMENT, MAX_TOKENS, MAX_UNITS, Block, Job
-from dhaa_jax.documents.keyed import Node, existing_values, mark_existing, merge, with_plural_forms
+from dhaa_jax.documents.keyed import Node, with_plural_forms
 from dhaa_jax.documents.rewriting import rewrite
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import ReadError, decode_text
 from dhaa_jax.formats.xliff import SUFFIXES as XLIFF_SUFFIXES
-from dhaa_jax.text.languages import same_language
+from dhaa_jax.text.languages import known_language, same_language
 
 _BOM = "\ufeff"
 
@@ -32,7 +32,7 @@ class Format(NamedTuple):
     module: str
     suffixes: tuple[str, ...]
     limit: int = 16
-    keyed: bool = False  # whether an existing output is updated
+    keyed: bool = False  # whether its units have keys
     bilingual: bool = False  # whether a file holds both the source and the translation
 
 
@@ -51,6 +51,7 @@ FORMATS = {
     "html": Format("hypertext", (".html", ".htm", ".xhtml")),
     "docx": Format("docx", (".docx",), MAX_DOCUMENT // 2**20),
 }
+_READ = FORMATS | {"mkdocs": Format("navigation", ())}  # which only a folder has
 SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
 _UNREAD = {".doc", ".odt", ".pdf", ".pptx", ".xlsx", ".epub", ".rtf", ".zip", ".gz", ".mo"}
 
@@ -68,9 +69,9 @@ def format_of(source: str, out: str, asked: str | None, language: str | None = N
     suffixes = [PurePath(name).suffix.lower() for name in (source, out)]
     if unread := _UNREAD.intersection(suffixes):
         raise DhaaError(f"{unread.pop()} is not translated; the formats are {listed}")
-    if suffixes[0] not in ("", ".src", *SUFFIXES) and not same_language(
-        suffixes[0][1:], language or "en"
-    ):
+    tag = suffixes[0][1:]
+    is_corpus = same_language(tag, language) if language else len(tag) == 2 and known_language(tag)
+    if suffixes[0] not in ("", ".src", *SUFFIXES) and not is_corpus:
         raise ReadError(
             f"{source}: {suffixes[0]} is not translated; ",
             "if the file is in one of our formats, name it with --format",
@@ -103,7 +104,8 @@ class Document:
     """A file's `text`, with LF line ends and no byte-order mark, and the way back to bytes."""
 
     def __init__(self, job: Job, name: str) -> None:
-        self.format, self._job = FORMATS[name], job
+        self.format, self.job = _READ[name], job
+        self.is_guessed = False  # whether its encoding is neither Unicode nor declared
         self._module: Any = import_module(f"dhaa_jax.documents.{self.format.module}")
         job.format = name
         if len(job.data) > self.format.limit * 2**20:
@@ -113,51 +115,44 @@ class Document:
             return
         declared = getattr(self._module, "declared_encoding", lambda _: None)(job.data)
         text = decode_text(job.data, job.name, job.encoding, declared, job.source)
+        is_unicode = b"\0" in job.data or job.data == text.encode()
+        self.is_guessed = not (is_unicode or declared)
         self._mark = _BOM * text.startswith(_BOM)
         self.text, self._restore_line_ends = _with_line_feeds(text.removeprefix(_BOM))
 
-    def prepare(self) -> None:
-        """Give the text the target's language tag and plural forms."""
+    def prepare(self, plurals: bool = True) -> None:
+        """Give the text the target's language tag, and its plural forms."""
         if hasattr(self._module, "prepare"):
-            self.text = self._module.prepare(self.text, self._job)
-        if self.format.keyed and not self.format.bilingual:
-            self.text = with_plural_forms(self.text, self.tree, self._job)
+            self.text = self._module.prepare(self.text, self.job)
+        if plurals and self.format.keyed and not self.format.bilingual:
+            self.text = with_plural_forms(self.text, self.tree, self.job)
 
     def read(self, text: str) -> Iterator[Block]:
         """Yield the blocks of a text in the document's format."""
         units = parts = 0
-        for block in self._module.read(text, self._job):
+        for block in self._module.read(text, self.job):
             units += max(1, len(block.units))
             parts += sum(len(unit.parts) for unit in block.units)
             if units > MAX_UNITS or parts > 2 * MAX_TOKENS:  # Text and codes come in turn.
-                raise self._job.too_many(units=units > MAX_UNITS)
+                raise self.job.too_many(units=units > MAX_UNITS)
             yield block
 
     def tree(self, text: str) -> Node:
         """The entries of a text in the document's format, which must have keys."""
-        return self._module.tree(text, self._job)
+        return self._module.tree(text, self.job)
 
     def encode(self, text: str) -> bytes:
         """The file with `text` for its text, which is UTF-8."""
         if hasattr(self._module, "pack"):
-            return bytes(self._module.pack(text, self._job))
+            return bytes(self._module.pack(text, self.job))
         return (self._mark + self._restore_line_ends(text)).encode()
 
 
 def translate_document(job: Job, name: str) -> bytes:
     """The translated file, in the format of that name. The job gets its counts and flags."""
-    document = source = Document(job, name)
-    source.prepare()
-    finished, sources = {}, {}
-    if source.format.keyed and job.existing and job.existing.data.strip():
-        document = Document(job.existing, name)
-        document.prepare()
-        finished = {} if source.format.bilingual else existing_values(document.read(document.text))
-        document.text = merge(source.text, document.text, document.tree, job.existing)
-        document.prepare()
-        sources = existing_values(source.read(source.text)) if finished else {}
+    document = Document(job, name)
+    document.prepare()
     blocks = list(document.read(document.text))
-    mark_existing(blocks, finished, sources, job)
     return document.encode(
         rewrite(document.text, blocks, document.read, job, document.format.bilingual)
     )

@@ -10,8 +10,9 @@ from babel import UnknownLocaleError
 from babel.messages.plurals import get_plural
 
 from dhaa_jax.documents.job import MAX_UNITS, Block, Job, Unit, review_note, spliced
-from dhaa_jax.documents.keyed import Node
+from dhaa_jax.documents.keyed import Node, Pair
 from dhaa_jax.documents.messages import SYNTAXES, Message, placeholders
+from dhaa_jax.documents.naming import catalogue_language
 from dhaa_jax.formats.po import Entry, declared_encoding, parse_catalogue, read_header, spell
 from dhaa_jax.text.language_data import sample_of
 
@@ -81,6 +82,8 @@ def prepare(text: str, job: Job) -> str:
         job.require_target(
             language
         )  # Only an empty catalogue in the source language is a template.
+    if not language and not job.is_source(named := catalogue_language(job.name)):
+        job.require_target(named)
     if (new := job.retarget(language, "_")) != language:
         header["Language"] = new
     if "charset=utf-8" not in header.get("Content-Type", "").lower():
@@ -216,22 +219,88 @@ def read(text: str, job: Job) -> Iterator[Block]:
             yield _block(text, entry, forms)
 
 
-def _revived(obsolete: str, _: str) -> str:
-    """An obsolete entry whose message is in the source again gets its translation back."""
-    return re.sub(r"(?m)^#~(?:(\|)|[ \t]*)", lambda found: "#|" if found[1] else "", obsolete)
+def _lines(text: str, entry: Entry) -> tuple[list[str], str, str]:
+    """An entry's comments, its source and its translations. An obsolete one is revived."""
+    raw = text[entry.start : entry.end]
+    if entry.obsolete:
+        raw = re.sub(r"(?m)^#~(?:(\|)|[ \t]*)", lambda found: "#|" if found[1] else "", raw)
+        [entry] = parse_catalogue(text := raw, "")
+    comments = text[entry.start : entry.keywords_start].splitlines()
+    keywords = text[entry.keywords_start : entry.msgstr_start]
+    return list(filter(str.strip, comments)), keywords, text[entry.msgstr_start : entry.end]
+
+
+def _notes(comments: list[str]) -> list[str]:
+    """The comments that are a translator's. The others come from the program's code."""
+    return [line for line in comments if not line.lstrip().startswith(("#.", "#:", "#,", "#|"))]
+
+
+def _refreshed(text: str, entry: Entry, source: tuple[str, Entry]) -> str:
+    """An entry with its source's context, references and flags, as `msgmerge` makes it."""
+    (ours, keywords, strings), (theirs, new_keywords, new) = _lines(text, entry), _lines(*source)
+    if entry.is_header:
+        return text[entry.start : entry.end]
+    if any(source[1].translations) and not any(entry.translations):
+        return "\n".join([*dict.fromkeys(_notes(ours) + theirs), new_keywords + new])
+    flags = [flag for flag in source[1].flags if flag != "fuzzy"]
+    own, given = ([c for c in lines if c.startswith(("#.", "#:"))] for lines in (ours, theirs))
+    is_same = entry.context == source[1].context and set(entry.flags) - {"fuzzy"} >= set(flags)
+    if (
+        is_same
+        and " ".join(own).replace("#:", "").split() == " ".join(given).replace("#:", "").split()
+    ):
+        return (
+            "\n".join([*ours, keywords + strings])
+            if entry.obsolete
+            else text[entry.start : entry.end]
+        )
+    flags = ["fuzzy", *flags] if "fuzzy" in entry.flags else flags
+    previous = [line for line in ours if line.startswith("#|")]
+    flag_line = [f"#, {', '.join(flags)}"] if flags else []
+    return "\n".join([*_notes(ours), *given, *flag_line, *previous, new_keywords + strings])
+
+
+def _renewed(text: str, entry: Entry, source: tuple[str, Entry], is_personal: bool) -> str:
+    """The source's entry, below the notes and a person's translations of its earlier form."""
+    comments, keywords, strings = _lines(*source)
+    earlier = [
+        f"# Earlier translation: {' '.join(translation.splitlines())}"
+        for translation in entry.translations
+        if translation and is_personal
+    ]
+    notes = dict.fromkeys(_notes(_lines(text, entry)[0]) + earlier + comments)
+    return "\n".join([*notes, keywords + strings])
+
+
+def _retired(text: str, entry: Entry, _: bool) -> str:
+    """An entry made obsolete, or nothing if it has neither a translation nor a note."""
+    comments, keywords, strings = _lines(text, entry)
+    if entry.obsolete or entry.is_header:
+        return text[entry.start : entry.end]
+    if not any(entry.translations) and not _notes(comments):
+        return ""
+    kept = [c.replace("#|", "#~|", 1) for c in comments if not c.startswith(("#.", "#:"))]
+    return "\n".join([*kept, *(f"#~ {line}" for line in (keywords + strings).split("\n"))])
 
 
 def tree(text: str, job: Job) -> Node:
     """The catalogue's entries. A gettext message is identified by its context and its source."""
-    nodes = []
-    for entry in _entries(text, job):
-        node = Node((entry.context, entry.msgid), entry.start, entry.end, version=entry.obsolete)
-        raw = text[entry.start : entry.end]
-        node.renew = partial(_revived, raw) if entry.obsolete else partial(_unchanged, raw)
-        node.empty = not any(entry.translations)
+    nodes, entries = [], _entries(text, job)
+    live = {(entry.context, entry.msgid) for entry in entries if not entry.obsolete}
+    for entry in entries:
+        key = entry.context, entry.msgid
+        node = Node(key, entry.start, entry.end, empty=not any(entry.translations))
+        if entry.obsolete and key in live:
+            continue
+        node.pair = Pair(
+            f"line {entry.line}",
+            "\n".join(filter(None, (entry.msgid, entry.plural))),
+            "" if entry.is_header else "\n".join(entry.translations),
+            (text, entry),
+            partial(_refreshed, text, entry),
+            partial(_renewed, text, entry),
+            partial(_retired, text, entry),
+            entry.obsolete or entry.is_header,
+        )
         nodes.append(node)
     return Node(None, 0, len(text), nodes, inside=len(text.rstrip()))
-
-
-def _unchanged(entry: str, _: str) -> str:
-    return entry

@@ -3,23 +3,21 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from dhaa_jax.documents.inline import Parts, text_of
+from dhaa_jax.documents.inline import Parts, readable, text_of
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.formats.files import MAX_NESTING
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.text.languages import language_tag, same_language
 from dhaa_jax.text.words import LETTERS
 
-if TYPE_CHECKING:
-    from dhaa_jax.documents.memory import Memory
-
 T = TypeVar("T")
 Change: TypeAlias = tuple[int, int, str]
 """The start and the end of a stretch of text, and what replaces it."""
 Status: TypeAlias = Literal["new", "translated", "reused", "kept", "skipped", "failed"]
 
+REVIEW = "Check this machine translation"
 MAX_DOCUMENT = 2**26
 # These bound the memory that a document needs, which its bytes alone do not.
 MAX_UNITS, MAX_TOKENS = 200_000, 600_000
@@ -86,7 +84,17 @@ def passed_over(place: str, text: str, at: int) -> Block:
 def review_note(units: Iterable[Unit]) -> str | None:
     """The comment that asks a reviewer to check flagged units, if any is flagged."""
     flags = dict.fromkeys(flag for unit in units for flag in unit.flags)
-    return f"Check this machine translation: {', '.join(flags)}" if flags else None
+    return f"{REVIEW}: {', '.join(flags)}" if flags else None
+
+
+class Reuse(Protocol):
+    """What a job asks of a translation memory."""
+
+    def apply(self, text: str, blocks: list[Block], job: "Job") -> dict[int, str]:
+        """Reuse what is known for new units, and give whole blocks' texts by their indices."""
+
+    def is_outdated(self, translation: Unit, source: Parts, job: "Job") -> bool:
+        """Whether a message still has the translation of a `source` that has since changed."""
 
 
 @dataclass
@@ -100,8 +108,7 @@ class Job:
     encoding: str | None = None  # the user's choice, which overrides all else
     progress: Progress = silent
     source: str | None = None
-    existing: "Job | None" = None  # the earlier output, which a format with keys updates
-    memory: "Memory | None" = None
+    memory: Reuse | None = None
     path: str = ""  # within the folder that is translated, by which the memory knows the file
     site: str | None = None  # the generator of a Markdown page's site, if it reads `{#id}`
     format: str = ""  # its name, from when the file is opened
@@ -112,6 +119,15 @@ class Job:
     def for_file(self, name: object, data: bytes) -> "Job":
         """A job with this one's settings, for another file."""
         return replace(self, name=str(name), data=data, flagged=[], skipped=[], counts=Counter())
+
+    def flag(
+        self, place: str, flags: Iterable[str], source: Parts, result: Parts, earlier: str = ""
+    ) -> None:
+        """List a unit for review. `earlier` is a person's text that has left the output."""
+        in_xml = self.format == "docx"
+        texts = {"source": readable(source, in_xml), "text": readable(result, in_xml)}
+        kept = {"earlier": earlier} if earlier else {}
+        self.flagged.append({"place": place, "flags": list(flags), **texts, **kept})
 
     def error(self, cause: str, line: int | None = None) -> DhaaError:
         """The error to raise for a file that cannot be translated."""

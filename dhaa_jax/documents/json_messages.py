@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from dhaa_jax.documents.job import Block, Job, spliced
-from dhaa_jax.documents.keyed import Node, blocks_of
+from dhaa_jax.documents.keyed import Node, blocks_of, set_constant
 from dhaa_jax.documents.messages import is_setting, message_block
 from dhaa_jax.formats.files import MAX_NESTING
 
@@ -45,6 +45,21 @@ def _add_messages(node: Node, path: str, wanted: bool, text: str, starts: dict[i
             )
         else:
             child.empty = raw == "null"
+            set_constant(child, place, text, starts[child.end], child.end)
+
+
+def _cause(text: str, error: json.JSONDecodeError) -> str:
+    """What is wrong with a file, for the slips that people make by hand."""
+    before, after = text[: error.pos].rstrip()[-1:], text[error.pos :].lstrip()
+    if after.startswith(("//", "/*", "#")):
+        return "JSON has no comments; remove this one"
+    if re.match(r",\s*[\]}]", before + after[:200]) or "trailing comma" in error.msg:
+        return "no comma may follow the last entry; remove it"
+    if after.startswith("'") or (after[:1].isalpha() and "property name" in error.msg):
+        return "keys and texts need double quotes"
+    if "',' delimiter" in error.msg and after:
+        return "a comma is missing, or a quote inside a text is not escaped"
+    return error.msg if after else "it ends too early, so it may be cut off"
 
 
 def tree(text: str, job: Job) -> Node:
@@ -54,7 +69,7 @@ def tree(text: str, job: Job) -> Node:
     try:
         json.loads(text, parse_int=str, object_pairs_hook=lambda _: None)
     except json.JSONDecodeError as error:
-        raise job.error(f"bad JSON: {error.msg}", error.lineno) from None
+        raise job.error(f"bad JSON: {_cause(text, error)}", error.lineno) from None
     except RecursionError:
         raise job.too_deep() from None
     for token in job.limited(_TOKEN.finditer(text)):
@@ -69,7 +84,7 @@ def tree(text: str, job: Job) -> Node:
             siblings.append(node := Node(name, (key or token).start(), token.end()))
             key, starts[token.end()] = None, token.start()
             if token[0] in "[{":
-                node.children, node.separator, node.indented = [], ",", True
+                node.children, node.separator = [], ","
                 opened.append(node)
                 if len(opened) > MAX_NESTING + 1:
                     raise job.too_deep()

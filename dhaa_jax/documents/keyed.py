@@ -1,20 +1,34 @@
-"""Formats with keys: a tree of entries, and updating an earlier output from a newer source."""
+"""Formats with keys: a tree of entries, and the plural forms among them."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from dhaa_jax.documents.inline import Parts, text_of
-from dhaa_jax.documents.job import Block, Change, Job, spliced
-from dhaa_jax.errors import DhaaError
+from dhaa_jax.documents.job import Block, Change, Job, Unit, spliced
 from dhaa_jax.text.language_data import plural_samples
 
-_SENTENCE_WORDS = 4
 _CATEGORY = re.compile(r"(?:^|[_./])(zero|one|two|few|many|other)(?::dict/:string)?$")
 _OTHER = re.compile("((?:.*_)?)other")
 
 
-@dataclass(slots=True)
+class Pair(NamedTuple):
+    """An entry of a bilingual file, and its text after each kind of change in the source.
+
+    `refreshed` and `renewed` take the source's own entry, as its format has `parsed` it.
+    """
+
+    place: str
+    source: str
+    translation: str
+    parsed: object
+    refreshed: Callable[[Any], str]  # with the source's new key and references
+    renewed: Callable[[Any, bool], str]  # to be translated anew; and whether to note the old text
+    retired: Callable[[bool], str]  # without a source; and whether a person has worked on it
+    obsolete: bool = False  # whether it is no live message
+
+
+@dataclass(slots=True, eq=False)
 class Node:
     """An entry or a group of entries, from the start of its comments to the end of its value."""
 
@@ -23,13 +37,17 @@ class Node:
     end: int
     children: "list[Node] | None" = None
     block: Block | None = None  # the message, in a format with one language to a file
+    is_constant: bool = False  # whether that is no text, but a number or the like
     empty: bool = False  # whether the entry waits for a value
-    # An entry whose `version`, such as its source text, has changed is replaced by `renew(new)`.
-    version: Hashable = None
-    renew: Callable[[str], str] = str
+    pair: Pair | None = None  # the message, in a format with both languages in one file
     inside: int | None = None  # where a group's first child would go
     separator: str = ""  # what stands between children, besides space
-    indented: bool = False  # whether all lines of a child are indented with it
+
+
+def set_constant(node: Node, place: str, text: str, start: int, end: int) -> None:
+    """Give a node a value that is not translated, and that an update takes over from the source."""
+    node.block = Block(start, end, [Unit(place, [text[start:end]], "skipped")])
+    node.is_constant = True
 
 
 def walk(node: Node, path: tuple[Hashable, ...] = ()) -> Iterator[tuple[Hashable, Node]]:
@@ -42,16 +60,22 @@ def walk(node: Node, path: tuple[Hashable, ...] = ()) -> Iterator[tuple[Hashable
 def blocks_of(root: Node, job: Job) -> Iterator[Block]:
     """Yield a tree's messages, each of whose units gets its path as its key."""
     for path, node in walk(root):
-        if node.block:
+        if node.block and not node.is_constant:
             unit = node.block.units[0]
             unit.key, unit.count = path, count_for(str(node.key), job)
             yield node.block
 
 
+def plural_category(name: object) -> str | None:
+    """The plural category that a key names, as `one` and `days_one` do."""
+    return found[1] if (found := _CATEGORY.search(str(name))) else None
+
+
 def count_for(name: str, job: Job) -> int | None:
-    """A number of the plural category that a key names, as `one` and `days_one` do."""
-    found = _CATEGORY.search(name)
-    return found and plural_samples(job.target).get(found[1], 1 if found[1] == "one" else None)
+    """A number of the plural category that a key names."""
+    if not (category := plural_category(name)):
+        return None
+    return plural_samples(job.target).get(category, 1 if category == "one" else None)
 
 
 def with_comments(text: str, start: int, floor: int, comment: re.Pattern[str]) -> int:
@@ -65,7 +89,8 @@ def with_comments(text: str, start: int, floor: int, comment: re.Pattern[str]) -
     return start
 
 
-def _indentation(text: str, at: int) -> str:
+def indentation(text: str, at: int) -> str:
+    """Space that is as wide as what stands before `at` in its line."""
     before = text[max(0, at - 200) : at].rpartition("\n")[2]
     return re.sub(r"\S", " ", before) if len(before) < 200 else ""
 
@@ -87,94 +112,36 @@ def with_plural_forms(text: str, tree: Callable[[str], Node], job: Job) -> str:
         keys = {child.key for child in group.children or ()}
         for child in group.children or ():
             found = _OTHER.fullmatch(str(child.key))
-            if not (found and child.block and f"{found[1]}one" in keys):
+            if child.is_constant or not (found and child.block and f"{found[1]}one" in keys):
                 continue
             at = text.rfind("other", child.start, child.block.start)
-            gap = group.separator + "\n" + _indentation(text, child.start)
+            gap = group.separator + "\n" + indentation(text, child.start)
             for category in sorted(c for c in needed if f"{found[1]}{c}" not in keys):
                 copy = spliced(text, [(at, at + len("other"), category)], child.start, child.end)
                 changes.append((child.start, child.start, copy + gap))
     return spliced(text, changes)
 
 
-def _changes(source: str, new: Node, out: str, old: Node) -> Iterator[Change]:
-    """The edits that give a group in `out` all the entries of the same group in `source`."""
-
-    def copy(node: Node, indentation: str) -> str:
-        text = source[node.start : node.end]
-        if not new.indented:
-            return text
-        return re.sub(f"\n{_indentation(source, node.start)}(?=.)", f"\n{indentation}", text)
-
-    known = {child.key: child for child in old.children or ()}
-    first, previous = next(iter(old.children or ()), None), None
-    for number, child in enumerate(new.children or ()):
-        if match := known.get(child.key):
-            previous, indentation = match, _indentation(out, match.start)
-            grows = child.children and not match.children and match.children is not None
-            if child.version != match.version:
-                yield match.start, match.end, match.renew(copy(child, indentation))
-            elif (match.empty and not child.empty) or (grows and match.inside is None):
-                yield match.start, match.end, copy(child, indentation)
-            elif child.children and match.children is not None:
-                yield from _changes(source, child, out, match)
-            continue
-        neighbour = previous or first
-        indentation = (
-            _indentation(out, neighbour.start) if neighbour else _indentation(source, child.start)
-        )
-        before = source[max(0, child.start - 200) : child.start]
-        lines = before[len(before.rstrip()) :].count("\n") or (not old.separator)
-        gap, text = "\n" * lines + indentation if lines else " ", copy(child, indentation)
-        if previous:
-            yield previous.end, previous.end, old.separator + gap + text
-        elif first:
-            yield first.start, first.start, text + old.separator + gap
-        elif old.inside is not None:
-            yield old.inside, old.inside, old.separator * bool(number) + gap + text
+def insertion(source: str, node: Node, group: Node, margin: str) -> str:
+    """The space that goes before an entry of `source`, in a `group` that has that `margin`."""
+    before = source[max(0, node.start - 200) : node.start]
+    lines = before[len(before.rstrip()) :].count("\n") or (not group.separator)
+    return "\n" * lines + margin if lines else " "
 
 
-def merge(source: str, out: str, tree: Callable[[str], Node], job: Job) -> str:
-    """The earlier output `out`, with each entry that it lacks copied in from the source."""
-    new, old = tree(source), tree(out)
-    if not old.children and old.inside is None:
-        return source
-    merged = spliced(out, _changes(source, new, out, old))
-    try:
-        found = dict(walk(tree(merged)))
-    except DhaaError:
-        found = {}
-    for path, node in walk(old):
-        if path not in found:
-            cause = "its layout differs too much from the source's for new entries to be added"
-            raise job.error(cause, out.count("\n", 0, node.start) + 1)
-    return merged
-
-
-def existing_values(blocks: Iterable[Block]) -> dict[Hashable, Parts]:
-    """The messages of a file that are not empty, by their keys."""
-    return {unit.key: unit.parts for block in blocks for unit in block.units if any(unit.parts)}
-
-
-def mark_existing(
-    blocks: Sequence[Block],
-    finished: dict[Hashable, Parts],
-    sources: dict[Hashable, Parts],
-    job: Job,
-) -> None:
-    """Keep the messages that an earlier output had, unless it was only a copy of the source.
-
-    One copied sentence among translations may be a person's choice, so it stays, with a flag.
-    So does a message whose source the memory shows to have changed.
-    """
-    if all(sources.get(key) == parts for key, parts in finished.items()) and len(finished) > 1:
-        return
-    for block in blocks:
-        for unit in block.units:
-            if unit.status == "new" and unit.key in finished:
-                unit.status = "kept"
-                sentence = len(text_of(unit.parts).split()) >= _SENTENCE_WORDS
-                if sentence and sources.get(unit.key) == unit.parts:
-                    unit.flags = ("untranslated",)
-                elif job.memory and job.memory.is_outdated(unit, sources.get(unit.key), job):
-                    unit.flags = ("outdated",)
+def removals(text: str, group: Node, removed: set[Node]) -> Iterator[Change]:
+    """The edits that take entries out of a group with their separators, and leave any comments."""
+    children, is_first = group.children or [], True
+    for index, child in enumerate(children):
+        if child not in removed:
+            is_first = False
+        elif is_first and index + 1 < len(children):
+            gap = text[child.end : children[index + 1].start]
+            rest = gap.lstrip().removeprefix(group.separator).lstrip()
+            yield child.start, child.end + len(gap) - len(rest), ""
+        elif is_first:
+            yield child.start, child.end, ""
+        else:
+            floor = children[index - 1].end
+            gap = text[floor : child.start].rstrip().removesuffix(group.separator).rstrip()
+            yield floor + len(gap), child.end, ""

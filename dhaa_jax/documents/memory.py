@@ -3,20 +3,20 @@
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from dhaa_jax.documents.formats import Document
 from dhaa_jax.documents.inline import Code, Encoded, Parts, codes_of, literal, text_of
 from dhaa_jax.documents.job import Block, Job, Unit
-from dhaa_jax.documents.rewriting import ask_model, outline
-from dhaa_jax.text.words import find_words
+from dhaa_jax.documents.lock import Record, digest, trigrams
+from dhaa_jax.documents.matching import Item, Trace, disagree, likeness
+from dhaa_jax.documents.pieces import Piece, said, sentences, source_hashes
+from dhaa_jax.documents.prose_update import as_the_model_has_it, items_of, pieces_of
+from dhaa_jax.documents.rewriting import ask_model
 
-# How far a paragraph may have moved, and how like the model's translation it must be, to be matched
-# in a file where people have added or removed paragraphs.
-_MOST_MOVED, _LEAST_LIKENESS, _LEAST_LENGTH_RATIO = 30, 0.3, 0.6
-
-_Matching: TypeAlias = tuple[float, Any]  # a score, and its matches as a linked list
+# The share of its trigrams that a person's translation must have in common with the model's, and
+# by how much that must exceed what either has in common with any neighbour of the other.
+_LEAST_LIKENESS, _LEAST_LEAD, _NEIGHBOURS = 0.3, 0.05, 30
 
 
 def _collapsed(text: str) -> str:
@@ -88,49 +88,32 @@ def _unit_keys(unit: Unit, job: Job) -> list[Hashable]:
     return keys
 
 
-def _trigrams(text: str) -> set[str]:
-    words = (f" {word[0].lower()} " for word in find_words(text))
-    return {word[at : at + 3] for word in words for at in range(len(word) - 2)}
+def _certain(ours: list[Item], theirs: list[Item]) -> dict[int, int]:
+    """The index of the person's translation for each of the model's, where there is no doubt."""
+
+    def is_best(one: Item, others: list[Item], index: int) -> bool:
+        best = likeness(one.features, others[index].features)
+        near = others[max(0, index - _NEIGHBOURS) : index + _NEIGHBOURS]
+        return best >= _LEAST_LIKENESS and all(
+            likeness(one.features, other.features) <= best - _LEAST_LEAD
+            for other in near
+            if other.hash != others[index].hash
+        )
+
+    return {
+        i: j
+        for i, j in Trace(ours, theirs).found.items()
+        if ours[i].hash == theirs[j].hash
+        or (is_best(ours[i], theirs, j) and is_best(theirs[j], ours, i))
+    }
 
 
-def _likeness(first: set[str], second: set[str]) -> float:
-    sizes = sorted((len(first), len(second)))
-    similar_length = sizes[0] + 5 >= _LEAST_LENGTH_RATIO * (sizes[1] + 5)
-    return 2 * len(first & second) / (sum(sizes) or 1) * similar_length
+def _item(parts: Parts) -> Item:
+    return Item("", literal(parts), "", trigrams(text_of(parts)))
 
 
-def _aligned(sources: list[Block], targets: list[Block], job: Job) -> Iterator[tuple[int, int]]:
-    """Match the blocks of a source and its translation, by their likeness to the model's version.
-
-    It finds the best matching that keeps the order, by dynamic programming near the diagonal.
-    """
-    ask_model([unit for block in sources for unit in block.units if unit.has_words], job)
-    old, new = (
-        [_trigrams(" ".join(literal(unit.result) for unit in block.units)) for block in blocks]
-        for blocks in (sources, targets)
-    )
-    above: dict[int, _Matching] = {}
-    best: _Matching = (0.0, None)
-    width = _MOST_MOVED + min(abs(len(old) - len(new)), 10 * _MOST_MOVED)
-    for i, source in enumerate(old):
-        row: dict[int, _Matching] = {}
-        centre = i * len(new) // len(old)
-        for j in range(max(0, centre - width), min(len(new), centre + width + 1)):
-            score, matches = above.get(j - 1, (0.0, None))
-            options = [above.get(j, (0.0, None)), row.get(j - 1, (0.0, None))]
-            if (gain := _likeness(source, new[j]) - _LEAST_LIKENESS) > 0:
-                options.append((score + gain, ((i, j), matches)))
-            best = row[j] = max(options, key=lambda option: option[0])
-        above = row
-    found, matches = [(len(old), len(new))], best[1]
-    while matches:
-        found.append(matches[0])
-        matches = matches[1]
-    # Equally many blocks between two matches are matched too, however freely they were translated.
-    for (i, j), (next_i, next_j) in pairwise([(-1, -1), *reversed(found)]):
-        steps = range(1, next_i - i + 1) if next_i - i == next_j - j else [next_i - i]
-        pairs = ((i + step, next_j - (next_i - i - step)) for step in steps)
-        yield from (pair for pair in pairs if pair[0] < len(old))
+def _is_in_list(unit: Unit) -> bool:
+    return isinstance(unit.key, tuple) and any(isinstance(key, int) for key in unit.key)
 
 
 class Memory:
@@ -159,41 +142,70 @@ class Memory:
                 if unit.existing and (drafts or not unit.draft):
                     self._add_unit(unit, unit.existing, job)
 
-    def add_translation(self, source: Job, output: Job, format: str) -> int:
-        """Add a file and its translation. It gives the number of unmatched output blocks."""
-        old, new = Document(source, format), Document(output, format)
-        old.prepare()
-        new.prepare()
-        sources, targets = list(old.read(old.text)), list(new.read(new.text))
-        if old.format.keyed:
-            by_key = {block.units[0].key: block.units[0] for block in targets}
-            for unit in (block.units[0] for block in sources if block.units[0].key in by_key):
-                self._add_unit(unit, by_key[unit.key].parts, source)
-                self._by_key[source.path, unit.key] = _Pair(unit.parts, by_key[unit.key].parts)
-            return 0
-        if outline(old.text, sources) == outline(new.text, targets) and _lengths_agree(
-            sources, targets
-        ):
-            matches = [(index, index) for index in range(len(sources))]
-        else:
-            matches = list(_aligned(sources, targets, source))
-        keys = list(_block_keys(old.text, sources, source))
-        for i, j in matches:
-            # Word numbers a file's links and pictures anew, so its XML cannot move between files.
-            for key in keys[i] if format != "docx" else ():
-                self._blocks.setdefault(key, new.text[targets[j].start : targets[j].end])
-            is_part = format in ("srt", "vtt") or (
-                format == "text" and not all(map(_is_whole_unit, (sources[i], targets[j])))
-            )
-            if not is_part and len(sources[i].units) == len(targets[j].units):
-                for unit, translated in zip(sources[i].units, targets[j].units, strict=True):
-                    self._add_unit(unit, translated.parts, source)
-        return len(targets) - len(matches)
+    def add_translation(self, old: Document, new: Document, records: list[Record]) -> int:
+        """Add the certain pairs of a file and its translation, and count the paragraphs left over.
 
-    def is_outdated(self, translation: Unit, source: Parts | None, job: Job) -> bool:
+        If the translation has a lock, its `records` show which sources it was not made from.
+        """
+        current = {r.source for r in records if r.state not in ("outdated", "failed")}
+        if old.format.keyed:
+            self._add_messages(old, new, current if records else None)
+            return 0
+        format = old.job.format
+        sources, targets = pieces_of(old, old.text), pieces_of(new, new.text)
+        pairs = _certain(items_of(as_the_model_has_it(old), format), items_of(targets, format))
+        blocks = [piece.block for piece in sources if piece.block]
+        keys = dict(
+            zip((b.start for b in blocks), _block_keys(old.text, blocks, old.job), strict=True)
+        )
+        hashes, added = source_hashes(sources, format), 0
+        by_hash = {piece.hash(format): j for j, piece in enumerate(targets)}
+        recorded = {r.source: by_hash[r.output] for r in records if r.output in by_hash}
+        pairs |= {i: recorded[hash] for i, hash in enumerate(hashes) if hash in recorded}
+        for group in sentences(sources):
+            if not all(i in pairs and (hashes[i] in current or not records) for i in group):
+                continue
+            both = [(sources[i], targets[pairs[i]]) for i in group]
+            added += self._add_pieces(both, keys, old.job)
+        return sum(bool(piece.block) for piece in targets) - added
+
+    def _add_pieces(
+        self, both: list[tuple[Piece, Piece]], keys: dict[int, list[Hashable]], job: Job
+    ) -> int:
+        """Add a paragraph, or the lines or cues of a sentence. It gives the number that it took."""
+        blocks = [(a.block, b.block, b.body) for a, b in both if a.block and b.block]
+        ours, theirs = (said(side, job.format) for side in zip(*both, strict=True))
+        if not blocks or disagree(ours, theirs, job):
+            return 0
+        for source, target, text in blocks:
+            # Word numbers a file's links and pictures anew, so its XML cannot move between files.
+            for key in keys[source.start] if job.format != "docx" else ():
+                self._blocks.setdefault(key, text)
+            is_part = job.format in ("srt", "vtt") or (
+                job.format == "text" and not all(map(_is_whole_unit, (source, target)))
+            )
+            if not is_part and len(source.units) == len(target.units):
+                for unit, translated in zip(source.units, target.units, strict=True):
+                    self._add_unit(unit, translated.parts, job)
+        return len(blocks)
+
+    def _add_messages(self, old: Document, new: Document, current: set[str] | None) -> None:
+        """Messages are paired by their keys, and the items of lists as paragraphs are."""
+        sources, targets = ([b.units[0] for b in d.read(d.text)] for d in (old, new))
+        by_key = {unit.key: unit for unit in targets if not _is_in_list(unit)}
+        pairs = [(unit, by_key[unit.key]) for unit in sources if unit.key in by_key]
+        ours, theirs = (list(filter(_is_in_list, units)) for units in (sources, targets))
+        ask_model([unit for unit in ours if unit.has_words], old.job)
+        found = _certain([_item(u.result) for u in ours], [_item(u.parts) for u in theirs])
+        for unit, target in pairs + [(ours[i], theirs[j]) for i, j in found.items()]:
+            if current is None or digest(literal(unit.parts)) in current:
+                self._add_unit(unit, target.parts, old.job)
+                self._by_key[old.job.path, unit.key] = _Pair(unit.parts, target.parts)
+
+    def is_outdated(self, translation: Unit, source: Parts, job: Job) -> bool:
         """Whether a message still has the translation of a `source` that has since changed."""
         old = self._by_key.get((job.path, translation.key))
-        return bool(old and source and old.source != source and old.target == translation.parts)
+        return bool(old and old.source != source and old.target == translation.parts)
 
     def apply(self, text: str, blocks: list[Block], job: Job) -> dict[int, str]:
         """Reuse what is known for a document's new units.
@@ -212,6 +224,8 @@ class Memory:
                 if index in corrected:
                     unit.status = "reused"
                 elif pair := next(filter(None, map(self._units.get, _unit_keys(unit, job))), None):
+                    if disagree(pair.source, pair.target, job, unit.count is not None):
+                        continue
                     unit.translation, unit.draft = _adapted(unit, pair), pair.draft
                     unit.status = "new" if unit.translation is None else "reused"
         return corrected
@@ -219,11 +233,3 @@ class Memory:
 
 def _is_whole_unit(line: Block) -> bool:
     return len(literal(line.units[0].parts)) == line.end - line.start
-
-
-def _lengths_agree(sources: list[Block], targets: list[Block]) -> bool:
-    """Whether no block is far longer than its counterpart, as some are where paragraphs shifted."""
-    sizes = (
-        sorted((a.end - a.start, b.end - b.start)) for a, b in zip(sources, targets, strict=True)
-    )
-    return all(short + 30 >= _LEAST_LENGTH_RATIO * long for short, long in sizes)

@@ -44,6 +44,7 @@ _NAME = re.compile(r"[a-z\d_./:#@-]+|\S*/\S*")
 _SETTINGS = re.compile(
     r"(?i:id|key|type|kind|ur[il]|href|link|src|path|slug|icon|class|layout|locale|lang|format"
     r"|dir|direction|version|encoding|charset|template|order)$|.*[a-z](?:Id|Key|Url|Class)$|.*[_.](?:id|url)$"
+    r"|(?:.*[_.-])?(?:mode|key)$|.*[a-z]Mode$"
 )
 
 
@@ -66,6 +67,8 @@ def guess_syntax(text: str) -> re.Pattern[str] | None:
 
 def is_setting(key: object, value: str) -> bool:
     """Whether a value is an identifier, an address or a single letter, and so not a message."""
+    if value in ("true", "false", "null") and not str(key).lower().endswith(value):
+        return True
     return len(value) == 1 or bool(_NAME.fullmatch(value) and _SETTINGS.match(str(key)))
 
 

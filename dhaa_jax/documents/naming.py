@@ -1,5 +1,6 @@
 """What files' names say: their language, their translation's name, and whether they are prose."""
 
+import os
 import re
 from fnmatch import fnmatch
 from pathlib import Path, PurePath
@@ -18,13 +19,14 @@ _IN_FOLDERS = re.compile(rf"(?:values-)?({_TAG}|[a-z]{{2}}-[a-z]{{2}})(?:-r[A-Z]
 # Settings and legal texts that have the suffix of a format, but that a folder's translation copies.
 _NOT_PROSE = """
     package.json *lock.json *lock.yaml ?sconfig*.json composer.json *manifest.json vercel.json
-    _*.json docs.json sidebars*.json *.schema.json openapi*.* swagger*.* mkdocs*.y*ml _*.y*ml
+    _*.json docs.json sidebars*.json *.schema.json openapi*.* swagger*.* mkdocs?*.y*ml _*.y*ml
     config.y*ml hugo.y*ml *compose.y*ml pubspec.yaml l10n.yaml environment.y*ml crowdin.y*ml
     authors.y*ml gradle*.properties local.properties application*.properties log*.properties
     requirements*.txt robots.txt cmakelists.txt licen[cs]e*.txt copying*.txt
 """.split()  # noqa: SIM905
 _DATA_FOLDERS = {"data", "_data", "assets", "static", "public", "examples", "snippets", "fixtures"}
 _ATTRIBUTE_LISTS = re.compile(rb"(?m)^[^#\n]*\battr_list\b")
+_DOCS_FOLDER = re.compile(rb"""(?m)^docs_dir *: *["']?([^\s"'#]+)""")
 _MOST_SITE_DEPTH = 8
 
 
@@ -85,6 +87,19 @@ def translated_path(path: Path, source: str | None, target: str | None) -> Path:
     return path.with_name(translated_name(path.name, source, target))
 
 
+def _readings(tag: str) -> list[str]:
+    return [tag, tag[3:]] if re.fullmatch("[a-z]{2}[-_][a-z]{2}", tag) else [tag]
+
+
+def catalogue_language(name: str) -> str | None:
+    """The language that a catalogue's path shows, as `shop.fr.po` and `fr/LC_MESSAGES/a.po` do."""
+    path = PurePath(name)
+    found = _in_name(path.name)
+    if path.parent.name == "LC_MESSAGES":
+        found = _in_folder(path)[1]
+    return found[1] if found and path.suffix != ".pot" else None
+
+
 def require_language(out: PurePath, source: PurePath, target: str | None) -> None:
     """Refuse an output whose name, or else whose folder, is for another language than `target`.
 
@@ -94,7 +109,8 @@ def require_language(out: PurePath, source: PurePath, target: str | None) -> Non
     folder, in_folder = _in_folder(out)
     if not found and folder.name not in source.parts and out.suffix not in (".docx", ".txt"):
         found = in_folder
-    if target and found and not same_language(found[1], target):
+    # In `mk-fr` or `en-fr`, the last part is the target, and no region.
+    if target and found and not any(same_language(tag, target) for tag in _readings(found[1])):
         cause = f"is named for the language {found[1]}, and the model writes {target}"
         raise DhaaError(f"{out if out.name != '*' else out.parent} {cause}; give another name")
 
@@ -102,6 +118,8 @@ def require_language(out: PurePath, source: PurePath, target: str | None) -> Non
 def format_in_folder(folder: Path, path: Path) -> str | None:
     """The format of the file at `path` within a folder, or None if it is only to be copied."""
     hidden = any(part.startswith(".") for part in path.parts)
+    if not hidden and path.name in ("mkdocs.yml", "mkdocs.yaml"):
+        return "mkdocs" if re.search(rb"(?m)^nav *:", read_bytes(folder / path)) else None
     if hidden or any(fnmatch(path.name.lower(), pattern) for pattern in _NOT_PROSE):
         return None
     format = SUFFIXES.get(path.suffix.lower())
@@ -115,16 +133,20 @@ def format_in_folder(folder: Path, path: Path) -> str | None:
 
 
 def site_generator(page: Path) -> str | None:
-    """The generator of the site that a page is in, if it reads `{#id}` after a heading."""
-    for folder in page.absolute().parents[:_MOST_SITE_DEPTH]:
+    """The generator that builds a page, if it reads `{#id}` after a heading.
+
+    A file outside the site's pages, such as its README, is shown by GitHub, which does not.
+    """
+    page = page.parent.resolve() / page.name
+    for folder in page.parents[:_MOST_SITE_DEPTH]:
         for settings in (folder / "mkdocs.yml", folder / "mkdocs.yaml"):
             if identity(settings):
-                return "mkdocs" if _ATTRIBUTE_LISTS.search(read_bytes(settings)) else None
-        for name, generator in {
-            ".vitepress": "vitepress",
-            "hugo.toml": "hugo",
-            "hugo.yaml": "hugo",
-        }.items():
-            if identity(folder / name):
-                return generator
+                named = _DOCS_FOLDER.search(text := read_bytes(settings))
+                pages = (folder / (os.fsdecode(named[1]) if named else "docs")).resolve()
+                is_built = page.is_relative_to(pages) and _ATTRIBUTE_LISTS.search(text)
+                return "mkdocs" if is_built else None
+        if identity(folder / ".vitepress"):
+            return None if page == folder / "README.md" else "vitepress"
+        if identity(folder / "hugo.toml") or identity(folder / "hugo.yaml"):
+            return "hugo" if page.relative_to(folder).parts[0].startswith("content") else None
     return None

@@ -8,8 +8,18 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from dhaa_jax.documents.inline import Code, Kind, Parts, codes_of, text_of
-from dhaa_jax.documents.job import MAX_TOKENS, Block, Change, Job, Unit, review_note, spliced
-from dhaa_jax.documents.keyed import Node, count_for
+from dhaa_jax.documents.job import (
+    MAX_TOKENS,
+    REVIEW,
+    Block,
+    Change,
+    Job,
+    Unit,
+    review_note,
+    spliced,
+)
+from dhaa_jax.documents.keyed import Node, Pair, count_for
+from dhaa_jax.documents.naming import catalogue_language
 from dhaa_jax.formats.xliff import LINE_WRAP, languages, plain_text, translated_target
 from dhaa_jax.formats.xml import (
     XML,
@@ -42,6 +52,8 @@ def prepare(text: str, job: Job) -> str:
         source, target = languages(holder)
         if job.source and language_tag(source or "") and not job.is_source(source):
             raise job.error(f"its source language is {source}, and the model reads {job.source}")
+        if not target and not job.is_source(named := catalogue_language(job.name)):
+            job.require_target(named)
         if (new := job.retarget(target or "")) != (target or ""):
             start, end = xml.spans[holder][:2]
             attribute = "trgLang" if second else "target-language"
@@ -164,10 +176,9 @@ def _target_change(xml: LocatedXml, segments: list[_Segment], reused: bool) -> C
     )
 
 
-def _note_change(xml: LocatedXml, element: Any, notes: list[str]) -> Change:
+def _note_change(xml: LocatedXml, element: Any, text: str) -> Change:
     """Add notes to a unit: at its end in XLIFF 1.2, and before its segments in 2."""
     prefix = xml.prefix(element)
-    text = "".join(f"<{prefix}note>{escape(note)}</{prefix}note>" for note in notes)
     if name_of(element) == "trans-unit":
         last = max(
             element.iterchildren("{*}source", "{*}seg-source", "{*}target"), key=element.index
@@ -199,7 +210,9 @@ def _write(xml: LocatedXml, element: Any, segments: list[_Segment]) -> str:
             tag = tag if reused else with_attribute(tag, "subState", "dhaa:needs-review")
             changes.append((*xml.spans[holder][:2], tag))
     if any(notes):
-        changes.append(_note_change(xml, element, [note for note in notes if note]))
+        tag = f"{xml.prefix(element)}note"
+        text = "".join(f"<{tag}>{escape(note)}</{tag}>" for note in notes if note)
+        changes.append(_note_change(xml, element, text))
     return spliced(xml.text, changes, xml.spans[element].start, xml.spans[element].end)
 
 
@@ -230,11 +243,66 @@ def read(text: str, job: Job) -> Iterator[Block]:
         yield Block(span.start, span.end, units, partial(_write, xml, element, segments), structure)
 
 
-def _with_earlier(xml: LocatedXml, element: Any, new: str) -> str:
-    """A unit whose source has changed, below a comment that keeps its earlier translation."""
-    earlier = " ".join(plain_text(target) for target in element.iter("{*}target")).strip()
-    comment = f"<!-- Translation of an earlier source: {re.sub('-(?=-)', '- ', earlier)} -->"
-    return comment + _indented(xml, element, new) if earlier else new
+def _translation(element: Any) -> str:
+    targets = element.findall("{*}target") + element.findall("{*}segment/{*}target")
+    return " ".join(map(plain_text, targets)).strip()
+
+
+def _notes(element: Any) -> list[Any]:
+    found = element.findall("{*}note") + element.findall("{*}notes/{*}note")
+    return [note for note in found if not plain_text(note).startswith(REVIEW)]
+
+
+def _comment(text: str) -> str:
+    return f"<!-- {re.sub('-(?=-)', '- ', text)} -->"
+
+
+def _refreshed(xml: LocatedXml, element: Any, source: tuple[LocatedXml, Any]) -> str:
+    """A unit with its source's id, and its source's references to the program's code."""
+    (new_xml, new), span, changes = source, xml.spans[element], list[Change]()
+    tag = xml.tags(element)[0]
+    if new.get("id") != element.get("id") and new.get("id"):
+        identifier = escape(new.get("id")).replace('"', "&quot;")
+        changes.append((span.start, span.content_start, with_attribute(tag, "id", identifier)))
+    places = "{*}context-group[@purpose='location']"
+    ours, theirs = element.findall(places), new.findall(places)
+    if ours and theirs and list(map(plain_text, ours)) != list(map(plain_text, theirs)):
+        text = _indented(xml, ours[0], "").join(map(new_xml.whole, theirs))
+        for old in ours:
+            changes.append(
+                (xml.spans[old].start, xml.spans[old].end, text if old is ours[0] else "")
+            )
+    return spliced(xml.text, changes, span.start, span.end)
+
+
+def _renewed(
+    xml: LocatedXml, element: Any, source: tuple[LocatedXml, Any], is_personal: bool
+) -> str:
+    """The source's unit with the old one's notes, below a comment with a person's translation."""
+    new_xml, new = source
+    given, span = set(map(plain_text, _notes(new))), new_xml.spans[new]
+    notes = [xml.whole(note) for note in _notes(element) if plain_text(note) not in given]
+    changes = [_note_change(new_xml, new, "".join(notes))] if notes else []
+    text = spliced(new_xml.text, changes, span.start, span.end)
+    if not (is_personal and (earlier := _translation(element))):
+        return text
+    return _comment(f"Translation of an earlier source: {earlier}") + _indented(xml, element, text)
+
+
+def _retired(element: Any, is_personal: bool) -> str:
+    """XLIFF has no obsolete units, so a person's translation and any notes become a comment."""
+    texts = list(filter(None, [_translation(element), *map(plain_text, _notes(element))]))
+    if not (texts if is_personal else _notes(element)):
+        return ""
+    return _comment(f"Obsolete unit {element.get('id')}: {' | '.join(texts)}")
+
+
+def _source_text(xml: LocatedXml, element: Any) -> str:
+    """A unit's source with the ids of its codes, whichever way a tool has spelled them."""
+    sources = element.findall("{*}source") + element.findall("{*}segment/{*}source")
+    words = "".join(text_of(_parts(xml, source)) + " " for source in sources).split()
+    codes = (code for source in sources for code in source.iterdescendants("{*}*"))
+    return " ".join(words + [f"<{name_of(code)} {code.get('id', '')}>" for code in codes])
 
 
 def _nodes(xml: LocatedXml, parent: Any) -> list[Node]:
@@ -248,11 +316,17 @@ def _nodes(xml: LocatedXml, parent: Any) -> list[Node]:
         if name in _GROUPS:
             node.children = _nodes(xml, element)
             node.inside = span.content_end if span.content_end < span.end else None
-        else:
-            sources = element.findall("{*}source") + element.findall("{*}segment/{*}source")
-            parts = [part for source in sources for part in _parts(xml, source)]
-            node.version = "".join(text_of(parts).split()), len(codes_of(parts))
-            node.renew = partial(_with_earlier, xml, element)
+            continue
+        node.pair = Pair(
+            f"line {element.sourceline}",
+            _source_text(xml, element),
+            _translation(element),
+            (xml, element),
+            partial(_refreshed, xml, element),
+            partial(_renewed, xml, element),
+            partial(_retired, element),
+        )
+        node.empty = not node.pair.translation
     return nodes
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from dhaa_jax.documents.job import Block, Job, spliced
-from dhaa_jax.documents.keyed import Node, blocks_of, with_comments
+from dhaa_jax.documents.keyed import Node, blocks_of, set_constant, with_comments
 from dhaa_jax.documents.messages import is_setting, message_block
 from dhaa_jax.formats.files import MAX_NESTING
 from dhaa_jax.text.languages import known_language
@@ -64,7 +64,9 @@ class _Parser:
     def _scalar(self, event: Any, path: tuple[Any, ...], in_flow: bool) -> Node:
         start, end = event.start_mark.index, event.end_mark.index
         end = start + len(self._text[start:end].rstrip())
-        node = Node(None, start, end)
+        node, place = Node(None, start, end), ".".join(map(str, path))[-200:]
+        if end > start:
+            set_constant(node, place, self._text, start, end)
         if isinstance(event, yaml.AliasEvent):
             return node
         tag = _STRING if event.style else _tag(event.value)
@@ -74,7 +76,7 @@ class _Parser:
             name = next((key for key in reversed(path) if isinstance(key, str)), "")
             wanted = not (is_setting(name, event.value) or _SYMBOL.fullmatch(event.value))
             spell = partial(_spell, self._text[start:end], event.style, in_flow)
-            place = ".".join(map(str, path))[-200:]
+            node.is_constant = False
             node.block = message_block(place, (start, end), event.value, spell, wanted)
         return node
 
@@ -103,9 +105,7 @@ class _Parser:
             children.append(child)
             floor = child.end
         end = first.end_mark.index if flow else floor
-        return Node(
-            None, event.start_mark.index, end, children, separator="," * flow, indented=True
-        )
+        return Node(None, event.start_mark.index, end, children, separator="," * flow)
 
 
 def _documents(text: str, job: Job) -> list[Node]:

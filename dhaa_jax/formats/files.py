@@ -42,9 +42,10 @@ _CODE_PAGES = {
     }.items()
     for language in languages.split()
 }
+_LATIN_PAGES = "cp1250", "cp1252", "cp1254", "cp1257"
 _UTF8_SEQUENCE = re.compile(rb"\A\xef\xbb\xbf|\xc3[\xa0-\xbf]|\xe2\x80[\x80-\xbf]")
 _UNDECODED = re.compile("[\0\ud800-\udfff]")
-_TOOLS_FOLDERS = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
+_TOOLS_FOLDERS = {".dhaa", ".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__"}
 _NOTES = re.compile(r"(readme|licen[cs]e|copying|citation)\b|(thumbs\.db|desktop\.ini)$", re.I)
 
 
@@ -99,14 +100,26 @@ def _can_list(path: Path) -> bool:
     return False
 
 
-def files_below(folder: Path, without: Path | None = None) -> Iterator[Path]:
-    """Yield a folder's files in order, but none in the folder `without` or in a tool's folder."""
+def leads_outside(path: Path, folder: Path) -> bool:
+    """Whether a path in a folder is a link to something that is not in it."""
+    return path.is_symlink() and not path.resolve().is_relative_to(folder.resolve())
+
+
+def files_below(folder: Path, without: Path | None = None, follow: bool = True) -> Iterator[Path]:
+    """Yield a folder's files in order, but none in the folder `without` or in a tool's folder.
+
+    Unless it is to `follow` them, a link to a folder elsewhere is yielded as a file is.
+    """
 
     def walk(parent: Path, excluded: set[object]) -> Iterator[Path]:
         for path in sorted(parent.iterdir()):
             if not _can_list(path):
                 yield from [path] if path.is_file() or path.is_dir() else []
-            elif path.name not in _TOOLS_FOLDERS and identity(path) not in excluded:
+            elif path.name in _TOOLS_FOLDERS or identity(path) in excluded:
+                continue
+            elif not follow and leads_outside(path, folder):
+                yield path
+            else:
                 yield from walk(path, excluded | {identity(path)})  # A link may lead to a parent.
 
     return walk(folder, {identity(folder), without and identity(without)})
@@ -176,6 +189,25 @@ def decode(stream: IO[bytes], encoding: str) -> io.TextIOWrapper:
         raise DhaaError(f"--encoding {encoding}: no such text encoding") from None
 
 
+def code_page(language: str | None) -> str:
+    """The Windows code page of a language."""
+    return _CODE_PAGES.get((language or "").partition("-")[0], "cp1252")
+
+
+def _is_garbled(text: str, encoding: str) -> bool:
+    """Whether a text that was read in a guessed code page shows that it is in another one.
+
+    Another script comes out as long runs of accents and signs, or with capitals inside its words.
+    """
+    foreign = len(re.findall(r"[^\0-\x7f]", text))
+    if encoding in _LATIN_PAGES:
+        odd = re.findall(r"[^\0-\x7f\xa0]{4,}|[ƒ‚][^\s\d]", text)
+        return 3 * sum(len(run) for run in odd if len(set(run)) > 1) > max(foreign, 8)
+    words = re.findall(r"[^\W\d_a-zA-Z]{2,}", text)
+    odd = [word for word in words if word[1:] != word[1:].lower() and not word.isupper()]
+    return 3 * len(odd) > len(words)
+
+
 def decode_text(
     data: bytes, name: str, encoding: str | None, declared: str | None, language: str | None
 ) -> str:
@@ -186,7 +218,8 @@ def decode_text(
     """
     from charset_normalizer import from_bytes  # slow to import
 
-    legacy = declared or _CODE_PAGES.get((language or "").partition("-")[0], "cp1252")
+    legacy = declared or code_page(language)
+    is_guessed = not (encoding or declared)
     if not encoding:
         # A file with UTF-8's own sequences in it is damaged UTF-8, and no code page would suit it.
         damaged = legacy in ("cp1252", "cp1250") and _UTF8_SEQUENCE.search(data)
@@ -196,6 +229,9 @@ def decode_text(
         encoding = best.encoding.replace("_", "-") if best else "utf-8"
     with suppress(UnicodeError, LookupError):
         if not _UNDECODED.search(text := data.decode(encoding)):
+            if is_guessed and not encoding.startswith("utf") and _is_garbled(text, legacy):
+                problem = f"{name}: neither UTF-8 nor {legacy} text; "
+                raise ReadError(problem, "name the file's encoding with --encoding")
             return text
     deque(read_lines(io.BytesIO(data), name, encoding, len(data)), maxlen=0)  # names the line
     raise ReadError(f"{name}: not {encoding} text; ", "name the file's encoding with --encoding")

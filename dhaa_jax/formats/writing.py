@@ -16,7 +16,7 @@ _PARTIAL = ".partial"
 _RETRY_SECONDS = 0.01, 0.03, 0.1, 0.3, 1.0
 
 
-def _replace(source: Path, target: Path) -> None:
+def rename(source: Path, target: Path) -> None:
     """Rename a file onto another, with retries, since Windows refuses while either is open.
 
     Virus scanners and indexers briefly open each new file.
@@ -43,7 +43,7 @@ def atomic_write(path: Path, content: str | bytes) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        _replace(partial, real)
+        rename(partial, real)
     except OSError as error:
         raise DhaaError(f"{path}: could not be written: {error.strerror}") from None
     finally:

@@ -1,17 +1,18 @@
 """From a file or a folder to its translation, without losing what people have written."""
 
-import os
-from collections import Counter
+import hashlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.documents.formats import FORMATS, Document, format_of, translate_document
+from dhaa_jax.documents.formats import FORMATS, SUFFIXES, Document, format_of, translate_document
 from dhaa_jax.documents.inline import text_of
 from dhaa_jax.documents.job import MAX_DOCUMENT, Job
-from dhaa_jax.documents.memory_files import files_of, load_memory
+from dhaa_jax.documents.lock import Record
 from dhaa_jax.documents.naming import (
     format_in_folder,
     language_in_folder,
@@ -19,16 +20,25 @@ from dhaa_jax.documents.naming import (
     site_generator,
     translated_path,
 )
+from dhaa_jax.documents.update import unit_hashes, update_document
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.files import files_below, identity, read_bytes
+from dhaa_jax.formats.files import files_below, identity, leads_outside, read_bytes
 from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.runtime import Progress, silent
-from dhaa_jax.text.languages import language_tag
+from dhaa_jax.text.languages import language_tag, same_language
 from dhaa_jax.translation.detection import AutoSource
+from dhaa_jax.translation.memory_files import files_of, load_memory
+from dhaa_jax.translation.outputs import Output, file_hash
 from dhaa_jax.translation.routes import NamedRoute, languages_of
 
 _BILINGUAL_SUFFIXES = {*FORMATS["po"].suffixes, *FORMATS["xliff"].suffixes} - {".pot"}
 _SAMPLED_UNITS = 30
+_FILE = "file"  # the key of a record for a whole file
+
+
+def _whole(data: bytes) -> Record:
+    hash = hashlib.sha256(data).hexdigest()[:12]
+    return Record(_FILE, hash, hash, "model")
 
 
 def sample_text(job: Job, format: str) -> str:
@@ -44,15 +54,24 @@ class FileReport:
     """What became of the files of a folder, and of their units."""
 
     counts: Counter[str] = field(default_factory=Counter)
-    """How many units were `translated`, `reused` from the memory, `kept` or `skipped`."""
+    """How many units were `translated`, `reused`, `kept`, `skipped` or `removed`."""
     flagged: list[dict[str, Any]] = field(default_factory=list)
-    """For each unit to check, its `file`, `place`, `flags`, `source` and `text`."""
+    """For each unit to check, its `file`, `place`, `flags`, `source` and `text`.
+
+    If a person's text has left the output, that is its `earlier`, and `kept_in` is where it is now.
+    """
     written: list[Path] = field(default_factory=list)
     """The translations that were written. One that was up to date is not written again."""
     copied: list[Path] = field(default_factory=list)
     """The copies of files that are not documents, such as pictures."""
     failed: dict[Path, str] = field(default_factory=dict)
     """The cause for each source whose output was not written."""
+    orphaned: list[Path] = field(default_factory=list)
+    """The outputs of earlier runs whose sources are gone. They are left where they are."""
+    backups: list[Path] = field(default_factory=list)
+    """The copies of whole outputs that may hold a person's work, made before they were replaced."""
+    links: list[Path] = field(default_factory=list)
+    """The links that were not followed, since they lead out of the folder."""
 
 
 class FileTranslator:
@@ -66,17 +85,22 @@ class FileTranslator:
         encoding: str | None = None,
         memory: Any = None,
         overwrite: bool = False,
+        check: bool = False,
         inputs: Iterable[Any] = (),
         progress: Progress = silent,
     ) -> None:
-        """`inputs` are other files in use, such as the glossary, which are never replaced."""
+        """`inputs` are other files in use, such as the glossary, which are never replaced.
+
+        With `check`, the report tells what would be written, and nothing is.
+        """
         self._route, self._options = route, options
         records: Callable[[list[str]], list[Any]] = partial(route.records, **options)
         records([])  # which refuses bad options before any work
         source, target = map(language_tag, languages_of(route).names or ("", ""))
         self._template = Job("", b"", records, target, encoding, progress, source)
         self._template.memory = load_memory(memory, self._template) if memory else None
-        self._overwrite = overwrite
+        self._overwrite, self._check = overwrite, check
+        self._orphans: dict[Path, set[str]] = {}  # with the hashes of their sources
         self._inputs = {identity(file) for spec in inputs for file in files_of(spec)}
         self._memory_files = set(map(identity, files_of(memory)))
         self.report = FileReport()
@@ -102,70 +126,148 @@ class FileTranslator:
         return translated
 
     def _check_output(self, out: Path, updates: bool) -> None:
-        """An update only adds to a file, so it may be made to one of the memory's."""
+        """An update loses nothing, so it may be made to one of the memory's."""
         if out.exists() and not out.is_file():
             raise DhaaError(f"{out} is not a file; give a file's name")
         protected = self._inputs if updates else self._inputs | self._memory_files
         if out.exists() and identity(out) in protected:
             raise DhaaError(f"{out} is an input of this command; give another name for the output")
 
-    def _write(self, out: Path, content: bytes, updates: bytes | None) -> bool:
-        """Write an output unless it is up to date. `updates` is the content that it builds on."""
-        current = read_bytes(out) if out.exists() else None
-        if content == current:
-            return False
-        if current and updates is not None and current != updates:
-            raise DhaaError(f"{out} was changed while it was being translated; run this again")
-        if current and updates is None and not self._overwrite:
-            raise DhaaError(
-                f"{out} exists and differs, so it is left alone; --overwrite replaces it"
-            )
-        if current is not None and not (out.stat().st_mode & 0o222 and os.access(out, os.W_OK)):
-            raise DhaaError(f"{out} is read-only, so it is left alone")
-        out.resolve().parent.mkdir(parents=True, exist_ok=True)
-        atomic_write(out, content)
-        return True
+    def _renamed_from(self, job: Job, format: str, out: Path) -> Output | None:
+        """The output whose source is gone, and had most of the units of a source that is new."""
+        others = [path for path in self._orphans if path.suffix == out.suffix]
+        hashes = unit_hashes(job, format) if others and not out.exists() else set()
+        best = max(others, key=lambda path: len(hashes & self._orphans[path]), default=None)
+        if not best or 2 * len(hashes & self._orphans[best]) <= len(hashes):
+            return None
+        return Output(best)
+
+    def _update(self, job: Job, format: str, output: Output, source: Path | None) -> None:
+        """Bring an output and its lock up to date, and keep what people wrote before either."""
+        out = output.path
+        earlier = self._renamed_from(job, format, out) or output
+        before = read_bytes(earlier.path, MAX_DOCUMENT + 1) if earlier.path.exists() else b""
+        afresh = self._overwrite and not (format in FORMATS and FORMATS[format].keyed)
+        records = earlier.records()
+        is_ours = _whole(before) in records
+        is_corrected = any(record.is_personal(record.output) for record in records)
+        records = [record for record in records if record.key != _FILE]
+        data, records = update_document(
+            job, format, earlier.path, b"" if afresh else before, records
+        )
+        is_changed = data != before or earlier is not output or not out.exists()
+        if afresh or (format == "docx" and (is_changed or is_ours)):
+            records.append(_whole(data))
+        if earlier is not output:
+            del self._orphans[earlier.path]
+        if not self._check:
+            if (read_bytes(earlier.path) if earlier.path.exists() else b"") != before:
+                raise DhaaError(f"{out} was changed while it was being translated; run this again")
+            if is_changed:
+                output.require_writable()
+            if replaced := [unit for unit in job.flagged if "earlier" in unit]:
+                path = output.keep_texts(replaced)
+                for unit in replaced:
+                    unit["kept_in"] = str(path)
+            # Only text is carried over in a Word file, and a person may have changed more.
+            is_at_risk = (afresh and is_corrected) or (not is_ours and (afresh or format == "docx"))
+            if is_changed and before and is_at_risk:
+                self.report.backups.append(earlier.keep_file())
+            output.commit(data if is_changed else None, records, source)
+            if earlier is not output:
+                earlier.remove()
+        self.report.written += [out] if is_changed else []
 
     def file(self, source: Path, out: Path, format: str | None, piped: bytes | None = None) -> None:
         """Write or update `out`, whole or not at all, from `source` or the bytes `piped` in."""
-        format = format_of(source.name, out.name, format, self._template.source)
-        keyed = FORMATS[format].keyed
+        self._file(
+            source, out, format_of(source.name, out.name, format, self._template.source), piped
+        )
+
+    def _file(self, source: Path, out: Path, format: str, piped: bytes | None = None) -> None:
         in_place = piped is None and out.exists() and identity(out) == identity(source)
-        if in_place and not FORMATS[format].bilingual:
+        if in_place and format not in ("po", "xliff"):
             raise DhaaError(f"{out} is the file to translate; give another name for the output")
-        self._check_output(out, keyed)
+        self._check_output(out, format in FORMATS and FORMATS[format].keyed)
         require_language(out, Path() if in_place else source.absolute(), self._template.target)
         data = read_bytes(source, MAX_DOCUMENT + 1) if piped is None else piped
-        job, before = self._job_for(source, data, format), data if in_place else None
+        job = self._job_for(source, data, format)
         job.site = site_generator(source) if format == "markdown" else None
-        if keyed and not in_place:
-            before = read_bytes(out, MAX_DOCUMENT + 1) if out.exists() else b""
-            job.existing = replace(job.for_file(out, before), encoding=None)
-        if self._write(out, translate_document(job, format), before):
+        if not in_place:
+            self._update(job, format, Output(out), source if piped is None else None)
+        elif (translated := translate_document(job, format)) != data:  # It is its own record.
+            if not self._check:
+                if read_bytes(out) != data:
+                    raise job.error("it was changed while it was being translated; run this again")
+                Output(out).require_writable()
+                atomic_write(out, translated)
             self.report.written.append(out)
         self._account_for(job)
+
+    def _copy(self, source: Path, out: Path) -> None:
+        """Copy a file that is no document. A person's version stays until the source changes."""
+        self._check_output(out, False)
+        output, new = Output(out), file_hash(source)
+        record, old = next(iter(output.records()), None), file_hash(out) if out.exists() else None
+        is_changed = old != new and (
+            not old or self._overwrite or bool(record and record.source != new)
+        )
+        is_personal = old not in (None, new, record and record.source)
+        if is_personal and not (record or is_changed):
+            unit = {"place": "the file", "flags": ["differs"], "source": "", "text": ""}
+            self.report.flagged.append({"file": str(out), **unit})
+        if not self._check:
+            if is_changed:
+                output.require_writable()
+                self.report.backups += [output.keep_file()] if is_personal else []
+            output.commit(
+                source if is_changed else None, [Record(_FILE, new, new, "model")], source
+            )
+        self.report.copied += [out] if is_changed else []
 
     def _is_translation(self, path: Path) -> bool:
         """Whether a path within a folder is named for a language that is not the source."""
         language = language_in_folder(path)
         return bool(language and self._template.source and not self._template.is_source(language))
 
+    def _destination(self, path: Path, format: str | None) -> Path:
+        job = self._template
+        return translated_path(path, job.source, job.target) if format else path
+
     def _folder_entry(self, folder: Path, path: Path, out: Path, only: str | None) -> None:
         format, job = format_in_folder(folder, path), self._template
         format = format if only in (None, format) else None
         if format and self._is_translation(path):
             job.for_file(folder / path, b"").require_target(language_in_folder(path))
-            if not FORMATS[format].bilingual:  # It is where its source's translation will go.
-                format = None
-                if (out / path).exists():
-                    return
+            if format not in ("po", "xliff"):  # It is where its source's translation will go.
+                if not (out / path).exists() and not self._check:
+                    Output(out / path).commit(folder / path, [], folder / path)
+                    self.report.copied.append(out / path)
+                return
         if format:
             job.path = str(path)
-            self.file(folder / path, out / translated_path(path, job.source, job.target), format)
+            self._file(folder / path, out / self._destination(path, format), format)
         elif identity(out / path) != identity(folder / path) or not (out / path).exists():
-            self._check_output(out / path, False)
-            if self._write(out / path, read_bytes(folder / path), None):
-                self.report.copied.append(out / path)
+            self._copy(folder / path, out / path)
+
+    def _rivals(self, paths: list[Path]) -> dict[Path, list[Path]]:
+        """For each source, all that would be translated into the same file."""
+        by_output = defaultdict[Path, list[Path]](list)
+        for path in paths:
+            if path.suffix.lower() in SUFFIXES and not self._is_translation(path):
+                by_output[self._destination(path, "any")].append(path)
+        return {path: rivals for rivals in by_output.values() for path in rivals}
+
+    def _find_orphans(self, paths: list[Path], source: Path, out: Path) -> None:
+        expected = {*paths, *(self._destination(path, "any") for path in paths)}
+        self._orphans = {}
+        for file in files_below(out, source, follow=False) if out.is_dir() else ():
+            path, target = file.relative_to(out), self._template.target
+            language = language_in_folder(path)
+            is_ours = not (language and target) or same_language(language, target)
+            if path not in expected and is_ours and Output(file).has_lock():
+                with suppress(DhaaError):
+                    self._orphans[file] = {record.source for record in Output(file).records()}
 
     def folder(self, source: Path, out: Path, format: str | None = None) -> None:
         """Translate each document below `source`, or each in one `format`, and copy other files.
@@ -176,15 +278,22 @@ class FileTranslator:
             raise DhaaError(f"{out if source.is_dir() else source} is not a folder")
         format = format and format_of("", "", format)
         require_language(out / "*", source.absolute() / "*", self._template.target)
-        paths = [file.relative_to(source) for file in files_below(source, out)]
+        files = list(files_below(source, out, follow=False))
+        self.report.links += [file for file in files if leads_outside(file, source)]
+        paths = [file.relative_to(source) for file in files if not leads_outside(file, source)]
+        self._find_orphans(paths, source, out)
         paths.sort(key=lambda path: not self._is_translation(path))  # Sources update those.
         monolingual = (p for p in paths if p.suffix.lower() not in _BILINGUAL_SUFFIXES)
         self._inputs |= {identity(source / p) for p in monolingual if not self._is_translation(p)}
-        show, done = self._template.progress, 0
+        show, done, rivals = self._template.progress, 0, self._rivals(paths)
         self._template.progress = lambda *_: show("translating files", done, len(paths))
         for done, path in enumerate(paths):
             show("translating files", done, len(paths))
             try:
+                if len(rivals.get(path, ())) > 1:
+                    names = " and ".join(str(source / rival) for rival in rivals[path])
+                    raise DhaaError(f"{names} would have one output; translate one of them by name")
                 self._folder_entry(source, path, out, format)
             except (DhaaError, OSError) as error:
                 self.report.failed[source / path] = str(error)
+        self.report.orphaned += self._orphans

@@ -175,18 +175,18 @@ class Translator:
 
         Args:
             source: the file, which is only read unless it is a PO or XLIFF file and also `out`.
-            out: the translation. If it exists and its format has keys, its translations stay.
+            out: the translation. If it exists, it is updated, and people's corrections stay.
             format: text, po, xliff, json, yaml, android, properties, srt, vtt, markdown, mdx, html
                 or docx; by default the one that the suffixes show.
             encoding: the source's, if it is not to be detected. `out` is UTF-8.
             memory: translations to reuse: a corpus, or an earlier source and its corrected output
                 as a tuple of two files or folders.
-            overwrite: whether to replace an `out` without keys. Otherwise one that would change
-                raises `DhaaError`.
+            overwrite: whether to start an `out` without keys again, after making a copy of it.
             options: those of `translate`, but for `plain`.
 
         Returns:
-            For each flagged unit, its `place`, `flags`, `source` and `text`.
+            For each flagged unit, its `place`, `flags`, `source` and `text`. One for which a
+            person's text has left `out` also has that as `earlier`, and its new file as `kept_in`.
         """
         translator = self._file_translator(encoding, memory, overwrite, options)
         translator.file(Path(source).expanduser(), Path(out).expanduser(), format)

@@ -4,7 +4,9 @@ import pytest
 
 from dhaa_jax.documents.formats import format_of, translate_document
 from dhaa_jax.documents.job import Job
-from tests.stubs import writing
+from dhaa_jax.documents.update import update_document
+from dhaa_jax.translation.outputs import Output
+from tests.stubs import pulled, writing
 
 
 def backwards(text):
@@ -27,8 +29,8 @@ def marked(sample):
     return re.sub("[«»]|⟦.*?⟧", "", sample, flags=re.S), re.sub("[⟦⟧]", "", translated)
 
 
-def run(name, content, write=backwards, target="es", **settings):
-    """Translate a document with any function in the translator's place. It gives the job too."""
+def job_for(name, content, write=backwards, target="es", **settings):
+    """A job with any function in the translator's place. Its `seen` lists what that was given."""
     seen = []
 
     def records(texts):
@@ -38,12 +40,21 @@ def run(name, content, write=backwards, target="es", **settings):
     data = content.encode() if isinstance(content, str) else content
     job = Job(name, data, records, target, source="en", **settings)
     job.seen = seen
+    return job
+
+
+def run(name, content, *arguments, **settings):
+    """Translate a document, and give the job too."""
+    job = job_for(name, content, *arguments, **settings)
     translated = translate_document(job, format_of(name, "", None))
     return translated if name.endswith(".docx") else translated.decode(), job
 
 
 def update(name, source, existing, write=backwards):
-    return run(name, source, write, existing=Job("old", existing.encode(), None, "es", source="en"))
+    """Update an output that has no lock."""
+    job = job_for(name, source, write)
+    updated = update_document(job, format_of(name, "", None), "old", existing.encode(), [])
+    return updated.data.decode(), job
 
 
 @pytest.fixture
@@ -52,6 +63,7 @@ def translate(tmp_path):
         """Translate a file into a new one, or into one that holds `existing`."""
         source, out = tmp_path / name, tmp_path / f"out-{name}"
         out.unlink(missing_ok=True)
+        Output(out).lock.unlink(missing_ok=True)
         if existing is not None:
             out.write_bytes(existing.encode())
         source.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -61,3 +73,25 @@ def translate(tmp_path):
         return out.read_bytes().decode() if isinstance(content, str) else out.read_bytes()
 
     return translate
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    """Write files in the working folder. It gives those below a folder, but for the locks."""
+    monkeypatch.chdir(tmp_path)
+
+    def files(contents=None, below="."):
+        for name, text in (contents or {}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(text.encode())
+        found = (p for p in (tmp_path / below).rglob("*") if p.is_file() and ".dhaa" not in p.parts)
+        return {
+            path.relative_to(tmp_path / below).as_posix(): path.read_text("utf-8") for path in found
+        }
+
+    return files
+
+
+@pytest.fixture
+def translator():
+    return pulled(backwards)

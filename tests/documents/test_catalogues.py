@@ -160,8 +160,8 @@ UPDATES = {
     ),
     "a.yml": (
         "en:\n  a: The one\n  # the note\n  b:\n    c: |\n      The two\n  d: The end\n  e:\n  - The one\n  - The two\n",
-        "es-MX:\n    a: Uno # mine\n    d:\n    e:\n    - Uno\n",
-        "es-MX:\n    a: Uno # mine\n    # the note\n    b:\n      c: |\n        Eht owt\n    d: Eht dne\n    e:\n    - Uno\n    - Eht owt\n",
+        "es-MX:\n    a: Uno # mine\n    d:\n    e:\n    - Uno\n    - Dos\n",
+        "es-MX:\n    a: Uno # mine\n    # the note\n    b:\n      c: |\n        Eht owt\n    d: Eht dne\n    e:\n    - Uno\n    - Dos\n",
     ),
     "a.properties": (
         "a=The one\n\n# the note\nb=The two\nc=The end\n",

@@ -86,9 +86,7 @@ def test_each_plural_form_is_translated_with_a_number_of_its_own(name, tmp_path)
 
 def test_a_corrected_paragraph_is_reused_whole_or_not_at_all(tmp_path):
     (old := tmp_path / "old.txt").write_text(textwrap.fill(SENTENCE, 50) + "\n")
-    corrected = (
-        "Lamentamos decir que no queremos entregar las\nsillas en Madrid antes de mi vuelta.\n"
-    )
+    corrected = old.read_text().upper().replace("MADRID", "la capital")
     (fixed := tmp_path / "fixed.txt").write_text(corrected)
     changed = old.read_text().replace("Madrid", "Bilbao")
     (new := tmp_path / "new.txt").write_text(f"{old.read_text()}\n{changed}")

@@ -17,40 +17,19 @@ from dhaa_jax import DhaaError, DhaaWarning
 from dhaa_jax.documents.formats import format_of
 from dhaa_jax.documents.naming import translated_name
 from dhaa_jax.formats.writing import atomic_write
-from tests.documents.conftest import backwards
 from tests.stubs import writing
 
 
-@pytest.fixture
-def files(tmp_path, monkeypatch):
-    """Write files in the working folder. It gives all the files below a folder, with their texts."""
-    monkeypatch.chdir(tmp_path)
-
-    def files(contents=None, below="."):
-        for name, text in (contents or {}).items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_bytes(text.encode())
-        found = (path for path in (tmp_path / below).rglob("*") if path.is_file())
-        return {
-            path.relative_to(tmp_path / below).as_posix(): path.read_text("utf-8") for path in found
-        }
-
-    return files
-
-
-@pytest.fixture
-def translator():
-    return writing(backwards)
-
-
-def test_an_output_without_keys_is_replaced_only_on_request(files, translator):
-    files({"a.md": "The cat.\n", "b.md": "El gato.\n", "empty.md": ""})
-    with pytest.raises(DhaaError, match=r"b\.md exists.*--overwrite"):
+def test_an_output_without_keys_is_replaced_only_on_request(files, translator, tmp_path):
+    unrelated = "El gato.\n\nEl perro.\n\nEl pan.\n"
+    files({"a.md": "The cat.\n", "b.md": unrelated, "empty.md": ""})
+    with pytest.raises(DhaaError, match=r"b\.md: .*left alone; --overwrite"):
         translator.translate_file("a.md", "b.md")
-    assert files()["b.md"] == "El gato.\n"
+    assert files()["b.md"] == unrelated
     for out, overwrite in (("b.md", True), ("b.md", False), ("empty.md", False)):
         translator.translate_file("a.md", out, overwrite=overwrite)
         assert files()[out] == "Eht tac.\n"
+    assert [path.read_text() for path in tmp_path.glob(".dhaa/*.md")] == [unrelated]
 
 
 def test_an_output_with_keys_is_updated_even_with_overwrite_and_a_broken_one_is_left(
@@ -167,7 +146,7 @@ def test_a_folder_gives_a_folder_and_one_bad_file_stops_nothing(files, dhaa):
         assert status == 1
         assert f"Files: {written} written to docs/es, {copied} copied, 1 failed." in err
         assert "error: docs/bad.json, line 1: bad JSON" in err
-    assert "Units: 2 translated, 0 reused, 1 kept, 0 skipped, 0 flagged." in err
+    assert "Units: 0 translated, 0 reused, 3 kept, 0 skipped, 0 flagged." in err
     assert files(below="docs/es") == {
         "index.md": "La puerta está abierta.\n",
         "deep/os.md": "Me gusta el té.\n",
@@ -187,12 +166,12 @@ def test_a_new_release_keeps_each_correction_whose_source_is_unchanged(files, tr
         }
     )
     translator.translate_folder("1", "es1")
-    edited = files(below="es1")["a.md"].replace("Nepo [eht rood](a).", "Abre\n[la *puerta*](a).")
+    edited = files(below="es1")["a.md"].replace("Nepo [eht rood](a).", "Nepo\n[la *rood*](a).")
     edited = edited.replace("Eht nedrag", "Una nota nuestra, larga y sin fuente.\n\nEht ¡nedrag!")
     files(
         {
             "es1/a.md": edited,
-            "es1/b.html": "<p>Gato</p><p>Perro</p>",
+            "es1/b.html": "<p>Eht tac!</p><p>Eht god!</p>",
             "es1/es.json": '{"a": "Abrir", "b": "Abierto"}',
         }
     )
@@ -207,9 +186,9 @@ def test_a_new_release_keeps_each_correction_whose_source_is_unchanged(files, tr
     with pytest.warns(DhaaWarning, match="1 of its paragraphs match none"):
         report = translator.translate_folder("2", "es2", memory=("1", "es1"))
     assert files(below="es2") == {
-        "a.md": '# <a id="the-start"></a>Eht trats\n\nAbre\n[la *puerta*](a).\n\n'
-        "Eht yek is dniheb eht enots.\n\nEht ¡nedrag! is neerg.\n\n- Abre [la *puerta*](b).\n",
-        "moved.html": "<h1>Perro</h1>",
+        "a.md": '# <a id="the-start"></a>Eht trats\n\nNepo\n[la *rood*](a).\n\n'
+        "Eht yek is dniheb eht enots.\n\nEht ¡nedrag! is neerg.\n\n- Nepo [la *rood*](b).\n",
+        "moved.html": "<h1>Eht god!</h1>",
         "es.json": '{"b": "Abierto", "a": "Abrir"}',
     }
     assert (report.counts, report.failed) == ({"reused": 7, "translated": 1}, {})
@@ -220,12 +199,12 @@ def test_corrected_subtitles_are_reused_when_their_times_change(files, translato
     files(
         {
             "1.srt": cues.format(1, "She said", "that she left."),
-            "1.es.srt": cues.format(1, "Dijo.", "Se fue."),
+            "1.es.srt": cues.format(1, "Ehs dias.", "Ehs tfel."),
         }
     )
     files({"2.srt": cues.format(5, "She said", "that she left.")})
     translator.translate_file("2.srt", "2.es.srt", memory="1.srt,1.es.srt")
-    assert files()["2.es.srt"] == cues.format(5, "Dijo.", "Se fue.")
+    assert files()["2.es.srt"] == cues.format(5, "Ehs dias.", "Ehs tfel.")
 
 
 MEMORIES = {
@@ -259,7 +238,7 @@ def test_a_memory_for_another_language_is_refused(files, translator):
 def test_the_suffix_picks_the_format_without_out(files, dhaa):
     files({"a.pot": 'msgid "I like tea."\nmsgstr ""\n', "a.ftl": "I like tea.\n"})
     assert 'msgid "I like tea."\nmsgstr "Me gusta el té."' in dhaa("translate", "en-es", "a.pot")[1]
-    assert dhaa("translate", "en-es", "a.ftl")[1] == "Me gusta el té.\n"
+    assert dhaa("translate", "en-es", "a.ftl", "--format", "text")[1] == "Me gusta el té.\n"
     assert "--format" in dhaa("translate", "en-es", "a.ftl", "--out", "b.ftl")[2]
     assert "--format text" in dhaa("translate", "en-es", "a.pot", "--json")[2]
 

@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.documents.formats import FORMATS, SUFFIXES, format_of
+from dhaa_jax.documents.formats import FORMATS, SUFFIXES, Document, format_of
 from dhaa_jax.documents.job import MAX_DOCUMENT, Job
 from dhaa_jax.documents.memory import Memory
 from dhaa_jax.documents.naming import format_in_folder, translated_path
+from dhaa_jax.documents.update import open_output
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.formats.files import ReadError, files_below, read_bytes
+from dhaa_jax.translation.outputs import Output
 
 
 def _paths(spec: Any) -> list[Path]:
@@ -55,8 +57,10 @@ def _add_pair(memory: Memory, source: Path, output: Path, template: Job) -> None
     if FORMATS[format].bilingual:
         memory.add_bilingual(_output_job(output, template), format, drafts=True)
         return
-    original = template.for_file(source, read_bytes(source, MAX_DOCUMENT + 1))
-    if unmatched := memory.add_translation(original, _output_job(output, template), format):
+    original = Document(template.for_file(source, read_bytes(source, MAX_DOCUMENT + 1)), format)
+    original.prepare()
+    translated = open_output(template, output, read_bytes(output, MAX_DOCUMENT + 1), format)
+    if unmatched := memory.add_translation(original, translated, Output(output).records()):
         message = f"{output}: {unmatched:,} of its paragraphs match none in {source}"
         warnings.warn(f"{message}, and are not reused", DhaaWarning, stacklevel=2)
 
@@ -66,11 +70,11 @@ def load_memory(spec: Any, template: Job) -> Memory:
     memory, paths = Memory(), _paths(spec)
     format = SUFFIXES.get(paths[0].suffix.lower())
     if len(paths) == 2 and all(path.is_dir() for path in paths):
-        for source in files_below(*paths):
+        for source in files_below(paths[0], paths[1]):
             relative = source.relative_to(paths[0])
             names = translated_path(relative, template.source, template.target), relative
             output = next((paths[1] / name for name in names if (paths[1] / name).is_file()), None)
-            if output and output != source and format_in_folder(paths[0], relative):
+            if output and output != source and format_in_folder(paths[0], relative) in FORMATS:
                 try:
                     _add_pair(memory, source, output, replace(template, path=str(relative)))
                 except DhaaError as error:
