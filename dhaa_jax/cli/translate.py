@@ -4,7 +4,6 @@ import json
 import sys
 from collections import Counter, deque
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -135,6 +134,7 @@ def command(
         )
         hints.suggest_better_model(model, len(report.flagged), report.counts.total())
         return
+    route.records([], **asked)  # which refuses bad options before any input is waited for
     if file and file.is_file() and not format:
         from dhaa_jax.documents.formats import format_of
 
@@ -146,8 +146,7 @@ def command(
         source = _as_paragraphs(source, file, wrapped)
     feed = LineFeed(source, _LINES_PER_CORE * max(2, cores()))
     line, flagged, reasons = 1, 0, Counter[str]()
-    # The empty chunk has bad options refused before any input is waited for.
-    for lines in chain([[]], feed):
+    for lines in feed:
         shown = []
         for record in route.records(lines, **asked):
             for notice in record["notices"]:
