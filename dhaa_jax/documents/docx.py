@@ -71,6 +71,13 @@ def unpack(job: Job) -> str:
     return text
 
 
+def other_parts(job: Job) -> list[int]:
+    """The checksums of the pictures, the links' targets and all else that is not in the text."""
+    with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
+        members = (m for m in archive.infolist() if m.filename.startswith("word/"))
+        return sorted(member.CRC for member in members if not _PARTS.fullmatch(member.filename))
+
+
 def pack(text: str, job: Job) -> bytes:
     """The source's archive, with its XML parts replaced by those in `text`."""
     parts = dict(zip((name[0] for name in _part_names(job)), text.split(_SEPARATOR), strict=True))

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator
 from typing import TypeAlias
 
 from dhaa_jax.documents.inline import Parts, literal
+from dhaa_jax.documents.job import spliced
 from dhaa_jax.documents.keyed import Node, walk
 from dhaa_jax.documents.lock import NONE, Record, digest, features, sketch
 from dhaa_jax.documents.matching import Item, Trace
@@ -51,6 +52,12 @@ def comments_hash(text: str, node: Node) -> str:
         return NONE
     found = _COMMENT.findall(text[node.start : node.block.start] + text[node.block.end : node.end])
     return digest(*map(str.strip, found)) if found else NONE
+
+
+def group_comments(text: str, node: Node) -> str:
+    """The comments in a group that belong to none of its messages."""
+    rest = spliced(text, ((n.start, n.end, "") for n in leaves(node)), node.start, node.end)
+    return "\n".join(map(str.strip, _COMMENT.findall(rest))) if node.children else ""
 
 
 def item_names(node: Node) -> Iterator[str]:

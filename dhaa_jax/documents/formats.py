@@ -5,7 +5,7 @@ A format is a module with `read(text, job)`, which yields the blocks of a text. 
 - `declared_encoding(data)`, for a format whose files name their encoding;
 - `prepare(text, job)`, which sets the file's language, or refuses a file for another one;
 - `tree(text, job)`, for a format with keys, so that an existing output can be updated;
-- `unpack(job)` and `pack(text, job)`, for a format that is an archive.
+- `unpack(job)`, `other_parts(job)` and `pack(text, job)`, for a format that is an archive.
 """
 
 import re
@@ -110,8 +110,10 @@ class Document:
         job.format = name
         if len(job.data) > self.format.limit * 2**20:
             raise job.error(f"over the limit of {self.format.limit} MiB for its format")
+        self.other_parts: list[int] = []
         if hasattr(self._module, "unpack"):
             self.text: str = self._module.unpack(job)
+            self.other_parts = self._module.other_parts(job)
             return
         declared = getattr(self._module, "declared_encoding", lambda _: None)(job.data)
         text = decode_text(job.data, job.name, job.encoding, declared, job.source)

@@ -9,6 +9,7 @@ from dhaa_jax.documents.entries import (
     History,
     Path,
     comments_hash,
+    group_comments,
     hash_of,
     is_list,
     item_names,
@@ -38,6 +39,7 @@ class _Outcome:
     wanted: list[tuple[Node, Path]] = field(default_factory=list)  # sources to be translated
     # The output's messages that have lost their source; their record; and what takes their place.
     left: list[tuple[Node, Record | None, Path | None]] = field(default_factory=list)
+    dropped: list[Node] = field(default_factory=list)  # entries and groups that were taken out
     misshapen: list[tuple[Node, Node]] = field(default_factory=list)
 
 
@@ -209,6 +211,7 @@ class KeyedUpdate:
             self._found.left += [(n, r, path) for n, r in messages if n.block and not n.empty]
             margin = indentation(self._old, old.start)
             if not (is_empty and (new.empty or new.children == [])):
+                self._found.dropped.append(old)
                 yield old.start, old.end, self._copy(new, name, path, margin, key=key)
         elif leaves(new) and leaves(old):
             self._found.misshapen.append((new, old))
@@ -230,6 +233,7 @@ class KeyedUpdate:
         if len(known) < len(messages) and not is_list(old):  # A person has added to the group.
             return self._group(Node(None, 0, 0, []), old, was, was, was)
         self._found.left += [(node, record, None) for node, record in messages]
+        self._found.dropped.append(old)
         return None
 
     def _group(self, new: Node, old: Node, was: Path, name: Path, path: Path) -> Iterator[Change]:
@@ -282,6 +286,7 @@ class KeyedUpdate:
             plan = Plan(records, [(records[0].key, hash_of(n)) for n in sources], trace)
             slots, ordered = plan.slots, plan.in_source_order
             for slot in plan.gone:
+                self._found.dropped.append(outputs[slot.output or 0])
                 found = self._history.in_item(outputs[slot.output or 0], was, slot.record)
                 self._found.left += [(node, record, None) for node, record in found]
         else:
@@ -365,6 +370,9 @@ class KeyedUpdate:
         for new, old in self._found.misshapen:
             place = place_of(leaves(old)[0]) if leaves(old) else str(old.key)
             job.flag(place, ["outdated"], parts_of(new), parts_of(old))
+        for old in self._found.dropped:  # The lock does not tell who wrote a group's comments.
+            if (comments := group_comments(self._old, old)) and comments not in self._source:
+                job.flag(str(old.key), ["removed"], [], [], comments)
         for old, record, path in self._found.left:
             comments = comments_hash(self._old, old)
             is_noted = comments not in (NONE, record and record.frame)

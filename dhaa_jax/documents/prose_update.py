@@ -6,7 +6,7 @@ from itertools import count
 
 from dhaa_jax.documents.formats import Document
 from dhaa_jax.documents.job import Job, Lines
-from dhaa_jax.documents.lock import NONE, Record, State, features, sketch, trigrams
+from dhaa_jax.documents.lock import NONE, Record, State, digest, features, sketch, trigrams
 from dhaa_jax.documents.matching import Item, Plan, Slot, Trace, adoption, standing
 from dhaa_jax.documents.pieces import MARKUP, TEXT, Piece, cut, said, sentences, source_hashes
 from dhaa_jax.documents.rewriting import rewrite
@@ -51,6 +51,8 @@ class ProseUpdate:
         blocks = list(source.read(source.text))
         self._sources = cut(source.text, blocks, self._format)
         self._hashes = source_hashes(self._sources, self._format)
+        if source.other_parts:  # They count as a part of the markup that an archive begins with.
+            self._hashes[0] = digest(self._hashes[0], *source.other_parts)
         self._old = pieces_of(output, output.text) if output else []
         self._lines = Lines(output.text if output else "")
         self._adopting = bool(output and not records)
@@ -62,6 +64,11 @@ class ProseUpdate:
         fresh = rewrite(source.text, blocks, source.read, self._job, False)
         self._fresh = pieces_of(source, fresh)
         stale = [*plan.gone, *(slot for slot in by_source if slot not in self._states)]
+        recorded = [record.source for record in records if record.state != "added"]
+        # A Word file is only rebuilt if it must be, since that carries over nothing but its text.
+        self.is_rebuilt = self._format == "docx" and not (
+            output and recorded in ([], self._hashes) and all(map(self._needs_nothing, by_source))
+        )
         self._leaving = {slot.output for slot in stale}
         self._pieces = {
             slot: piece for slot in plan.in_source_order if (piece := self._piece(slot))
@@ -69,19 +76,27 @@ class ProseUpdate:
         for slot in plan.gone:
             self._job.counts["removed"] += self._old[slot.output or 0].kind == TEXT
             self._set_aside(slot, "removed")
-        self.text = self._arranged(plan, fresh[len(fresh.rstrip()) :])
-        self.records = [self._record(slot) for slot in plan.in_source_order if self._is_in(slot)]
-        if output and self._is_up_to_date(plan):
+        if output and self._format == "docx" and not self.is_rebuilt:
             self.text = output.text
+        else:
+            self.text = self._arranged(plan, fresh[len(fresh.rstrip()) :])
+        self.records = [self._record(slot) for slot in plan.in_source_order if self._is_in(slot)]
+        if output and self._format != "docx" and self._is_up_to_date(plan):
+            self.text = output.text
+
+    def _needs_nothing(self, slot: Slot) -> bool:
+        """Whether a slot is markup, is kept, or has been translated to what it already was."""
+        new = self._fresh[slot.source or 0]
+        old = None if slot.output is None else self._old[slot.output].hash(self._format)
+        return not new.block or slot in self._states or old == new.hash(self._format)
 
     def _is_up_to_date(self, plan: Plan) -> bool:
         """Whether the output has all its pieces, so that its spacing and numbers can stay too."""
-        order = [slot.output for slot in plan.slots if slot.output is not None]
-        is_word = self._format == "docx"
         if self._format == "text" and all(record.state == "model" for record in self.records):
             return False  # Its blank lines follow the source's, so that lines stay parallel.
+        order = [slot.output for slot in plan.slots if slot.output is not None]
         return order == list(range(len(self._old))) and all(
-            slot in self._states and (is_word or self._is_as_it_was(slot))
+            slot in self._states and self._is_as_it_was(slot)
             for slot in plan.slots
             if slot.source is not None
         )
@@ -179,7 +194,7 @@ class ProseUpdate:
         if not (old and slot.record):
             return None
         if self._format == "docx":
-            return self._word_paragraph(slot, old, new)
+            return self._word_paragraph(slot, old, new) if self.is_rebuilt else old
         if slot.record.frame == new.frame(self._format):
             return old._replace(number=new.number if old.number else "")
         if old.frame(self._format) not in (slot.record.frame, new.frame(self._format)):
@@ -194,7 +209,7 @@ class ProseUpdate:
             return None
         if old.block and slot.doubtful:
             self._job.flag(self._place(old), ["outdated"], [], said([old], self._format))
-        if self._format != "docx":
+        if not self.is_rebuilt:
             return old
         if not old.block or not old.before or _NUMBERED_BY_WORD.search(old.body):
             self._set_aside(slot, "removed")

@@ -63,7 +63,7 @@ def update_document(
     if output and not records and output.text == source.text:
         output = None  # A copy of the source is nobody's translation.
     prose = ProseUpdate(source, output, records if output else [])
-    if output and prose.text == output.text and format != "docx":
+    if output and prose.text == output.text and not prose.is_rebuilt:
         return Update(existing, prose.records)
-    data = (source if format == "docx" else output or source).encode(prose.text)
-    return Update(existing if output and prose.text == output.text else data, prose.records)
+    document = output if output and not prose.is_rebuilt else source
+    return Update(document.encode(prose.text), prose.records)

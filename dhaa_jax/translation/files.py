@@ -236,7 +236,10 @@ class FileTranslator:
 
     def _folder_entry(self, folder: Path, path: Path, out: Path, only: str | None) -> None:
         format, job = format_in_folder(folder, path), self._template
-        format = format if only in (None, format) else None
+        if format and only not in (None, format):
+            format, records = None, Output(out / path).records()
+            if (out / path).exists() and [record.key for record in records] != [_FILE]:
+                return  # It is a translation from another run, and no copy of ours.
         if format and self._is_translation(path):
             job.for_file(folder / path, b"").require_target(language_in_folder(path))
             if format not in ("po", "xliff"):  # It is where its source's translation will go.

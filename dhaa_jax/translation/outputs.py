@@ -127,8 +127,8 @@ class Output:
                     leftover.unlink()
             self.lock.parent.mkdir(parents=True, exist_ok=True)
             if content is not None:
-                self._write_beside(self._next, content, self._mode(source))
-                atomic_write(self._next_lock, lock)
+                self._write_beside(self._next, content, mode := self._mode(source))
+                self._write_beside(self._next_lock, lock, mode and mode & 0o666)
                 rename(self._next, self._real)
                 rename(self._next_lock, self.lock)
             elif not self.lock.exists() or read_bytes(self.lock).splitlines() != lock.splitlines():

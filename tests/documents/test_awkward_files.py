@@ -188,3 +188,11 @@ def test_word_cannot_refill_a_control_and_tracked_deletions_are_left_and_flagged
     assert body.xpath("//w:t/text()") == ["The old bridge", backwards("The old bridge")]
     assert not body.xpath("//w:dataBinding")
     assert [unit["flags"] for unit in job.flagged] == [["untranslated", "tracked changes"]]
+
+
+def test_a_run_for_one_format_leaves_the_translations_in_other_formats(files, translator):
+    files({"in/a.md": "The cat", "in/b.txt": "The dog"})
+    for format in ("text", None, "text", None):
+        translator.translate_folder("in", "out", format=format)
+        files({"out/a.md": files()["out/a.md"].replace("Eht tac", "Gato")})
+    assert files(below="out") == {"a.md": "Gato", "b.txt": "Eht god"}

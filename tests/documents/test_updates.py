@@ -333,3 +333,29 @@ def test_half_of_a_paragraph_that_was_split_is_flagged_once_its_source_changes(r
     assert release("a.md", text, (". ", ".\n\n"))[1] == []
     flags = release("a.md", text.replace("open", "shut"))[1]
     assert sorted(flag for flag, _ in flags) == ["outdated", "replaced"]
+
+
+def test_a_comment_on_a_group_goes_aside_with_it(release):
+    release("a.yml", "top:\n  a: The cat\ngone:\n  b: The dog\n")
+    found = release("a.yml", "top:\n  a: The cat\n", ("gone:", "# ask Ana\ngone:"))
+    assert found == ("top:\n  a: Eht tac\n", [("removed", "# ask Ana")])
+
+
+def test_a_word_file_is_left_alone_until_its_source_changes_if_only_in_a_link(files, translator):
+    source = docx.Document()
+    source.add_paragraph("The cat.")
+    source.save("a.docx")
+    translator.translate_file("a.docx", "b.docx")
+    output = docx.Document("b.docx")
+    output.add_table(1, 1).cell(0, 0).text = "Una nota."
+    output.sections[0].header.paragraphs[0].text = "Borrador"
+    output.save("b.docx")
+    edited = Path("b.docx").read_bytes()
+    for _ in range(2):
+        assert translator.translate_file("a.docx", "b.docx") == []
+        assert Path("b.docx").read_bytes() == edited
+    source.part.relate_to("https://example.org", "link", is_external=True)
+    source.save("a.docx")
+    translator.translate_file("a.docx", "b.docx")
+    assert "link" in [link.reltype for link in docx.Document("b.docx").part.rels.values()]
+    assert [path.read_bytes() for path in Path(".dhaa").glob("*.docx")] == [edited]
