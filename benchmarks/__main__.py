@@ -33,6 +33,7 @@ BENCHMARKS = {
     "style": "quality:style",
     "text": "text:text",
     "text-time": "text:text_time",
+    "replay": "replay:replay",
     "pretrained": "pretrained:pretrained",
     "server": "server:server",
     "start": "commands:start",
@@ -42,6 +43,7 @@ BENCHMARKS = {
 _INPUTS = {
     "text": "news",
     "text-time": "news",
+    "replay": "replay",
     "news": "news",
     "avx2": "news",
     "bergamot": "bergamot news",
@@ -84,10 +86,18 @@ def main() -> None:
     parser.add_argument("--cores", type=int, nargs="+", default=[1, 2], help="beside CTranslate2")
     parser.add_argument("--model", default="en-es", help="a model that was trained on --data")
     parser.add_argument("--news", help="long sentence pairs, as for --data")
-    parser.add_argument("--messages", help="a program's translated messages, for `quality`")
+    parser.add_argument("--messages", help="a program's translated messages")
     parser.add_argument("--dictionaries", nargs="+", help="words and their senses, for `text`")
     parser.add_argument("--tagged", nargs="+", help="pairs with inline tags, for `text`")
     parser.add_argument("--programs", nargs="+", help="programs' messages, for `text`")
+    parser.add_argument(
+        "--also",
+        nargs=3,
+        action="append",
+        metavar=("MODEL", "NEWS", "MESSAGES"),
+        help="another model and its pairs, for `text`",
+    )
+    parser.add_argument("--replay", help="a folder of recorded translations, for `replay`")
     parser.add_argument("--imported", nargs=2, metavar=("MODEL", "PAIRS"), help="such as t5-small")
     parser.add_argument(
         "--bergamot",

@@ -14,18 +14,18 @@ from benchmarks.peer import exported, held_out
 from dhaa_jax.bench.harness import speeds
 from dhaa_jax.corpus.readers import read_corpus
 
-_TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]
+TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]
 _COPIES = 1, 10, 101
 
 
 def _commands(name: str, export: dict[str, Any], beam: int) -> dict[str, list[str]]:
     return {
-        "dhaa": [*_TRANSLATE, name, "--beam", str(beam)],
+        "dhaa": [*TRANSLATE, name, "--beam", str(beam)],
         "CTranslate2": Side("ctranslate2_pipe", **export, batch=64, beam=beam).command,
     }
 
 
-def _first_line(command: list[str], line: str) -> dict[str, Any]:
+def first_line(command: list[str], line: str) -> dict[str, Any]:
     started, piped = time.perf_counter(), subprocess.PIPE
     with subprocess.Popen(
         command, stdin=piped, stdout=piped, cwd=ROOT, encoding="utf-8"
@@ -44,7 +44,7 @@ def start(options: Namespace) -> dict[str, Any]:
     with exported(options.model) as export:
         commands = _commands(options.model, export, 4)
         contenders = {
-            name: partial(_first_line, command, line) for name, command in commands.items()
+            name: partial(first_line, command, line) for name, command in commands.items()
         }
         return speeds(contenders, 4 * options.rounds)
 

@@ -18,7 +18,6 @@ from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.translator import Translator
 
 _NAME = re.compile(r"(?<=\w )[A-Z][a-zà-ÿ]{2,}\b")
-_SEPARATOR = re.compile(r"(?<=\d)[.,\xa0](?=\d)")
 
 
 def _with_emphasis(text: str) -> str:
@@ -47,14 +46,12 @@ def _apertium(sources: list[str]) -> list[str]:
 def _scores(texts: list[str], pairs: list[Pair]) -> dict[str, Any]:
     """Compute BLEU and chrF, and count the names and protected spans that survive.
 
-    A name is a capitalised word inside a sentence that the reference keeps unchanged. A number
-    may have other separators.
+    A name is a capitalised word inside a sentence that the reference keeps unchanged.
     """
     names, spans = [], []
     for text, (source, target) in zip(texts, pairs, strict=True):
         names += [name in text for name in _NAME.findall(source) if name in _words(target)]
-        bare = _SEPARATOR.sub("", text)
-        spans += [_SEPARATOR.sub("", span.text) in bare for span in find_protected(source)]
+        spans += [span.text in text for span in find_protected(source)]
     scores = score_text(texts, [target for _, target in pairs])
     return {
         "bleu": scores["bleu"],

@@ -254,14 +254,29 @@ def _quality(results: dict[str, Any]) -> str:
     return table(["ours / Apertium's", *results], rows)
 
 
-def _text(scores: dict[str, Any], time: dict[str, float]) -> str:
-    rows = [
-        [name, f"{r['count']:,}", f"{r['handled']:.1f}", f"{r['plain']:.1f}"]
+def _text(models: dict[str, Any]) -> str:
+    rows = (
+        [model, name, f"{r['count']:,}", f"{r['handled']:.1f}", f"{r['plain']:.1f}"]
+        for model, scores in models.items()
         for name, r in scores.items()
-    ]
-    spread = f"{time['handled']:.2f} ({time['low']:.2f} to {time['high']:.2f})"
-    rows.append(["time of greedy search on news", "", spread, "1"])
-    return table(["", "cases", "handled", "with --plain"], rows)
+    )
+    return table(["model", "", "cases", "default", "with --plain"], rows)
+
+
+def _text_time(times: dict[str, Any]) -> str:
+    rows = ([name, _spread(r | {"median": r["handled"]}, ".2f")] for name, r in times.items())
+    return table(["", "time against --plain"], rows)
+
+
+def _replay(directions: dict[str, Any]) -> str:
+    def row(name: str, results: list[dict[str, int]]) -> list[str]:
+        lines, untouched = (sum(r[key] for r in results) for key in ("lines", "untouched"))
+        return [name, f"{lines:,}", f"{untouched / lines:.1%}"]
+
+    ranked = sorted(directions.items(), key=lambda d: d[1]["untouched"] / d[1]["lines"])
+    rows = [row(f"all {len(ranked)} directions", [*directions.values()])]
+    rows += (row(name, [result]) for name, result in ranked[:3])
+    return table(["all, and the worst three", "sentences", "untouched"], rows)
 
 
 def tables(results: dict[str, Any]) -> dict[str, str]:
@@ -272,7 +287,9 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
     )
     return {
         "style": table(["source", "BLEU", "with --plain"], styles),
-        "text": _text(results["text"], results["text-time"]),
+        "text": _text(results["text"]),
+        "text-time": _text_time(results["text-time"]),
+        "replay": _replay(results["replay"]),
         "quality": _quality(results["quality"]),
         "server": _server(results["server"]),
         **_pretrained(results["pretrained"]),

@@ -2,23 +2,33 @@
 
 import re
 import statistics
+import tempfile
 from argparse import Namespace
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
+from random import Random
 from typing import Any
 
+from benchmarks.commands import TRANSLATE, first_line
+from benchmarks.quality import STYLES
 from dhaa_jax.corpus.pair_file import Pair
 from dhaa_jax.corpus.readers import read_corpus
 from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.evaluation.timing import time_alternately
+from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.storage.model_folder import export_model
 from dhaa_jax.translation.translator import Translator
 
 Translate = Callable[[list[str]], list[str]]
 Measure = Callable[[Translate], tuple[float, int]]  # gives a score, and what it is a score of
 
-_COMMON_WORDS, _TIMED_LINES, _LONGEST_LINE = 1000, 500, 400
+_COMMON_WORDS, _SHORT_LINES, _LONGEST_LINE = 1000, 15_000, 400
+_RESTYLED_LINES = 200
+_FIRST_LINE = "Where is the train station?"
 _TAGGED = re.compile(r"<(?!code)(\w+)>([^<]+)</\1>")
 # These patterns are independent of the package's scanner, so that they can judge it.
 _PUNCTUATION = ".,;:!?¿¡\"'“”‘’«»()[]…"
@@ -95,8 +105,19 @@ def _score(metric: str, pairs: list[Pair], translate: Translate) -> tuple[float,
     return score_text(translate(sources), references)[metric], len(pairs)
 
 
+def _restyled(
+    change: Callable[[str], str], pairs: list[Pair], translate: Translate
+) -> tuple[float, int]:
+    """BLEU in lower case, for sources in another style."""
+    changed = [(change(source), target.lower()) for source, target in pairs]
+    return _score("bleu", changed, lambda sources: [text.lower() for text in translate(sources)])
+
+
 def _corpus_measures(news: str, messages: str | None) -> dict[str, Measure]:
-    measures: dict[str, Measure] = {"news, BLEU": partial(_score, "bleu", _pairs([news]))}
+    pairs = _pairs([news])
+    measures: dict[str, Measure] = {"news, BLEU": partial(_score, "bleu", pairs)}
+    for style in "in capitals", "with its longest word in capitals":
+        measures[f"news {style}, BLEU"] = partial(_restyled, STYLES[style], pairs[:_RESTYLED_LINES])
     if messages:
         pairs = _pairs([messages])
         labels = [pair for pair in pairs if pair[0].isalpha()]
@@ -138,18 +159,43 @@ def text(options: Namespace) -> dict[str, Any]:
     return {Path(model).name: _compared(model, each) for model, each in measures.items()}
 
 
-def text_time(options: Namespace) -> dict[str, Any]:
-    """Time greedy search on one thread. Each round has new lines, so no cache has seen them."""
-    translator = Translator.load(options.model, threads=1)
-    lines = [source for source, _ in _pairs([options.news])]
-    size = min(_TIMED_LINES, max(1, len(lines) // (options.rounds + 1)))
+def _ratio(times: dict[bool, dict[str, Any]]) -> dict[str, float]:
+    """The time with text handling over that without, round by round."""
+    handled, plain = (times[plain]["seconds"] for plain in (False, True))
+    ratios = [a / b for a, b in zip(handled, plain, strict=True)]
+    return {"handled": statistics.median(ratios), "low": min(ratios), "high": max(ratios)}
+
+
+def _search_time(model: str, lines: list[str], threads: int, rounds: int) -> dict[str, float]:
+    """Each round has new lines, so that no cache has seen them."""
+    translator, size = Translator.load(model, threads=threads), max(1, len(lines) // (rounds + 1))
     starts = {plain: iter(range(0, len(lines), size)) for plain in (False, True)}
 
     def translate(plain: bool) -> None:
         start = next(starts[plain])
         translator.translate(lines[start : start + size], beam=1, plain=plain)
 
-    times = time_alternately({plain: partial(translate, plain) for plain in starts}, options.rounds)
-    handled, plain = (times[plain]["seconds"] for plain in (False, True))
-    ratios = [a / b for a, b in zip(handled, plain, strict=True)]
-    return {"handled": statistics.median(ratios), "low": min(ratios), "high": max(ratios)}
+    return _ratio(time_alternately({plain: partial(translate, plain) for plain in starts}, rounds))
+
+
+def text_time(options: Namespace) -> dict[str, Any]:
+    """Time greedy search on news; and on short sentences, and starting, without the word lists."""
+    news, short = ([s for s, _ in _pairs([spec])] for spec in (options.news, options.data))
+    short = Random(0).sample(short, min(len(short), _SHORT_LINES))
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        bare = f"{folder}/model"
+        unlisted = dict.fromkeys(("words", "lexicon", "confidence"))
+        export_model(replace(open_model(options.model), **unlisted), Path(bare))
+        cases = {"news": (options.model, news), "short sentences, no word lists": (bare, short)}
+        for (name, case), threads in product(cases.items(), options.cores):
+            label = f"{name}, {threads} thread{'s' * (threads > 1)}"
+            results[label] = _search_time(*case, threads, options.rounds)
+        starts = {
+            plain: partial(first_line, [*TRANSLATE, bare, *["--plain"] * plain], _FIRST_LINE)
+            for plain in (False, True)
+        }
+        results["start to a first line, no word lists"] = _ratio(
+            time_alternately(starts, options.rounds)
+        )
+    return results

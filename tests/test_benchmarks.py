@@ -1,5 +1,6 @@
 """The benchmarks still run, at sizes that measure nothing."""
 
+import gzip
 import json
 import shutil
 from argparse import Namespace
@@ -28,6 +29,8 @@ def options(trained, tmp_path, monkeypatch):
     ):
         monkeypatch.setattr(module, name, value)
     data, model = str(write_pairs(tmp_path / "d.tsv", demo_pairs(30))), str(trained)
+    with gzip.open(tmp_path / "en-es.tsv.gz", "wt", encoding="utf-8") as stream:
+        stream.writelines(f"{source}\t{target}\n" for source, target in demo_pairs(30))
     return Namespace(
         rounds=1,
         cores=[1],
@@ -38,6 +41,8 @@ def options(trained, tmp_path, monkeypatch):
         dictionaries=None,
         tagged=None,
         programs=None,
+        also=None,
+        replay=tmp_path,
         model=model,
     )
 

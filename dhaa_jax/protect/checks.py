@@ -19,7 +19,7 @@ _SYMBOL = re.compile(rf"[{_SYMBOLS}−-](?:(?<![−-])|(?<![\w)%°-].)(?=\d))")
 # A source with none of this, and an output with no digit or currency, have nothing to check.
 _CHECKED = re.compile(rf"[\dA-Z({_SYMBOLS}](?:(?<![A-Z])|(?<=[A-Za-z].))")
 _COUNTED = re.compile(rf"[\d{_CURRENCIES}]")
-_UNIT = re.compile(r"(\d+)\s?([kcmµμ]?[mglL]|°[CF]|[KMGT]B|[kMG](?:Wh?|Hz)|mph|km/h|lb|oz|ft)")
+_UNIT = re.compile(r"(\d+)\s?([kcmµμ]?[mglL]|°[CF]|[KMGT]B|[kMG](?:Wh?|Hz)|mph|km/h|lbs?|oz|ft)")
 _WHOLE_UNIT = re.compile(rf"{_UNIT.pattern}(?![\w'’]| ?/)")
 # An acronym, or a name with capitals or digits inside it, such as DDoS or H2O.
 _ACRONYM = re.compile(r"(?a)\b(?:[A-Z]{4,5}\b|(?=[A-Z]*[a-z\d])[A-Za-z]+[A-Z\d]\w*)")
@@ -88,8 +88,12 @@ def _symbol_faults(source: str, given: str, output: str, languages: Pair) -> Ite
         if symbol in output and not _has_symbol(symbol, source, languages[0]):
             yield Fault("symbol")
     for found in _WHOLE_UNIT.finditer(source):
-        units = {unit.lower() for number, unit in _WHOLE_UNIT.findall(output) if number == found[1]}
-        if units and found[2].lower() not in units:
+        number, unit = found[1], found[2].lower().removesuffix("s")
+        written = {
+            u.lower().removesuffix("s") for n, u in _WHOLE_UNIT.findall(output) if n == number
+        }
+        is_cut = len(found[2]) > 2 and re.search(rf"{number}\s?{found[2][1:]}\b", output)
+        if is_cut or (written and unit not in written):
             yield Fault("symbol", _around(rf"(?:\d+[.,])*{_UNIT.pattern}\b", source, found.start()))
 
 
@@ -104,7 +108,11 @@ def _acronym_faults(source: str, given: str, output: str) -> Iterator[Fault]:
                 for other in others
                 if sorted(other) != sorted(word) and not other[len(word) :]
             ]
-            is_code = not word.isalpha() and not re.search("[\u0370-\u1fff\u3000-\ud7ff]", output)
+            is_code = (
+                word[3:]
+                and not word.isalpha()
+                and not re.search("[\u0370-\u1fff\u3000-\ud7ff]", output)
+            )
             if is_code or get_close_matches(word, unlike, 1, _MISSPELLED):
                 yield Fault("symbol", Protected(*found.span(), "name", found[0]))
 

@@ -22,7 +22,7 @@ _MARKER = re.compile(r"\s*(?:(?:[-+*•◦▪–—>]+|#{1,6}|\(?(?:\d{1,3}|[a-z
 _DECORATION = " \xa0\u3000\ufeff\u200b=~|#•·–—-"
 # Sentences with no layout around or between them, which is the usual line.
 _PROSE = re.compile(rf"[\"“]?[^\W\d_][\w ']{_LINE.pattern}(?<=[\w.?!\"”。])")
-_AMOUNT = re.compile(r"[0-9]+(?:[.,][0-9]+)*(?!\w)")
+_AMOUNT = re.compile(r"(?a)\d\w*(?:[.,]\d\w*)*")
 _TWO_LETTERS = re.compile(r"[^\W\d_]{2}|[^\W\d_A-Za-z]")
 _ABBREVIATION = re.compile(r"\b(?:approx|appt|apt|ca|dept|est|ext|max|min|tel|vol)\.$", re.I)
 

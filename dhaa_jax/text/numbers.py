@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from dhaa_jax.text.language_data import babel_locale
 from dhaa_jax.text.sentences import Span
 
-NUMBER = re.compile(r"\d{1,3}(?:[\s'’،]\d{3}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,٫٬]\d+)*")
+NUMBER = re.compile(r"\d{1,3}(?:\.\d{3})?(?:[\s'’،]\d{3}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,٫٬]\d+)*")
+_SHORT_SCALE = re.compile(r"(?:[kKmMB]|[bmt]n)\b")  # which may be a unit instead, as in 5m
 _DIGITS = re.compile(r"\d{1,25}")
 # Points and commas also divide times and dates, and spaces divide numbers.
 _DIVISIBLE = re.compile(r"^\d+$|^\d\d?[.,]\d\d$|^[\d\s]+$|\d{4},\d{4}")
@@ -172,7 +173,9 @@ class _Numbers:
 
     def _values_of(self, amount: _Amount) -> list[Decimal | int]:
         """In "2 to 3 million", a scale word also serves a number that it does not follow."""
-        scales = self.scales if amount.scale == 1 else [amount.scale]
+        scales = self.scales if amount.scale == 1 else {amount.scale}
+        if _SHORT_SCALE.match(self.text, amount.end):
+            scales = scales | {1000, _MILLION, _BILLION, 10**12}
         return [] if amount.value is None else [amount.value * scale for scale in scales]
 
     def _parts_of(self, amount: _Amount) -> list[re.Match[str]]:

@@ -45,6 +45,7 @@ GOOD = [
     ("en-es", "Made in the USA", "Hecho en EE. UU."),
     ("en-de", "“NATO outlived the USSR.”", "„Die NATO überlebte die UdSSR.“"),
     ("en-es", "NATO blocked a DDoS attack.", "La OTAN bloqueó un ataque DDoS."),
+    ("en-de", "Sales fell in Q3.", "Der Umsatz fiel im 3. Quartal."),
     ("en-de", "the door is open", "Die Tür ist offen."),
 ]
 

@@ -54,6 +54,7 @@ def test_a_lone_word_is_the_one_that_the_model_knows(word):
         ("The debt is $4 trillion.", "4 billones"),
         ("Ask your mother/father to sign.", "madre/padre"),
         ("Enter your phone number (optional)", " (opcional)"),
+        ("We sold it for ₹2.5bn today.", " ₹2.5bn"),
         ("The ﬁnal ofﬁce", "oficina"),
         ("I like😀tea.", " té"),
         ("Check the HTTP headers.", " HTTP"),

@@ -57,6 +57,8 @@ def test_a_value_is_found_with_any_language_s_scale_word(digits, power, a, b):
         ("with 2 cats", "с тремя кошками", "en-ru", False),
         ("3万5000人", "35,000 people", "ja-en", True),
         ("2 to 3 million", "200万から300万", "en-ja", True),
+        ("€37bn", "37 Mrd. €", "en-de", True),
+        ("1,000,000", "1.000 000", "en-es", True),
         ("500万人", "500 million people", "ja-en", False),
         ("5 million people", "5 मिलियन लोग", "en-hi", True),
         ("1,500 on a day", "500 en un día", "en-es", False),
