@@ -54,6 +54,7 @@ def without_capitals(text: str, knowledge: WordKnowledge) -> tuple[str, Capitals
     if not _TWO_CAPITALS.search(text):
         return text, None
     shouting, seen, changed = is_shouting(text), list[str](), []
+    is_sentence = shouting and " " in text  # A lone word in capitals is as often an acronym.
 
     def recased(found: re.Match[str]) -> str:
         word = found[0]
@@ -62,7 +63,7 @@ def without_capitals(text: str, knowledge: WordKnowledge) -> tuple[str, Capitals
         if (
             is_short
             or not word[: len(stem_of(word))].isupper()
-            or not is_ordinary_word(word, knowledge, shouting)
+            or not is_ordinary_word(word, knowledge, is_sentence)
         ):
             return word
         changed.append((lower, seen.count(lower) - 1))

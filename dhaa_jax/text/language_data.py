@@ -117,7 +117,7 @@ ALWAYS_CAPITALISED = _words(
     "June July August September October November December"
 )
 # In capitals, these are far more often acronyms than the word with emphasis.
-ACRONYMS_LIKE_WORDS = _words("US IT WHO UN AIDS ID LED RAM SAT ASAP")
+ACRONYMS_LIKE_WORDS = _words("US IT WHO UN AIDS ID LED RAM SAT ASAP AM PM OK")
 SMALL_TITLE_WORDS = _words(
     "a an the and or nor but as at by for from in into of off on per to up via vs with"
 )

@@ -40,6 +40,7 @@ GOOD = [
     ("en-es", "Size (optional)", "Tamaño (opcional)"),
     ("en-de", "Ask your mother/father [or aunt].", "Frag deine Mutter/deinen Vater [oder Tante]."),
     ("en-de", "The author(s) may change it.", "Die Autor(en) dürfen es ändern."),
+    ("en-de", "AM", "vorm."),
     ("en-fr", "Home", "Accueil"),
     ("en-fr", "User Guide", "Guide de l'utilisateur"),
     ("en-es", "Made in the USA", "Hecho en EE. UU."),

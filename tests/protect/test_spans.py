@@ -36,7 +36,7 @@ def test_spans_end_where_a_reader_would_end_them(text, spans):
             "toString",
             "3fa9c21",
             "10²",
-            "origin/",
+            "refs/tags/",
             "-m/-F",
         ),
         *('<script>alert("hello world")</script>', "%s:refs/tags/%s", "main.c", "[OPTIONS]"),
