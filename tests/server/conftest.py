@@ -19,6 +19,9 @@ from dhaa_jax.server.service import Service
 from tests.helpers import spawn
 from tests.stubs import Writer, bundled_pipeline
 
+# Without Playwright, looking for doctests in it would leave it half imported.
+collect_ignore = ["browsing.py"]
+
 KEY = "a-key"
 PATIENCE = 60  # seconds, after which a test fails rather than hangs
 
