@@ -333,7 +333,7 @@ def bomb():
         ("a.docx", bomb(), "200 times its packed size"),
         ("a.pdf", b"%PDF", ".pdf is not translated"),
     ],
-    ids=lambda value: str(value[:20]),
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",  # A zip holds the time.
 )
 def test_a_bad_file_gets_its_line_and_cause_and_nothing_is_written(
     translate, tmp_path, name, content, cause
