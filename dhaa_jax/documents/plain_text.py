@@ -13,10 +13,13 @@ from typing import NamedTuple
 from dhaa_jax.documents.inline import text_of
 from dhaa_jax.documents.job import Block, Job, Unit
 
-_NARROWEST, _WIDEST, _MOST_LINES = 25, 100, 50
+_NARROWEST, _WIDEST, _JUDGED_TOGETHER = 25, 100, 50
+# In wrapped prose most lines run on. In a corpus or a list, one only does now and then by chance.
+_LEAST_RUNNING_ON = 0.25
 _MARGIN = re.compile(r"[\s>]*")  # indentation, and an e-mail's marks for quoting
 _ITEM = re.compile(r"(?:[-*•–]|\(?\w{1,2}[.)])\s")
 _STOP = re.compile(r"""[.!?:…]["'”’)\]*_]*$""")
+_MID_SENTENCE = re.compile(r"""[("“]?(?:[^\W_A-ZÀ-ÞΑ-ΩА-Я]|I\b)""")
 # After these a capital does not start a sentence.
 _OPEN_END = re.compile(r"(?:,|\b(?:[^\W\d_A-Z]{1,3}|from|into|than|that|with|I|Mrs?\.|Dr\.))$")
 
@@ -75,27 +78,39 @@ def _runs_on(lines: list[str], following: str) -> bool:
         return False
     if _OPEN_END.search(line):
         return True
-    is_capital = words[0].isupper() and not re.match(r"I\b", words)
+    may_start = not _MID_SENTENCE.match(words)
     # A heading has no stop either, but is not a part of a sentence that began before it.
-    return not _STOP.search(line) and (not is_capital or bool(lines[1:]))
+    return not _STOP.search(line) and (not may_start or bool(lines[1:]))
+
+
+def _grouped(lines: list[str]) -> list[Paragraph]:
+    """Group some lines. Those that belong together start with a capital and end with a stop."""
+    runs: list[list[str]] = []
+    for line in lines:
+        if runs and _runs_on(runs[-1], line):
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    found = []
+    for run in runs:
+        is_prose = _STOP.search(run[-1].rstrip()) and not _words(run[0])[:1].islower()
+        found += [Paragraph(run)] if is_prose else [Paragraph([line]) for line in run]
+    is_wide = any(len(line) > _WIDEST and " " in _words(line) for line in lines)
+    if is_wide or len(lines) - len(found) < _LEAST_RUNNING_ON * (len(lines) - 2):
+        return [Paragraph([line]) for line in lines]
+    return found
 
 
 def paragraphs(lines: Iterable[str]) -> Iterator[Paragraph]:
-    """Group a text's lines. Those that belong together start with a capital and end with a stop."""
+    """Group a text's lines. Those up to a blank line, or about fifty, are judged together."""
     waiting: list[str] = []
-
-    def ended() -> list[Paragraph]:
-        is_prose = (
-            waiting and _STOP.search(waiting[-1].rstrip()) and not _words(waiting[0])[:1].islower()
-        )
-        return [Paragraph(waiting)] if is_prose else [Paragraph([line]) for line in waiting]
-
     for line in lines:
-        if waiting and (len(waiting) == _MOST_LINES or not _runs_on(waiting, line)):
-            yield from ended()
-            waiting = []
         waiting.append(line)
-    yield from ended()
+        limit = _JUDGED_TOGETHER if _STOP.search(line[-20:].rstrip()) else 2 * _JUDGED_TOGETHER
+        if not _words(line) or len(waiting) >= limit:
+            yield from _grouped(waiting)
+            waiting = []
+    yield from _grouped(waiting)
 
 
 def is_prose_file(name: object) -> bool:

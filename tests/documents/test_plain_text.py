@@ -41,6 +41,13 @@ def test_lines_that_were_not_wrapped_stay_apart(lines):
     assert [paragraph.text for paragraph in paragraphs(lines)] == lines
 
 
+def test_a_corpus_keeps_its_lines_though_one_of_them_seems_to_run_on():
+    pair = ["A family is playing on a tractor on a fine day", "An old woman is frying some fish."]
+    assert len(list(paragraphs(pair))) == 1
+    lines = ["Two dogs are running over a field."] * 30 + pair + ["A man is asleep."] * 30
+    assert [paragraph.text for paragraph in paragraphs(lines)] == lines
+
+
 @pytest.mark.parametrize(("name", "units"), [("mail.txt", 1), ("corpus.en", 2)])
 def test_a_text_file_has_paragraphs_and_a_corpus_has_lines(name, units, tmp_path, dhaa):
     (source := tmp_path / name).write_text(textwrap.fill(SENTENCE, 50) + "\n")
