@@ -4,6 +4,7 @@ data:
   vocab_size: 20000
   max_length: 96
   clean: true
+  rules_version: 1
 augment:
   protected: 0.95
   names: 0.6

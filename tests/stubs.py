@@ -14,6 +14,11 @@ from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.translation.pipeline import Pipeline
 
 
+@cache
+def _pieces(vocabulary):
+    return vocabulary.pieces()
+
+
 class Writer:
     """An engine whose output is any function of its input's text.
 
@@ -28,7 +33,7 @@ class Writer:
 
     def words_of(self, ids):
         """For each id, the word that it is a piece of, without its punctuation."""
-        pieces = [self.vocabulary.pieces()[i] for i in ids]
+        pieces = [_pieces(self.vocabulary)[i] for i in ids]
         words = [word.strip(".,?!¿").lower() for word in self.vocabulary.decode([ids])[0].split()]
         return [words[n - 1] for n in np.cumsum([piece[0] == "▁" for piece in pieces])]
 
@@ -81,7 +86,7 @@ def writing(write, attends=None, **changes):
     )
     pipeline.engine = Writer(pipeline.model.vocabulary, write, attends)
     translator = Translator(pipeline)
-    translator.seen = pipeline.engine.seen
+    translator.engine, translator.seen = pipeline.engine, pipeline.engine.seen
     return translator
 
 

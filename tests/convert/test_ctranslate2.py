@@ -24,7 +24,10 @@ def translate(folder):
     translator = ctranslate2.Translator(str(folder))
     results = [
         translator.translate_batch(
-            [pieces], beam_size=1, max_decoding_length=-(-3 * (len(pieces) + 1) // 2) + 10
+            [pieces],
+            beam_size=1,
+            max_decoding_length=-(-3 * (len(pieces) + 1) // 2) + 10,
+            suppress_sequences=[["<s>"], ["<pad>"], ["<unk>"]],  # as our search does
         )[0]
         for pieces in vocabulary.encode(SOURCES, out_type=str)
     ]

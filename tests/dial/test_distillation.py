@@ -52,6 +52,7 @@ def test_distillation_improves_narrow_tiers_and_leaves_budget_one(dial, tmp_path
     assert chrf[0] + 5 < chrf[1]
 
 
+@pytest.mark.slow
 def test_adapters_that_do_harm_are_not_kept(dial, tmp_path, monkeypatch):
     monkeypatch.setattr(distillation, "_RATE", -0.1)
     status, _, err = dial("--out", tmp_path / "distilled", "--minutes", 0.1)

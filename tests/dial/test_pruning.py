@@ -20,6 +20,7 @@ from tests.network import toy
 SOURCES = [source for source, _ in demo_pairs(60)]
 
 
+@pytest.mark.slow
 def test_a_unit_s_importance_is_its_squared_gradient_summed_over_the_sentences():
     network, weights = toy.network(), toy.weights()
     alive = {b: np.ones(20 if b.is_feed_forward else 4, "f") for b in network.spec.blocks}

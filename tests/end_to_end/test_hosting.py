@@ -10,6 +10,7 @@ from dhaa_jax.evaluation.scores import tokeniser_for
 from tests.helpers import ROOT, finish, spawn
 
 
+@pytest.mark.slow
 def test_a_forked_child_is_advised_to_spawn(trained):
     script = """
 import os, sys, warnings
@@ -38,6 +39,7 @@ def test_opening_an_orbax_model_leaves_the_callers_event_loop():
         loop.close()
 
 
+@pytest.mark.slow
 def test_a_cut_off_entry_in_the_compilation_cache_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setitem(os.environ, "JAX_COMPILATION_CACHE_DIR", str(tmp_path))
     script = "from dhaa_jax.cli.process import tune; tune(); import jax; jax.jit(abs)(-1)"

@@ -4,6 +4,7 @@ import random
 import re
 import warnings
 from collections import Counter
+from functools import cache
 from xml.etree import ElementTree
 
 import pytest
@@ -74,14 +75,18 @@ BABBLE = [
 ]
 
 
+@cache
+def _models():
+    return writing(str), pulled(str)
+
+
 def nonsense(seed):
     """Every other one has no word lists."""
-    rng = random.Random(seed)
-    return (pulled if seed % 2 else writing)(
-        lambda _: "".join(
-            rng.choice(BABBLE) + rng.choice(["", " ", " "]) for _ in range(rng.randint(1, 9))
-        )
+    rng, model = random.Random(seed), _models()[seed % 2]
+    model.engine.write = lambda _: "".join(
+        rng.choice(BABBLE) + rng.choice(["", " ", " "]) for _ in range(rng.randint(1, 9))
     )
+    return model
 
 
 def counts(text):

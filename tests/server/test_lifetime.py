@@ -122,6 +122,7 @@ def test_on_macos_the_advice_names_what_holds_port_5000(monkeypatch):
         listener.listen("127.0.0.1", 5000)
 
 
+@pytest.mark.slow
 def test_the_command_checks_keys_and_sites_finishes_its_work_and_logs_no_text(tmp_path):
     (keys := tmp_path / "keys").write_text("# my team\r\nmy key\r\n", "utf-8-sig")
     fields = {"q": ["The secret door is open."] * 900, "target": "es", "api_key": "my key"}

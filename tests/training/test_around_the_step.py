@@ -69,6 +69,7 @@ def test_a_run_resumes_from_its_kept_corpus_and_deletes_it_at_the_end(
 
 
 @pytest.mark.usefixtures("steps")
+@pytest.mark.slow
 def test_a_kept_corpus_that_is_stale_or_damaged_is_made_again(config, tmp_path, reads):
     run, data = tmp_path / "run", tmp_path / "d.tsv"
     config = small_config({"data.source": str(data), "train.validate_every": 99, "train.epochs": 9})
@@ -189,6 +190,7 @@ def test_profiling_writes_a_trace_and_changes_nothing(dhaa, tmp_path):
 
 
 @pytest.mark.parametrize("stop_at", [None, 7])
+@pytest.mark.slow
 def test_a_run_that_stalls_is_averaged_before_it_ends(tmp_path, monkeypatch, stop_at):
     scores, seen = iter([3.0, 2.0, 1.0, 4.0]), []
     monkeypatch.setattr(

@@ -52,6 +52,7 @@ def test_longer_sentences_get_longer_rows_and_a_stray_one_does_not():
     assert long.data.max_length == long.train.row_length > 40
 
 
+@pytest.mark.slow
 def test_the_steps_are_fixed_early_and_a_resumed_run_keeps_them(tmp_path, monkeypatch):
     stepped, speeds = deadline.Deadline.stepped, itertools.chain([1.0] * 40, itertools.repeat(9.0))
     monkeypatch.setattr(deadline.Deadline, "stepped", lambda s, t, _: stepped(s, t, next(speeds)))

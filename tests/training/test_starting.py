@@ -12,6 +12,7 @@ from dhaa_jax.storage.lookup import open_model
 from tests.helpers import assert_close, newest, small_arguments
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_in_a_new_folder_with_its_optimiser(dhaa, trained, tmp_path):
     command = "train", "--continue-from", trained, "--set", "train.max_steps=1", "--out", tmp_path
     assert dhaa(*command, "--set", "train.learning_rate=1e-12")[0] == 0

@@ -97,6 +97,7 @@ def test_the_vocabulary_sees_training_text_only(tmp_path):
     assert not any("qq" in piece for piece in seen.value.args[0])
 
 
+@pytest.mark.slow
 def test_patience_carries_over_a_stop(tmp_path, monkeypatch):
     scores = iter([1.0, 3.0, 2.0, 2.5, 9.0])
     monkeypatch.setattr(
