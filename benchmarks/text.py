@@ -185,12 +185,12 @@ def text_time(options: Namespace) -> dict[str, Any]:
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         bare = f"{folder}/model"
-        unlisted = dict.fromkeys(("words", "lexicon", "confidence"))
-        export_model(replace(open_model(options.model), **unlisted), Path(bare))
+        unlisted = replace(open_model(options.model), words=None, lexicon=None, confidence=None)
+        export_model(unlisted, Path(bare))
         cases = {"news": (options.model, news), "short sentences, no word lists": (bare, short)}
-        for (name, case), threads in product(cases.items(), options.cores):
+        for (name, (model, lines)), threads in product(cases.items(), options.cores):
             label = f"{name}, {threads} thread{'s' * (threads > 1)}"
-            results[label] = _search_time(*case, threads, options.rounds)
+            results[label] = _search_time(model, lines, threads, options.rounds)
         starts = {
             plain: partial(first_line, [*TRANSLATE, bare, *["--plain"] * plain], _FIRST_LINE)
             for plain in (False, True)

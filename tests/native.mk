@@ -101,7 +101,9 @@ $(BUILD)/arm/%.o: $(NATIVE)/%.cpp $(OBJECT_INPUTS)
 
 # --- Older x86 processors, emulated with the installed engine. It needs Debian's qemu-user. ---
 
-emulated_x86 = PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 DHAA_TEST_CPU_FLAGS="$(2)" qemu-x86_64 -cpu $(1) \
+# OpenBLAS must choose its kernels for the emulated processor, whatever the host tells it.
+emulated_x86 = env -u OPENBLAS_CORETYPE PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 DHAA_TEST_CPU_FLAGS="$(2)" \
+	qemu-x86_64 -cpu $(1) \
 	$(BIN)/python -m pytest -q tests/engines/test_kernels.py -k "flags or tiles"
 
 test-old-x86: install

@@ -197,7 +197,7 @@ def traced_attention(spec, heads):
 
 
 @pytest.mark.parametrize("beam", [1, 3])
-def test_attention_is_that_of_the_teacher_forced_pass_and_changes_no_result(backend, beam):
+def test_attention_is_that_of_the_teacher_forced_jax_pass_and_changes_no_result(backend, beam):
     model = bundled_model()
     sources, heads = model.vocabulary.encode(SENTENCES), np.full(20, 2)
     engine, options = engine_for(model, backend), SearchOptions(beam, scored=beam > 1)

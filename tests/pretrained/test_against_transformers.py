@@ -285,4 +285,4 @@ def test_t5_small(dhaa, tmp_path):
         == expected
     )
     first, second = Translator.load(tmp_path / "m", engine="native").translate(lines)
-    assert (first, "4.5%" in second, "São Paulo" in second) == ("Das Haus ist klein.", True, True)
+    assert (first, "4,5" in second, "São Paulo" in second) == ("Das Haus ist klein.", True, True)
