@@ -13,7 +13,7 @@ from dhaa_jax.text.languages import language_tag
 from dhaa_jax.text.vocabulary import Vocabulary
 
 UNREADABLE = "\x03"
-STRAIGHT = dict(zip("“”„«»‘’‚‹›–—―‐‑−", "\"\"\"\"\"'''''------", strict=True))
+_STRAIGHT = dict(zip("“”„«»‘’‚‹›–—―‐‑−", "\"\"\"\"\"'''''------", strict=True))
 _INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u200f\u2060\ufeff"
 _CACHED = 50_000
 
@@ -26,15 +26,14 @@ class _Alphabet(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        forms = [character, "" if character in _INVISIBLE else STRAIGHT.get(character, character)]
+        forms = [character, "" if character in _INVISIBLE else _STRAIGHT.get(character, character)]
         if unicodedata.category(character) not in ("No", "So"):  # since 10² is not 102
             forms.append(unicodedata.normalize("NFKC", character))
         form = next(filter(self._vocabulary.has_pieces_for, forms), None)
         if form is None:
-            is_slot = not character.isprintable()
-            form = (
-                character if is_slot or self._vocabulary.spells_in_bytes(character) else UNREADABLE
-            )
+            # Slots and the fillers of a masked text are not printable, and must stay.
+            stays = not character.isprintable() or self._vocabulary.spells_in_bytes(character)
+            form = character if stays else UNREADABLE
         self[code] = form
         return form
 

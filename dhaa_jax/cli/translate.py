@@ -35,6 +35,7 @@ def _as_paragraphs(lines: Iterator[str], file: Path, read: deque[Any]) -> Iterat
 
     if not is_prose_file(file):
         yield from lines
+        return
     for paragraph in paragraphs(lines):
         read.append(paragraph)
         yield paragraph.text

@@ -145,7 +145,9 @@ def restore(
         faults.append(Fault("unusable"))  # Numbers are not pasted into a sentence that lacks them.
     align = partial(Alignment, knowledge.vocabulary, traces, template)
     text, lost = repair.with_each_span(text, template, words, draft.stand_ins, align)
-    if not (text := repair.tidied(text) if (repairs := repairs + invented + lost) else text):
+    repairs += invented + lost
+    text = repair.tidied(text) if repairs else text
+    if not text:
         return draft.original, [*faults, Fault("untranslated")]
     text = in_own_style(text, draft.style, knowledge) if draft.style else text
     first = FIRST_LETTER.search(text)
@@ -162,9 +164,7 @@ def restore(
             i for i, s in enumerate(words) if s.kind == "placeholder" and is_unnumbered(s.text)
         ]
         in_order = repair.in_order(text, "".join(map(slot, ordered))) if ordered[1:] else text
-        repairs, text = (
-            repairs + (in_order != text),
-            _filled(in_order, draft, first[0] if first else ""),
-        )
+        repairs += in_order != text
+        text = _filled(in_order, draft, first[0] if first else "")
     text = text.join(draft.style.edges) if draft.style else text
     return text, faults + [Fault("repaired")] * repairs

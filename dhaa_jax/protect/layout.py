@@ -44,8 +44,11 @@ def _trimmed(text: str, start: int, end: int) -> Span:
     """A sentence without the decoration at its edges. The signs of "-4" and "C#" are none."""
     first = end - len(text[start:end].lstrip(_DECORATION))
     last = first + len(text[first:end].rstrip(_DECORATION))
-    first -= start < first < last and text[first - 1] in "-#~" and text[first].isdigit()
-    return trimmed(text, first, last + (first < last < end and text[last] == "#"))
+    if start < first < last and text[first - 1] in "-#~" and text[first].isdigit():
+        first -= 1
+    if first < last < end and text[last] == "#":
+        last += 1
+    return trimmed(text, first, last)
 
 
 def _cuts(shape: str, start: int, end: int, protected: list[Protected]) -> Iterator[int]:

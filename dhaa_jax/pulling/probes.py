@@ -5,10 +5,10 @@ lists of common words from the Unicode CLDR, which has them in nearly every lang
 sentences in some. The bar is low: it is meant to stop nonsense, and never a weak model.
 """
 
-from babel import Locale, UnknownLocaleError
 from sacrebleu.metrics import CHRF
 
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.text.language_data import babel_locale
 from dhaa_jax.text.languages import Langs
 from dhaa_jax.translation.pipeline import Pipeline
 
@@ -29,8 +29,9 @@ _LONGEST_OUTPUT = 200  # characters
 
 def _word_lists(tag: str) -> list[str]:
     """Days, months, countries and languages in a language; nothing if the CLDR lacks it."""
+    if not (locale := babel_locale(tag)):
+        return []
     try:
-        locale = Locale.parse(tag, sep="-")
         days, months = locale.days["stand-alone"]["wide"], locale.months["stand-alone"]["wide"]
         lists = (
             [days[day] for day in (0, 4, 6)],
@@ -39,7 +40,7 @@ def _word_lists(tag: str) -> list[str]:
             [locale.territories[code] for code in ("JP", "BR", "IT")],
             [locale.languages[code] for code in ("en", "fr", "ru")],
         )
-    except (UnknownLocaleError, ValueError, KeyError):
+    except KeyError:
         return []
     return [", ".join(words) for words in lists]
 
