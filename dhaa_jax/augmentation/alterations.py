@@ -176,12 +176,18 @@ class Alterations:
         """Replace each name that both sides have with a new name, or with a slot.
 
         Translation gives a slot to a rare name and to one of several words, so most of those do.
+        No new name starts a sentence, since that would teach the model to copy any first word.
         """
         shared = self._shared_names(pair) if self._names else []
         free = self._free_slots(pair[0]) if shared else []
         for name in shared:
             share = _SLOT_FOR_RARE_NAME if self._forms[name] < _OFTEN else _SLOT_FOR_NAME
-            new = free.pop() if free and self._rng.random() < share else self._new_name()
+            if free and self._rng.random() < share:
+                new = free.pop()
+            elif pair[0].lstrip('"(').startswith(name):
+                continue
+            else:
+                new = self._new_name()
             pair = pair[0].replace(name, new), pair[1].replace(name, new)
         return pair
 
@@ -248,9 +254,15 @@ class Alterations:
         return pair
 
     def first_words(self, pair: Pair) -> Pair:
-        """Start both sides in lower case, as truecasing does, if the capital makes a rare word."""
+        """Start both sides in lower case, so that the model learns both cases of a word alike.
+
+        Translation lowers a first word that is rare with a capital. A commoner one keeps its
+        capital there, so it is lowered here only half as often.
+        """
         first = _FIRST_WORD.match(pair[0])
-        if first and self._forms[first[1]] < min(3 * _OFTEN, self._forms[first[1].lower()]):
+        if not first or self._forms[first[1]] >= self._forms[first[1].lower()]:
+            return pair
+        if self._forms[first[1]] < 3 * _OFTEN or self._rng.random() < 0.5:
             return self._with_lower_case_start(pair)
         return pair
 

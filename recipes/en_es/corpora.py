@@ -11,13 +11,14 @@ from dhaa_jax.corpus.corpus import Pair
 from dhaa_jax.corpus.readers import read_corpus
 from dhaa_jax.text.words import LETTERS
 from recipes.en_es.address import Address
-from recipes.en_es.labels import debian_labels, without_accelerators
+from recipes.en_es.everyday import read_rows, split_rows
+from recipes.en_es.labels import browser_labels, debian_labels, without_accelerators
 from recipes.en_es.substitutions import has_false_billion, substituted, with_names_kept
 
 # How often an epoch sees each pair. General prose counts for more than textbooks, loosely
 # translated novels and software text.
 FILES = {
-    "en-es/tatoeba-new": 1.5,
+    "en-es/tatoeba-new": 3,
     "en-es/oldi-seed": 2,
     "en-es/geneval": 2,
     "en-es/tico19": 1.5,
@@ -42,14 +43,14 @@ FILES = {
 }
 DERIVED = {
     "tatoeba": 0.01,
-    "tatoeba-familiar": 1.6,
+    "tatoeba-familiar": 3,
     "labels": 0.8,
+    "browser-labels": 1.5,
+    "phrases": 6,
     "substituted": 0.5,
     "dictionary": 1.2,
     "common-words": 3,
 }
-# The last stage multiplies these weights: everyday sentences are what users try first.
-_LAST_STAGE_FACTORS = {"tatoeba-familiar": 3, "tatoeba-new": 2, "globalvoices": 1.5}
 DICTIONARIES = "en-es-prose/dict-wikdict", "en-es-prose/dict-wiktionary"
 _COMMON_WORDS = 4000
 
@@ -129,11 +130,15 @@ def prepare(folder: Path, out: Path) -> list[str]:
     tatoeba = list(read_corpus(str(folder / "spa-eng.zip")).pairs)
     corpora = {"tatoeba-familiar": tatoeba} | {name: _read(folder, name) for name in FILES}
     corpora["labels"] = _normalised(debian_labels(out / "debian"))
+    corpora["browser-labels"] = _normalised(browser_labels(out / "debian"))
     prose = [pair for pairs in corpora.values() for pair in pairs]
     dictionaries = [_read(folder, name) for name in DICTIONARIES]
     address = Address(chain(*dictionaries))
     for name, pairs in corpora.items():
         corpora[name] = [p for p in map(address.familiar, pairs) if p and not has_false_billion(p)]
+    for name in ("tatoeba-familiar", "en-es/tatoeba-new"):
+        corpora[name] = list(map(with_names_kept, corpora[name]))
+    corpora["phrases"] = _normalised(row[:2] for row in split_rows(read_rows())[0])
     corpora["substituted"] = list(substituted(chain(*corpora.values()), Random(0)))
     corpora["dictionary"] = best_senses(dictionaries, prose)
     corpora["common-words"] = _common_words(corpora["dictionary"], prose)
@@ -143,16 +148,3 @@ def prepare(folder: Path, out: Path) -> list[str]:
         _write(file, pairs)
         specs.append(f"{file}@{(FILES | DERIVED)[name]}")
     return specs
-
-
-def for_last_stage(specs: list[str]) -> list[str]:
-    """Change what `prepare` gave, so that everyday sentences count more and keep their names."""
-    changed = []
-    for spec in specs:
-        path, _, weight = spec.rpartition("@")
-        if factor := _LAST_STAGE_FACTORS.get(Path(path).stem):
-            file = Path(path).with_suffix(".last.tsv")
-            _write(file, map(with_names_kept, read_corpus(path).pairs))
-            spec = f"{file}@{float(weight) * factor:g}"
-        changed.append(spec)
-    return changed
