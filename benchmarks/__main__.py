@@ -8,9 +8,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 from benchmarks.harness import ROOT
-from dhaa_jax.bench.harness import machine
 from dhaa_jax.cli.process import keep_freed_memory
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.experiments.bench.harness import machine
 
 # Each one's module and function. A module is imported only when it is needed.
 BENCHMARKS = {

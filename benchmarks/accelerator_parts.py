@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from dhaa_jax.bench import harness
+from dhaa_jax.experiments.bench import harness
 
 _SMALL_MODEL = {"model.width": 32, "model.ff_width": 64, "model.heads": 4, "model.head_width": 8}
 
@@ -47,8 +47,8 @@ def pmap(small: bool) -> dict[str, Any]:
     import sacrebleu
 
     from dhaa_jax import Translator
-    from dhaa_jax.config.loading import load_config
-    from dhaa_jax.corpus.readers.demo import demo_pairs
+    from dhaa_jax.data.corpus.readers.demo import demo_pairs
+    from dhaa_jax.model.settings.loading import load_config
     from dhaa_jax.training.run import train
 
     # The masked form compiles once for all tiers.
@@ -68,7 +68,7 @@ def pmap(small: bool) -> dict[str, Any]:
 
 def layer(small: bool) -> list[str]:
     """Time the layer beside Flax's, with cuDNN's kernel too on a GPU, and return the table."""
-    from dhaa_jax.bench.layer import Case, measure
+    from dhaa_jax.experiments.bench.layer import Case, measure
     from dhaa_jax.runtime import silent
 
     sizes = (32, 4, 16, 32) if small else (1024, 16, 128, 1024)

@@ -11,8 +11,8 @@ from typing import Any
 
 from benchmarks.harness import ROOT, Side
 from benchmarks.peer import exported, held_out
-from dhaa_jax.bench.harness import speeds
-from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.data.corpus.readers import read_corpus
+from dhaa_jax.experiments.bench.harness import speeds
 
 TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]
 _COPIES = 1, 10, 101

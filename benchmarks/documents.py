@@ -13,8 +13,8 @@ import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 
-from dhaa_jax.documents.formats import FORMATS, translate_document
-from dhaa_jax.documents.job import MAX_TOKENS, MAX_UNITS, Job
+from dhaa_jax.translation.documents.formats import FORMATS, translate_document
+from dhaa_jax.translation.documents.job import MAX_TOKENS, MAX_UNITS, Job
 
 # A file's start, its entry, its end, and how many tokens the entry has.
 SAMPLES = {

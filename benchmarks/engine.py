@@ -9,11 +9,11 @@ from typing import Any
 
 from benchmarks.harness import Side, compare, running
 from benchmarks.peer import exported, fastest, held_out, one_call, scored
-from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.data.corpus.pair_file import Pair
+from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.engines.segments import segment
-from dhaa_jax.protect.layout import plain_sentences
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.translation.protect.layout import plain_sentences
 
 SEARCHES = {"greedy": 1, "beam 4": 4}
 _EVERY = 10

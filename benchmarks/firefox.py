@@ -17,9 +17,9 @@ import sentencepiece
 from benchmarks.engine import news_pairs
 from benchmarks.harness import Side, compare, fastest_of, running
 from benchmarks.peer import scored
-from dhaa_jax.convert.hub import Repository
-from dhaa_jax.convert.importing import import_model
-from dhaa_jax.convert.marian_files import read_bytes
+from dhaa_jax.storage.convert.hub import Repository
+from dhaa_jax.storage.convert.importing import import_model
+from dhaa_jax.storage.convert.marian_files import read_bytes
 from dhaa_jax.storage.model_folder import export_model
 from tests.convert import marian_models as marian
 

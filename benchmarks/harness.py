@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.bench.harness import speeds
+from dhaa_jax.experiments.bench.harness import speeds
 
 ROOT = Path(__file__).parent.parent
 # The allocator settings that `dhaa` makes for itself, so that the peers get them too.

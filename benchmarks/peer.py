@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Side, fastest_of
-from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
-from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.evaluation.report import pairs_to_score
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.data.corpus.pair_file import Pair
+from dhaa_jax.storage.convert.to_ctranslate2 import export_ctranslate2
 from dhaa_jax.storage.lookup import find_model, open_model
+from dhaa_jax.training.evaluation.report import pairs_to_score
+from dhaa_jax.training.evaluation.scores import score_text
 
 BATCHES = 16, 32, 64, 128
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import Side, running
 from benchmarks.peer import exported, fastest, held_out, one_call, scored
-from dhaa_jax.bench.harness import speeds
+from dhaa_jax.experiments.bench.harness import speeds
 from dhaa_jax.storage.lookup import open_model
 
 PEER_BEAMS = 4, 3, 2, 1

@@ -10,11 +10,11 @@ from benchmarks.harness import Side, compare, running
 from benchmarks.peer import one_call, scored
 from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
 from dhaa_jax.algorithm.budget import thresholds_for
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.evaluation.scores import bleu_of_each
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.data.corpus.pair_file import Pair
 from dhaa_jax.model.allocation import complexities, variances
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.training.evaluation.scores import bleu_of_each
 from dhaa_jax.translation.translator import Translator
 
 _TIMED, _DRAWS = 200, 5

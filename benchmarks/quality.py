@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.peer import held_out
-from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.evaluation.confidence import confidence_report
-from dhaa_jax.evaluation.scores import bleu_of_each, score_text
-from dhaa_jax.protect.spans import find_protected
+from dhaa_jax.data.corpus.pair_file import Pair
+from dhaa_jax.data.corpus.readers import read_corpus
+from dhaa_jax.training.evaluation.confidence import confidence_report
+from dhaa_jax.training.evaluation.scores import bleu_of_each, score_text
 from dhaa_jax.translation.options import make_request
 from dhaa_jax.translation.pipeline import Pipeline
+from dhaa_jax.translation.protect.spans import find_protected
 from dhaa_jax.translation.translator import Translator
 
 _NAME = re.compile(r"(?<=\w )[A-Z][a-zà-ÿ]{2,}\b")

@@ -22,8 +22,8 @@ import numpy as np
 import psutil
 
 from dhaa_jax import Translator
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.evaluation.timing import time_alternately
+from dhaa_jax.data.corpus.readers import read_corpus
+from dhaa_jax.training.evaluation.timing import time_alternately
 
 _SECONDS, _CLIENTS, _SENTENCES, _LATENCY = 5, 32, 16, 200
 _ENTRIES = 10_000

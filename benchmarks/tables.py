@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from dhaa_jax.bench.harness import spread
-from dhaa_jax.study.report import table
+from dhaa_jax.experiments.bench.harness import spread
+from dhaa_jax.experiments.study.report import table
 
 
 def _spread(value: dict[str, float], form: str = ",.0f") -> str:

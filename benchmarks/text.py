@@ -15,12 +15,12 @@ from typing import Any
 
 from benchmarks.commands import TRANSLATE, first_line
 from benchmarks.quality import STYLES
-from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.evaluation.scores import score_text
-from dhaa_jax.evaluation.timing import time_alternately
+from dhaa_jax.data.corpus.pair_file import Pair
+from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import export_model
+from dhaa_jax.training.evaluation.scores import score_text
+from dhaa_jax.training.evaluation.timing import time_alternately
 from dhaa_jax.translation.translator import Translator
 
 Translate = Callable[[list[str]], list[str]]

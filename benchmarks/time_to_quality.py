@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import JAX_SETTINGS, Side, pinned
-from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.data.corpus.readers import read_corpus
 
 TARGET = 30
 STARTS = {"warm": ["--warm-start"], "cold": []}

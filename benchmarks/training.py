@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Side, compare, running
-from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs, learn_vocabulary
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.config.schema import Config, as_dict, override
-from dhaa_jax.corpus.splits import read_data, split_corpus
+from dhaa_jax.data.batching.encoding import EncodedPairs, encode_pairs, learn_vocabulary
+from dhaa_jax.data.corpus.splits import read_data, split_corpus
+from dhaa_jax.model.settings.loading import load_config
+from dhaa_jax.model.settings.schema import Config, as_dict, override
 
 _CANDIDATES = 768
 

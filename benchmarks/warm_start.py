@@ -8,8 +8,8 @@ from typing import Any
 
 from benchmarks.time_to_quality import STARTS, train_on_one_core
 from dhaa_jax import Translator
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.data.corpus.readers import read_corpus
+from dhaa_jax.training.evaluation.scores import score_text
 
 # The number of pairs, and the flags that set the length of their runs.
 _MULTI30K_RUNS = {2000: [], 7000: ["--minutes", "1"], 29_000: ["--minutes", "2"]}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dhaa_jax.translation.options import TranslationOptions
     from dhaa_jax.translation.translator import Translator
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 __all__ = [
     "DhaaError",
     "DhaaWarning",

@@ -124,7 +124,7 @@ def on_a_gpu(monkeypatch):
     """Trace as for a GPU, with XLA's attention in place of cuDNN's."""
     import jax
 
-    from dhaa_jax.network import fused
+    from dhaa_jax.model.network import fused
 
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(fused, "cudnn_attention", jax.nn.dot_product_attention)

@@ -11,15 +11,15 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.config.model_settings import allocation_of, spec_of
-from dhaa_jax.config.schema import as_dict
 from dhaa_jax.model.model import SearchDefaults
-from dhaa_jax.network.loss import Totals
+from dhaa_jax.model.settings.loading import load_config
+from dhaa_jax.model.settings.model_settings import allocation_of, spec_of
+from dhaa_jax.model.settings.schema import as_dict
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.compiled.loss import Totals
 from dhaa_jax.training.step import StepOutput, Stepper
 
 ROOT = Path(__file__).parent.parent

@@ -12,7 +12,7 @@ from benchmarks import commands, engine, harness, peer, presets, server
 from benchmarks.__main__ import BENCHMARKS, run
 from benchmarks.report import PAGES, write_report
 from benchmarks.time_to_quality import until_reached
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from tests.helpers import ROOT, finish, spawn, write_pairs
 
 

@@ -3,8 +3,13 @@ import json
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.config.loading import dump_config, load_config, parse_overrides, shipped_presets
-from dhaa_jax.config.schema import flatten
+from dhaa_jax.model.settings.loading import (
+    dump_config,
+    load_config,
+    parse_overrides,
+    shipped_presets,
+)
+from dhaa_jax.model.settings.schema import flatten
 from tests.helpers import ROOT
 
 

@@ -7,12 +7,12 @@ import pytest
 
 from dhaa_jax import Translator
 from dhaa_jax.cli.train_display import TrainDisplay
-from dhaa_jax.config.loading import dump_config, shipped_presets
-from dhaa_jax.config.migration import FORMER_DEFAULTS, format_2_presets, with_defaults
-from dhaa_jax.config.schema import flatten, override
+from dhaa_jax.experiments.study.design import load_study, runs_of
+from dhaa_jax.model.settings.loading import dump_config, shipped_presets
+from dhaa_jax.model.settings.migration import FORMER_DEFAULTS, format_2_presets, with_defaults
+from dhaa_jax.model.settings.schema import flatten, override
 from dhaa_jax.storage.lookup import BUNDLED, open_model
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.study.design import load_study, runs_of
 from tests.helpers import ROOT, newest, small_arguments
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -64,7 +64,9 @@ def improve_presets(monkeypatch):
         name: preset if "experiments" in preset else override(preset, {"train.rms_decay": 0.5})
         for name, preset in shipped_presets().items()
     }
-    return lambda: monkeypatch.setattr("dhaa_jax.config.loading.shipped_presets", lambda: later)
+    return lambda: monkeypatch.setattr(
+        "dhaa_jax.model.settings.loading.shipped_presets", lambda: later
+    )
 
 
 def as_format_2(run):
@@ -104,7 +106,7 @@ def test_a_run_resumes_with_its_command_when_its_preset_and_its_start_have_chang
         patch.setattr(TrainDisplay, "stepped", lambda display, _: display.stop.set())
         if not recorded:
             then = {n: with_defaults(p, FORMER_DEFAULTS) for n, p in format_2_presets().items()}
-            patch.setattr("dhaa_jax.config.loading.shipped_presets", lambda: then)
+            patch.setattr("dhaa_jax.model.settings.loading.shipped_presets", lambda: then)
         assert dhaa(*command)[0] == 143
     if not recorded:
         as_format_2(run)

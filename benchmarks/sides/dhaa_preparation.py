@@ -14,7 +14,7 @@ def prepare() -> Work:
     `seconds` is the CPU time to prepare the data. Resuming is timed up to the end of a step.
     """
     tune()
-    from dhaa_jax.config.loading import load_config
+    from dhaa_jax.model.settings.loading import load_config
     from dhaa_jax.training.callbacks import Callbacks
     from dhaa_jax.training.run import train
 

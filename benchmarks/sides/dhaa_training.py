@@ -11,8 +11,8 @@ from dhaa_jax.cli.process import tune
 def prepare(folder: str, config: dict[str, Any]) -> Work:
     """Each round is an epoch of the sample."""
     tune()
-    from dhaa_jax.batching.encoding import EncodedPairs
-    from dhaa_jax.config.schema import Config, validate
+    from dhaa_jax.data.batching.encoding import EncodedPairs
+    from dhaa_jax.model.settings.schema import Config, validate
     from dhaa_jax.text.tokens import TokenIds
     from dhaa_jax.text.vocabulary import Vocabulary
     from dhaa_jax.training.trainer import Trainer

@@ -14,7 +14,7 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime import cores
 
 if TYPE_CHECKING:
-    from dhaa_jax.bench.report import Report
+    from dhaa_jax.experiments.bench.report import Report
 
 
 class Several(click.ParamType[Any]):
@@ -42,7 +42,7 @@ def sweep(flag: str, kind: Any, metavar: str, text: str, default: Any = None) ->
 
 
 def _target(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
-    from dhaa_jax.bench.estimate import Target
+    from dhaa_jax.experiments.bench.estimate import Target
 
     return None if text is None else Target.parse(text)
 
@@ -64,7 +64,7 @@ def benchmark(measure: Callable[..., "Report"]) -> Callable[..., None]:
     @click.option("--png", type=options.PATH, metavar="FILE", help="Also draw a bar chart.")
     @wraps(measure)
     def command(as_json: bool, png: Path | None, **given: Any) -> None:
-        from dhaa_jax.formats.writing import atomic_write
+        from dhaa_jax.text.files.writing import atomic_write
 
         if png and (png.suffix.lower() != ".png" or not png.parent.is_dir()):
             raise DhaaError(
@@ -107,14 +107,14 @@ _SIZE = click.IntRange(1, 2**20)
 @benchmark
 def layer(causal: bool, target: Any, rounds: int, progress: Any, **values: list[Any]) -> "Report":
     """Time the layer beside Flax's attention, forward and backward."""
-    from dhaa_jax.bench.layer import Case, measure
+    from dhaa_jax.experiments.bench.layer import Case, measure
 
     swept = product(*(values[name] for name in Case._fields[:-1]))
     return measure([Case._make((*each, causal)) for each in swept], target, rounds, progress)
 
 
 def _config(name: str, settings: tuple[str, ...], **data: Any) -> Any:
-    from dhaa_jax.config.loading import load_config, policies_named
+    from dhaa_jax.model.settings.loading import load_config, policies_named
 
     name, overrides = options.requested_settings(name, settings, **data)
     options.allow_policies(policies_named(name, overrides))
@@ -147,9 +147,9 @@ def train(
 ) -> "Report":
     """Time training steps with static attention and with DHAA, on made-up batches or --data."""
     resolved = _config(config, settings, source=data, langs=langs, encoding=encoding)
-    from dhaa_jax.bench import samples
-    from dhaa_jax.bench import train as bench
-    from dhaa_jax.bench.estimate import USABLE_BYTES
+    from dhaa_jax.experiments.bench import samples
+    from dhaa_jax.experiments.bench import train as bench
+    from dhaa_jax.experiments.bench.estimate import USABLE_BYTES
     from dhaa_jax.training.hardware import advising_on_memory, fit_to_devices, require_memory
 
     if target:
@@ -184,8 +184,8 @@ def data_command(
 ) -> "Report":
     """Time how fast the host augments a corpus and makes batches of it."""
     resolved = _config(config, settings, source=spec, langs=langs, encoding=encoding)
-    from dhaa_jax.bench.data import measure
-    from dhaa_jax.bench.samples import from_corpus
+    from dhaa_jax.experiments.bench.data import measure
+    from dhaa_jax.experiments.bench.samples import from_corpus
     from dhaa_jax.training.hardware import fit_to_devices
 
     sample, workers = from_corpus(resolved, progress), workers or sorted({1, cores()})
@@ -211,6 +211,6 @@ def translate(
     **rest: Any,
 ) -> "Report":
     """Time a model with each engine, beam and budget."""
-    from dhaa_jax.bench.translate import measure
+    from dhaa_jax.experiments.bench.translate import measure
 
     return measure(model, file, engine, beam, budget, **rest)

@@ -25,12 +25,12 @@ def import_(name: str, out: Path, prefix: str, langs: str | None, revision: str 
     """Make a model from a pretrained translator: Firefox's files, Marian (OPUS-MT) or T5."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    from dhaa_jax.config.schema import DataConfig, validate
-    from dhaa_jax.convert.families import stated_languages
-    from dhaa_jax.convert.hub import Repository
-    from dhaa_jax.convert.importing import import_model
-    from dhaa_jax.formats.writing import new_folder
+    from dhaa_jax.model.settings.schema import DataConfig, validate
+    from dhaa_jax.storage.convert.families import stated_languages
+    from dhaa_jax.storage.convert.hub import Repository
+    from dhaa_jax.storage.convert.importing import import_model
     from dhaa_jax.storage.model_folder import save_model
+    from dhaa_jax.text.files.writing import new_folder
 
     languages = validate(DataConfig, {"langs": langs}, "options").langs
     with new_folder(out) as staging:
@@ -62,7 +62,7 @@ def export(model: str, out: Path, target: str, heads: int | None, quantization: 
     if target == "dhaa" and (heads is not None or quantization):
         raise DhaaError("--heads and --quantization are for --format ctranslate2; leave them out")
     process.tune()
-    from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
+    from dhaa_jax.storage.convert.to_ctranslate2 import export_ctranslate2
     from dhaa_jax.storage.lookup import find_model, open_model
     from dhaa_jax.storage.model_folder import export_model
     from dhaa_jax.storage.run_folder import RunFolder

@@ -36,10 +36,10 @@ def show_data(
     print_pairs: bool,
 ) -> None:
     """Show what is read from corpora, and how training would split and clean them."""
-    from dhaa_jax.config.loading import load_config
-    from dhaa_jax.corpus.mixture import read_others
-    from dhaa_jax.corpus.splits import read_data
-    from dhaa_jax.corpus.summary import summarise
+    from dhaa_jax.data.corpus.mixture import read_others
+    from dhaa_jax.data.corpus.splits import read_data
+    from dhaa_jax.data.corpus.summary import summarise
+    from dhaa_jax.model.settings.loading import load_config
 
     name, overrides = options.requested_settings(
         config, settings, source=spec, valid=valid, test=test, langs=langs, encoding=encoding
@@ -69,11 +69,11 @@ def score(
 ) -> None:
     """Print each pair's total and per-token log-probability, its source and its target."""
     process.tune()
-    from dhaa_jax.config.schema import DataConfig, validate
-    from dhaa_jax.corpus.checks import check_corpus
-    from dhaa_jax.corpus.readers import read_corpus
-    from dhaa_jax.evaluation.likelihood import score_pairs
+    from dhaa_jax.data.corpus.checks import check_corpus
+    from dhaa_jax.data.corpus.readers import read_corpus
+    from dhaa_jax.model.settings.schema import DataConfig, validate
     from dhaa_jax.storage.lookup import open_model
+    from dhaa_jax.training.evaluation.likelihood import score_pairs
     from dhaa_jax.translation.options import make_request
 
     opened = open_model(model)

@@ -55,7 +55,7 @@ def command(
     if minutes is not None and not (out and 0 < minutes <= _MAX_MINUTES):
         raise DhaaError(f"--minutes needs --out, and a number above 0 and up to {_MAX_MINUTES:,}")
     process.tune(threads)
-    from dhaa_jax.dial.run import run_dial
+    from dhaa_jax.training.dial.run import run_dial
 
     with Bar() as bar:
         reading = options.data_settings(data, langs, encoding)

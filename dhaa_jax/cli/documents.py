@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from dhaa_jax.cli.terminal import Bar, flushing_output, say
-from dhaa_jax.documents.formats import SUFFIXES, format_of
-from dhaa_jax.documents.job import MAX_DOCUMENT
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.translation.documents.formats import SUFFIXES, format_of
+from dhaa_jax.translation.documents.job import MAX_DOCUMENT
 from dhaa_jax.translation.files import FileReport, FileTranslator
 from dhaa_jax.translation.routes import NamedRoute, languages_of
 

@@ -27,7 +27,7 @@ def _evaluate_route(
     route: Any, pairs: list[tuple[str, str]], search: dict[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """Score the text of a route of several models, which has no loss or head count of its own."""
-    from dhaa_jax.evaluation.scores import score_text
+    from dhaa_jax.training.evaluation.scores import score_text
 
     started = time.perf_counter()
     records = route.records([source for source, _ in pairs], **search)
@@ -126,10 +126,10 @@ def command(
     if hypotheses and models[1:]:
         raise DhaaError("--hypotheses holds one model's translations; give one model")
     process.tune(threads)
-    from dhaa_jax.evaluation.confidence import confidence_report
-    from dhaa_jax.evaluation.report import evaluate, pairs_to_score, unfinished_note
-    from dhaa_jax.evaluation.scores import paired_p_values
     from dhaa_jax.storage.lookup import model_folder, open_model
+    from dhaa_jax.training.evaluation.confidence import confidence_report
+    from dhaa_jax.training.evaluation.report import evaluate, pairs_to_score, unfinished_note
+    from dhaa_jax.training.evaluation.scores import paired_p_values
     from dhaa_jax.translation.options import make_request
     from dhaa_jax.translation.pipeline import Pipeline
     from dhaa_jax.translation.routes import open_route, route_folders

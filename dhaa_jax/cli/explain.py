@@ -15,7 +15,7 @@ from dhaa_jax.cli.terminal import printable, say, show_table
 from dhaa_jax.errors import DhaaError
 
 if TYPE_CHECKING:
-    from dhaa_jax.evaluation.explanation import Explanation
+    from dhaa_jax.training.evaluation.explanation import Explanation
 
 _RANKED_BY = {"length": "its length", "shuffled": "a hash of its text"}
 
@@ -102,7 +102,7 @@ def command(
     if any("\ud800" <= character <= "\udfff" for character in sentence):
         raise DhaaError("the sentence is not valid text; set the terminal to UTF-8")
     process.tune(threads)
-    from dhaa_jax.evaluation.explanation import draw_attention, explain
+    from dhaa_jax.training.evaluation.explanation import draw_attention, explain
     from dhaa_jax.translation.options import make_request
     from dhaa_jax.translation.pipeline import Pipeline
 

@@ -42,10 +42,10 @@ def pull(pair: str, source: str | None) -> None:
     """Download and install a published model, or two that go through English."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    from dhaa_jax.pulling.choosing import choose_offers
-    from dhaa_jax.pulling.installing import install
     from dhaa_jax.storage.lookup import parse_pair, spellings, user_folder
     from dhaa_jax.text.languages import general_code
+    from dhaa_jax.translation.pulling.choosing import choose_offers
+    from dhaa_jax.translation.pulling.installing import install
 
     codes = parse_pair(pair.strip())
     if not codes or general_code(codes[0]) == general_code(codes[1]):
@@ -67,8 +67,8 @@ def pull(pair: str, source: str | None) -> None:
 
 
 def _show_available() -> None:
-    from dhaa_jax.pulling.download import SourceError
-    from dhaa_jax.pulling.sources import Firefox
+    from dhaa_jax.translation.pulling.download import SourceError
+    from dhaa_jax.translation.pulling.sources import Firefox
 
     others = (
         "t5-base and t5-small have en-de, en-fr and en-ro, and opus-mt has most pairs of common "
@@ -93,8 +93,8 @@ def _show_available() -> None:
 
 
 def _show_installed() -> None:
-    from dhaa_jax.pulling.installing import read_receipt
     from dhaa_jax.storage.lookup import BUNDLED, installed_models, user_folder
+    from dhaa_jax.translation.pulling.installing import read_receipt
 
     rows = [("model", "source", "size", "licence", "published score")]
     for name, folder in installed_models().items():
@@ -121,6 +121,6 @@ def show_models(available: bool, remove: str | None) -> None:
         return
     if available:
         raise DhaaError("give --available or --remove, not both")
-    from dhaa_jax.pulling import installing
+    from dhaa_jax.translation.pulling import installing
 
     say(f"Removed {installing.remove(remove, say)}.")

@@ -138,7 +138,7 @@ def requested_settings(
     The default config is `fine-tune` with `--init`, `minutes` with `--minutes`, `auto` with
     `--data`, and otherwise `demo`.
     """
-    from dhaa_jax.config.loading import parse_overrides  # slow to import
+    from dhaa_jax.model.settings.loading import parse_overrides  # slow to import
 
     if isinstance(source := data.get("source"), tuple):
         data["source"] = list(source) if len(source) > 1 else next(iter(source), None)

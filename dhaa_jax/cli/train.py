@@ -67,8 +67,13 @@ def command(
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     process.tune(preallocate=True)
-    from dhaa_jax.config.loading import load_config, policies_named, presets_used, read_settings
-    from dhaa_jax.config.schema import dotted
+    from dhaa_jax.model.settings.loading import (
+        load_config,
+        policies_named,
+        presets_used,
+        read_settings,
+    )
+    from dhaa_jax.model.settings.schema import dotted
     from dhaa_jax.storage.run_folder import RunFolder
     from dhaa_jax.training.fine_tuning import continued_config, fine_tuning_config
 
@@ -152,10 +157,10 @@ def study_command(
     jobs: int,
 ) -> None:
     """Run a grid of corpora, arms, seeds and folds, and report on it. Run it again to resume."""
-    from dhaa_jax.config.loading import parse_overrides, policies_named
-    from dhaa_jax.study.design import load_study
-    from dhaa_jax.study.report import write_report
-    from dhaa_jax.study.runner import run_study
+    from dhaa_jax.experiments.study.design import load_study
+    from dhaa_jax.experiments.study.report import write_report
+    from dhaa_jax.experiments.study.runner import run_study
+    from dhaa_jax.model.settings.loading import parse_overrides, policies_named
 
     if (langs or encoding) and not data:
         raise DhaaError("--langs and --encoding say how to read --data; give that too")
@@ -166,7 +171,7 @@ def study_command(
     study = load_study(config or out / "study.yaml", overrides, out)
     options.allow_policies(() if report_only else policies_named(config, overrides))
     if data:
-        from dhaa_jax.study.own_corpus import with_corpus
+        from dhaa_jax.experiments.study.own_corpus import with_corpus
 
         reading = options.given(langs=langs, encoding=encoding)
         study = with_corpus(study, data, {f"data.{k}": v for k, v in reading.items()}, out)

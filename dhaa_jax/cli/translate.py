@@ -24,14 +24,14 @@ def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> b
         return not (format == "text" and lines_wanted)
     if file is None:
         return False
-    from dhaa_jax.documents.formats import SUFFIXES
+    from dhaa_jax.translation.documents.formats import SUFFIXES
 
     return file.is_dir() or SUFFIXES.get(file.suffix.lower(), "text") != "text"
 
 
 def _as_paragraphs(lines: Iterator[str], file: Path, read: deque[Any]) -> Iterator[str]:
     """Yield a text file's lines, with wrapped ones joined. `read` gets each one's paragraph."""
-    from dhaa_jax.documents.plain_text import is_prose_file, paragraphs
+    from dhaa_jax.translation.documents.plain_text import is_prose_file, paragraphs
 
     if not is_prose_file(file):
         yield from lines
@@ -137,7 +137,7 @@ def command(
         return
     route.records([], **asked)  # which refuses bad options before any input is waited for
     if file and file.is_file() and not format:
-        from dhaa_jax.documents.formats import format_of
+        from dhaa_jax.translation.documents.formats import format_of
 
         format_of(file.name, "", None, languages_of(route).source)  # which refuses other formats
     # Reading starts only now: on Windows, importing NumPy hangs while a thread waits on a pipe.

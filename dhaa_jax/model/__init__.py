@@ -1,1 +1,1 @@
-"""What a model is, apart from any back end or training run. Nothing here imports JAX."""
+"""What a model is: its spec, weights, settings and network. Only `network` imports JAX."""

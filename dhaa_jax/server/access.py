@@ -13,8 +13,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.files import ReadError, decode_text, read_bytes
 from dhaa_jax.server.protocol import Refusal
+from dhaa_jax.text.files.reading import ReadError, decode_text, read_bytes
 
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HOST = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?")

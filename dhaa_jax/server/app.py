@@ -20,9 +20,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from dhaa_jax.documents.formats import SUFFIXES
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.files import ReadError
 from dhaa_jax.server import protocol, uploads
 from dhaa_jax.server.access import Access
 from dhaa_jax.server.downloads import Downloads
@@ -30,6 +28,8 @@ from dhaa_jax.server.models import Models, language_name
 from dhaa_jax.server.protocol import MAX_BODY, MAX_FILE, Refusal
 from dhaa_jax.server.reading import read_fields, texts_of, validated
 from dhaa_jax.server.service import FileProgress, Service
+from dhaa_jax.text.files.reading import ReadError
+from dhaa_jax.translation.documents.formats import SUFFIXES
 from dhaa_jax.translation.pool import LoadError
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Any]]

@@ -10,8 +10,6 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
-from dhaa_jax.documents.formats import format_of, translate_document
-from dhaa_jax.documents.job import Job
 from dhaa_jax.server.models import Models, ServedModel, language_code, language_name
 from dhaa_jax.server.protocol import (
     MAX_ALTERNATIVES,
@@ -22,6 +20,8 @@ from dhaa_jax.server.protocol import (
 )
 from dhaa_jax.server.scheduler import Answer, BatchQueue, Settings, size_of
 from dhaa_jax.text.languages import same_language
+from dhaa_jax.translation.documents.formats import format_of, translate_document
+from dhaa_jax.translation.documents.job import Job
 from dhaa_jax.translation.files import sample_text
 from dhaa_jax.translation.results import copied_line
 

@@ -4,14 +4,14 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
-from dhaa_jax.documents.formats import SUFFIXES
-from dhaa_jax.documents.job import Job
-from dhaa_jax.documents.naming import translated_name
-from dhaa_jax.formats.files import ReadError
 from dhaa_jax.server.models import ServedModel
 from dhaa_jax.server.protocol import MAX_FILE, Refusal
 from dhaa_jax.server.reading import Upload
+from dhaa_jax.text.files.reading import ReadError
 from dhaa_jax.text.languages import same_language
+from dhaa_jax.translation.documents.formats import SUFFIXES
+from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.naming import translated_name
 
 _MAX_NAME = 200
 # Control characters, and those that reverse text and so can disguise a file's suffix.

@@ -15,14 +15,14 @@ import msgspec
 import numpy as np
 import orbax.checkpoint as ocp
 
-from dhaa_jax.config.model_settings import ARCHITECTURE, as_static, model_of, spec_of
-from dhaa_jax.config.schema import Config, flatten
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.writing import atomic_write
 from dhaa_jax.model.model import Calibration, Languages, Model
-from dhaa_jax.network.params import to_params, to_weights
+from dhaa_jax.model.network.params import to_params, to_weights
+from dhaa_jax.model.settings.model_settings import ARCHITECTURE, as_static, model_of, spec_of
+from dhaa_jax.model.settings.schema import Config, flatten
 from dhaa_jax.runtime import require_unforked
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
+from dhaa_jax.text.files.writing import atomic_write
 from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from dhaa_jax.batching.encoding import EncodedPairs, MappedIds
+from dhaa_jax.data.batching.encoding import EncodedPairs, MappedIds
 from dhaa_jax.errors import DhaaWarning
 
 _SIDES = "sources", "targets"

@@ -12,7 +12,7 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from dhaa_jax.formats.writing import atomic_write
+from dhaa_jax.text.files.writing import atomic_write
 
 _PANELS = {
     "Loss per token": ("train_loss", "valid_loss"),

@@ -12,8 +12,6 @@ import numpy as np
 import safetensors.numpy
 
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.files import read_bytes
-from dhaa_jax.formats.writing import atomic_write, new_folder
 from dhaa_jax.model.model import (
     LEXICON_BYTES,
     WORD_FILTER_BYTES,
@@ -30,6 +28,8 @@ from dhaa_jax.model.model import (
 )
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Int8Matrix, LoraAdapter, assemble, named_arrays
+from dhaa_jax.text.files.reading import read_bytes
+from dhaa_jax.text.files.writing import atomic_write, new_folder
 from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from dhaa_jax.config.loading import dump_config, load_config, presets_used
-from dhaa_jax.config.migration import Presets, migrate_presets
-from dhaa_jax.config.schema import Config, differences
-from dhaa_jax.corpus.corpus import Corpus, digest
-from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.corpus.splits import Splits
+from dhaa_jax.data.corpus.corpus import Corpus, digest
+from dhaa_jax.data.corpus.pair_file import Pair
+from dhaa_jax.data.corpus.readers import read_corpus
+from dhaa_jax.data.corpus.splits import Splits
 from dhaa_jax.errors import DhaaError, DhaaWarning
-from dhaa_jax.formats.writing import atomic_write, require_unused
 from dhaa_jax.model.model import Languages, Model
+from dhaa_jax.model.settings.loading import dump_config, load_config, presets_used
+from dhaa_jax.model.settings.migration import Presets, migrate_presets
+from dhaa_jax.model.settings.schema import Config, differences
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
 from dhaa_jax.storage.model_folder import (
     FORMAT_VERSION,
@@ -28,6 +27,7 @@ from dhaa_jax.storage.model_folder import (
     newer_format,
     save_model,
 )
+from dhaa_jax.text.files.writing import atomic_write, require_unused
 from dhaa_jax.text.languages import source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 

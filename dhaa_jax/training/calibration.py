@@ -9,13 +9,13 @@ from jax import Array
 from dhaa_jax.algorithm.allocation import allocate_heads, weighted_quantiles
 from dhaa_jax.algorithm.budget import thresholds_for
 from dhaa_jax.algorithm.complexity import complexity_of, mean_scale, variance_and_length
-from dhaa_jax.batching.packing import bucket_length, fill_rows
-from dhaa_jax.config.model_settings import allocation_of, spec_of
-from dhaa_jax.config.schema import Config
+from dhaa_jax.data.batching.packing import bucket_length, fill_rows
 from dhaa_jax.model.allocation import apply_policy, policy_of, ranks_by_complexity
 from dhaa_jax.model.model import Calibration
+from dhaa_jax.model.network.blocks import embed
+from dhaa_jax.model.settings.model_settings import allocation_of, spec_of
+from dhaa_jax.model.settings.schema import Config
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.network.blocks import embed
 from dhaa_jax.text.tokens import TokenIds, group_by
 
 _TOKENS_PER_CALL = 1024

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dhaa_jax.batching.encoding import EncodedPairs, encode_pairs
-from dhaa_jax.batching.packing import bucket_length
-from dhaa_jax.config.model_settings import spec_of
-from dhaa_jax.config.schema import Config
-from dhaa_jax.corpus.pair_file import Pair
+from dhaa_jax.data.batching.encoding import EncodedPairs, encode_pairs
+from dhaa_jax.data.batching.packing import bucket_length
+from dhaa_jax.data.corpus.pair_file import Pair
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.settings.model_settings import spec_of
+from dhaa_jax.model.settings.schema import Config
 from dhaa_jax.model.spec import forward_flops
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts

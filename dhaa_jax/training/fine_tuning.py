@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.config.loading import read_settings
-from dhaa_jax.config.migration import DEFAULTS
-from dhaa_jax.config.model_settings import ARCHITECTURE, config_of
-from dhaa_jax.config.schema import Config, dotted, flatten, override, validate
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import ROUTED_POLICIES, Model, SpeedPreset
+from dhaa_jax.model.settings.loading import read_settings
+from dhaa_jax.model.settings.migration import DEFAULTS
+from dhaa_jax.model.settings.model_settings import ARCHITECTURE, config_of
+from dhaa_jax.model.settings.schema import Config, dotted, flatten, override, validate
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.lookup import open_model

@@ -13,8 +13,8 @@ import numpy as np
 import psutil
 from msgspec.structs import replace
 
-from dhaa_jax.config.schema import Config
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.settings.schema import Config
 from dhaa_jax.training import hosts
 
 # bfloat16 matmuls can be many times as fast, but they are only a part of a training step.

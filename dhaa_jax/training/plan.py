@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from dhaa_jax.batching.batches import Batch, BatchPlan, Candidates, draw_candidates
-from dhaa_jax.config.schema import Config
+from dhaa_jax.data.batching.batches import Batch, BatchPlan, Candidates, draw_candidates
+from dhaa_jax.model.settings.schema import Config
 from dhaa_jax.model.spec import forward_flops
 from dhaa_jax.training import hosts
 from dhaa_jax.training.pools import Pool, PoolMaker

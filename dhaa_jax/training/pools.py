@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dhaa_jax.augmentation.alterations import Knowledge
-from dhaa_jax.augmentation.pool import Augmenter, knowledge_of
-from dhaa_jax.augmentation.workers import CHUNK, Workers
-from dhaa_jax.batching.batches import BatchPlan, plan_batches
-from dhaa_jax.batching.encoding import EncodedPairs
-from dhaa_jax.config.model_settings import spec_of
-from dhaa_jax.config.schema import AugmentConfig, Config
+from dhaa_jax.data.batching.batches import BatchPlan, plan_batches
+from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.settings.model_settings import spec_of
+from dhaa_jax.model.settings.schema import AugmentConfig, Config
 from dhaa_jax.runtime import cores
 from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.training.augmentation.alterations import Knowledge
+from dhaa_jax.training.augmentation.pool import Augmenter, knowledge_of
+from dhaa_jax.training.augmentation.workers import CHUNK, Workers
 from dhaa_jax.training.calibration import calibrate
 
 _MAX_WORKERS = 61  # Windows allows no more, and a pool of `base` has fewer chunks.

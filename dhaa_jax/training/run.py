@@ -13,19 +13,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from dhaa_jax.config.migration import Presets
-from dhaa_jax.config.model_settings import PATHS
-from dhaa_jax.config.schema import Config, flatten
-from dhaa_jax.corpus.checks import PAIRS_CHECKED, warn_if_useless
-from dhaa_jax.evaluation.confidence import calibrate_confidence
-from dhaa_jax.evaluation.report import evaluate
-from dhaa_jax.evaluation.scores import too_short_for_bleu
+from dhaa_jax.data.corpus.checks import PAIRS_CHECKED, warn_if_useless
 from dhaa_jax.model.model import Model
+from dhaa_jax.model.settings.migration import Presets
+from dhaa_jax.model.settings.model_settings import PATHS
+from dhaa_jax.model.settings.schema import Config, flatten
 from dhaa_jax.storage.encoded_corpus import remove_corpus
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import hosts
 from dhaa_jax.training.callbacks import Callbacks, Interrupted
 from dhaa_jax.training.deadline import Deadline, costs_of
+from dhaa_jax.training.evaluation.confidence import calibrate_confidence
+from dhaa_jax.training.evaluation.report import evaluate
+from dhaa_jax.training.evaluation.scores import too_short_for_bleu
 from dhaa_jax.training.hardware import advising_on_memory, peak_flops, used_gigabytes
 from dhaa_jax.training.progress import TrainProgress
 from dhaa_jax.training.saving import Saver

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.config.schema import Config, changed
-from dhaa_jax.corpus.splits import Splits, sample
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.data.corpus.splits import Splits, sample
+from dhaa_jax.model.settings.schema import Config, changed
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training.hardware import SHARE_OF_PEAK, Machine, layer_parameters
 

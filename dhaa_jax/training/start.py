@@ -5,34 +5,33 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dhaa_jax.aids.lexicon import learn_filters
 from dhaa_jax.algorithm.policies import require_policy
-from dhaa_jax.augmentation.alterations import Knowledge
-from dhaa_jax.batching.encoding import (
+from dhaa_jax.data.batching.encoding import (
     EncodedPairs,
     encode_for_training,
     encode_pairs,
     learn_vocabulary,
     vocabulary_sample,
 )
-from dhaa_jax.config.migration import Presets
-from dhaa_jax.config.schema import Config, changed, flatten
-from dhaa_jax.convert.embeddings import read_embeddings
-from dhaa_jax.corpus.corpus import Corpus
-from dhaa_jax.corpus.mixture import training_data
-from dhaa_jax.corpus.pair_file import Pair
-from dhaa_jax.corpus.splits import Splits, data_stamp, read_data, sample
-from dhaa_jax.corpus.summary import describe_training_data
+from dhaa_jax.data.corpus.corpus import Corpus
+from dhaa_jax.data.corpus.mixture import training_data
+from dhaa_jax.data.corpus.pair_file import Pair
+from dhaa_jax.data.corpus.splits import Splits, data_stamp, read_data, sample
+from dhaa_jax.data.corpus.summary import describe_training_data
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.writing import locked
 from dhaa_jax.model.model import Languages, Model
+from dhaa_jax.model.settings.migration import Presets
+from dhaa_jax.model.settings.schema import Config, changed, flatten
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.checkpoint_dir import saved_steps
+from dhaa_jax.storage.convert.embeddings import read_embeddings
 from dhaa_jax.storage.encoded_corpus import load_corpus, save_corpus
 from dhaa_jax.storage.run_folder import RunFolder
+from dhaa_jax.text.files.writing import locked
 from dhaa_jax.text.languages import Langs, source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
+from dhaa_jax.training.augmentation.alterations import Knowledge
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.deadline import costs_of, one_row_length, require_time
 from dhaa_jax.training.fine_tuning import optimiser_arrays, starting_model
@@ -40,6 +39,7 @@ from dhaa_jax.training.hardware import fit_to_devices, measure_machine, require_
 from dhaa_jax.training.sizing import CHOSEN, Sizing
 from dhaa_jax.training.trainer import Trainer
 from dhaa_jax.training.warm_start import WarmStart, trim_vocabulary, warm_start
+from dhaa_jax.translation.aids.lexicon import learn_filters
 
 _KNOWN_WORDS_SAMPLE = 500_000
 

@@ -9,16 +9,16 @@ import optax
 from jax import Array
 from jax.experimental import multihost_utils
 
-from dhaa_jax.config.model_settings import spec_of
-from dhaa_jax.config.schema import Config, TrainConfig
-from dhaa_jax.network import parallel
-from dhaa_jax.network.fused import can_fuse
-from dhaa_jax.network.optimiser import optimiser, state_keys
-from dhaa_jax.network.params import Params, to_params, to_weights
-from dhaa_jax.network.stacking import Stacks, stack, unstack
-from dhaa_jax.network.step import TrainState
-from dhaa_jax.network.transformer import Transformer
+from dhaa_jax.model.network.fused import can_fuse
+from dhaa_jax.model.network.params import Params, to_params, to_weights
+from dhaa_jax.model.network.transformer import Transformer
+from dhaa_jax.model.settings.model_settings import spec_of
+from dhaa_jax.model.settings.schema import Config, TrainConfig
 from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.training.compiled import parallel
+from dhaa_jax.training.compiled.optimiser import optimiser, state_keys
+from dhaa_jax.training.compiled.stacking import Stacks, stack, unstack
+from dhaa_jax.training.compiled.step import TrainState
 from dhaa_jax.training.plan import StepInput
 
 

@@ -12,20 +12,20 @@ import jax
 import msgspec
 import numpy as np
 
-from dhaa_jax.batching.encoding import EncodedPairs
-from dhaa_jax.config.model_settings import as_static, model_of
-from dhaa_jax.config.schema import Config
+from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Languages, Model, Origin, SpeedPreset
+from dhaa_jax.model.network.params import to_params, to_weights
+from dhaa_jax.model.settings.model_settings import as_static, model_of
+from dhaa_jax.model.settings.schema import Config
 from dhaa_jax.model.weights import named_arrays
-from dhaa_jax.network.optimiser import learning_rate
-from dhaa_jax.network.params import to_params, to_weights
-from dhaa_jax.network.start import initial_weights, start_by_copying
 from dhaa_jax.storage.checkpoint import model_contents
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
 from dhaa_jax.training.calibration import calibrate
+from dhaa_jax.training.compiled.initial_weights import initial_weights, start_by_copying
+from dhaa_jax.training.compiled.optimiser import learning_rate
 from dhaa_jax.training.fine_tuning import inherited_speed_presets
 from dhaa_jax.training.plan import DataPlan, StepCounts, StepInput, WaitFor
 from dhaa_jax.training.pools import PoolMaker

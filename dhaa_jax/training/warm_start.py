@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dhaa_jax.convert.embeddings import Embeddings
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Origin
+from dhaa_jax.storage.convert.embeddings import Embeddings
 from dhaa_jax.text.vocabulary import Vocabulary, reserved_pieces
 
 # Pieces are dropped in two rounds, since the text of those that go first moves to the others.

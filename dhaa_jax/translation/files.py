@@ -9,24 +9,30 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.documents.formats import FORMATS, SUFFIXES, Document, format_of, translate_document
-from dhaa_jax.documents.inline import text_of
-from dhaa_jax.documents.job import MAX_DOCUMENT, Job
-from dhaa_jax.documents.lock import Record
-from dhaa_jax.documents.naming import (
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.text.files.reading import files_below, identity, leads_outside, read_bytes
+from dhaa_jax.text.files.writing import atomic_write
+from dhaa_jax.text.languages import language_tag, same_language
+from dhaa_jax.translation.detection import AutoSource
+from dhaa_jax.translation.documents.formats import (
+    FORMATS,
+    SUFFIXES,
+    Document,
+    format_of,
+    translate_document,
+)
+from dhaa_jax.translation.documents.inline import text_of
+from dhaa_jax.translation.documents.job import MAX_DOCUMENT, Job
+from dhaa_jax.translation.documents.lock import Record
+from dhaa_jax.translation.documents.naming import (
     format_in_folder,
     language_in_folder,
     require_language,
     site_generator,
     translated_path,
 )
-from dhaa_jax.documents.update import unit_hashes, update_document
-from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.files import files_below, identity, leads_outside, read_bytes
-from dhaa_jax.formats.writing import atomic_write
-from dhaa_jax.runtime import Progress, silent
-from dhaa_jax.text.languages import language_tag, same_language
-from dhaa_jax.translation.detection import AutoSource
+from dhaa_jax.translation.documents.update import unit_hashes, update_document
 from dhaa_jax.translation.memory_files import files_of, load_memory
 from dhaa_jax.translation.outputs import Output, file_hash
 from dhaa_jax.translation.routes import NamedRoute, languages_of

@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.documents.formats import FORMATS, SUFFIXES, Document, format_of
-from dhaa_jax.documents.job import MAX_DOCUMENT, Job
-from dhaa_jax.documents.memory import Memory
-from dhaa_jax.documents.naming import format_in_folder, translated_path
-from dhaa_jax.documents.update import open_output
 from dhaa_jax.errors import DhaaError, DhaaWarning
-from dhaa_jax.formats.files import ReadError, files_below, read_bytes
+from dhaa_jax.text.files.reading import ReadError, files_below, read_bytes
+from dhaa_jax.translation.documents.formats import FORMATS, SUFFIXES, Document, format_of
+from dhaa_jax.translation.documents.job import MAX_DOCUMENT, Job
+from dhaa_jax.translation.documents.memory import Memory
+from dhaa_jax.translation.documents.naming import format_in_folder, translated_path
+from dhaa_jax.translation.documents.update import open_output
 from dhaa_jax.translation.outputs import Output
 
 
@@ -32,7 +32,7 @@ def files_of(spec: Any) -> Iterator[Path]:
 
 
 def _add_corpus(memory: Memory, spec: str, template: Job) -> None:
-    from dhaa_jax.corpus.readers import read_corpus  # slow to import
+    from dhaa_jax.data.corpus.readers import read_corpus  # slow to import
 
     wanted = (template.source, template.target) if template.source and template.target else None
     try:

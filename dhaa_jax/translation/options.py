@@ -10,7 +10,7 @@ from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.model.model import MAX_BEAM, Model, SearchDefaults, SpeedPreset
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.protect.glossary import Terms
+from dhaa_jax.translation.protect.glossary import Terms
 
 # With this margin, and hypotheses merged by their last two tokens, the search finds translations
 # that the model scores as highly as those of exact beam search, from 35% fewer hypotheses.

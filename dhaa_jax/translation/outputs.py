@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.documents.lock import Record, read_lock, write_lock
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.formats.files import read_bytes
-from dhaa_jax.formats.writing import atomic_write, rename
+from dhaa_jax.text.files.reading import read_bytes
+from dhaa_jax.text.files.writing import atomic_write, rename
+from dhaa_jax.translation.documents.lock import Record, read_lock, write_lock
 
 FOLDER = ".dhaa"
 # Builds copy these folders whole, hidden files included, if they are beside a project's settings.

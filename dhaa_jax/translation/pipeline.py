@@ -15,20 +15,20 @@ from typing import Self, TypeVar, Unpack
 
 import numpy as np
 
-from dhaa_jax.aids.knowledge import WordKnowledge
 from dhaa_jax.algorithm.policies import require_policy
 from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.protocol import Engine, SearchOptions
 from dhaa_jax.engines.segments import SegmentTranslator, SentenceResult
 from dhaa_jax.model.model import Model
-from dhaa_jax.protect import icu
-from dhaa_jax.protect.glossary import GlossaryCache
-from dhaa_jax.protect.layout import SentenceFinder, plain_sentences
-from dhaa_jax.protect.translate import Failure, first_attempt, retried
 from dhaa_jax.runtime import delaying_exit
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.sentences import Sentence
+from dhaa_jax.translation.aids.knowledge import WordKnowledge
 from dhaa_jax.translation.options import Request, TranslationOptions, make_request
+from dhaa_jax.translation.protect import icu
+from dhaa_jax.translation.protect.glossary import GlossaryCache
+from dhaa_jax.translation.protect.layout import SentenceFinder, plain_sentences
+from dhaa_jax.translation.protect.translate import Failure, first_attempt, retried
 from dhaa_jax.translation.protocol import Route
 from dhaa_jax.translation.quality import estimate_quality
 from dhaa_jax.translation.results import LineResult, Translations, combined, with_alignment

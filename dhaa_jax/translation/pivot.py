@@ -15,12 +15,12 @@ from typing import NamedTuple, Unpack
 
 from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.model.model import Languages
-from dhaa_jax.protect.glossary import Glossary, GlossaryCache
-from dhaa_jax.protect.markup import Protected
-from dhaa_jax.protect.spans import find_protected, masked
 from dhaa_jax.text.identify import is_in_target_language
 from dhaa_jax.text.sentences import Candidate, Span
 from dhaa_jax.translation.options import TranslationOptions
+from dhaa_jax.translation.protect.glossary import Glossary, GlossaryCache
+from dhaa_jax.translation.protect.markup import Protected
+from dhaa_jax.translation.protect.spans import find_protected, masked
 from dhaa_jax.translation.protocol import Route
 from dhaa_jax.translation.results import LineResult, combined, copied_line
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from dhaa_jax.aids.knowledge import WordKnowledge
 from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.model.model import Confidence
 from dhaa_jax.text.alignment import Trace
 from dhaa_jax.text.language_data import NEGATIVE_CONCORD, USUAL_LENGTH, negation_pattern
 from dhaa_jax.text.words import LETTERS
+from dhaa_jax.translation.aids.knowledge import WordKnowledge
 
 # Each feature, and the sign that its weight must have if that is known. Stored weights go with
 # these in this order, and a model that has fewer weights ignores the later features.

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.errors import DhaaWarning
-from dhaa_jax.protect.markup import find_markup
 from dhaa_jax.text.alignment import Alignment
 from dhaa_jax.text.sentences import Candidate, join_best, space_after
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.translation.options import Request
+from dhaa_jax.translation.protect.markup import find_markup
 
 
 class WordAlignment(TypedDict):

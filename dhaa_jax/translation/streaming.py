@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
-from dhaa_jax.formats.files import open_file, read_lines
+from dhaa_jax.text.files.reading import open_file, read_lines
 
 
 def input_lines(file: Path | None, encoding: str) -> Iterator[str]:

@@ -10,16 +10,16 @@ from typing import Any
 
 from dhaa_jax.cli.process import keep_freed_memory
 from dhaa_jax.cli.train import DEFAULT_WARM_START
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.dial.run import recalibrated
-from dhaa_jax.formats.writing import atomic_write
+from dhaa_jax.data.corpus.readers import read_corpus
+from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.storage.model_folder import save_measurements
+from dhaa_jax.text.files.writing import atomic_write
 from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.dial.run import recalibrated
 from dhaa_jax.training.run import train
 from dhaa_jax.training.trainer import Trainer
 from dhaa_jax.translation.pipeline import Pipeline
-from recipes.en_es.corpora import for_last_stage, prepare
+from recipes.en_es.corpora import prepare
 
 _HALF = 2400
 # The schedule's second half, from the first half's weights, with a new optimiser and data order.
@@ -88,7 +88,7 @@ def main() -> None:
         train(config, first_run, _StopHalfway())
         _dhaa("export", first_run, "--format", "dhaa", "--out", first)
     _train_further(first, specs, _SECOND_STAGE, second)
-    _train_further(second, for_last_stage(specs), LAST_STAGE, third)
+    _train_further(second, specs, LAST_STAGE, third)
     if not model.exists():
         _dhaa("dial", third, "--data", given.data / "spa-eng.zip", "--threads=1", "--out", model)
     _calibrate_on_prose_too(model, given.out / "third-run", corpora)

@@ -7,7 +7,7 @@ text. Short commands are rewritten, and other pairs in another form are left out
 import re
 from collections.abc import Iterable
 
-from dhaa_jax.corpus.corpus import Pair
+from dhaa_jax.data.corpus.corpus import Pair
 
 _READER = re.compile(r"\byou(?:rs?|rself|rselves)?\b", re.IGNORECASE)
 _OTHER_PRONOUN = re.compile(

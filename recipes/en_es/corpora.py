@@ -7,8 +7,8 @@ from itertools import chain
 from pathlib import Path
 from random import Random
 
-from dhaa_jax.corpus.corpus import Pair
-from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.data.corpus.corpus import Pair
+from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.text.words import LETTERS
 from recipes.en_es.address import Address
 from recipes.en_es.everyday import read_rows, split_rows

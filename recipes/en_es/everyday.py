@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dhaa_jax import DhaaError, Translator
-from dhaa_jax.corpus.splits import source_keys
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.data.corpus.splits import source_keys
+from dhaa_jax.training.evaluation.scores import score_text
 
 FOLDER = Path(__file__).with_name("phrases")
 

@@ -15,7 +15,7 @@ from zipfile import ZipFile
 from babel.messages.mofile import read_mo
 from fluent.syntax import ast, parse
 
-from dhaa_jax.corpus.corpus import Pair
+from dhaa_jax.data.corpus.corpus import Pair
 
 PACKAGES = Path(__file__).with_name("debian-packages.txt").read_text("utf-8").split()
 _ACCELERATOR = re.compile(r"[~_&](?=[^\W\d_])")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from random import Random
 
-from dhaa_jax.corpus.corpus import Pair
+from dhaa_jax.data.corpus.corpus import Pair
 
 _NAME = r"(?= [A-Z][a-z]+)(?! (?:Presiden|Commission|Comisari))"
 _MEN = (

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DynamicHeadAttention, apply_attention
+from dhaa_jax.model.network.folded import folded_attention
 from dhaa_jax.model.weights import Attention, Linear
-from dhaa_jax.network.folded import folded_attention
 from tests.algorithm.layers import assert_close
 
 RNG = np.random.default_rng(0)

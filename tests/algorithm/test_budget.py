@@ -10,9 +10,9 @@ from flax import serialization
 from dhaa_jax import DynamicHeadAttention, allocate_heads, assess_complexity
 from dhaa_jax.algorithm.budget import thresholds_for
 from dhaa_jax.algorithm.layer.calibration import heads_in_order
-from dhaa_jax.batching.packing import fill_rows
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.network.blocks import embed
+from dhaa_jax.data.batching.packing import fill_rows
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.model.network.blocks import embed
 from dhaa_jax.training.calibration import calibrate
 from tests.algorithm.layers import KEY, assert_close, inputs, random_variables
 from tests.helpers import small_config

@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from dhaa_jax.augmentation.alterations import Alterations, learn_knowledge, learn_lexicon
-from dhaa_jax.augmentation.pool import Augmenter, knowledge_of
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.config.schema import AugmentConfig, as_dict
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.model.settings.schema import AugmentConfig, as_dict
 from dhaa_jax.text.tokens import HINT, SLOTS
 from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.training.augmentation.alterations import Alterations, learn_knowledge, learn_lexicon
+from dhaa_jax.training.augmentation.pool import Augmenter, knowledge_of
 
 NOUNS = {"door": "puerta", "book": "libro", "horse": "caballo", "table": "mesa", "key": "llave"}
 VERBS = {"sees": "mira", "wants": "quiere", "paints": "pinta", "sells": "vende"}

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dhaa_jax.batching.batches import plan_batches
+from dhaa_jax.data.batching.batches import plan_batches
 from dhaa_jax.text.tokens import BOS, TokenIds
 
 lengths = st.integers(1, 20) | st.integers(1, 200)

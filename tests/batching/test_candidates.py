@@ -1,6 +1,6 @@
 import numpy as np
 
-from dhaa_jax.batching.batches import draw_candidates
+from dhaa_jax.data.batching.batches import draw_candidates
 
 COUNTS = np.concatenate([3000 // np.arange(1, 201), np.zeros(100, int)])
 

@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dhaa_jax.batching import encoding
-from dhaa_jax.corpus import pair_file
-from dhaa_jax.corpus.pair_file import PairFile, pairs_at
+from dhaa_jax.data.batching import encoding
+from dhaa_jax.data.corpus import pair_file
+from dhaa_jax.data.corpus.pair_file import PairFile, pairs_at
 from dhaa_jax.text.tokens import TokenIds
 
 texts = st.text(st.characters(codec="utf-8", exclude_characters="\t\n"), max_size=9)

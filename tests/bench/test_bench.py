@@ -7,13 +7,13 @@ import jax
 import numpy as np
 import pytest
 
-from dhaa_jax.bench import estimate, layer, samples
-from dhaa_jax.bench.harness import speeds
-from dhaa_jax.bench.report import Column, Report
-from dhaa_jax.bench.train import arms
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.experiments.bench import estimate, layer, samples
+from dhaa_jax.experiments.bench.harness import speeds
+from dhaa_jax.experiments.bench.report import Column, Report
+from dhaa_jax.experiments.bench.train import arms
 from dhaa_jax.model.model import Languages
+from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.runtime import silent
 from dhaa_jax.storage.model_folder import export_model
 from dhaa_jax.training.step import lower_step, network_of

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from dhaa_jax.bench.estimate import kernel_seconds
-from dhaa_jax.bench.hlo import Kernel, Program
+from dhaa_jax.experiments.bench.estimate import kernel_seconds
+from dhaa_jax.experiments.bench.hlo import Kernel, Program
 
 PROGRAM = """HloModule example
 

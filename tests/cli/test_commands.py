@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage import lookup
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.translator import Translator

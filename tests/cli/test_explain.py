@@ -5,8 +5,8 @@ import pytest
 from matplotlib.image import imread
 
 from dhaa_jax import DhaaError
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.evaluation.explanation import AttentionMap, draw_attention, explain
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.training.evaluation.explanation import AttentionMap, draw_attention, explain
 from dhaa_jax.translation.options import make_request
 
 SOURCE = min((source for source, _ in demo_pairs(50)), key=len)

@@ -45,7 +45,7 @@ import os, sys, jax
 before = dict(os.environ), dict(jax.config.values)
 from dhaa_jax import *
 import dhaa_jax.cli.main, dhaa_jax.training.run
-dhaa_jax.corpus.readers.read_corpus(sys.argv[1])
+dhaa_jax.data.corpus.readers.read_corpus(sys.argv[1])
 assert before[0] == dict(os.environ)
 assert all(jax.config.values[key] == value for key, value in before[1].items())
 print(sorted({"tensorflow", "tensorflow_datasets"} & set(sys.modules)))

@@ -14,9 +14,9 @@ import pytest
 import requests
 
 from dhaa_jax import DhaaError, Translator
-from dhaa_jax.formats.files import files_below, identity
-from dhaa_jax.formats.writing import atomic_write, new_folder
-from dhaa_jax.pulling import installing
+from dhaa_jax.text.files.reading import files_below, identity
+from dhaa_jax.text.files.writing import atomic_write, new_folder
+from dhaa_jax.translation.pulling import installing
 from tests.helpers import contents, finish, spawn
 
 # Libraries choose their own way for each system, so they are imported before the names go.

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from tests.helpers import write_pairs
 
 

@@ -8,7 +8,7 @@ import sentencepiece as spm
 import yaml
 from scipy.special import expit, log_softmax, softmax
 
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 
 CONFIG = "special:model.yml"
 

@@ -8,10 +8,10 @@ import msgspec
 import pytest
 import sentencepiece
 
-from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.spec import Norm, Positions
+from dhaa_jax.storage.convert.to_ctranslate2 import export_ctranslate2
 from dhaa_jax.translation.options import Request
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import contents, variant

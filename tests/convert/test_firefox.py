@@ -12,12 +12,12 @@ import sentencepiece as spm
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dhaa_jax.convert import marian_files
-from dhaa_jax.convert.hub import Repository
-from dhaa_jax.convert.importing import import_model
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.weights import named_arrays
+from dhaa_jax.storage.convert import marian_files
+from dhaa_jax.storage.convert.hub import Repository
+from dhaa_jax.storage.convert.importing import import_model
 from dhaa_jax.storage.model_folder import load_model, save_model
 from dhaa_jax.text.vocabulary import Vocabulary
 from tests.convert import marian_models as marian

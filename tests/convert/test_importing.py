@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.convert.families import stated_languages, target_token
-from dhaa_jax.convert.hub import Repository
+from dhaa_jax.storage.convert.families import stated_languages, target_token
+from dhaa_jax.storage.convert.hub import Repository
 from tests.convert.test_pytorch_file import legacy_file
 from tests.helpers import finish, spawn
 from tests.training.test_starting import sentencepiece_file

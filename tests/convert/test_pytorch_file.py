@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.convert.pytorch_file import read_state_dict
+from dhaa_jax.storage.convert.pytorch_file import read_state_dict
 
 STORAGE = np.arange(8, dtype="<f4").tobytes()
 

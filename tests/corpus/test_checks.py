@@ -7,14 +7,14 @@ from unicodedata import normalize
 import pytest
 
 from dhaa_jax import DhaaWarning
-from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.corpus.checks import misalignment, warn_if_useless
-from dhaa_jax.corpus.corpus import Corpus
-from dhaa_jax.corpus.mixture import training_data
-from dhaa_jax.corpus.pair_file import PairFile
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.corpus.splits import read_data, split_corpus
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.data.corpus.checks import misalignment, warn_if_useless
+from dhaa_jax.data.corpus.corpus import Corpus
+from dhaa_jax.data.corpus.mixture import training_data
+from dhaa_jax.data.corpus.pair_file import PairFile
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.splits import read_data, split_corpus
+from dhaa_jax.model.settings.schema import DataConfig
+from dhaa_jax.training.evaluation.scores import score_text
 from tests.helpers import write_pairs
 
 PAIRS = list(demo_pairs(300))

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError
-from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.corpus.cleaning import Cleaning, cleaned
-from dhaa_jax.corpus.mixture import epoch_members, times_seen, training_data
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.corpus.splits import read_data
+from dhaa_jax.data.corpus.cleaning import Cleaning, cleaned
+from dhaa_jax.data.corpus.mixture import epoch_members, times_seen, training_data
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.splits import read_data
+from dhaa_jax.model.settings.schema import DataConfig
 from tests.helpers import write_pairs
 
 GOOD = [

@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, DhaaWarning
-from dhaa_jax.corpus.readers import read_corpus
-from dhaa_jax.formats.files import ReadError
+from dhaa_jax.data.corpus.readers import read_corpus
+from dhaa_jax.text.files.reading import ReadError
 from dhaa_jax.text.languages import language_tag, same_language
 
 PAIRS = [("Good morning, Ana.", "Buenos días, Ana."), ('"Wait', "Espera"), ("None", "007")]

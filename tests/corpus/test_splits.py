@@ -1,10 +1,10 @@
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning
-from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.corpus.corpus import Corpus
-from dhaa_jax.corpus.pair_file import PairFile
-from dhaa_jax.corpus.splits import split_corpus
+from dhaa_jax.data.corpus.corpus import Corpus
+from dhaa_jax.data.corpus.pair_file import PairFile
+from dhaa_jax.data.corpus.splits import split_corpus
+from dhaa_jax.model.settings.schema import DataConfig
 
 PAIRS = [(f"Run {i}!", f"{word} {i}") for word in ("Corre", "Corra", "Corred") for i in range(200)]
 

@@ -8,10 +8,10 @@ import pytest
 import tensorflow_datasets as tfds
 
 from dhaa_jax import DhaaError, DhaaWarning
-from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.corpus.readers import read_corpus, tatoeba
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.corpus.splits import split_corpus
+from dhaa_jax.data.corpus.readers import read_corpus, tatoeba
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.splits import split_corpus
+from dhaa_jax.model.settings.schema import DataConfig
 from tests.helpers import finish, spawn
 
 PAIRS = demo_pairs(30)
@@ -136,7 +136,7 @@ def test_tatoeba_needs_no_array_record(server):
     script = """
 import sys
 sys.modules["array_record"] = None
-from dhaa_jax.corpus.readers import read_corpus
+from dhaa_jax.data.corpus.readers import read_corpus
 print(list(read_corpus("tatoeba:spa").pairs))
 """
     assert finish(spawn(["-X", "utf8", "-c", script]))[0] == f"{PAIRS}\n"

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.dial import distillation, presets
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.forced import log_probabilities
-from dhaa_jax.evaluation.likelihood import teacher_forced
-from dhaa_jax.evaluation.scores import score_text
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import export_model
+from dhaa_jax.training.dial import distillation, presets
+from dhaa_jax.training.evaluation.likelihood import teacher_forced
+from dhaa_jax.training.evaluation.scores import score_text
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.engines.random_models import with_corrections
 from tests.helpers import assert_close, variant

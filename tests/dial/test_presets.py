@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from matplotlib.image import imread
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.dial import presets
-from dhaa_jax.dial.presets import pareto_front
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.model import SpeedPreset
 from dhaa_jax.storage.lookup import BUNDLED, open_model
+from dhaa_jax.training.dial import presets
+from dhaa_jax.training.dial.presets import pareto_front
 from dhaa_jax.translation.options import make_request
 from tests.helpers import contents, variant, write_pairs
 

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.dial import presets
-from dhaa_jax.dial.pruning import batch_importance
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.spec import Block
 from dhaa_jax.model.weights import select_units
-from dhaa_jax.network.step import batch_loss
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import export_model
+from dhaa_jax.training.compiled.step import batch_loss
+from dhaa_jax.training.dial import presets
+from dhaa_jax.training.dial.pruning import batch_importance
+from dhaa_jax.training.evaluation.scores import score_text
 from tests.helpers import assert_close, variant
 from tests.network import toy
 

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from dhaa_jax.documents.formats import format_of, translate_document
-from dhaa_jax.documents.job import Job
-from dhaa_jax.documents.update import update_document
+from dhaa_jax.translation.documents.formats import format_of, translate_document
+from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.update import update_document
 from dhaa_jax.translation.outputs import Output
 from tests.stubs import pulled, writing
 

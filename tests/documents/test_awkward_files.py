@@ -14,7 +14,7 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 
 from dhaa_jax import DhaaError
-from dhaa_jax.documents.update import update_document
+from dhaa_jax.translation.documents.update import update_document
 from tests.documents.conftest import backwards, job_for, marked, run
 
 

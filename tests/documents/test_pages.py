@@ -8,7 +8,7 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from dhaa_jax.documents.inline import Code, Encoded
+from dhaa_jax.translation.documents.inline import Code, Encoded
 from tests.documents.conftest import marked, run
 
 PAGES = {

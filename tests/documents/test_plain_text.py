@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dhaa_jax.documents.plain_text import paragraphs
+from dhaa_jax.translation.documents.plain_text import paragraphs
 from tests.stubs import pulled
 
 SENTENCE = (

@@ -14,9 +14,9 @@ import polib
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning
-from dhaa_jax.documents.formats import format_of
-from dhaa_jax.documents.naming import translated_name
-from dhaa_jax.formats.writing import atomic_write
+from dhaa_jax.text.files.writing import atomic_write
+from dhaa_jax.translation.documents.formats import format_of
+from dhaa_jax.translation.documents.naming import translated_name
 from tests.stubs import writing
 
 

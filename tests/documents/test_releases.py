@@ -11,9 +11,9 @@ import pytest
 import yaml
 from lxml import etree, html
 
-from dhaa_jax.documents.formats import format_of
-from dhaa_jax.documents.lock import read_lock, write_lock
-from dhaa_jax.documents.update import update_document
+from dhaa_jax.translation.documents.formats import format_of
+from dhaa_jax.translation.documents.lock import read_lock, write_lock
+from dhaa_jax.translation.documents.update import update_document
 from tests.documents.conftest import job_for, run
 
 

@@ -1,7 +1,7 @@
 from dhaa_jax.cli.train import DEFAULT_WARM_START
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.config.model_settings import config_of
-from dhaa_jax.config.schema import differences
+from dhaa_jax.model.settings.loading import load_config
+from dhaa_jax.model.settings.model_settings import config_of
+from dhaa_jax.model.settings.schema import differences
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
 from recipes.en_es.__main__ import LAST_STAGE
 from tests.helpers import contents

@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from tests.end_to_end.test_interruption import SIGNAL_AT
 from tests.helpers import assert_close, finish, metrics, newest, small_arguments, spawn
 
@@ -67,9 +67,9 @@ def test_two_hosts_of_two_devices_stop_together_resume_and_equal_one(single, tmp
 
 FILLER_ROWS = """
 import jax, numpy as np
-from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network.params import to_params, to_weights
-from dhaa_jax.network.step import batch_loss
+from dhaa_jax.model.settings.schema import TrainConfig
+from dhaa_jax.model.network.params import to_params, to_weights
+from dhaa_jax.training.compiled.step import batch_loss
 from dhaa_jax.training.step import Stepper
 from tests.network import toy
 from tests.helpers import assert_close

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.evaluation.scores import tokeniser_for
+from dhaa_jax.training.evaluation.scores import tokeniser_for
 from tests.helpers import ROOT, finish, spawn
 
 

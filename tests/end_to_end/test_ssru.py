@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.augmentation.pool import piece_halves, sampled
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.dial.pruning import prune_by_importance
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import WEIGHTS, export_model
+from dhaa_jax.training.augmentation.pool import piece_halves, sampled
+from dhaa_jax.training.dial.pruning import prune_by_importance
+from dhaa_jax.training.evaluation.scores import score_text
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import ROOT, small_arguments, write_pairs
 

@@ -182,9 +182,9 @@ def forced_attention(model, sources, targets, heads):
 def traced_attention(spec, heads):
     import jax
 
+    from dhaa_jax.model.network.blocks import PackedRows
+    from dhaa_jax.model.network.transformer import Transformer
     from dhaa_jax.model.spec import Block
-    from dhaa_jax.network.blocks import PackedRows
-    from dhaa_jax.network.transformer import Transformer
 
     def run(weights, source, target):
         inputs = PackedRows(*source), PackedRows(*target), heads

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.engine import JaxEngine
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.model.network.blocks import PackedRows
+from dhaa_jax.model.network.transformer import Transformer
 from dhaa_jax.model.spec import Positions
-from dhaa_jax.network.blocks import PackedRows
-from dhaa_jax.network.transformer import Transformer
 from tests.engines.random_models import random_model
 from tests.engines.reference import assert_conforms, scorer
 from tests.helpers import assert_close, variant

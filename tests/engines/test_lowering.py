@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from dhaa_jax.batching.batches import Candidates
-from dhaa_jax.config.schema import TrainConfig
+from dhaa_jax.data.batching.batches import Candidates
 from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import Sources, decoder_weights, empty_cache
 from dhaa_jax.engines.protocol import SearchOptions
-from dhaa_jax.network import parallel
+from dhaa_jax.model.settings.schema import TrainConfig
+from dhaa_jax.training.compiled import parallel
 from tests.network import toy
 
 pytestmark = pytest.mark.parametrize(

@@ -7,20 +7,20 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.batching.encoding import EncodedPairs
-from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.convert.to_ctranslate2 import export_ctranslate2
+from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.jax.forced import log_probabilities
 from dhaa_jax.engines.protocol import SearchOptions
-from dhaa_jax.evaluation.routing import heads_used
 from dhaa_jax.model.model import TextLimits
+from dhaa_jax.model.network.params import to_params
+from dhaa_jax.model.network.routers import skipped_heads
+from dhaa_jax.model.network.transformer import Transformer
+from dhaa_jax.model.settings.schema import TrainConfig
 from dhaa_jax.model.spec import RouterSpec, forward_flops
-from dhaa_jax.network.params import to_params
-from dhaa_jax.network.routers import skipped_heads
-from dhaa_jax.network.step import batch_loss
-from dhaa_jax.network.transformer import Transformer
+from dhaa_jax.storage.convert.to_ctranslate2 import export_ctranslate2
 from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.training.compiled.step import batch_loss
+from dhaa_jax.training.evaluation.routing import heads_used
 from dhaa_jax.training.step import Stepper
 from dhaa_jax.translation.options import make_request
 from tests import routing

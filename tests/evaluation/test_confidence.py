@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.evaluation.confidence import calibrate_confidence, confidence_report
-from dhaa_jax.evaluation.scores import sentence_chrf
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.training.evaluation.confidence import calibrate_confidence, confidence_report
+from dhaa_jax.training.evaluation.scores import sentence_chrf
 from dhaa_jax.translation.options import make_request
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import variant, write_pairs

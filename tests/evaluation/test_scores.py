@@ -1,6 +1,6 @@
 import pytest
 
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.training.evaluation.scores import score_text
 from dhaa_jax.training.progress import TrainProgress
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from dhaa_jax import allocate_heads, assess_complexity
 from dhaa_jax.algorithm.budget import thresholds_for
-from dhaa_jax.batching.packing import fill_rows
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.batching.packing import fill_rows
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.allocation import complexities, head_counts, variances
-from dhaa_jax.network.blocks import embed
+from dhaa_jax.model.network.blocks import embed
 from dhaa_jax.training.calibration import calibrate
 from tests.helpers import small_config, variant
 

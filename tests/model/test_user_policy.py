@@ -12,11 +12,11 @@ from msgspec import structs
 
 from dhaa_jax import DhaaError, Translator
 from dhaa_jax.algorithm import policies
-from dhaa_jax.config.loading import dump_config, policies_named
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.experiments.study.design import load_study
 from dhaa_jax.model.allocation import head_counts, policy_scores
+from dhaa_jax.model.settings.loading import dump_config, policies_named
 from dhaa_jax.storage.model_folder import export_model
-from dhaa_jax.study.design import load_study
 from dhaa_jax.training.calibration import calibrate
 from tests.helpers import small_arguments, small_config, variant, write_pairs
 

@@ -1,10 +1,10 @@
 import jax
 import numpy as np
 
+from dhaa_jax.model.network.blocks import PackedRows
+from dhaa_jax.model.network.transformer import Transformer
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.network.blocks import PackedRows
-from dhaa_jax.network.start import initial_weights, start_by_copying
-from dhaa_jax.network.transformer import Transformer
+from dhaa_jax.training.compiled.initial_weights import initial_weights, start_by_copying
 
 
 def test_before_any_training_the_decoder_predicts_the_source_s_token():

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaWarning
-from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network import fused
-from dhaa_jax.network.params import to_params
-from dhaa_jax.network.start import initial_weights
-from dhaa_jax.network.step import batch_loss
+from dhaa_jax.model.network import fused
+from dhaa_jax.model.network.params import to_params
+from dhaa_jax.model.settings.schema import TrainConfig
+from dhaa_jax.training.compiled.initial_weights import initial_weights
+from dhaa_jax.training.compiled.step import batch_loss
 from dhaa_jax.training.step import Stepper
 from tests.helpers import assert_close
 from tests.network import toy

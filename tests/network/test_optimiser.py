@@ -3,14 +3,14 @@ import numpy as np
 import optax
 import pytest
 
-from dhaa_jax.config.schema import TrainConfig
-from dhaa_jax.network.optimiser import (
+from dhaa_jax.model.settings.schema import TrainConfig
+from dhaa_jax.training.compiled.optimiser import (
     optimiser,
     orthogonalise,
     orthogonalise_in_bfloat16,
     state_keys,
 )
-from dhaa_jax.network.stacking import stack, unstack
+from dhaa_jax.training.compiled.stacking import stack, unstack
 from tests.helpers import assert_close
 from tests.network import toy
 

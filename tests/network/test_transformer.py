@@ -10,17 +10,17 @@ from jax.flatten_util import ravel_pytree
 from msgspec import structs
 
 from dhaa_jax.algorithm.multi_head import matmul
-from dhaa_jax.batching.batches import draw_candidates
+from dhaa_jax.data.batching.batches import draw_candidates
+from dhaa_jax.model.network.blocks import PackedRows
+from dhaa_jax.model.network.fused import can_fuse
+from dhaa_jax.model.network.params import to_params, to_weights
+from dhaa_jax.model.network.randomness import dropout
+from dhaa_jax.model.network.transformer import Transformer
 from dhaa_jax.model.spec import SpecialIds, forward_flops
 from dhaa_jax.model.weights import assemble, named_arrays
-from dhaa_jax.network.blocks import PackedRows
-from dhaa_jax.network.fused import can_fuse
-from dhaa_jax.network.loss import cross_entropy, elastic_cross_entropy
-from dhaa_jax.network.params import to_params, to_weights
-from dhaa_jax.network.randomness import dropout
-from dhaa_jax.network.stacking import stack, unstack
-from dhaa_jax.network.step import batch_loss
-from dhaa_jax.network.transformer import Transformer
+from dhaa_jax.training.compiled.loss import cross_entropy, elastic_cross_entropy
+from dhaa_jax.training.compiled.stacking import stack, unstack
+from dhaa_jax.training.compiled.step import batch_loss
 from tests.engines import reference
 from tests.engines.random_models import random_model
 from tests.helpers import assert_close

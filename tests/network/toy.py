@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 
-from dhaa_jax.batching.batches import BatchPlan
+from dhaa_jax.data.batching.batches import BatchPlan
+from dhaa_jax.model.network.params import to_params, to_weights
+from dhaa_jax.model.network.transformer import Transformer
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.network.params import to_params, to_weights
-from dhaa_jax.network.start import initial_weights
-from dhaa_jax.network.transformer import Transformer
 from dhaa_jax.text.tokens import EOS, TokenIds
+from dhaa_jax.training.compiled.initial_weights import initial_weights
 
 VOCAB = 37
 SIZES = {"width": 12, "ff_width": 20, "heads": 4, "head_width": 5, "decoder_layers": 2}

@@ -11,13 +11,13 @@ import pytest
 import sentencepiece as spm
 import yaml
 
-from dhaa_jax.batching.encoding import EncodedPairs
-from dhaa_jax.convert.hub import Repository
-from dhaa_jax.convert.importing import import_model
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.batching.encoding import EncodedPairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.jax.forced import log_probabilities
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.storage.convert.hub import Repository
+from dhaa_jax.storage.convert.importing import import_model
 from dhaa_jax.text.tokens import TokenIds
 from tests.convert import marian_models as marian
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.convert.marian_files import read_bytes
 from dhaa_jax.engines.choice import make_engine
 from dhaa_jax.engines.protocol import SearchOptions
+from dhaa_jax.storage.convert.marian_files import read_bytes
 from dhaa_jax.storage.model_folder import load_model
 from tests.convert import marian_models as marian
 from tests.engines import reference

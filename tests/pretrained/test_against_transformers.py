@@ -10,10 +10,10 @@ import pytest
 import sentencepiece
 
 from dhaa_jax import Translator
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.convert.pytorch_file import read_state_dict
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.jax.forced import log_probabilities
+from dhaa_jax.storage.convert.pytorch_file import read_state_dict
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import write_pairs

@@ -6,8 +6,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dhaa_jax.aids.lexicon import BloomFilter, Fact, learn_filters
 from dhaa_jax.model.model import Languages
+from dhaa_jax.translation.aids.lexicon import BloomFilter, Fact, learn_filters
 from tests.stubs import writing
 
 DICTIONARY = {

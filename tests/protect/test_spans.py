@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dhaa_jax.protect.spans import find_protected
+from dhaa_jax.translation.protect.spans import find_protected
 
 
 @pytest.mark.parametrize(

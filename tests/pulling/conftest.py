@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from dhaa_jax.pulling import installing
+from dhaa_jax.translation.pulling import installing
 from tests.engines.random_models import random_model
 from tests.stubs import bundled_pipeline
 

@@ -5,8 +5,8 @@ import pytest
 import sentencepiece
 
 from dhaa_jax import Translator
-from dhaa_jax.pulling import installing
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.translation.pulling import installing
 from tests.convert import marian_models
 
 SIDES = {"vocab": (0, 1)}, {"srcVocab": (0,), "trgVocab": (1,)}

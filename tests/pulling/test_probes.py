@@ -3,7 +3,7 @@
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.pulling.probes import check_translates
+from dhaa_jax.translation.pulling.probes import check_translates
 from tests.stubs import bundled_pipeline
 
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.pulling import download, installing, sources
-from dhaa_jax.pulling.choosing import choose_offers
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
+from dhaa_jax.translation.pulling import download, installing, sources
+from dhaa_jax.translation.pulling.choosing import choose_offers
 
 MARIAN = "vocab.json", "source.spm", "target.spm", "pytorch_model.bin"
 MODEL = "/de-en/tiny/model.gz"

@@ -3,8 +3,8 @@
 import pytest
 
 from dhaa_jax import Translator
-from dhaa_jax.pulling.choosing import choose_offers
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model, parse_pair
+from dhaa_jax.translation.pulling.choosing import choose_offers
 
 METRICS = "bleu", "chrf", "chrfpp", "comet22", "llm-ref", "metricx24", "metricx24-qe", "spbleu"
 ENTRIES = [

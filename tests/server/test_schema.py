@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
 from jsonschema import Draft202012Validator
 
-from dhaa_jax.documents.formats import SUFFIXES
 from dhaa_jax.server.protocol import openapi
+from dhaa_jax.translation.documents.formats import SUFFIXES
 from tests.server.conftest import KEY, PATIENCE
 
 DOCUMENT = openapi()

@@ -7,13 +7,13 @@ import pytest
 import yaml
 from msgspec import structs
 
-from dhaa_jax.config.loading import dump_config, load_config, presets_used, read_settings
-from dhaa_jax.config.migration import DEFAULTS
-from dhaa_jax.config.model_settings import inherited_of, spec_of
-from dhaa_jax.config.schema import Config, changed, differences, dotted, flatten
+from dhaa_jax.experiments.study.design import load_study, runs_of
 from dhaa_jax.model.model import Origin
+from dhaa_jax.model.settings.loading import dump_config, load_config, presets_used, read_settings
+from dhaa_jax.model.settings.migration import DEFAULTS
+from dhaa_jax.model.settings.model_settings import inherited_of, spec_of
+from dhaa_jax.model.settings.schema import Config, changed, differences, dotted, flatten
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.study.design import load_study, runs_of
 from dhaa_jax.training.fine_tuning import fine_tuning_config
 from tests.helpers import ROOT
 

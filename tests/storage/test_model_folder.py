@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, Translator
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.weights import named_arrays
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import load_model, save_model

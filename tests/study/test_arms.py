@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.config.schema import flatten
-from dhaa_jax.study.design import default_comparisons, jobs_of, load_study, runs_of
-from dhaa_jax.study.findings import compare
-from dhaa_jax.study.results import load_blocks, store, stored
+from dhaa_jax.experiments.study.design import default_comparisons, jobs_of, load_study, runs_of
+from dhaa_jax.experiments.study.findings import compare
+from dhaa_jax.experiments.study.results import load_blocks, store, stored
+from dhaa_jax.model.settings.schema import flatten
 from tests.helpers import ROOT, SMALL
 
 ARMS = {
@@ -84,7 +84,9 @@ def test_the_routing_experiment_s_arms_differ_in_allocation_alone():
 def test_the_example_policy_is_an_arm_of_a_study(dhaa, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr("dhaa_jax.algorithm.policies._allowed", {})
-    monkeypatch.setattr("dhaa_jax.study.runner.jobs_of", lambda study: [next(jobs_of(study))])
+    monkeypatch.setattr(
+        "dhaa_jax.experiments.study.runner.jobs_of", lambda study: [next(jobs_of(study))]
+    )
     settings = SMALL | {"data.sample": 200, "train.batch_pairs": 6, "search.beam": 1}
     study = {
         "corpora": {"demo": "demo:"},

@@ -1,6 +1,6 @@
 import pytest
 
-from dhaa_jax.study.runner import StudyProgress
+from dhaa_jax.experiments.study.runner import StudyProgress
 
 
 def follow(waiting, at_once, *news):

@@ -3,9 +3,15 @@ import pytest
 from sacrebleu.metrics import BLEU
 from sacrebleu.significance import PairedTest
 
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.evaluation.scores import sentence_statistics
-from dhaa_jax.study.statistics import holm, p_text, paired_bootstrap, paired_t, repeated_anova
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.experiments.study.statistics import (
+    holm,
+    p_text,
+    paired_bootstrap,
+    paired_t,
+    repeated_anova,
+)
+from dhaa_jax.training.evaluation.scores import sentence_statistics
 
 # Cushny and Peebles's hours of extra sleep, on which Student first used his test.
 FIRST = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]

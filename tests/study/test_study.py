@@ -13,19 +13,19 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.batching.batches import BatchPlan
-from dhaa_jax.config.loading import dump_config
-from dhaa_jax.config.schema import flatten
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.evaluation.scores import score_text, sentence_statistics
-from dhaa_jax.evaluation.timing import Stopped, time_alternately
-from dhaa_jax.study.design import load_study, runs_of
-from dhaa_jax.study.findings import bootstrap, verdicts
-from dhaa_jax.study.measure import measure_dial, time_arms, time_dial
-from dhaa_jax.study.own_corpus import with_corpus
-from dhaa_jax.study.report import dial_table, table
-from dhaa_jax.study.results import Block
+from dhaa_jax.data.batching.batches import BatchPlan
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.experiments.study.design import load_study, runs_of
+from dhaa_jax.experiments.study.findings import bootstrap, verdicts
+from dhaa_jax.experiments.study.measure import measure_dial, time_arms, time_dial
+from dhaa_jax.experiments.study.own_corpus import with_corpus
+from dhaa_jax.experiments.study.report import dial_table, table
+from dhaa_jax.experiments.study.results import Block
+from dhaa_jax.model.settings.loading import dump_config
+from dhaa_jax.model.settings.schema import flatten
 from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.evaluation.scores import score_text, sentence_statistics
+from dhaa_jax.training.evaluation.timing import Stopped, time_alternately
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import SMALL, contents, finish, small_config, spawn, variant, write_pairs
 
@@ -149,7 +149,7 @@ def test_a_time_share_is_the_median_of_each_round_s_own_ratio(model, monkeypatch
     def clock(tasks, *_):
         return {request: {"seconds": seconds[request.budget]} for request in tasks}
 
-    monkeypatch.setattr("dhaa_jax.study.measure.time_alternately", clock)
+    monkeypatch.setattr("dhaa_jax.experiments.study.measure.time_alternately", clock)
     times = time_dial(Pipeline(model, "jax"), [], 3)
     assert [point["allocated"]["time_share"] for point in times] == [0.5, 0.375, 1]
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, DhaaWarning
-from dhaa_jax.batching.encoding import encode_for_training, learn_vocabulary
-from dhaa_jax.config.schema import DataConfig
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.batching.encoding import encode_for_training, learn_vocabulary
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.model.settings.schema import DataConfig
 from dhaa_jax.text.tokens import EOS, UNK
 from dhaa_jax.text.vocabulary import Vocabulary
 

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
-from dhaa_jax.batching.encoding import MappedIds
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.network.params import to_params
+from dhaa_jax.data.batching.encoding import MappedIds
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.model.network.params import to_params
 from dhaa_jax.storage import checkpoint
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.training import run as training
@@ -194,7 +194,8 @@ def test_profiling_writes_a_trace_and_changes_nothing(dhaa, tmp_path):
 def test_a_run_that_stalls_is_averaged_before_it_ends(tmp_path, monkeypatch, stop_at):
     scores, seen = iter([3.0, 2.0, 1.0, 4.0]), []
     monkeypatch.setattr(
-        "dhaa_jax.evaluation.report.score_text", lambda *_: {"bleu": next(scores), "chrf": 0.0}
+        "dhaa_jax.training.evaluation.report.score_text",
+        lambda *_: {"bleu": next(scores), "chrf": 0.0},
     )
 
     class Keeping(At):

@@ -7,16 +7,16 @@ from dataclasses import replace
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.config.model_settings import allocation_of
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.evaluation.report import Evaluation
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.model import SpeedPreset
+from dhaa_jax.model.settings.loading import load_config
+from dhaa_jax.model.settings.model_settings import allocation_of
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import export_model
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import run as training
+from dhaa_jax.training.evaluation.report import Evaluation
 from dhaa_jax.training.fine_tuning import fine_tuning_config, inherited_speed_presets
 from dhaa_jax.training.run import train
 from dhaa_jax.training.trainer import Trainer

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.batching.batches import plan_batches
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.batching.batches import plan_batches
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import deadline, hardware, start
 from dhaa_jax.training.deadline import Costs, Deadline

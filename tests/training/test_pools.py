@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.augmentation import workers
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.training import hosts, pools
+from dhaa_jax.training.augmentation import workers
 from dhaa_jax.training.plan import DataPlan
 from dhaa_jax.training.pools import PoolMaker
 from dhaa_jax.training.progress import TrainProgress

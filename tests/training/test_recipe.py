@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError
-from dhaa_jax.aids.capitals import is_ordinary_word
-from dhaa_jax.aids.knowledge import WordKnowledge
-from dhaa_jax.aids.names import find_names
-from dhaa_jax.config.schema import AugmentConfig, as_dict
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.network.params import to_params
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.model.network.params import to_params
+from dhaa_jax.model.settings.schema import AugmentConfig, as_dict
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.run import train
+from dhaa_jax.translation.aids.capitals import is_ordinary_word
+from dhaa_jax.translation.aids.knowledge import WordKnowledge
+from dhaa_jax.translation.aids.names import find_names
 from tests.helpers import At, assert_close, metrics, newest, small_config, write_pairs
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from dhaa_jax import DhaaError
 from dhaa_jax.algorithm.budget import tier_shares
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.config.model_settings import config_of, model_of, spec_of
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.model import Languages
+from dhaa_jax.model.settings.loading import load_config
+from dhaa_jax.model.settings.model_settings import config_of, model_of, spec_of
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.training.fine_tuning import fine_tuning_config
 from tests.helpers import metrics, small_arguments, small_config

@@ -2,9 +2,9 @@
 
 import pytest
 
-from dhaa_jax.evaluation.report import Evaluation
 from dhaa_jax.training import run as training
 from dhaa_jax.training.callbacks import InterruptibleCallbacks
+from dhaa_jax.training.evaluation.report import Evaluation
 from dhaa_jax.training.run import train
 from tests.helpers import metrics, skip_steps, small_config
 from tests.training.test_training import trainer_for

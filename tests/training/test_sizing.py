@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from dhaa_jax.batching.encoding import learn_vocabulary
 from dhaa_jax.cli.train_display import TrainDisplay
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.corpus.splits import Part, Splits
+from dhaa_jax.data.batching.encoding import learn_vocabulary
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.splits import Part, Splits
+from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training import deadline, sizing
 from dhaa_jax.training.hardware import Machine, parameter_count

@@ -7,7 +7,7 @@ import pytest
 import sentencepiece
 
 from dhaa_jax import Translator
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage.lookup import open_model
 from tests.helpers import assert_close, newest, small_arguments
 

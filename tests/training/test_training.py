@@ -13,15 +13,15 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
-from dhaa_jax.batching.encoding import encode_pairs
-from dhaa_jax.config.loading import dump_config, load_config
-from dhaa_jax.corpus.readers.demo import demo_pairs
-from dhaa_jax.formats.writing import locked
-from dhaa_jax.network import parallel
-from dhaa_jax.network.params import to_params
+from dhaa_jax.data.batching.encoding import encode_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.model.network.params import to_params
+from dhaa_jax.model.settings.loading import dump_config, load_config
 from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.lookup import open_model
+from dhaa_jax.text.files.writing import locked
 from dhaa_jax.training.callbacks import Callbacks
+from dhaa_jax.training.compiled import parallel
 from dhaa_jax.training.run import train
 from dhaa_jax.training.step import Stepper
 from dhaa_jax.training.trainer import Trainer
@@ -101,7 +101,8 @@ def test_the_vocabulary_sees_training_text_only(tmp_path):
 def test_patience_carries_over_a_stop(tmp_path, monkeypatch):
     scores = iter([1.0, 3.0, 2.0, 2.5, 9.0])
     monkeypatch.setattr(
-        "dhaa_jax.evaluation.report.score_text", lambda *_: {"bleu": next(scores), "chrf": 0.0}
+        "dhaa_jax.training.evaluation.report.score_text",
+        lambda *_: {"bleu": next(scores), "chrf": 0.0},
     )
     config = small_config({"train.validate_every": 4, "train.patience": 2, "train.warmup_steps": 4})
     assert train(config, tmp_path, At(12)).stale == 1
@@ -341,7 +342,7 @@ def test_a_file_system_without_locks_gets_a_warning(tmp_path, monkeypatch):
 
 def test_with_short_references_chrf_picks_the_best_model(tmp_path, monkeypatch):
     scores = iter([{"bleu": 9.0, "chrf": 70.0}, {"bleu": 0.0, "chrf": 100.0}])
-    monkeypatch.setattr("dhaa_jax.evaluation.report.score_text", lambda *_: next(scores))
+    monkeypatch.setattr("dhaa_jax.training.evaluation.report.score_text", lambda *_: next(scores))
     valid = write_pairs(tmp_path / "v.tsv", [("red cat", "gato rojo")] * 3)
     settings = {"data.valid": str(valid), "train.validate_every": 1, "train.max_steps": 2}
     assert train(small_config(settings), tmp_path / "run").best_step == 2

@@ -8,10 +8,10 @@ from safetensors.numpy import save_file
 
 from dhaa_jax import DhaaError
 from dhaa_jax.cli.train import DEFAULT_WARM_START
-from dhaa_jax.config.loading import load_config
-from dhaa_jax.convert.embeddings import read_embeddings
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.model import Origin
+from dhaa_jax.model.settings.loading import load_config
+from dhaa_jax.storage.convert.embeddings import read_embeddings
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.tokens import SLOT_PIECES
 from dhaa_jax.text.vocabulary import Vocabulary

@@ -9,7 +9,7 @@ import jax
 import pytest
 
 from dhaa_jax import DhaaError, Translator
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import finish, spawn
 from tests.translation.test_quality_gate import SOURCES as GATE

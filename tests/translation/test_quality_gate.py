@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dhaa_jax.evaluation.scores import score_text
+from dhaa_jax.training.evaluation.scores import score_text
 from tests.stubs import bundled
 
 LINES = Path(__file__).with_name("quality_gate.tsv").read_text("utf-8").splitlines()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from dhaa_jax import DhaaError, DhaaWarning, Translator
-from dhaa_jax.corpus.readers.demo import demo_pairs
+from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.translation.options import make_request
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import variant

@@ -12,11 +12,11 @@ from dhaa_jax.algorithm.attention import Heads
 from dhaa_jax.algorithm.multi_head import affine
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
 from dhaa_jax.engines.protocol import alignment_layer
+from dhaa_jax.model.network.blocks import Context, PackedRows, Trace, run_stack
+from dhaa_jax.model.network.cache import Cache, KeyValue
+from dhaa_jax.model.network.routers import own_policy
 from dhaa_jax.model.spec import Block, ModelSpec
 from dhaa_jax.model.weights import Linear, Stack, Weights, truncate_to_heads
-from dhaa_jax.network.blocks import Context, PackedRows, Trace, run_stack
-from dhaa_jax.network.cache import Cache, KeyValue
-from dhaa_jax.network.routers import own_policy
 
 
 class DecoderWeights(NamedTuple):

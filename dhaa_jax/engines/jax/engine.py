@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from dhaa_jax.batching.packing import bucket_length, fill_rows, pack
+from dhaa_jax.data.batching.packing import bucket_length, fill_rows, pack
 from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import DecoderWeights, Sources, decoder_weights
 from dhaa_jax.engines.jax.programs import Shape, shape_for

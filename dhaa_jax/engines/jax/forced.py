@@ -11,11 +11,11 @@ import numpy as np
 import optax
 from jax import Array
 
-from dhaa_jax.batching.batches import Batch, BatchPlan, plan_batches
-from dhaa_jax.batching.encoding import EncodedPairs
+from dhaa_jax.data.batching.batches import Batch, BatchPlan, plan_batches
+from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.model.model import Model
+from dhaa_jax.model.network.transformer import Transformer, output_layer, source_and_target
 from dhaa_jax.model.weights import Weights
-from dhaa_jax.network.transformer import Transformer, output_layer, source_and_target
 from dhaa_jax.runtime import require_unforked
 
 _BATCH_TOKENS = 1280

@@ -22,11 +22,11 @@ from dhaa_jax.engines.jax.decoding import (
 from dhaa_jax.engines.jax.search import SearchResult, TokenRules, search
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.model import TextLimits
+from dhaa_jax.model.network.blocks import PackedRows
+from dhaa_jax.model.network.cache import KeyValue
+from dhaa_jax.model.network.transformer import Transformer
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import Weights
-from dhaa_jax.network.blocks import PackedRows
-from dhaa_jax.network.cache import KeyValue
-from dhaa_jax.network.transformer import Transformer
 
 
 class Shape(NamedTuple):

@@ -1,4 +1,4 @@
-// The Transformer's forward pass: the C++ counterpart of dhaa_jax/network/transformer.py.
+// The Transformer's forward pass: the C++ counterpart of dhaa_jax/model/network/transformer.py.
 #pragma once
 
 #include "output.h"

@@ -1,1 +1,0 @@
-"""The Transformer, its loss, its optimiser and its step under `pmap`. Pure JAX."""

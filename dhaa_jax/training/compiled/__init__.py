@@ -1,0 +1,1 @@
+"""What runs on the devices: the loss, the optimiser and the step under `pmap`. Pure JAX."""

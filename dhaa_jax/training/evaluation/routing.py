@@ -1,0 +1,83 @@
+"""What a routed model's routers choose on given pairs, by teacher forcing."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from dhaa_jax.data.batching.encoding import EncodedPairs
+from dhaa_jax.engines.jax.forced import forced_batches
+from dhaa_jax.model.model import Model
+from dhaa_jax.model.network.transformer import Transformer, source_and_target
+from dhaa_jax.model.spec import Block
+from dhaa_jax.model.weights import Weights
+
+
+def block_title(block: Block) -> str:
+    """A block's name for a reader, such as "decoder 2, cross"."""
+    return f"{block.stack} {block.layer + 1}" + f", {block.kind}" * (block.stack == "decoder")
+
+
+@partial(jax.jit, static_argnums=0)
+def _heads_used(network: Transformer, weights: Weights, batch: Any) -> dict[Block, jax.Array]:
+    _, trace = network(weights, *source_and_target(batch), batch.heads)
+    return {block: found.gates > 0 for block, found in trace.items() if found.gates is not None}
+
+
+def heads_used(model: Model, pairs: EncodedPairs) -> dict[Block, np.ndarray]:
+    """For each block that has a router, which heads each of its tokens uses, as [tokens, heads].
+
+    The tokens are the sources', with any prefix, or in the decoder the targets', all in order.
+    """
+    spec, prefixed = model.spec, pairs.prefixed(model.spec.prefix)
+    sides = {"encoder": prefixed.sources, "decoder": prefixed.targets}
+    blocks = spec.allocated_blocks if spec.router else ()
+    found = {b: np.zeros((len(sides[b.stack].ids), spec.heads), bool) for b in blocks}
+    heads = np.full(len(pairs), spec.heads, np.int32)
+    for plan, batch, used in forced_batches(model, pairs, heads, _heads_used) if blocks else ():
+        for block, by_row in used.items():
+            side, rows = (
+                sides[block.stack],
+                batch.target if block.stack == "decoder" else batch.source,
+            )
+            part = side.take(plan.members)
+            places = np.repeat(side.starts[plan.members], part.lengths) + part.positions()
+            found[block][places] = by_row[rows[:, 1] > 0]
+    return found
+
+
+def routed_heads(model: Model, pairs: EncodedPairs) -> dict[Block, np.ndarray]:
+    """For each block that has a router, the mean number of heads that each pair's tokens use.
+
+    A pair that is too long for the model is not run, and counts at the block's budget.
+    """
+    spec, means = model.spec, dict[Block, np.ndarray]()
+    if not spec.router:
+        return means
+    fitting = pairs.no_longer_than(model.limits.max_length)
+    kept = pairs.take(fitting)
+    prefixed = kept.prefixed(spec.prefix)
+    for block, used in heads_used(model, kept).items():
+        side = prefixed.targets if block.stack == "decoder" else prefixed.sources
+        budget = spec.router.budgets[spec.layer_index(block)]
+        means[block] = np.full(len(pairs), budget * spec.heads)
+        means[block][fitting] = np.add.reduceat(used.sum(1), side.starts) / side.lengths
+    return means
+
+
+def routing_summary(model: Model, pairs: EncodedPairs) -> dict[str, dict[str, Any]]:
+    """By block, the `mean` and `deviation` of a token's head count, and each head's `load`.
+
+    A head's load is the share of tokens that use it. In a router that has collapsed, it is near 0
+    or 1 for every head.
+    """
+    kept = pairs.take(pairs.no_longer_than(model.limits.max_length))
+    return {
+        block_title(block): {
+            "mean": round(float(used.sum(1).mean()), 3),
+            "deviation": round(float(used.sum(1).std()), 3),
+            "load": used.mean(0).round(3).tolist(),
+        }
+        for block, used in heads_used(model, kept).items()
+    }

@@ -1,0 +1,160 @@
+"""The table of document formats, and the path from a file's bytes to those of its translation.
+
+A format is a module with `read(text, job)`, which yields the blocks of a text. It may also have:
+
+- `declared_encoding(data)`, for a format whose files name their encoding;
+- `prepare(text, job)`, which sets the file's language, or refuses a file for another one;
+- `tree(text, job)`, for a format with keys, so that an existing output can be updated;
+- `unpack(job)`, `other_parts(job)` and `pack(text, job)`, for a format that is an archive.
+"""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.text.files.reading import ReadError, decode_text
+from dhaa_jax.text.files.xliff import SUFFIXES as XLIFF_SUFFIXES
+from dhaa_jax.text.languages import known_language, same_language
+from dhaa_jax.translation.documents.job import MAX_DOCUMENT, MAX_TOKENS, MAX_UNITS, Block, Job
+from dhaa_jax.translation.documents.keyed import Node, with_plural_forms
+from dhaa_jax.translation.documents.rewriting import rewrite
+
+_BOM = "\ufeff"
+
+
+class Format(NamedTuple):
+    """A format's module and suffixes, and how many MiB a file may have."""
+
+    module: str
+    suffixes: tuple[str, ...]
+    limit: int = 16
+    keyed: bool = False  # whether its units have keys
+    bilingual: bool = False  # whether a file holds both the source and the translation
+
+
+FORMATS = {
+    "text": Format("plain_text", (".txt", ".text"), MAX_DOCUMENT // 2**20),
+    "po": Format("gettext", (".po", ".pot"), keyed=True, bilingual=True),
+    "xliff": Format("xliff", XLIFF_SUFFIXES, keyed=True, bilingual=True),
+    "json": Format("json_messages", (".json", ".arb"), keyed=True),
+    "yaml": Format("yaml_messages", (".yml", ".yaml"), keyed=True),
+    "android": Format("android", (".xml",), keyed=True),
+    "properties": Format("properties", (".properties",), keyed=True),
+    "srt": Format("subtitles", (".srt",)),
+    "vtt": Format("subtitles", (".vtt",)),
+    "markdown": Format("markdown", (".md", ".markdown"), 2),
+    "mdx": Format("markdown", (".mdx",), 2),
+    "html": Format("hypertext", (".html", ".htm", ".xhtml")),
+    "docx": Format("docx", (".docx",), MAX_DOCUMENT // 2**20),
+}
+_READ = FORMATS | {"mkdocs": Format("navigation", ())}  # which only a folder has
+SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
+_UNREAD = {".doc", ".odt", ".pdf", ".pptx", ".xlsx", ".epub", ".rtf", ".zip", ".gz", ".mo"}
+
+
+def format_of(source: str, out: str, asked: str | None, language: str | None = None) -> str:
+    """The format that is `asked` for, or else the one that the two names' suffixes show.
+
+    A source with no suffix, or with its `language` as in `news.en`, is text. Others are refused.
+    """
+    listed = ", ".join(FORMATS)
+    if asked is not None:
+        if (name := SUFFIXES.get(f".{asked.lower()}", asked.lower())) not in FORMATS:
+            raise DhaaError(f"the format must be one of {listed}")
+        return name
+    suffixes = [PurePath(name).suffix.lower() for name in (source, out)]
+    if unread := _UNREAD.intersection(suffixes):
+        raise DhaaError(f"{unread.pop()} is not translated; the formats are {listed}")
+    tag = suffixes[0][1:]
+    is_corpus = same_language(tag, language) if language else len(tag) == 2 and known_language(tag)
+    if suffixes[0] not in ("", ".src", *SUFFIXES) and not is_corpus:
+        raise ReadError(
+            f"{source}: {suffixes[0]} is not translated; ",
+            "if the file is in one of our formats, name it with --format",
+            f". The formats are {listed}",
+        )
+    shown = [SUFFIXES[suffix] for suffix in suffixes if SUFFIXES.get(suffix, "text") != "text"]
+    if len({FORMATS[name].module for name in shown}) > 1 or set(shown) == {"srt", "vtt"}:
+        raise DhaaError(f"a translation keeps its format, so {source} cannot become {out}")
+    return shown[0] if shown else "text"
+
+
+def _with_line_feeds(text: str) -> tuple[str, Callable[[str], str]]:
+    """A text with LF for each line end, and a function that puts the file's own ends back."""
+    ends, crlf = text.count("\n"), text.count("\r\n")
+    if crlf in (0, ends):
+        end = "\r\n" if crlf else "\r" if "\r" in text and not ends else "\n"
+        return text.replace(end, "\n"), lambda new: new.replace("\n", end)
+    usual = "\r\n" if 2 * crlf > ends else "\n"
+    by_line: dict[str, deque[str]] = defaultdict(deque)
+    for found in re.finditer(r"(?m)^(.*?)(\r?\n)", text):
+        by_line[found[1]].append(found[2])
+
+    def restore(line: re.Match[str]) -> str:
+        return line[1] + (by_line[line[1]].popleft() if by_line.get(line[1]) else usual)
+
+    return text.replace("\r\n", "\n"), lambda new: re.sub(r"(?m)^(.*)\n", restore, new)
+
+
+class Document:
+    """A file's `text`, with LF line ends and no byte-order mark, and the way back to bytes."""
+
+    def __init__(self, job: Job, name: str) -> None:
+        self.format, self.job = _READ[name], job
+        self.is_guessed = False  # whether its encoding is neither Unicode nor declared
+        self._module: Any = import_module(f"dhaa_jax.translation.documents.{self.format.module}")
+        job.format = name
+        if len(job.data) > self.format.limit * 2**20:
+            raise job.error(f"over the limit of {self.format.limit} MiB for its format")
+        self.other_parts: list[int] = []
+        if hasattr(self._module, "unpack"):
+            self.text: str = self._module.unpack(job)
+            self.other_parts = self._module.other_parts(job)
+            return
+        declared = getattr(self._module, "declared_encoding", lambda _: None)(job.data)
+        text = decode_text(job.data, job.name, job.encoding, declared, job.source)
+        is_unicode = b"\0" in job.data or job.data == text.encode()
+        self.is_guessed = not (is_unicode or declared)
+        self._mark = _BOM * text.startswith(_BOM)
+        self.text, self._restore_line_ends = _with_line_feeds(text.removeprefix(_BOM))
+
+    def prepare(self, plurals: bool = True) -> None:
+        """Give the text the target's language tag, and its plural forms."""
+        if hasattr(self._module, "prepare"):
+            self.text = self._module.prepare(self.text, self.job)
+        if plurals and self.format.keyed and not self.format.bilingual:
+            self.text = with_plural_forms(self.text, self.tree, self.job)
+
+    def read(self, text: str) -> Iterator[Block]:
+        """Yield the blocks of a text in the document's format."""
+        units = parts = 0
+        for block in self._module.read(text, self.job):
+            units += max(1, len(block.units))
+            parts += sum(len(unit.parts) for unit in block.units)
+            if units > MAX_UNITS or parts > 2 * MAX_TOKENS:  # Text and codes come in turn.
+                raise self.job.too_many(units=units > MAX_UNITS)
+            yield block
+
+    def tree(self, text: str) -> Node:
+        """The entries of a text in the document's format, which must have keys."""
+        return self._module.tree(text, self.job)
+
+    def encode(self, text: str) -> bytes:
+        """The file with `text` for its text, which is UTF-8."""
+        if hasattr(self._module, "pack"):
+            return bytes(self._module.pack(text, self.job))
+        return (self._mark + self._restore_line_ends(text)).encode()
+
+
+def translate_document(job: Job, name: str) -> bytes:
+    """The translated file, in the format of that name. The job gets its counts and flags."""
+    document = Document(job, name)
+    document.prepare()
+    blocks = list(document.read(document.text))
+    return document.encode(
+        rewrite(document.text, blocks, document.read, job, document.format.bilingual)
+    )

@@ -1,0 +1,194 @@
+"""The terms in which every format describes a file: blocks of its text, and units to translate."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.text.files.reading import MAX_NESTING
+from dhaa_jax.text.languages import language_tag, same_language
+from dhaa_jax.text.words import LETTERS
+from dhaa_jax.translation.documents.inline import Parts, readable, text_of
+
+T = TypeVar("T")
+Change: TypeAlias = tuple[int, int, str]
+"""The start and the end of a stretch of text, and what replaces it."""
+Status: TypeAlias = Literal["new", "translated", "reused", "kept", "skipped", "failed"]
+
+REVIEW = "Check this machine translation"
+MAX_DOCUMENT = 2**26
+# These bound the memory that a document needs, which its bytes alone do not.
+MAX_UNITS, MAX_TOKENS = 200_000, 600_000
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    """A paragraph, message or the like. `place` tells a reviewer where it is.
+
+    A format makes a unit `new`, or `kept` if a person has translated it, or `skipped` if it is not
+    to be translated. The rest is filled in later.
+    """
+
+    place: str
+    parts: Parts
+    status: Status = "new"
+    key: Hashable = None  # what identifies the unit from release to release, if anything does
+    existing: Parts | None = None  # the translation that a bilingual file has for it
+    count: int | None = None  # a number that this plural form serves
+    draft: bool = False  # whether that, or one from the memory, still awaits review
+    translation: Parts | None = None
+    flags: tuple[str, ...] = ()
+
+    @property
+    def result(self) -> Parts:
+        """The translation, or the source if there is none."""
+        return self.parts if self.translation is None else self.translation
+
+    @property
+    def needs_review(self) -> bool:
+        """Whether the translation is the model's, or a draft from the memory."""
+        return self.status == "translated" or self.draft
+
+    @property
+    def has_words(self) -> bool:
+        """Whether the source has anything to translate."""
+        return bool(LETTERS.search(text_of(self.parts)))
+
+
+class Block(NamedTuple):
+    """A stretch of a file's text that holds units. All between blocks is copied.
+
+    `write` spells the block with its units' results, or gives None if it cannot. `structure` is
+    what translation must not change in it, such as its tags or its placeholders: the output is
+    read again, and has to give the same blocks, with the same structures.
+    """
+
+    start: int
+    end: int
+    units: list[Unit]
+    write: Callable[[], str | None] = lambda: None
+    structure: Any = None
+
+    def moved(self, offset: int) -> "Block":
+        """The block as a part of a longer text, in which its own text begins at `offset`."""
+        return self._replace(start=self.start + offset, end=self.end + offset)
+
+
+def passed_over(place: str, text: str, at: int) -> Block:
+    """An empty block that counts some prose as skipped."""
+    return Block(at, at, [Unit(place, [text], "skipped")])
+
+
+def review_note(units: Iterable[Unit]) -> str | None:
+    """The comment that asks a reviewer to check flagged units, if any is flagged."""
+    flags = dict.fromkeys(flag for unit in units for flag in unit.flags)
+    return f"{REVIEW}: {', '.join(flags)}" if flags else None
+
+
+class Reuse(Protocol):
+    """What a job asks of a translation memory."""
+
+    def apply(self, text: str, blocks: list[Block], job: "Job") -> dict[int, str]:
+        """Reuse what is known for new units, and give whole blocks' texts by their indices."""
+
+    def is_outdated(self, translation: Unit, source: Parts, job: "Job") -> bool:
+        """Whether a message still has the translation of a `source` that has since changed."""
+
+
+@dataclass
+class Job:
+    """A file to translate, and afterwards the account of what was done."""
+
+    name: str
+    data: bytes
+    records: Callable[[list[str]], list[Any]]  # `Translator.records`
+    target: str | None = None  # the model's languages, as tags, where they are known
+    encoding: str | None = None  # the user's choice, which overrides all else
+    progress: Progress = silent
+    source: str | None = None
+    memory: Reuse | None = None
+    path: str = ""  # within the folder that is translated, by which the memory knows the file
+    site: str | None = None  # the generator of a Markdown page's site, if it reads `{#id}`
+    format: str = ""  # its name, from when the file is opened
+    flagged: list[dict[str, Any]] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)  # each with `place` and `source`
+    counts: Counter[str] = field(default_factory=Counter)  # of units, by status
+
+    def for_file(self, name: object, data: bytes) -> "Job":
+        """A job with this one's settings, for another file."""
+        return replace(self, name=str(name), data=data, flagged=[], skipped=[], counts=Counter())
+
+    def flag(
+        self, place: str, flags: Iterable[str], source: Parts, result: Parts, earlier: str = ""
+    ) -> None:
+        """List a unit for review. `earlier` is a person's text that has left the output."""
+        in_xml = self.format == "docx"
+        texts = {"source": readable(source, in_xml), "text": readable(result, in_xml)}
+        kept = {"earlier": earlier} if earlier else {}
+        self.flagged.append({"place": place, "flags": list(flags), **texts, **kept})
+
+    def error(self, cause: str, line: int | None = None) -> DhaaError:
+        """The error to raise for a file that cannot be translated."""
+        return DhaaError(f"{self.name}{f', line {line}' if line else ''}: {cause}")
+
+    def too_deep(self) -> DhaaError:
+        """The error to raise for a file that is nested too deeply."""
+        return self.error(f"nested past the limit of {MAX_NESTING} levels")
+
+    def too_many(self, units: bool = False) -> DhaaError:
+        """The error to raise for a file with too many tokens, or too many `units`."""
+        if units:
+            return self.error(f"over the limit of {MAX_UNITS:,} paragraphs, messages or cues")
+        return self.error(f"over the limit of {MAX_TOKENS:,} tags, keys and values")
+
+    def limited(self, tokens: Iterable[T]) -> Iterator[T]:
+        """Yield a document's tokens, and refuse it if they are too many."""
+        for number, token in enumerate(tokens):
+            if number == MAX_TOKENS:
+                raise self.too_many()
+            yield token
+
+    def is_source(self, tag: str | None) -> bool:
+        """Whether a tag names the model's source language."""
+        return bool(tag and self.source and same_language(tag, self.source))
+
+    def require_target(self, tag: str | None) -> None:
+        """Refuse a file that is for another language than the model's target."""
+        if tag and self.target and language_tag(tag) and not same_language(tag, self.target):
+            raise self.error(f"it is for the language {tag}, and the model writes {self.target}")
+
+    def retarget(self, tag: str, separator: str = "-") -> str:
+        """The language tag for the translation of a file that declares `tag`."""
+        if self.target and (self.is_source(tag) or not language_tag(tag)):
+            return self.target.replace("-", separator)
+        self.require_target(tag)
+        return tag
+
+
+class Lines:
+    """Gives the line number of an offset, quickly if the offsets asked for mostly rise."""
+
+    def __init__(self, text: str, first: int = 1) -> None:
+        self._text, self._offset, self._number = text, 0, first
+
+    def number(self, offset: int) -> int:
+        """The number of the line that holds `offset`."""
+        low, high = sorted((offset, self._offset))
+        self._number += self._text.count("\n", low, high) * (1 if offset == high else -1)
+        self._offset = offset
+        return self._number
+
+    def place(self, offset: int) -> str:
+        """The `place` of a unit that begins at `offset`."""
+        return f"line {self.number(offset)}"
+
+
+def spliced(text: str, changes: Iterable[Change], start: int = 0, end: int | None = None) -> str:
+    """`text[start:end]` with the changes made. Insertions at one place keep their order."""
+    pieces: list[str] = []
+    for first, last, new in sorted(changes, key=lambda change: change[:2]):
+        pieces += text[start:first], new
+        start = last
+    return "".join(pieces) + text[start:end]

@@ -1,0 +1,137 @@
+"""Cutting prose into pieces that can be moved whole: a block with its markup, or markup alone."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dhaa_jax.translation.documents.inline import Parts, literal, text_of
+from dhaa_jax.translation.documents.job import Block
+from dhaa_jax.translation.documents.lock import NONE, digest
+
+TEXT, MARKUP = "text", "markup"
+_START_TAG = re.compile(r"<([A-Za-z][\w:-]*)(?:\s[^<>]*)?>\s*\Z")
+_TAG_OR_TEXT = re.compile(r"<[^<>]*>|<|[^<\s](?:[^<]*[^<\s])?")
+_LINES = re.compile(r"(?m)(?:^[ \t]+)?\S.*(?:\n[ \t]*\S.*)*")
+_PARAGRAPH = re.compile(r"<\w+:p(?: [^<>]*)?>(?:<(\w+):pPr\b(?:(?!:p[ >]).)*)?\Z", re.DOTALL)
+_PARAGRAPH_END = re.compile(r"</\w+:p>")
+_NUMBER = re.compile(r"[ \t]*\d+(?:\n|[.)](?= ))|")  # of a cue, or of a list's item
+_LONGEST_FRAME = 4000
+
+
+class Piece(NamedTuple):
+    """A stretch of a document. Its first five fields, joined, are its text."""
+
+    space: str
+    number: str
+    before: str
+    body: str
+    after: str
+    start: int
+    block: Block | None = None
+
+    @property
+    def kind(self) -> str:
+        """Whether it is `text` or `markup`, which includes code."""
+        return TEXT if self.block else MARKUP
+
+    @property
+    def parts(self) -> Parts:
+        """Its units' text and codes."""
+        units = dict.fromkeys(self.block.units) if self.block else ()
+        return [part for unit in units for part in (*unit.parts, " ")][:-1]
+
+    def words(self, format: str) -> str:
+        """What a person reads in it. A line or a cue may hold only a part of its unit."""
+        if self.block and format in ("docx", "html"):
+            return text_of(self.parts)
+        return re.sub(r'<a id="[^"]*"></a>| \{#[^{}]*\}$', "", self.body)
+
+    def hash(self, format: str) -> str:
+        """The hash of its body. Word spells a paragraph's XML anew whenever it saves a file."""
+        if not self.block:
+            return digest(self.body)
+        return digest(*(text_of(self.parts) if format == "docx" else self.body).split())
+
+    def frame(self, format: str) -> str:
+        """The hash of the markup around its body."""
+        is_framed = (self.before or self.after) and format != "docx"
+        return digest(self.before, self.after) if is_framed else NONE
+
+
+def _extent(text: str, block: Block, floor: int, ceiling: int, format: str) -> tuple[int, int]:
+    """A block with its own markup: its element, its cue's times, or the rest of its lines."""
+    start, end = block[:2]
+    if format == "docx":
+        opening = _PARAGRAPH.search(text, max(floor, start - _LONGEST_FRAME), start)
+        closing = _PARAGRAPH_END.match(text, end)
+        return (opening.start(), closing.end()) if opening and closing else (start, end)
+    if format == "html":
+        while opening := _START_TAG.match(text, max(floor, text.rfind("<", floor, start)), start):
+            closing = re.compile(rf"\s*</{opening[1]}\s*>").match(text, end, ceiling)
+            if not closing or opening[1] in ("ul", "ol", "tbody", "table", "body"):
+                break
+            start, end = opening.start(), closing.end()
+        return start, end
+    boundary = "\n\n" if format in ("srt", "vtt") else "\n"
+    found, line_end = text.rfind(boundary, floor, start), text.find("\n", end, ceiling)
+    if line_end < 0:
+        line_end = ceiling if ceiling == len(text) else end
+    return floor if found < 0 else found + len(boundary), line_end
+
+
+def cut(text: str, blocks: Sequence[Block], format: str) -> list[Piece]:
+    """A document's pieces. Only space follows the last."""
+    pieces, at = list[Piece](), 0
+    blocks = [block for block in blocks if block.end > block.start]
+
+    def add_markup(end: int) -> None:
+        nonlocal at
+        if format == "docx":
+            spans = [(at, end)] if end > at else []
+        else:
+            pattern = _TAG_OR_TEXT if format == "html" else _LINES
+            spans = [found.span() for found in pattern.finditer(text, at, end)]
+        for first, last in spans:
+            pieces.append(Piece(text[at:first], "", "", text[first:last], "", first))
+            at = last
+
+    for index, block in enumerate(blocks, 1):
+        ceiling = blocks[index].start if index < len(blocks) else len(text)
+        start, end = _extent(text, block, at, ceiling, format)
+        add_markup(start)
+        number = found[0] if (found := _NUMBER.match(text, start, block.start)) else ""
+        before, body = text[start + len(number) : block.start], text[block.start : block.end]
+        pieces.append(
+            Piece(text[at:start], number, before, body, text[block.end : end], start, block)
+        )
+        at = end
+    add_markup(len(text))
+    return pieces
+
+
+def said(pieces: Sequence[Piece], format: str) -> Parts:
+    """The text of a sentence's pieces. A translation may divide its sentences otherwise."""
+    if format in ("text", "srt", "vtt"):
+        return [" ".join(piece.body for piece in pieces)]
+    return [part for piece in pieces for part in piece.parts]
+
+
+def sentences(pieces: Sequence[Piece]) -> Iterator[range]:
+    """Yield the indices of pieces that share units, as the cues of one sentence do."""
+    start = 0
+    for end, piece in enumerate(pieces, 1):
+        following = pieces[end].block if end < len(pieces) else None
+        if not (piece.block and following and piece.block.units[-1] is following.units[0]):
+            yield range(start, end)
+            start = end
+
+
+def source_hashes(pieces: Sequence[Piece], format: str) -> list[str]:
+    """The hash of all that each piece's translation depends on."""
+    hashes = []
+    for group in sentences(pieces):
+        own = [pieces[index].hash(format) for index in group]
+        if format == "docx" and pieces[group[0]].block:  # Its links and pictures count too.
+            own = [digest(re.sub(r' \w+:rsid\w*="\w*"', "", literal(pieces[group[0]].parts)))]
+        hashes += own if len(own) == 1 else [digest(i, *own) for i in range(len(own))]
+    return hashes
