@@ -55,24 +55,24 @@ class Bar:
     """A progress bar on a terminal. In a log, it prints a line for each task and every 20 s."""
 
     def __init__(self) -> None:
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn
-
         self._live = sys.stderr.isatty()
-        self._display = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(bar_width=None),
-            TextColumn("{task.fields[detail]}", markup=False),
-            console=Console(stderr=True),
-            transient=True,
-            refresh_per_second=4,
-            redirect_stdout=False,
-        )
-        self._task = self._display.add_task("", total=None, detail="")
         self._said, self._said_at = "", time.monotonic()
 
     def __enter__(self) -> Self:
         if self._live:
+            from rich.console import Console  # slow to import
+            from rich.progress import BarColumn, Progress, TextColumn
+
+            self._display = Progress(
+                TextColumn("{task.description}", markup=False),
+                BarColumn(bar_width=None),
+                TextColumn("{task.fields[detail]}", markup=False),
+                console=Console(stderr=True),
+                transient=True,
+                refresh_per_second=4,
+                redirect_stdout=False,
+            )
+            self._task = self._display.add_task("", total=None, detail="")
             self._display.start()
         return self
 

@@ -18,6 +18,8 @@ _LANGUAGES = """
 af am ar bg bn ca cs cy da de el en eo es et eu fa fi fr ga gl gu ha he hi hr hu id is it ja kk km
 ko la lt lv mr ms ne nl no pl pt ro ru sk sl sq sr sv sw ta te th tl tr uk ur vi yo zh zu
 """
+# These codes are standard tags as they stand, so they need no langcodes, which is slow to load.
+_PLAIN_TAGS = frozenset(_LANGUAGES.split()) - {"tl"}
 _WITH_AUTONYM = "ca cs da de es fi fr hu it ja ko nl no pl pt ro ru sv tr uk zh"
 _ALIASES = {
     "bn": "bengali",
@@ -82,6 +84,8 @@ def language(name: str) -> str | None:
     if len(folded) >= 40:
         return None
     match = _QUALIFIED.fullmatch(folded)
+    if match and match[1] in _PLAIN_TAGS:
+        return match[1]
     if code := _codes().get(folded) or (_codes().get(match[1]) if match else None):
         return code
     words = [word for word in re.split(r"[ _/-]+", folded) if not _FILLER.fullmatch(word)]
@@ -99,6 +103,8 @@ def language_tag(name: str) -> str | None:
 
     `pt_BR` gives `pt-BR`, `sr@latin` gives `sr-Latn`, and `Spanish` gives `es`.
     """
+    if not name or name in _PLAIN_TAGS:
+        return name or None
     from langcodes import Language, tag_is_valid
 
     locale, _, modifier = name.strip().partition("@")
@@ -130,6 +136,8 @@ def known_language(name: str) -> str | None:
 @lru_cache(1024)
 def same_language(first: str, second: str) -> bool:
     """Whether two tags or names mean the same language in the same script, in any regions."""
+    if first in _PLAIN_TAGS and second in _PLAIN_TAGS:
+        return first == second
     from langcodes import Language
 
     def identity(tag: str) -> tuple[str | None, str | None]:
