@@ -116,7 +116,7 @@ def test_a_run_resumes_with_its_command_when_its_preset_and_its_start_have_chang
     assert "train.epochs was" in dhaa(*command, "--set", "train.epochs=9")[2]
     status, _, err = dhaa(*command)
     assert (status, "Resuming from step 3" in err) == (0, True)
-    assert RunFolder(run).info.format_version == 4
+    assert RunFolder(run).info.format_version == 5
 
 
 def test_a_study_keeps_its_presets_and_a_new_one_takes_today_s(tmp_path, improve_presets):

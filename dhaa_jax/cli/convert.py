@@ -1,7 +1,7 @@
 """`dhaa import` and `dhaa export`, which convert models from and to other formats."""
 
-import os
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -9,10 +9,16 @@ from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import say
 from dhaa_jax.errors import DhaaError
 
+Quantization = Literal["int8", "float32"]
+QUANTIZATIONS = click.Choice(["int8", "float32"])
+_out_option = click.option(
+    "--out", type=options.PATH, required=True, metavar="DIR", help="A new folder."
+)
+
 
 @click.command()
 @click.argument("name", metavar="NAME_OR_FOLDER", help="On Hugging Face, or on this machine.")
-@click.option("--out", type=options.PATH, required=True, metavar="DIR", help="A new folder.")
+@_out_option
 @click.option(
     "--prefix",
     default="",
@@ -21,10 +27,19 @@ from dhaa_jax.errors import DhaaError
 )
 @click.option("--langs", metavar="SRC,TGT", help="Its languages.")
 @click.option("--revision", help="A branch, tag or commit.")
-def import_(name: str, out: Path, prefix: str, langs: str | None, revision: str | None) -> None:
+@click.option(
+    "--quantization", type=QUANTIZATIONS, default="int8", help="How the weights are stored."
+)
+def import_(
+    name: str,
+    out: Path,
+    prefix: str,
+    langs: str | None,
+    revision: str | None,
+    quantization: Quantization,
+) -> None:
     """Make a model from a pretrained translator: Firefox's files, Marian (OPUS-MT) or T5."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    process.quieten_hub()
     from dhaa_jax.model.settings.schema import DataConfig, validate
     from dhaa_jax.storage.convert.families import stated_languages
     from dhaa_jax.storage.convert.hub import Repository
@@ -36,31 +51,33 @@ def import_(name: str, out: Path, prefix: str, langs: str | None, revision: str 
     with new_folder(out) as staging:
         repository = Repository(name, revision)
         model = import_model(repository, prefix, languages or stated_languages(repository))
-        save_model(model, staging)
+        save_model(model, staging, quantization)
     origin = model.provenance.origin
     say(f"Wrote {out}. Its licence is {(origin and origin.licence) or 'not stated in its card'}.")
 
 
 @click.command()
 @options.model_argument
-@click.option("--out", type=options.PATH, required=True, metavar="DIR", help="A new folder.")
+@_out_option
 @click.option(
     "--format",
     "target",
     type=click.Choice(["ctranslate2", "dhaa"]),
     default="ctranslate2",
-    help="dhaa: the model alone, with its dial, in float16.",
+    help="dhaa is the model alone, without its run.",
 )
 @click.option("--heads", type=int, help="The head count for every sentence; by default all.")
 @click.option(
     "--quantization",
-    type=click.Choice(["float32", "int8"]),
-    help="How the weights are stored; by default float32.",
+    type=QUANTIZATIONS,
+    help="How the weights are stored; by default float32 for ctranslate2 and float16 for dhaa.",
 )
-def export(model: str, out: Path, target: str, heads: int | None, quantization: str | None) -> None:
+def export(
+    model: str, out: Path, target: str, heads: int | None, quantization: Quantization | None
+) -> None:
     """Write a small copy to share, or a model with one head count for another runtime."""
-    if target == "dhaa" and (heads is not None or quantization):
-        raise DhaaError("--heads and --quantization are for --format ctranslate2; leave them out")
+    if target == "dhaa" and heads is not None:
+        raise DhaaError("--heads is for --format ctranslate2; leave it out")
     process.tune()
     from dhaa_jax.storage.convert.to_ctranslate2 import export_ctranslate2
     from dhaa_jax.storage.lookup import find_model, open_model
@@ -72,11 +89,11 @@ def export(model: str, out: Path, target: str, heads: int | None, quantization: 
     if step := RunFolder(find_model(model)).unfinished_at():
         say(f"warning: this run is unfinished, at step {step:,}; its training command resumes it")
     if target == "dhaa":
-        export_model(loaded, out)
+        export_model(loaded, out, quantization or "float16")
         say(f"Wrote the model alone to {out}.")
         return
     quantization = quantization or "float32"
     heads = loaded.spec.heads if heads is None else heads
-    make_request(loaded, heads=heads)
+    make_request(loaded, heads=heads)  # This refuses a head count that the model does not have.
     export_ctranslate2(loaded, heads, out, quantization)
     say(f"Wrote a {target} model with {heads} heads in {quantization} to {out}.")

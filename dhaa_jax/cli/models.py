@@ -1,11 +1,11 @@
 """`dhaa pull` and `dhaa models`, which install, list and remove published models."""
 
-import os
 from collections.abc import Iterable
 
 import click
 
 from dhaa_jax.cli import hints, process
+from dhaa_jax.cli.convert import QUANTIZATIONS, Quantization
 from dhaa_jax.cli.terminal import Bar, printable, say
 from dhaa_jax.errors import DhaaError
 
@@ -38,10 +38,12 @@ def _interrupt(number: int, _: object) -> None:
     type=click.Choice(["firefox", "opus-mt", "t5-base", "t5-small"]),
     help="By default, the first of these that has the pair.",
 )
-def pull(pair: str, source: str | None) -> None:
+@click.option(
+    "--quantization", type=QUANTIZATIONS, help="How the weights are stored; by default int8."
+)
+def pull(pair: str, source: str | None, quantization: Quantization | None) -> None:
     """Download and install a published model, or two that go through English."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    process.quieten_hub()
     from dhaa_jax.storage.lookup import parse_pair, spellings, user_folder
     from dhaa_jax.text.languages import general_code
     from dhaa_jax.translation.pulling.choosing import choose_offers
@@ -58,7 +60,7 @@ def pull(pair: str, source: str | None) -> None:
         def show(task: str, done: float, total: float | None) -> None:
             bar.show(task, done, total, f"{done / total:.0%}" if total else "")
 
-        installed = install(offers, say, show)
+        installed = install(offers, say, show, quantization)
     name = "-".join(codes)
     is_direct = any(offer.pair in spellings(codes) for offer in offers)
     route = "" if is_direct else " through English"

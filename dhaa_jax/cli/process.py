@@ -86,6 +86,12 @@ def tune(threads: int | None = None, cache: bool = True, preallocate: bool = Fal
     warnings.showwarning = partial(_repairing_the_cache, warnings.showwarning)
 
 
+def quieten_hub() -> None:
+    """Turn off the telemetry and warnings of Hugging Face's client, before it is imported."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+
 @contextmanager
 def handling_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
     """Pass Ctrl-C and SIGTERM to `handler` for a while."""

@@ -1,15 +1,16 @@
 """A model in memory: everything that translating needs, and nothing of a training run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple, cast
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, Self, cast
 
 import numpy as np
 from msgspec import Meta
 
 from dhaa_jax.algorithm.policies import is_user_policy
 from dhaa_jax.model.spec import ModelSpec, Record
-from dhaa_jax.model.weights import LoraAdapters, Weights, named_arrays, widened, with_adapters
+from dhaa_jax.model.weights import Adapters, Weights, named_arrays, widened, with_adapters
 from dhaa_jax.text.vocabulary import Vocabulary
 
 MAX_BEAM = 64
@@ -149,7 +150,7 @@ class Model:
     """A translation model. Its `weights` are float32, however they are stored.
 
     `words` and `lexicon` are the Bloom filters of `aids/lexicon.py`, about its training corpus.
-    `adapters` holds the LoRA adapters of each head count that was distilled.
+    `adapters` holds, by head count, what `dhaa dial` fitted for the lower tiers of a pruned model.
     """
 
     spec: ModelSpec
@@ -165,18 +166,28 @@ class Model:
     confidence: Confidence | None = None
     words: np.ndarray | None = None
     lexicon: np.ndarray | None = None
-    adapters: dict[int, LoraAdapters] = field(default_factory=dict)
+    adapters: dict[int, Adapters] = field(default_factory=dict)
 
     @property
     def stored_weights(self) -> Weights:
         """The weights with no conversion, so their matrices may be float16 or an `Int8Matrix`."""
         return self.weights
 
+    def changed(self, **fields: Any) -> Self:
+        """Like `dataclasses.replace`, but the weights stay in the form in which they are stored."""
+        return replace(self, **{"weights": self.stored_weights, **fields})
+
+    def stored_weights_at(self, heads: int) -> Weights:
+        """The `stored_weights` to use at a head count, with that count's adapters applied."""
+        arrays = dict(named_arrays(self.stored_weights))
+        return with_adapters(self.spec, arrays, self.adapters.get(heads, {}))
+
     def weights_at(self, heads: int) -> Weights:
-        """The weights to use at a head count, with that count's LoRA adapters merged in."""
+        """The float32 weights to use at a head count, with that count's adapters applied."""
         if heads not in self.adapters:
             return self.weights
-        return with_adapters(self.spec, dict(named_arrays(self.weights)), self.adapters[heads])
+        arrays = dict(named_arrays(self.weights))
+        return widened(self.spec, with_adapters(self.spec, arrays, self.adapters[heads]))
 
     def weights_for(self, heads: np.ndarray) -> Iterator[tuple[Weights, np.ndarray]]:
         """Group sentences by the weights that their head counts use; yield weights and indices."""
@@ -185,7 +196,7 @@ class Model:
             yield self.weights_at(count), np.flatnonzero(sets == count)
 
 
-class StoredModel(Model):
+class LazyModel(Model):
     """A model from a file, whose matrices are widened to float32 only once `weights` is read.
 
     The native engine reads `stored_weights`, which saves it most of its start-up time and memory.
@@ -194,15 +205,17 @@ class StoredModel(Model):
     @property
     def weights(self) -> Weights:
         """The weights in float32."""
-        if "widened" not in vars(self):
-            vars(self)["widened"] = vars(self)["stored"] = widened(self.spec, self.stored_weights)
-        return self.stored_weights
+        return self._widened
 
     @weights.setter
     def weights(self, stored: Weights) -> None:
-        vars(self)["stored"] = stored
+        vars(self)["_stored"] = stored  # The dataclass is frozen.
+
+    @cached_property
+    def _widened(self) -> Weights:
+        return widened(self.spec, self.stored_weights)
 
     @property
     def stored_weights(self) -> Weights:
         """See `Model.stored_weights`."""
-        return cast(Weights, vars(self)["stored"])
+        return cast(Weights, vars(self)["_stored"])

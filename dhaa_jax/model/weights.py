@@ -1,43 +1,11 @@
 """A model's weights as typed records of NumPy arrays. JAX takes the same records as pytrees."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dhaa_jax.model.spec import Block, ModelSpec
-
-
-@dataclass(frozen=True)
-class Int8Matrix:
-    """A matrix as it is stored in int8: `values` times `steps`, which has a value for each row.
-
-    It can be sliced like an array, and `np.asarray` gives it in float32.
-    """
-
-    values: np.ndarray
-    steps: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of `values`."""
-        return self.values.shape
-
-    @property
-    def size(self) -> int:
-        """The number of weights."""
-        return self.values.size
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, index: Any) -> "Int8Matrix":
-        rows = index[0] if isinstance(index, tuple) else index
-        return Int8Matrix(self.values[index], self.steps[rows])
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.multiply(self.values, self.steps[..., None], dtype=dtype or np.float32)
 
 
 class Linear(NamedTuple):
@@ -257,16 +225,18 @@ class LoraAdapter(NamedTuple):
     right: np.ndarray
 
 
-LoraAdapters: TypeAlias = dict[str, LoraAdapter]  # by the kernel's path
+# What one tier uses in place of the model's own arrays, by their paths: a LoRA adapter for a
+# kernel, or a whole new array.
+Adapters: TypeAlias = dict[str, Any]
 
 
-def with_adapters(spec: ModelSpec, arrays: Mapping[str, Any], adapters: LoraAdapters) -> Weights:
-    """Build weights from `named_arrays`, NumPy's or JAX's, with LoRA adapters merged in."""
+def with_adapters(spec: ModelSpec, arrays: Mapping[str, Any], adapters: Adapters) -> Weights:
+    """Build weights from `named_arrays`, NumPy's or JAX's, with a tier's adapters applied."""
 
     def fetch(name: str, _: tuple[int, ...]) -> Any:
-        if name not in adapters:
-            return arrays[name]
-        scale, left, right = adapters[name]
-        return scale[:, None] * arrays[name] + left @ right
+        adapter = adapters.get(name, arrays[name])
+        if isinstance(adapter, LoraAdapter):
+            return adapter.scale[:, None] * arrays[name] + adapter.left @ adapter.right
+        return adapter
 
     return assemble(spec, fetch)

@@ -56,7 +56,7 @@ class ServedModel:
 
     @property
     def models(self) -> list[Any]:
-        """The one or two models, each a `Model` or the `StoredModel` that describes it."""
+        """The one or two models, each a `Model` or the `ModelSummary` that describes it."""
         return [served.pipeline.model for served in self.legs or [self]]
 
     @property

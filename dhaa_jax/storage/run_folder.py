@@ -198,7 +198,7 @@ class RunFolder:
         if not saved:
             raise DhaaError(f"{self.path} holds no checkpoint yet; run its training command again")
         if is_model(saved[-1]):
-            return replace(load_model(saved[-1]), search=config.search)
+            return load_model(saved[-1]).changed(search=config.search)
         from dhaa_jax.storage import checkpoint  # only an Orbax checkpoint needs JAX
 
         return self._with_corpus(checkpoint.read_model(self.path, config, saved[-1]))

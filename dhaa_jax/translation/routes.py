@@ -16,6 +16,7 @@ from dhaa_jax.storage.lookup import (
     parse_pair,
     pivot_names,
 )
+from dhaa_jax.storage.model_folder import ModelSummary
 from dhaa_jax.text.languages import Langs, general_code, language_tag, source_language
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.protocol import Route
@@ -53,12 +54,12 @@ def installed_routes(pool: "PipelinePool") -> dict[Langs, "PooledPipeline"]:
 
     A model's name gives its languages if it is a pair, and such a model goes before any other.
     """
-    from dhaa_jax.translation.pool import PooledPipeline, StoredModel
+    from dhaa_jax.translation.pool import PooledPipeline
 
     routes: dict[Langs, PooledPipeline] = {}
     for name, folder in sorted(installed_models().items(), key=lambda m: not parse_pair(m[0])):
         try:
-            model = StoredModel(folder)
+            model = ModelSummary(folder)
         except DhaaError as error:
             warnings.warn(f"{name} is left out: {error}", DhaaWarning, 2)
             continue

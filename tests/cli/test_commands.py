@@ -130,7 +130,7 @@ def test_data_shows_what_was_read_and_keeps_text_as_text(dhaa, tmp_path):
         ("eval en-es", "give pairs to score with --data"),
         ("explain MODEL Go! --png bad.tsv", "would be overwritten"),
         ("explain MODEL Go! --budget 0.1", "from 0.5 to 1"),
-        ("export MODEL --format dhaa --heads 2 --out new", "are for --format ctranslate2"),
+        ("export MODEL --format dhaa --heads 2 --out new", "is for --format ctranslate2"),
         ("train --out new --init MODEL", "--init needs --data"),
         ("train --out new --init none --data bad.tsv", "none is not a model"),
         ("train --out new --init MODEL --data bad.tsv --config tiny", "model.width is 48, not 128"),

@@ -65,7 +65,7 @@ def test_an_import_computes_marian_s_network_and_is_stored_exactly(tmp_path, nam
     files = {name: (marian.int8_file if int8 else marian.npz_file)(tensors), "lex.s2t.bin": b"x"}
     files |= {k + ".gz" * name.endswith(".gz"): v for k, v in vocabularies(two).items()}
     first = imported(write(tmp_path / "files", files))
-    save_model(first, write(tmp_path / "model", {}))
+    save_model(first, write(tmp_path / "model", {}), "int8" if int8 else "float32")
     model = load_model(tmp_path / "model")
     np.testing.assert_equal(*(dict(named_arrays(m.weights)) for m in (first, model)))
     assert model.languages.names == (("en", "es") if int8 else None)

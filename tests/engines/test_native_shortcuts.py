@@ -8,9 +8,10 @@ import pytest
 
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.model.model import StoredModel
+from dhaa_jax.model.matrices import Int8Matrix, quantised
+from dhaa_jax.model.model import LazyModel
 from dhaa_jax.model.spec import Norm
-from dhaa_jax.model.weights import Int8Matrix, Linear, assemble, named_arrays
+from dhaa_jax.model.weights import Linear, assemble, named_arrays
 from dhaa_jax.storage.lookup import open_model
 from tests.engines import reference
 from tests.engines.random_models import random_model, random_sources
@@ -147,7 +148,9 @@ def in_int8(matrix):
     return Int8Matrix(np.rint(matrix / steps[:, None]).astype(np.int8), steps)
 
 
-@pytest.mark.parametrize("stored_as", [in_int8, lambda matrix: matrix.astype(np.float16)])
+@pytest.mark.parametrize(
+    "stored_as", [in_int8, quantised, lambda matrix: matrix.astype(np.float16)]
+)
 @pytest.mark.parametrize("sketched", [True, False])
 def test_stored_matrices_are_packed_as_their_float32_values_are(stored_as, sketched):
     model = random_model(ranked=True, gated=True, norm=Norm("layer"), output_bias=True)
@@ -157,7 +160,7 @@ def test_stored_matrices_are_packed_as_their_float32_values_are(stored_as, sketc
     def fetch(name, _):
         return stored_as(arrays[name]) if name.endswith(("kernel", "embedding")) else arrays[name]
 
-    stored = StoredModel(**vars(model) | {"weights": assemble(model.spec, fetch)})
+    stored = LazyModel(**vars(model) | {"weights": assemble(model.spec, fetch)})
     inputs = *random_sources(model, 9), SearchOptions(2, attention=True)
     direct = NativeEngine(stored, 1, sketched).search(*inputs)
     assert getattr(stored.stored_weights.embedding, "dtype", None) != np.float32

@@ -30,6 +30,7 @@ AWKWARD = [
 ]
 SOURCES = [source for source, _ in demo_pairs(6)] + AWKWARD
 TARGETS = [target for _, target in demo_pairs(10)]
+EXACT = "--quantization", "float32"
 TASK = "translate English to German: "
 
 
@@ -105,7 +106,7 @@ def imported(request, dhaa, tmp_path):
     (folder := tmp_path / "theirs").mkdir()
     model, tokenizer, prefix = FAMILIES[request.param](folder)
     model.save_pretrained(folder)
-    status, _, err = dhaa("import", folder, "--prefix", prefix, "--out", tmp_path / "ours")
+    status, _, err = dhaa("import", folder, "--prefix", prefix, *EXACT, "--out", tmp_path / "ours")
     assert status == 0, err
     return model, tokenizer, prefix, tmp_path / "ours"
 
@@ -243,7 +244,7 @@ def test_an_old_conversion_of_opus_mt(dhaa, tmp_path, tied):
     state["lm_head.weight"] = head = torch.randn_like(state["lm_head.weight"])
     torch.save(state, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=False)
     (tmp_path / "tokenizer_config.json").write_text('{"source_lang": "eng", "target_lang": "es"}')
-    assert dhaa("import", tmp_path, "--prefix", prefix, "--out", tmp_path / "out")[0] == 0
+    assert dhaa("import", tmp_path, "--prefix", prefix, *EXACT, "--out", tmp_path / "out")[0] == 0
     ours = open_model(tmp_path / "out")
     assert (ours.languages.names, ours.spec.tied) == (("en", "es"), tied)
     np.testing.assert_array_equal(ours.weights.embedding, model.model.shared.weight.detach())

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dhaa_jax import DhaaError
+from dhaa_jax.model.matrices import Int8Matrix
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
 from dhaa_jax.translation.pulling import download, installing, sources
 from dhaa_jax.translation.pulling.choosing import choose_offers
@@ -32,6 +33,19 @@ def test_a_model_is_pulled_listed_preferred_and_removed(dhaa, mirror, imports, h
     assert dhaa("models", "--remove", "en-es")[0] == 0
     assert (find_model("en-es"), kept(home)) == (BUNDLED / "en-es", [])
     assert "is bundled" in dhaa("models", "--remove", "en-es")[2]
+
+
+def test_a_pull_stores_int8_unless_it_is_asked_otherwise(dhaa, mirror, imports):
+    mirror.publish("de-en")
+    for flags, is_int8, downloads in (
+        ((), True, 1),
+        (("--quantization", "float32"), False, 2),
+        ((), False, 2),
+        (("--quantization", "int8"), True, 3),
+    ):
+        assert dhaa("pull", "de-en", *flags)[0] == 0
+        stored = open_model("de-en").stored_weights.embedding
+        assert (isinstance(stored, Int8Matrix), len(imports)) == (is_int8, downloads)
 
 
 def test_the_best_released_model_is_taken_and_bad_entries_are_passed_over(dhaa, mirror, imports):

@@ -2,9 +2,11 @@ import hashlib
 import json
 import re
 import shutil
+import sys
 import tracemalloc
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,10 +16,12 @@ from hypothesis import strategies as st
 
 from dhaa_jax import DhaaError, Translator
 from dhaa_jax.data.corpus.readers.demo import demo_pairs
+from dhaa_jax.model.matrices import quantised
 from dhaa_jax.model.weights import named_arrays
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import load_model, save_model
 from dhaa_jax.training.run import train
+from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import ROOT, assert_close, contents, small_config, write_pairs
 
 FILES = "model.json", "model.safetensors", "vocab.model"
@@ -109,8 +113,8 @@ def test_no_change_to_the_manifest_goes_unnoticed(model, tmp_path, place, new):
 
 
 def test_a_newer_model_asks_for_an_upgrade_whatever_else_it_holds(folder):
-    (folder / "model.json").write_text('{"format_version": 5, "spec": "new"}')
-    with pytest.raises(DhaaError, match=r"model\.json has format version 5.*upgrade"):
+    (folder / "model.json").write_text('{"format_version": 6, "spec": "new"}')
+    with pytest.raises(DhaaError, match=r"model\.json has format version 6.*upgrade"):
         Translator.load(folder)
 
 
@@ -169,15 +173,56 @@ def test_a_weight_that_is_not_finite_is_refused(folder, dtype, value):
         load_model(folder)
 
 
-def test_float32_weights_are_never_held_twice(tmp_path):
-    save_model(open_model("en-es"), tmp_path)
+def resident_bytes(file):
+    """How much of a mapped file is in this process's memory, as Linux counts it."""
+    pattern = rf"{re.escape(str(file))}\n(?:.*\n)*?Rss: +(\d+) kB"
+    sizes = re.findall(pattern, Path("/proc/self/smaps").read_text())
+    assert sizes
+    return 1024 * sum(map(int, sizes))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("precision", ["int8", "float32"])
+def test_weights_are_mapped_and_leave_memory_once_they_are_packed(tmp_path, precision):
+    save_model(open_model("en-es"), tmp_path, precision)
+    file = tmp_path / "model.safetensors"
     tracemalloc.start()
     loaded = load_model(tmp_path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 1.1 * (tmp_path / "model.safetensors").stat().st_size
-    expected = safetensors.numpy.load_file(tmp_path / "model.safetensors")
-    assert all(np.array_equal(x, expected[name]) for name, x in named_arrays(loaded.weights))
+    assert peak < 3e6 < file.stat().st_size / 2
+    pipeline = Pipeline(loaded, "native", 1)
+    assert pipeline.records(["I like tea."])[0]["text"]
+    assert resident_bytes(file) < 0.7 * file.stat().st_size
+
+
+def test_int8_keeps_small_rows_and_columns_beside_large_ones():
+    rng = np.random.default_rng(0)
+    sizes = np.outer(rng.lognormal(0, 0.5, 200), np.geomspace(1e-3, 1e3, 50))
+    matrix = (rng.standard_normal(sizes.shape) * sizes).astype("f")
+    matrix[3], matrix[:, 7] = 0, 0
+    rounded = quantised(matrix)
+    assert (np.abs(np.asarray(rounded) - matrix) < 0.03 * sizes).all()
+    for index in (np.s_[:5], np.s_[:, [4, 2]], np.array([[1, 2], [9, 9]])):
+        np.testing.assert_array_equal(rounded[index], np.asarray(rounded)[index])
+
+
+@pytest.mark.parametrize("engine", ["native", "jax"])
+def test_a_model_in_int8_translates_alike_and_is_never_rounded_again(
+    dhaa, trained, tmp_path, engine
+):
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert (
+        dhaa("export", trained, "--format", "dhaa", "--quantization", "int8", "-o", first)[0] == 0
+    )
+    assert dhaa("export", first, "--format", "dhaa", "--out", second)[0] == 0
+    stored = [safetensors.numpy.load_file(folder / FILES[1]) for folder in (first, second)]
+    matrices = [name for name in stored[0] if name.endswith(("kernel", "embedding"))]
+    assert {stored[0][name].dtype for name in matrices} == {np.dtype("i1")}
+    weights = [dict(named_arrays(load_model(folder).weights)) for folder in (first, second)]
+    assert all(np.array_equal(weights[0][name], weights[1][name]) for name in matrices)
+    sources, targets = zip(*demo_pairs(3), strict=True)
+    assert Translator.load(first, engine=engine).translate(sources, beam=1) == list(targets)
 
 
 @pytest.mark.parametrize("name", FILES[1:])

@@ -11,10 +11,11 @@ import pytest
 from dhaa_jax import DhaaError, DhaaWarning, Translator
 from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.storage.lookup import BUNDLED
+from dhaa_jax.storage.model_folder import ModelSummary
 from dhaa_jax.text.identify import is_in_target_language
 from dhaa_jax.text.sentences import Candidate
 from dhaa_jax.translation.pipeline import Pipeline
-from dhaa_jax.translation.pool import PipelinePool, StoredModel
+from dhaa_jax.translation.pool import PipelinePool
 from dhaa_jax.translation.results import LineResult
 from dhaa_jax.translation.routes import pivot_between
 from tests.stubs import install_stubs
@@ -185,7 +186,7 @@ def test_the_pool_stays_within_its_memory_and_unloads_the_least_recent(monkeypat
         alive.add(pipeline := Loaded(results=lambda _: barrier.wait(0.002) or folder))
         return pipeline
 
-    models = [StoredModel(BUNDLED / "en-es") for _ in range(4)]
+    models = [ModelSummary(BUNDLED / "en-es") for _ in range(4)]
     for number, model in enumerate(models):
         model.folder = number
     monkeypatch.setattr(Pipeline, "load", load)

@@ -69,8 +69,7 @@ class NativeEngine:
     def _stack(self, name: str, heads: int) -> Any:
         if (name, heads) not in self._stacks:
             model = self._model
-            weights = model.weights_at(heads) if heads in model.adapters else model.stored_weights
-            stack = getattr(weights, name)
+            stack = getattr(model.stored_weights_at(heads), name)
             if name == "decoder":
                 stack = layout.with_output_divided(stack, self._factors)
             self._stacks[name, heads] = layout.pack_stack(

@@ -6,10 +6,10 @@ from typing import Any
 import _dhaa_native as native
 import numpy as np
 
+from dhaa_jax.model.matrices import Int8Matrix, release_pages
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.model.weights import (
     Attention,
-    Int8Matrix,
     Linear,
     Recurrence,
     Stack,
@@ -30,16 +30,16 @@ def head_groups(heads: int, lanes: int) -> list[int]:
     return [lanes] * (heads // lanes) + [1 << i for i in range(rest.bit_length()) if rest >> i & 1]
 
 
+def _by_rows(array: np.ndarray) -> np.ndarray:
+    """The array, or a copy of it if its rows are not contiguous."""
+    return array if array.strides[-1] == array.itemsize and array.flags.aligned else array.copy()
+
+
 def as_matrix(matrix: np.ndarray | Int8Matrix) -> Any:
     """A view of a matrix for the C++, which reads float32, float16 and int8 as they are stored."""
-    values, steps = (
-        (matrix.values, np.ascontiguousarray(matrix.steps))
-        if isinstance(matrix, Int8Matrix)
-        else (matrix, None)
-    )
-    if values.strides[-1] != values.itemsize or not values.flags.aligned:
-        values = values.copy()
-    return native.Matrix(values, steps)
+    if isinstance(matrix, Int8Matrix):
+        return native.Matrix(_by_rows(matrix.values), matrix.steps, matrix.column_steps)
+    return native.Matrix(_by_rows(matrix))
 
 
 def pack_linear(
@@ -54,7 +54,9 @@ def pack_linear(
     An order gives the input or output that goes in each place, or -1 for zeros.
     """
     matrix = as_matrix(linear.kernel)
-    return native.Linear(kernel, matrix, linear.bias, input_order, output_order, factor)
+    packed = native.Linear(kernel, matrix, linear.bias, input_order, output_order, factor)
+    release_pages(linear.kernel)
+    return packed
 
 
 def _pack_attention(kernel: Any, head_width: int, block: Attention, buckets: np.ndarray) -> Any:
@@ -135,7 +137,9 @@ def pack_output_layer(
     factors = factors if is_uneven else np.ones_like(factors)
     centre = sample.mean(0) if is_uneven or is_large or sketched else np.zeros_like(factors)
     bias = np.zeros(len(table), np.float32) if bias is None else bias
-    return native.OutputLayer(kernel, as_matrix(table), bias, centre, factors, sketched), factors
+    packed = native.OutputLayer(kernel, as_matrix(table), bias, centre, factors, sketched)
+    release_pages(table)
+    return packed, factors
 
 
 def with_output_divided(decoder: Stack, factors: np.ndarray) -> Stack:

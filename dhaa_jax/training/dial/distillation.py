@@ -26,7 +26,7 @@ from dhaa_jax.model.model import Model
 from dhaa_jax.model.network.matmul import contract_columns
 from dhaa_jax.model.network.transformer import Transformer, output_layer, source_and_target
 from dhaa_jax.model.spec import ModelSpec
-from dhaa_jax.model.weights import LoraAdapter, LoraAdapters, named_arrays, with_adapters
+from dhaa_jax.model.weights import Adapters, LoraAdapter, named_arrays, with_adapters
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.translation.options import make_request
@@ -80,7 +80,7 @@ class Predictions(NamedTuple):
 
 
 def _logits(
-    spec: ModelSpec, heads: int, arrays: Mapping[str, Array], adapters: LoraAdapters, batch: Any
+    spec: ModelSpec, heads: int, arrays: Mapping[str, Array], adapters: Adapters, batch: Any
 ) -> Float[Array, "N V"]:
     weights = with_adapters(spec, arrays, adapters)
     states, _ = Transformer(spec)(weights, *source_and_target(batch), heads)
@@ -95,7 +95,7 @@ def predictions(spec: ModelSpec, arrays: Mapping[str, Array], batch: Any) -> Pre
     return Predictions(pieces, jax.nn.softmax(top) * (batch.target[:, 1] > 0).reshape(-1, 1))
 
 
-def rescaled(learned: LoraAdapters, kernel_rms: Mapping[str, Any]) -> LoraAdapters:
+def rescaled(learned: Adapters, kernel_rms: Mapping[str, Any]) -> Adapters:
     """Multiply each `right` factor by its kernel's RMS, so that one learning rate suits all."""
     return {name: a._replace(right=kernel_rms[name] * a.right) for name, a in learned.items()}
 
@@ -106,13 +106,13 @@ def divergence_and_gradient(
     heads: int,
     arrays: Mapping[str, Array],
     kernel_rms: Mapping[str, Array],
-    learned: LoraAdapters,
+    learned: Adapters,
     batch: Any,
     teacher: Predictions,
-) -> tuple[Array, LoraAdapters]:
+) -> tuple[Array, Adapters]:
     """Compute the mean KL divergence per token from the teacher to a tier, and its gradient."""
 
-    def divergence(learned: LoraAdapters) -> Array:
+    def divergence(learned: Adapters) -> Array:
         logits = _logits(spec, heads, arrays, rescaled(learned, kernel_rms), batch)
         chosen = jnp.take_along_axis(logits, teacher.pieces, 1)
         log_probs = chosen - jax.nn.logsumexp(logits, 1)[:, None]
@@ -123,7 +123,7 @@ def divergence_and_gradient(
 
 
 @jax.jit
-def descend(learned: Any, state: Any, gradient: Any, rate: Array) -> tuple[LoraAdapters, Any]:
+def descend(learned: Any, state: Any, gradient: Any, rate: Array) -> tuple[Adapters, Any]:
     """Apply one step of `_OPTIMISER` to the adapters, at the learning rate `rate`."""
     updates, state = _OPTIMISER.update(gradient, state)
     return jax.tree.map(lambda x, update: x + rate * update, learned, updates), state
@@ -192,7 +192,7 @@ class _Student:
         stepped = descend(self._learned, self._state, gradient, np.float32(rate))
         self._learned, self._state = jax.block_until_ready(stepped)
 
-    def adapters(self) -> LoraAdapters:
+    def adapters(self) -> Adapters:
         return rescaled(jax.device_get(self._learned), self._kernel_rms)
 
 

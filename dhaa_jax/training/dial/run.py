@@ -11,7 +11,7 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model, SpeedPreset
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.storage.lookup import BUNDLED, find_model, is_run, manifest_folder
-from dhaa_jax.storage.model_folder import save_measurements, save_model, write_compactly
+from dhaa_jax.storage.model_folder import save_measurements, save_model
 from dhaa_jax.text.files.writing import atomic_write, locked, new_folder
 from dhaa_jax.training.dial.distillation import MAX_LINES, DistillResult, distill, held_out_indices
 from dhaa_jax.training.dial.presets import MAX_PAIRS, measure_settings, pareto_front, presets_png
@@ -99,7 +99,7 @@ def run_dial(
         model = replace(model, speed_presets=pareto_front(measured))
         if copy:
             # Rounding to float16 would change a pruned model's translations at budget 1.
-            (save_model if model.spec.block_widths else write_compactly)(model, copy)
+            save_model(model, copy, "float32" if model.spec.block_widths else "float16")
         elif stored:
             save_measurements(stored, model)
         atomic_write((copy or folder) / "ladder.png", presets_png(measured, model.speed_presets))

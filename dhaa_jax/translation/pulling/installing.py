@@ -6,7 +6,6 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import IO
@@ -28,6 +27,7 @@ from dhaa_jax.storage.lookup import (
     user_folder,
 )
 from dhaa_jax.storage.model_folder import load_model, save_model
+from dhaa_jax.storage.tensor_file import Precision
 from dhaa_jax.text.files.writing import atomic_write
 from dhaa_jax.text.languages import language_tag
 from dhaa_jax.translation.pipeline import Pipeline
@@ -47,6 +47,7 @@ class Receipt(msgspec.Struct):
     origin: Origin
     score: str | None
     released: bool = True
+    precision: Precision = "float32"
 
 
 def read_receipt(folder: Path) -> Receipt | None:
@@ -84,15 +85,17 @@ def _scratch_under_lock(report: Callable[[str], None]) -> Iterator[Path]:
             yield Path(scratch)
 
 
-def _is_installed(offer: Offer) -> bool:
+def _is_installed(offer: Offer, precision: Precision | None) -> bool:
     """Whether this very model is installed, and whole. A folder that was not pulled is refused."""
     folder = user_folder() / offer.name
     if not (receipt := read_receipt(folder)):
         if folder.is_symlink() or folder.is_file() or any(folder.glob("*")):
             raise DhaaError(f"{folder} was not pulled, so it is left alone; move it away first")
         return False
+    if receipt.origin != offer.origin or precision not in (None, receipt.precision):
+        return False
     try:
-        return receipt.origin == offer.origin and bool(load_model(folder))
+        return bool(load_model(folder))
     except DhaaError:
         return False
 
@@ -111,7 +114,7 @@ def _download_files(offer: Offer, folder: Path, progress: Progress) -> None:
         before += file.size or 0
 
 
-def _prepare(offer: Offer, staging: Path, progress: Progress) -> None:
+def _prepare(offer: Offer, staging: Path, precision: Precision, progress: Progress) -> None:
     """Download and import a model into the new folder `staging`, and try it as it is stored."""
     source, target = (language_tag(code) or code for code in offer.pair)
     staging.mkdir()
@@ -123,13 +126,13 @@ def _prepare(offer: Offer, staging: Path, progress: Progress) -> None:
             prefix = offer.prefix or target_token(repository, target)
             model = import_model(repository, prefix, (source, target))
             provenance = msgspec.structs.replace(model.provenance, origin=offer.origin)
-            save_model(replace(model, provenance=provenance), staging)
+            save_model(model.changed(provenance=provenance), staging, precision)
             del model  # which frees its memory for the stored copy
             check_translates(Pipeline.load(staging), (source, target))
         except DhaaError as error:
             cause = str(error).replace(files, offer.origin.source)
             raise DhaaError(f"{offer.name} from {offer.source} was not kept: {cause}") from None
-    receipt = Receipt(offer.source, offer.origin, offer.score, offer.released)
+    receipt = Receipt(offer.source, offer.origin, offer.score, offer.released, precision)
     atomic_write(staging / RECEIPT, msgspec.json.encode(receipt))
 
 
@@ -145,9 +148,15 @@ def _move_into_place(staging: Path) -> None:
 
 
 def install(
-    offers: list[Offer], report: Callable[[str], None], progress: Progress = silent
+    offers: list[Offer],
+    report: Callable[[str], None],
+    progress: Progress = silent,
+    precision: Precision | None = None,
 ) -> list[Offer]:
-    """Install all the offers or none, and return those that were not installed already."""
+    """Install all the offers or none, and return those that were not installed already.
+
+    Without a `precision`, a new model is stored in int8, and an installed one may have any.
+    """
     for offer in offers:
         if not offer.released:
             warnings.warn(
@@ -157,7 +166,7 @@ def install(
                 2,
             )
     with _scratch_under_lock(report) as scratch:
-        needed = [offer for offer in offers if not _is_installed(offer)]
+        needed = [offer for offer in offers if not _is_installed(offer, precision)]
         for offer in needed:
             licence = offer.origin.licence or "not stated"
             report(
@@ -165,7 +174,7 @@ def install(
                 f"{offer.size / 1e6:,.0f} MB, licence {licence}, "
                 f"{f'published {offer.score}' if offer.score else 'no published score'}."
             )
-            _prepare(offer, scratch / offer.name, progress)
+            _prepare(offer, scratch / offer.name, precision or "int8", progress)
         for offer in needed:
             _move_into_place(scratch / offer.name)
     return needed

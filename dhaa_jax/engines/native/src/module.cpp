@@ -27,11 +27,12 @@ Buffer<float> copied(const Array<float>& vector) {
 // A `Matrix`, with the arrays that it views. `values` may be a slice of a larger matrix.
 struct OwnedMatrix {
   py::array values;
-  std::optional<Array<float>> steps;
+  std::optional<Array<float>> steps, column_steps;
   Matrix view;
 };
 
-OwnedMatrix make_matrix(const py::array& values, const std::optional<Array<float>>& steps) {
+OwnedMatrix make_matrix(const py::array& values, const std::optional<Array<float>>& steps,
+                        const std::optional<Array<float>>& column_steps) {
   const size_t rows = extent(values, 2, 0), columns = extent(values, 2, 1);
   const char type = values.dtype().char_();
   const Element element = type == 'f'   ? Element::kFloat32
@@ -40,6 +41,8 @@ OwnedMatrix make_matrix(const py::array& values, const std::optional<Array<float
   require(values.dtype().attr("isnative").cast<bool>() &&
               (steps ? type == 'b' && extent(*steps, 1, 0) == rows : element != Element::kInt8),
           "a matrix must be float32, float16, or int8 with a step for each row");
+  require(!column_steps || (steps && extent(*column_steps, 1, 0) == columns),
+          "only an int8 matrix has column steps, with one for each column");
   const py::ssize_t size = values.itemsize();
   require(values.attr("flags").attr("aligned").cast<bool>() && values.strides(0) >= 0 &&
               (values.strides(1) == size || columns < 2 || rows == 0),
@@ -47,7 +50,9 @@ OwnedMatrix make_matrix(const py::array& values, const std::optional<Array<float
   const size_t stride = static_cast<size_t>(values.strides(0) / size);
   return {values,
           steps,
-          {values.data(), element, rows, columns, stride, steps ? steps->data() : nullptr}};
+          column_steps,
+          {values.data(), element, rows, columns, stride, steps ? steps->data() : nullptr,
+           column_steps ? column_steps->data() : nullptr}};
 }
 
 Linear make_linear(const Kernel& kernel, const OwnedMatrix& weights, const Array<float>& bias,
@@ -185,7 +190,9 @@ PYBIND11_MODULE(_dhaa_native, module) {
       .value("gelu", Activation::kGelu)
       .value("gelu_tanh", Activation::kGeluTanh)
       .value("swish", Activation::kSwish);
-  py::class_<OwnedMatrix>(module, "Matrix").def(py::init(&make_matrix));
+  py::class_<OwnedMatrix>(module, "Matrix")
+      .def(py::init(&make_matrix), py::arg("values"), py::arg("steps") = py::none(),
+           py::arg("column_steps") = py::none());
   py::class_<OutputLayer, std::shared_ptr<OutputLayer>>(module, "OutputLayer")
       .def(py::init(&make_output_layer));
   py::class_<Linear>(module, "Linear").def(py::init(&make_linear)).def("multiply", &matmul);

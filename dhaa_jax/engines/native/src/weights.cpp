@@ -63,6 +63,9 @@ const float* Matrix::row(size_t index, float* scratch) const {
     const int8_t* bytes = static_cast<const int8_t*>(values) + start;
     const float step = steps[index];
     for (size_t i = 0; i < count; ++i) scratch[i] = step * bytes[i];
+    if (const float* factors = column_steps) {
+      for (size_t i = 0; i < count; ++i) scratch[i] *= factors[i];
+    }
   }
   return scratch;
 }

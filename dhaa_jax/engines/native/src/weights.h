@@ -30,6 +30,7 @@ struct Matrix {
   size_t rows, columns;
   size_t stride;       // the elements from one row to the next
   const float* steps;  // [rows], by which the values of an int8 matrix are multiplied
+  const float* column_steps = nullptr;  // [columns], by which they are multiplied too; or null
 
   static Matrix of(const float* values, size_t rows, size_t columns) {
     return {values, Element::kFloat32, rows, columns, columns, nullptr};
