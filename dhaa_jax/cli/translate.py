@@ -1,21 +1,12 @@
 """`dhaa translate`: lines from a file or a pipe to standard output, or else documents."""
 
-import json
-import sys
-from collections import Counter, deque
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from dhaa_jax.cli import hints, options, process
-from dhaa_jax.cli.terminal import flushing_output, say
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.runtime import cores
-from dhaa_jax.translation.streaming import LineFeed, input_lines
-
-_LINES_PER_CORE = 2048
 
 
 def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> bool:
@@ -27,23 +18,6 @@ def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> b
     from dhaa_jax.translation.documents.formats import SUFFIXES
 
     return file.is_dir() or SUFFIXES.get(file.suffix.lower(), "text") != "text"
-
-
-def _as_paragraphs(lines: Iterator[str], file: Path, read: deque[Any]) -> Iterator[str]:
-    """Yield a text file's lines, with wrapped ones joined. `read` gets each one's paragraph."""
-    from dhaa_jax.translation.documents.plain_text import is_prose_file, paragraphs
-
-    if not is_prose_file(file):
-        yield from lines
-        return
-    for paragraph in paragraphs(lines):
-        read.append(paragraph)
-        yield paragraph.text
-
-
-def _as_rows(record: Any, line: int) -> str:
-    rows = (f"{line}\t{found['score']:.4f}\t{found['text']}" for found in record["n_best"])
-    return "\n".join(rows) or f"{line}\t\t"
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -118,12 +92,6 @@ def command(
     from dhaa_jax.translation.routes import languages_of, open_route, route_folders
 
     route = open_route(model, engine, threads)
-
-    def show(record: Any, line: int) -> str:
-        if as_json:
-            return json.dumps(record, ensure_ascii=False)
-        return record["text"] if n_best is None else _as_rows(record, line)
-
     asked = options.given(**search, n_best=n_best, align=align)
     if document:
         from dhaa_jax.cli.documents import translate_documents
@@ -135,33 +103,12 @@ def command(
         )
         hints.suggest_better_model(model, len(report.flagged), report.counts.total())
         return
-    route.records([], **asked)  # which refuses bad options before any input is waited for
+    route.results([], **asked)  # This refuses bad options before any input is waited for.
     if file and file.is_file() and not format:
         from dhaa_jax.translation.documents.formats import format_of
 
-        format_of(file.name, "", None, languages_of(route).source)  # which refuses other formats
-    # Reading starts only now: on Windows, importing NumPy hangs while a thread waits on a pipe.
-    source = input_lines(file, encoding or "utf-8")
-    wrapped: deque[Any] = deque()  # each paragraph that has been read, if the text may have any
-    if file and file.is_file() and not (as_json or n_best or search.get("plain")):
-        source = _as_paragraphs(source, file, wrapped)
-    feed = LineFeed(source, _LINES_PER_CORE * max(2, cores()))
-    line, flagged, reasons = 1, 0, Counter[str]()
-    for lines in feed:
-        shown = []
-        for record in route.records(lines, **asked):
-            for notice in record["notices"]:
-                say(f"warning: line {line} {notice}")
-            if record["flags"]:
-                flagged += 1
-                reasons.update(record["flags"])
-            text = show(record, line)
-            paragraph = wrapped.popleft() if wrapped else None
-            shown.append(("\n".join(paragraph.wrapped(text)) if paragraph else text) + "\n")
-            line += len(paragraph.lines) if paragraph else 1
-        with flushing_output():
-            sys.stdout.write("".join(shown))
-    if flagged:
-        counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
-        say(f"Flagged {flagged:,} of {line - 1:,} lines ({counts}); --json shows which.")
-        hints.suggest_better_model(model, flagged, line - 1)
+        format_of(file.name, "", None, languages_of(route).source)  # It refuses other formats.
+    from dhaa_jax.cli.lines import translate_lines
+
+    flagged, total = translate_lines(route, file, encoding or "utf-8", asked, as_json)
+    hints.suggest_better_model(model, flagged, total)

@@ -112,7 +112,7 @@ class SegmentTranslator:
     """Translates sentences exactly as they are written.
 
     `heads`, if given, takes the place of `budget`. The results hold each segment's complexity
-    only if `detailed`. Setting `stop` cancels a long call.
+    only if `complexity` is true. Setting `stop` cancels a long call.
     """
 
     model: Model
@@ -122,7 +122,7 @@ class SegmentTranslator:
     budget: float
     heads: int | None
     n_best: int
-    detailed: bool
+    complexity: bool
     stop: Event
 
     def _search_in_turns(self, sources: TokenIds, heads: np.ndarray) -> Hypotheses:
@@ -154,13 +154,15 @@ class SegmentTranslator:
         model, search = self.model, self.search
         sources, segments, notices = segment(model, lines, sentences)
         variance = complexity = least = gap = np.zeros(len(sources))
-        if self.detailed:
+        if self.complexity:
             variance = variances(model, sources)
             complexity = complexities(model, variance, sources)
         if self.heads:
             heads = np.full(len(sources), self.heads, np.int32)
         else:
-            heads = head_counts(model, sources, self.budget, complexity if self.detailed else None)
+            heads = head_counts(
+                model, sources, self.budget, complexity if self.complexity else None
+            )
         inputs = sources.prefixed(model.spec.prefix)
         if notices:
             found = self._search_in_turns(inputs, heads)

@@ -3,6 +3,9 @@
 The model reads and writes other text than the user's: stand-ins replace spans, and its output is
 then repaired. So each side's tokens are matched to those of the model's text by a diff, and the
 attention is carried across.
+
+Nothing here multiplies matrices. NumPy would wake the threads of its BLAS, which then spin for a
+tenth of a second on the cores that the engine needs.
 """
 
 from collections import Counter
@@ -65,14 +68,18 @@ class Tokens:
         return np.array([len(t) > _SHORT_WORD or t >= _FIRST_SLOT for t in self.texts], bool)
 
 
-def _by_token(vocabulary: Vocabulary, ids: list[int]) -> tuple[list[str], np.ndarray]:
-    """The tokens that some pieces spell, and [tokens, pieces] with a 1 where the two overlap."""
+def _summed_by_token(
+    vocabulary: Vocabulary, ids: list[int], rows: np.ndarray
+) -> tuple[list[str], np.ndarray]:
+    """The tokens that some pieces spell, and for each token the sum of its pieces' `rows`."""
     text, ends = vocabulary.spell(ids)
     tokens = Tokens(text)
     spans = np.array(tokens.spans, int).reshape(-1, 2)
     # A byte that continues a character belongs to that character.
     starts = np.minimum(np.append(0, ends[:-1])[: len(ends)], ends - 1)
-    return tokens.texts, ((starts < spans[:, 1:]) & (spans[:, :1] < ends)).astype(np.float32)
+    first, last = ends.searchsorted(spans[:, 0], "right"), starts.searchsorted(spans[:, 1])
+    totals = np.vstack([np.zeros(rows.shape[1]), rows]).cumsum(0)
+    return tokens.texts, totals[last] - totals[first]
 
 
 def _carried(matrix: np.ndarray, theirs: list[str], ours: list[str]) -> np.ndarray:
@@ -92,10 +99,9 @@ def _attention_by_token(
     written, read, blocks = list[str](), list[str](), []
     for source, output, attention, _ in traces:
         assert attention is not None
-        rows, by_row = _by_token(vocabulary, output)
-        columns, by_column = _by_token(vocabulary, source[:-1])
-        block = by_row @ attention[:-1, -len(source) : -1] @ by_column.T
-        blocks.append((len(written), len(read), block))
+        rows, block = _summed_by_token(vocabulary, output, attention[:-1, -len(source) : -1])
+        columns, block = _summed_by_token(vocabulary, source[:-1], block.T)
+        blocks.append((len(written), len(read), block.T))
         written, read = written + rows, read + columns
     matrix = np.zeros((len(written), len(read)), np.float32)
     for row, column, block in blocks:
@@ -180,4 +186,5 @@ class Alignment:
         offsets = np.arange(len(self.source)) + 0.5 - index
         sides = -np.sign(offsets) / np.abs(2 * offsets) ** 0.5
         sides *= np.where(np.abs(offsets - leaning / 2) < 0.1, 3, 1)
-        return low + int(np.append(0, np.cumsum(self.weights[low:high] @ sides)).argmax())
+        leanings = (self.weights[low:high] * sides).sum(1)
+        return low + int(np.append(0, np.cumsum(leanings)).argmax())

@@ -23,6 +23,11 @@ def _identifier() -> Any:
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
 
+def _label(tag: str | None) -> str:
+    code = (tag or "").partition("-")[0]
+    return _LABELS.get(code, code)
+
+
 def language_probabilities(text: str) -> dict[str, float]:
     """The probability that a text is in each language, by ISO 639 code, likeliest first."""
     return dict(_identifier().rank(text[:_CHARACTERS_READ]))
@@ -31,9 +36,10 @@ def language_probabilities(text: str) -> dict[str, float]:
 def is_in_target_language(text: str, source: str | None, target: str | None) -> bool:
     """Whether a text that should be in the language `source` is surely in `target` already.
 
-    Both are ISO 639 codes. If the identifier does not know `source`, any other language may be it.
+    Both are language tags. Only letters count, so mask a text's code and markup first. If the
+    identifier does not know `source`, every language but the target counts as the source.
     """
-    source, target = (_LABELS.get(code or "", code) for code in (source, target))
+    source, target = _label(source), _label(target)
     words = LETTERS.findall(text.lower())
     if not (source and target and words) or source == target:
         return False

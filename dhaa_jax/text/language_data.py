@@ -14,7 +14,7 @@ _NEGATIONS = {
     "ca": "no|mai|ni|cap|res|ningú|sense|tampoc",
     "da": "ikke|aldrig|ingen|intet|hverken|uden",
     "de": r"nicht|nichts|nie|niemals|niemand\w*|nirgend\w+|kein\w*|weder|ohne|nein",
-    "en": r"not|no|never|none|nothing|nobody|nowhere|neither|cannot|without|\w+n['’]t",
+    "en": r"not|no|never|none|nothing|nobody|nowhere|neither|cannot|without|\w++(?<=\wn)['’]t",
     "es": r"no|nunca|jamás|ni|nada|nadie|ning[uú]n[ao]?s?|tampoco|sin",
     "fr": r"ne|n(?=['’])|pas|non|jamais|rien|aucune?s?|ni|nul(?:le)?|personne|sans",
     "it": r"non|no|mai|né|niente|nulla|nessun[oa]?|neanche|nemmeno|senza",

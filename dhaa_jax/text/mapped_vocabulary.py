@@ -65,9 +65,6 @@ class MappedVocabulary(Vocabulary):
     def __len__(self) -> int:
         return len(self._pieces)
 
-    def pieces(self) -> list[str]:
-        return self._pieces
-
     def files(self) -> dict[str, bytes]:
         protos = (side.serialized_model_proto() for side in self._sides)
         return dict(zip(_MEMBERS, protos, strict=False))
@@ -132,9 +129,6 @@ class StackedVocabulary(Vocabulary):
     def _pieces(self) -> list[str]:
         source = self._source.pieces() if self._first_source else []
         return [*self._target.pieces(), "<start>", *source]
-
-    def pieces(self) -> list[str]:
-        return self._pieces
 
     def files(self) -> dict[str, bytes]:
         return self._files if self._first_source else self._target.files()

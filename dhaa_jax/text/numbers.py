@@ -16,7 +16,10 @@ from typing import Any, NamedTuple
 from dhaa_jax.text.language_data import babel_locale
 from dhaa_jax.text.sentences import Span
 
-NUMBER = re.compile(r"\d{1,3}(?:\.\d{3})?(?:[\s'’،]\d{3}(?!\d))+(?:[.,]\d+)?|\d+(?:[.,٫٬]\d+)*")
+# Digits in groups, as in 1 000 000, or with separators. A leading \d lets `re` skip ahead quickly.
+NUMBER = re.compile(
+    r"\d(?:\d{0,2}(?:\.\d{3})?(?:[\s'’،]\d{3}(?!\d))+(?:[.,]\d+)?|\d*(?:[.,٫٬]\d+)*)"
+)
 _SHORT_SCALE = re.compile(r"(?:[kKmMB]|[bmt]n)\b")  # which may be a unit instead, as in 5m
 _DIGITS = re.compile(r"\d{1,25}")
 # Points and commas also divide times and dates, and spaces divide numbers.
@@ -85,7 +88,8 @@ def _scales(language: str | None) -> tuple[re.Pattern[str], list[int]]:
     """A pattern with a group for each scale word, in any of its cases; and each group's value."""
     values = _ASIAN_SCALES | {word: key[0] for key, word in _scale_words(language).items()}
     words, letter = sorted(values, key=len, reverse=True), "[a-zà-ÿа-я]"
-    groups = "|".join(f"({re.escape(w)}{f'{letter}{{0,3}}' * (len(w) > 5)})" for w in words)
+    ending = letter + "{0,3}"  # Only a long word may take one.
+    groups = "|".join(f"({re.escape(word)}{ending if len(word) > 5 else ''})" for word in words)
     pattern = re.compile(rf"\s?-?多?(?<!{letter})(?:{groups})(?!{letter})", re.IGNORECASE)
     return pattern, [1, *(values[word] for word in words)]
 
@@ -138,8 +142,10 @@ def _equivalents(value: int, before: str, after: str) -> Iterator[int]:
     if 1000 <= value < 2100 and value % 100 == 0:
         yield value // 100 + 1  # The 1800s are the 19th century.
     if value % 10 == 0 or re.search(r"\d\s?[-–/]\s?$|['’]$", before):  # the 1970s; 1995-96
-        is_year = 1900 < value < 2100
-        yield from [value % 100] if is_year else [1900 + value, 2000 + value] * (9 < value < 100)
+        if 1900 < value < 2100:
+            yield value % 100
+        elif 9 < value < 100:
+            yield from (1900 + value, 2000 + value)
     if 10 < value <= 21 and re.match(r"th|[.-]|e\b|\s?[世세]", after):
         yield from range(100 * (value - 1), 100 * value, 10)
 

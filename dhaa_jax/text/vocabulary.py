@@ -15,13 +15,13 @@ from dhaa_jax.text.sentences import WIDE_STOPS, Span
 from dhaa_jax.text.tokens import BOS, EOS, HINT, PAD, SLOT_PIECES, UNK, TokenIds
 
 _MAX_BYTES = 2**26
-_CHUNK = 20_000
-_FEW = 30  # Given a list, SentencePiece starts a thread, which only pays for more texts than this.
+# Given a list, SentencePiece starts threads, which only pays for a corpus.
+_CHUNK, _TEXTS_PER_THREAD = 20_000, 5000
 
 
 def reserved_pieces(slots: bool) -> int:
     """The number of special pieces, slots and bytes, which come first in a new vocabulary."""
-    return 4 + slots * len(SLOT_PIECES) + 256
+    return 4 + (len(SLOT_PIECES) if slots else 0) + 256
 
 
 def _scripts(text: str) -> set[str]:
@@ -93,7 +93,7 @@ class Vocabulary:
         proto.normalizer_spec.remove_extra_whitespaces = False
         for text in "<pad>", "<unk>", "<s>", "</s>":
             proto.pieces.add(piece=text, type="UNKNOWN" if text == "<unk>" else "CONTROL")
-        for text in SLOT_PIECES * slots:
+        for text in SLOT_PIECES if slots else ():
             proto.pieces.add(piece=text, type="USER_DEFINED")
         for byte in range(256):
             proto.pieces.add(piece=f"<0x{byte:02X}>", type="BYTE")
@@ -130,9 +130,13 @@ class Vocabulary:
     def __len__(self) -> int:
         return int(self._model.get_piece_size())
 
-    def pieces(self) -> list[str]:
-        """Every piece, in the order of its id."""
+    @cached_property
+    def _pieces(self) -> list[str]:
         return list(self._model.id_to_piece(list(range(len(self)))))
+
+    def pieces(self) -> list[str]:
+        """Every piece, in the order of its id. The list is shared, and must not be changed."""
+        return self._pieces
 
     @cached_property
     def spells_everything(self) -> bool:
@@ -178,12 +182,13 @@ class Vocabulary:
 
         `target` only matters to a vocabulary with a separate model for each language.
         """
-        if len(texts) <= _FEW:
+        if len(texts) < _TEXTS_PER_THREAD:
             return TokenIds.of([self._model.encode(text, add_eos=True) for text in texts])
         chunks = [TokenIds.of([])]
         for start in range(0, len(texts), _CHUNK):
             part = list(texts[start : start + _CHUNK])
-            ids = self._model.encode(part, add_eos=True, num_threads=1 + len(part) // 5000)
+            threads = 1 + len(part) // _TEXTS_PER_THREAD
+            ids = self._model.encode(part, add_eos=True, num_threads=threads)
             chunks.append(TokenIds.of(ids))
         return TokenIds.joined(chunks)
 
@@ -198,7 +203,7 @@ class Vocabulary:
         for i, piece in enumerate(self.pieces()):
             is_byte = len(piece) == 6 and piece.startswith("<0x")
             data = bytes.fromhex(piece[3:5]) if is_byte else piece.replace("\u2581", " ").encode()
-            spelled.append(data * (i not in special))
+            spelled.append(b"" if i in special else data)
         counts = [len(data.decode(errors="ignore")) or data >= b"\xc0" for data in spelled]
         return spelled, np.array(counts)
 
@@ -217,9 +222,7 @@ class Vocabulary:
         if not self.spells_everything:
             unknown = self.special_ids[1]
             sentences = [[i for i in ids if i != unknown] for ids in sentences]
-        if len(sentences) <= _FEW:
-            return [self._model.decode(ids) for ids in sentences]
-        return list(self._model.decode(sentences, num_threads=1))
+        return [self._model.decode(ids) for ids in sentences]
 
     def cut(self, sentences: TokenIds, limit: int) -> tuple[TokenIds, np.ndarray]:
         """Cut sentences of over `limit` tokens into parts; also returns each one's part count.
@@ -234,7 +237,9 @@ class Vocabulary:
         def preference(before: int, after: int) -> int:
             stop = pieces[before].endswith((".", "!", "?"))
             between_words = pieces[after].startswith("\u2581")
-            return 2 if pieces[before].endswith(WIDE_STOPS) else between_words * (1 + stop)
+            if pieces[before].endswith(WIDE_STOPS) or (stop and between_words):
+                return 2
+            return 1 if between_words else 0
 
         parts = []
         for i, array in enumerate(np.split(sentences.ids, sentences.starts[1:])):

@@ -110,7 +110,6 @@ class AutoSource(Route):
                 results[index] = result._replace(language=language)
         return [results[index] for index in range(len(lines))]
 
-    def records(self, lines: list[str], **options: Any) -> list[Any]:
-        """See `Route.records`. Each record also has the `language` that was detected."""
-        listed, results = options.get("n_best") is not None, self.results(lines, **options)
-        return [{**result.record(listed), "language": result.language} for result in results]
+    def record(self, result: LineResult, with_n_best: bool) -> Any:
+        """See `Route.record`. The record also has the `language` that was detected."""
+        return {**result.record(with_n_best), "language": result.language}

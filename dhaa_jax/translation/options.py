@@ -1,13 +1,12 @@
 """The options of a translation, as a caller gives them and as a model resolves them."""
 
 import math
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from dhaa_jax.engines.protocol import SearchOptions
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.model.model import MAX_BEAM, Model, SearchDefaults, SpeedPreset
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.translation.protect.glossary import Terms
@@ -51,8 +50,8 @@ class TranslationOptions(TypedDict, total=False):
 class Request(NamedTuple):
     """Options that have been checked against a model, with its defaults filled in.
 
-    `heads`, if given, takes the place of `budget`. Scores, complexities and confidence are only
-    sure to be computed if the request is `detailed`.
+    `heads`, if given, takes the place of `budget`. `make_request` explains `detailed`, `complexity`
+    and `align`.
     """
 
     search: SearchOptions
@@ -62,6 +61,8 @@ class Request(NamedTuple):
     detailed: bool = False
     plain: bool = True
     glossary: Terms | None = None
+    complexity: bool = False
+    align: bool = False
 
 
 def _untrained_heads_warning(model: Model, budget: float | None, heads: int | None) -> str | None:
@@ -89,11 +90,7 @@ def _untrained_heads_warning(model: Model, budget: float | None, heads: int | No
 def _search_options(
     default: SearchDefaults, options: TranslationOptions, n_best: int, scored: bool
 ) -> SearchOptions:
-    beam, margin, penalty = (
-        options.get("beam"),
-        options.get("margin"),
-        options.get("length_penalty"),
-    )
+    beam, margin = options.get("beam"), options.get("margin")
     beam = max(default.beam, n_best) if beam is None else beam
     if not isinstance(beam, Integral) or beam not in range(1, MAX_BEAM + 1):
         raise DhaaError(f"beam must be a whole number from 1 to {MAX_BEAM}")
@@ -102,7 +99,7 @@ def _search_options(
     margin = DEFAULT_MARGIN if margin is None else margin
     if not (isinstance(margin, Real) and margin >= 0):
         raise DhaaError("margin must be 0 or more, or inf to prune nothing")
-    if penalty is None:
+    if (penalty := options.get("length_penalty")) is None:
         penalty = default.length_penalty
     elif not (isinstance(penalty, Real) and 0 <= penalty <= MAX_LENGTH_PENALTY):
         raise DhaaError(f"the length penalty must be from 0 to {MAX_LENGTH_PENALTY}")
@@ -141,8 +138,7 @@ def _with_preset(model: Model, options: TranslationOptions, n_best: int) -> Tran
         raise DhaaError("a speed sets the beam, margin and budget itself; give it or them")
     preset = preset_for(model, speed)
     if n_best > 1:
-        slower = "a list of several needs a wider search, so it is slower than the speed asked"
-        warnings.warn(slower, DhaaWarning, stacklevel=4)
+        warn("a list of several needs a wider search, so it is slower than the speed asked")
     margin = math.inf if preset.margin is None else preset.margin
     return options | {"beam": max(preset.beam, n_best), "budget": preset.budget, "margin": margin}
 
@@ -173,12 +169,27 @@ def is_count_for_each_text(heads: object) -> bool:
     return is_list or bool(getattr(heads, "ndim", 0))
 
 
-def make_request(
-    model: Model, *, n_best: int = 1, detailed: bool = False, **options: Unpack[TranslationOptions]
-) -> Request:
-    """Fill in the model's defaults, refuse what it cannot do, and warn of what it does badly."""
-    if unknown := options.keys() - TranslationOptions.__annotations__:
+def refuse_unknown_options(names: Iterable[str]) -> None:
+    """Raise `TypeError` for a keyword that is not one of `TranslationOptions`."""
+    if unknown := set(names).difference(TranslationOptions.__annotations__):
         raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+
+
+def make_request(
+    model: Model,
+    *,
+    n_best: int = 1,
+    detailed: bool = False,
+    complexity: bool = True,
+    align: bool = False,
+    **options: Unpack[TranslationOptions],
+) -> Request:
+    """Fill in the model's defaults, refuse what it cannot do, and warn of what it does badly.
+
+    Only a `detailed` request is sure to get scores, confidence and all flags. A detailed request
+    also gets each sentence's `complexity` unless that is false, and word alignments with `align`.
+    """
+    refuse_unknown_options(options)
     if n_best not in range(1, MAX_BEAM + 1):
         raise DhaaError(f"n-best must be from 1 to {MAX_BEAM}")
     spec, n_best = model.spec, int(n_best)
@@ -189,7 +200,7 @@ def make_request(
     budget = resolved.get("budget")
     heads = _checked_heads(spec, budget, resolved.get("heads"))
     if message := _untrained_heads_warning(model, budget, heads):
-        warnings.warn(message, DhaaWarning, stacklevel=3)
+        warn(message)
     plain = model.search.plain if options.get("plain") is None else bool(options["plain"])
     if plain and options.get("glossary") is not None:
         raise DhaaError("a glossary cannot be applied to plain text; turn plain off")
@@ -201,4 +212,6 @@ def make_request(
         detailed=detailed,
         plain=plain,
         glossary=options.get("glossary"),
+        complexity=detailed and complexity,
+        align=align,
     )

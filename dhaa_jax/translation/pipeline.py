@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import chain, pairwise
 from operator import itemgetter
-from typing import Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from dhaa_jax.runtime import delaying_exit
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.sentences import Sentence
 from dhaa_jax.translation.aids.knowledge import WordKnowledge
-from dhaa_jax.translation.options import Request, TranslationOptions, make_request
+from dhaa_jax.translation.options import Request, make_request
 from dhaa_jax.translation.protect import icu
 from dhaa_jax.translation.protect.glossary import GlossaryCache
 from dhaa_jax.translation.protect.layout import SentenceFinder, plain_sentences
@@ -113,12 +113,14 @@ class Pipeline(Route):
             budget=request.budget,
             heads=request.heads,
             n_best=request.n_best,
-            detailed=request.detailed,
+            complexity=request.complexity,
             stop=stop,
         )
         knowledge, failed = self.knowledge, dict[tuple[int, int], Failure]()
 
         def judged(results: list[SentenceResult]) -> list[SentenceResult]:
+            if request.align:
+                results = [with_alignment(r, lines[r.line], self.model.vocabulary) for r in results]
             if not request.detailed:
                 return results
             penalty = request.search.length_penalty
@@ -201,16 +203,11 @@ class Pipeline(Route):
         lines: list[str],
         *,
         n_best: int | None = None,
-        align: bool = False,
+        detailed: bool = True,
         stop: threading.Event | None = None,
-        **options: Unpack[TranslationOptions],
+        **options: Any,
     ) -> list[LineResult]:
         """See `Route.results`."""
         count = 1 if n_best is None else n_best
-        request = make_request(self.model, n_best=count, detailed=True, **options)
-        translations = self.run(lines, request, stop)
-        if align:
-            vocabulary, found = self.model.vocabulary, translations.sentences
-            aligned = [with_alignment(result, lines[result.line], vocabulary) for result in found]
-            translations = Translations(lines, aligned, request)
-        return translations.results()
+        request = make_request(self.model, n_best=count, detailed=detailed, **options)
+        return self.run(lines, request, stop).results()

@@ -6,18 +6,16 @@ they cross as made-up words.
 """
 
 import re
-import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import partial
-from statistics import fmean
-from typing import NamedTuple, Unpack
+from math import fsum
+from typing import Any, NamedTuple
 
 from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.model.model import Languages
 from dhaa_jax.text.identify import is_in_target_language
 from dhaa_jax.text.sentences import Candidate, Span
-from dhaa_jax.translation.options import TranslationOptions
 from dhaa_jax.translation.protect.glossary import Glossary, GlossaryCache
 from dhaa_jax.translation.protect.markup import Protected
 from dhaa_jax.translation.protect.spans import find_protected, masked
@@ -150,6 +148,7 @@ def _sentence(
     first = [p.result._replace(flags=_into_english(p.result.flags)) for p in written]
     both, in_source = first + [p.result for p in read], partial(terms.source_offset, first[0].line)
     heads, complexity, confidence, flags, _ = combined(both)
+    score = fsum(sentence.candidates[0].score for sentence in both) / len(both)
     alignment = [
         (
             (in_source(a), in_source(b)),
@@ -160,7 +159,7 @@ def _sentence(
     return first[0]._replace(
         start=in_source(first[0].start),
         end=in_source(first[-1].end),
-        candidates=[Candidate(terms.restored(text), fmean(s.candidates[0].score for s in both))],
+        candidates=[Candidate(terms.restored(text), score)],
         traces=[tuple(trace for sentence in first for trace in sentence.traces[0])],
         heads=heads,
         complexity=complexity,
@@ -194,33 +193,23 @@ class Pivot(Route):
     def __init__(self, first: Route, second: Route, languages: Languages) -> None:
         self._first, self._second, self.languages = first, second, languages
         self._glossaries = GlossaryCache(languages)
-
-    def _is_in_target_language(self, line: str) -> bool:
-        """Neither model can tell: the first would garble such a line before the second saw it."""
-        target = (self.languages.names or ("", ""))[1].partition("-")[0]
-        prose = masked(line, find_protected(line))
-        return is_in_target_language(prose, self.languages.source, target)
+        self._source_and_target = languages.source, languages.names and languages.names[1]
 
     def results(
-        self,
-        lines: list[str],
-        *,
-        n_best: int | None = None,
-        align: bool = False,
-        stop: threading.Event | None = None,
-        **options: Unpack[TranslationOptions],
+        self, lines: list[str], *, n_best: int | None = None, **options: Any
     ) -> list[LineResult]:
         """See `Route.results`."""
-        given = options.get("glossary")
+        given = options.pop("glossary", None)
         terms = _CodedTerms(lines, None if given is None else self._glossaries.open(given))
-        options["glossary"] = None if given is None else terms.first
-        first = self._first.results(terms.lines, align=align, stop=stop, **options)
-        options["glossary"] = None if given is None else terms.second
+        glossaries = (None, None) if given is None else (terms.first, terms.second)
+        first = self._first.results(terms.lines, glossary=glossaries[0], **options)
         english = [result.text for result in first]
-        second = self._second.results(english, n_best=n_best, align=align, stop=stop, **options)
-        return [
-            copied_line(line, "target language")
-            if not options.get("plain") and self._is_in_target_language(line)
-            else _line(*steps, terms)
-            for line, steps in zip(lines, zip(first, second, strict=True), strict=True)
-        ]
+        second = self._second.results(english, n_best=n_best, glossary=glossaries[1], **options)
+        results = [_line(one, two, terms) for one, two in zip(first, second, strict=True)]
+        if options.get("plain"):
+            return results
+        # Neither model can notice a line in the target language, since the first one garbles it.
+        for i, line in enumerate(lines):
+            if is_in_target_language(masked(line, find_protected(line)), *self._source_and_target):
+                results[i] = copied_line(line, "target language")
+        return results

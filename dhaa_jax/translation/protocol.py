@@ -3,11 +3,9 @@
 `routes.py` opens the route that a name stands for.
 """
 
-import threading
 from abc import ABC, abstractmethod
-from typing import Any, Unpack
+from typing import Any
 
-from dhaa_jax.translation.options import TranslationOptions
 from dhaa_jax.translation.results import LineResult
 
 
@@ -15,22 +13,19 @@ class Route(ABC):
     """A way to translate lines, with one model or with several. Threads may share a route."""
 
     @abstractmethod
-    def results(
-        self,
-        lines: list[str],
-        *,
-        n_best: int | None = None,
-        align: bool = False,
-        stop: threading.Event | None = None,
-        **options: Unpack[TranslationOptions],
-    ) -> list[LineResult]:
-        """Return each line's translation with all its details.
+    def results(self, lines: list[str], **options: Any) -> list[LineResult]:
+        """Return each line's translation.
 
-        Bad options raise `DhaaError` even if there are no lines. Once another thread sets `stop`,
-        the call raises `CancelledError`.
+        The options are those of `make_request`, with `detailed` true by default. Bad options raise
+        `DhaaError` even if there are no lines. The option `stop` is an event: once another thread
+        sets it, the call raises `CancelledError`.
         """
 
+    def record(self, result: LineResult, with_n_best: bool) -> Any:
+        """Return one of this route's results as a dictionary; see `Translator.records`."""
+        return result.record(with_n_best)
+
     def records(self, lines: list[str], **options: Any) -> list[Any]:
-        """Return the `results` as dictionaries; see `Translator.records`."""
-        listed = options.get("n_best") is not None
-        return [result.record(listed) for result in self.results(lines, **options)]
+        """Return the `results` as dictionaries."""
+        with_n_best = options.get("n_best") is not None
+        return [self.record(result, with_n_best) for result in self.results(lines, **options)]

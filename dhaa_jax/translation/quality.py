@@ -1,6 +1,7 @@
 """Quality estimation: how far a translation can be trusted, and the reasons to check it."""
 
 import re
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ LEAST_LOW = 0.25  # Below this a line is flagged, even if the model is seldom an
 _SLACK_TOKENS, _SLACK_CHARACTERS, _LENGTH_RATIO = 5, 20, 1.7
 _WORDS_TO_JUDGE = 5
 _UNATTENDED = 0.3  # the attention that a source token gets from all steps together
-_NOT_LOWER_CASE = re.compile(r"\b[^\Wa-zß-ÿа-я]\w*")
+_NOT_LOWER_CASE = re.compile(r"[^\Wa-zß-ÿа-я](?<!\w.)\w*")
 # Factors for the faults that the model's own probabilities do not show.
 _PENALTIES = {
     **dict.fromkeys(("repaired", "loop", "negation", "lost letter", "symbol"), 0.7),
@@ -53,7 +54,7 @@ def _unattended(traces: tuple[Trace, ...]) -> float:
 
 def _unseen(source: str, translation: str, knowledge: WordKnowledge) -> float:
     words, lower = LETTERS.findall(translation.lower()), source.lower()
-    unseen = [word for word in words if not knowledge.is_target_word(word) and word not in lower]
+    unseen = [word for word in filterfalse(knowledge.is_target_word, words) if word not in lower]
     return len(unseen) / max(1, len(words))
 
 

@@ -1,12 +1,11 @@
 """The translations of some lines, and the forms in which a caller gets them."""
 
-import warnings
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from dhaa_jax.engines.segments import SentenceResult
-from dhaa_jax.errors import DhaaWarning
+from dhaa_jax.errors import warn
 from dhaa_jax.text.alignment import Alignment
 from dhaa_jax.text.sentences import Candidate, join_best, space_after
 from dhaa_jax.text.vocabulary import Vocabulary
@@ -67,14 +66,14 @@ class LineResult(NamedTuple):
         """The best translation."""
         return self.candidates[0].text if self.candidates else ""
 
-    def record(self, listed: bool) -> LineRecord:
-        """The line as a user gets it, with `n_best` if `listed`."""
+    def record(self, with_n_best: bool) -> LineRecord:
+        """The line as a user gets it."""
         record: LineRecord = {
             **_fields(self),
             "sentences": [_sentence_record(sentence) for sentence in self.sentences],
             "notices": list(self.notices),
         }
-        if listed:
+        if with_n_best:
             record["n_best"] = [candidate._asdict() for candidate in self.candidates]
         return record
 
@@ -193,7 +192,7 @@ class Translations:
         return [LineResult(best, sentences, *combined(sentences)) for best, sentences in lines]
 
     def warn(self) -> None:
-        """Issue each notice as a warning, attributed to the caller of the public method."""
+        """Issue each notice as a warning."""
         for sentence in chain.from_iterable(self.by_line):
             for notice in sentence.notices:
-                warnings.warn(f"line {sentence.line + 1} {notice}", DhaaWarning, stacklevel=3)
+                warn(f"line {sentence.line + 1} {notice}")

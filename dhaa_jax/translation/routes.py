@@ -1,12 +1,11 @@
 """Opening what a name stands for: one model, two through English, or all for `auto-en`."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.model.model import Languages
 from dhaa_jax.storage.lookup import (
     PIVOT,
@@ -18,16 +17,13 @@ from dhaa_jax.storage.lookup import (
 )
 from dhaa_jax.storage.model_folder import ModelSummary
 from dhaa_jax.text.languages import Langs, general_code, language_tag, source_language
+from dhaa_jax.translation.detection import AutoSource, LanguageDetector
 from dhaa_jax.translation.pipeline import Pipeline
+from dhaa_jax.translation.pivot import Pivot
+from dhaa_jax.translation.pool import PipelinePool, PooledPipeline
 from dhaa_jax.translation.protocol import Route
 
-# These are imported only when they are needed, so that one model starts as quickly as it can.
-if TYPE_CHECKING:
-    from dhaa_jax.translation.detection import AutoSource
-    from dhaa_jax.translation.pivot import Pivot
-    from dhaa_jax.translation.pool import PipelinePool, PooledPipeline
-
-NamedRoute: TypeAlias = "Pipeline | Pivot | AutoSource"
+NamedRoute: TypeAlias = Pipeline | Pivot | AutoSource
 
 _AUTO = "auto-"
 
@@ -42,26 +38,22 @@ def _tags(codes: Iterable[str]) -> Langs:
     return source, target
 
 
-def pivot_between(first: Route, second: Route, tags: Langs) -> "Pivot":
+def pivot_between(first: Route, second: Route, tags: Langs) -> Pivot:
     """The route through English that is made of two others."""
-    from dhaa_jax.translation.pivot import Pivot
-
     return Pivot(first, second, Languages(tags, source_language(tags)))
 
 
-def installed_routes(pool: "PipelinePool") -> dict[Langs, "PooledPipeline"]:
+def installed_routes(pool: PipelinePool) -> dict[Langs, PooledPipeline]:
     """A route for each installed model, by the tags of its languages. No model is loaded.
 
     A model's name gives its languages if it is a pair, and such a model goes before any other.
     """
-    from dhaa_jax.translation.pool import PooledPipeline
-
     routes: dict[Langs, PooledPipeline] = {}
     for name, folder in sorted(installed_models().items(), key=lambda m: not parse_pair(m[0])):
         try:
             model = ModelSummary(folder)
         except DhaaError as error:
-            warnings.warn(f"{name} is left out: {error}", DhaaWarning, 2)
+            warn(f"{name} is left out: {error}")
             continue
         codes = parse_pair(name) or model.languages.names
         if codes and all(map(language_tag, codes)):
@@ -77,10 +69,7 @@ def pivoted_pairs(pairs: Iterable[Langs]) -> list[Langs]:
     return [(s, t) for s in sources for t in targets if s != t and (s, t) not in direct]
 
 
-def _open_auto(code: str, engine: str, threads: int | None) -> "AutoSource":
-    from dhaa_jax.translation.detection import AutoSource, LanguageDetector
-    from dhaa_jax.translation.pool import PipelinePool
-
+def _open_auto(code: str, engine: str, threads: int | None) -> AutoSource:
     direct, target = installed_routes(PipelinePool(engine, threads)), language_tag(code) or code
     if all(t != target for _, t in direct):
         target = language_tag(general_code(code)) or code

@@ -4,7 +4,6 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Self
 
 from dhaa_jax.text.files.reading import open_file, read_lines
 
@@ -21,16 +20,17 @@ def input_lines(file: Path | None, encoding: str) -> Iterator[str]:
 
 
 class LineFeed:
-    """An iterator over chunks of lines, which a thread reads up to `limit` lines ahead."""
+    """Lines that a thread reads up to `limit` ahead. Iterating gives all that have arrived."""
 
     def __init__(self, lines: Iterable[str], limit: int) -> None:
         self._limit, self._changed = limit, threading.Condition()
         self._waiting: list[str] = []
-        self._end: Exception | None = None
+        self._has_ended = False
+        self._error: Exception | None = None
         threading.Thread(target=self._read, args=(lines,), daemon=True).start()
 
     def _read(self, lines: Iterable[str]) -> None:
-        end: Exception = StopIteration()
+        error = None
         try:
             for line in lines:
                 with self._changed:
@@ -39,22 +39,28 @@ class LineFeed:
                     self._waiting.append(line)
                     if len(self._waiting) == 1:
                         self._changed.notify()
-        except Exception as error:  # raised again in the consumer, after the lines before it
-            end = error
+        except Exception as raised:  # `take` raises it again, after the lines before it.
+            error = raised
         with self._changed:
-            self._end = end
+            self._has_ended, self._error = True, error
             self._changed.notify()
 
-    def __iter__(self) -> Self:
-        return self
+    @property
+    def waiting(self) -> int:
+        """The number of lines that have been read and not yet taken."""
+        return len(self._waiting)
 
-    def __next__(self) -> list[str]:
-        """The lines that have arrived. It waits only while there are none."""
+    def take(self, most: int | None = None) -> list[str]:
+        """Take the lines that have arrived, waiting only while there are none; at the end, none."""
         with self._changed:
-            while not (self._waiting or self._end):
+            while not (self._waiting or self._has_ended):
                 self._changed.wait(0.2)  # On Windows, Ctrl-C does not interrupt a wait.
-            if self._end and not self._waiting:
-                raise self._end
-            lines, self._waiting = self._waiting, []
+            if self._error and not self._waiting:
+                raise self._error
+            lines = self._waiting[:most]
+            del self._waiting[:most]
             self._changed.notify()
             return lines
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return iter(self.take, [])

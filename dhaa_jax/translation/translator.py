@@ -2,18 +2,20 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from dhaa_jax.algorithm.policies import Policy, allow_policy
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.text.sentences import Candidate
-from dhaa_jax.translation.options import TranslationOptions, is_count_for_each_text, make_request
-from dhaa_jax.translation.pipeline import Pipeline
-from dhaa_jax.translation.results import LineRecord
+from dhaa_jax.translation.options import (
+    TranslationOptions,
+    is_count_for_each_text,
+    refuse_unknown_options,
+)
+from dhaa_jax.translation.results import LineRecord, LineResult
 from dhaa_jax.translation.routes import NamedRoute, open_route
 
 if TYPE_CHECKING:
@@ -51,11 +53,10 @@ def _places_by_count(heads: Any, texts: int) -> dict[int | None, list[int]]:
     return places
 
 
-def _warn(records: list[LineRecord]) -> None:
-    """Issue each notice as a warning, attributed to the caller of the public method."""
-    for line, record in enumerate(records, 1):
-        for notice in record["notices"]:
-            warnings.warn(f"line {line} {notice}", DhaaWarning, stacklevel=3)
+def _warn_of_notices(results: list[LineResult]) -> None:
+    for line, result in enumerate(results, 1):
+        for notice in result.notices:
+            warn(f"line {line} {notice}")
 
 
 class Translator:
@@ -92,18 +93,27 @@ class Translator:
             allow_policy(policy)
         return cls(open_route(path, engine, threads))
 
+    def _results(self, texts: Iterable[str], options: Any, **wanted: Any) -> list[LineResult]:
+        """Translate with a caller's `options`. Texts with different head counts go in turn."""
+        refuse_unknown_options(options)
+        lines, counts = _lines(texts), options.get("heads")
+        if not is_count_for_each_text(counts):
+            return self._route.results(lines, **wanted, **options)
+        found: dict[int, LineResult] = {}
+        for count, places in _places_by_count(counts, len(lines)).items():
+            group = [lines[i] for i in places]
+            results = self._route.results(group, **wanted, **options | {"heads": count})
+            found.update(zip(places, results, strict=True))
+        return [found[i] for i in range(len(lines))]
+
     def translate(self, texts: Iterable[str], **options: Unpack[TranslationOptions]) -> list[str]:
         """One translation for each text, in order. A blank text gives an empty one.
 
         A text may hold several sentences. Many texts in one call are faster than one call each.
         """
-        if not isinstance(self._route, Pipeline) or is_count_for_each_text(options.get("heads")):
-            _warn(records := self.records(texts, **options))
-            return [record["text"] for record in records]
-        request = make_request(self._route.model, **options)
-        translations = self._route.run(_lines(texts), request)
-        translations.warn()
-        return translations.texts()
+        results = self._results(texts, options, detailed=False)
+        _warn_of_notices(results)
+        return [result.text for result in results]
 
     def n_best(
         self, texts: Iterable[str], n: int, **options: Unpack[TranslationOptions]
@@ -113,13 +123,9 @@ class Translator:
         A score is a log-probability per token, and a blank text gives an empty list. So that the
         lists fill, the default beam widens to `n` and no margin applies.
         """
-        if not isinstance(self._route, Pipeline) or is_count_for_each_text(options.get("heads")):
-            _warn(records := self.records(texts, n_best=n, **options))
-            return [[Candidate(**found) for found in record["n_best"]] for record in records]
-        request = make_request(self._route.model, n_best=n, detailed=True, **options)
-        translations = self._route.run(_lines(texts), request)
-        translations.warn()
-        return translations.best()
+        results = self._results(texts, options, n_best=n, complexity=False)
+        _warn_of_notices(results)
+        return [result.candidates for result in results]
 
     def records(
         self,
@@ -134,15 +140,8 @@ class Translator:
         Its `notices` take the place of `translate`'s warnings. Given `n_best`, it also lists that
         many translations. With `align`, each of its sentences has a word `alignment`.
         """
-        lines, counts = _lines(texts), options.get("heads")
-        if not is_count_for_each_text(counts):
-            return self._route.records(lines, n_best=n_best, align=align, **options)
-        found: dict[int, LineRecord] = {}
-        for count, places in _places_by_count(counts, len(lines)).items():
-            options["heads"], group = count, [lines[i] for i in places]
-            records = self._route.records(group, n_best=n_best, align=align, **options)
-            found.update(zip(places, records, strict=True))
-        return [found[i] for i in range(len(lines))]
+        results = self._results(texts, options, n_best=n_best, align=align)
+        return [self._route.record(result, n_best is not None) for result in results]
 
     def _file_translator(
         self, encoding: str | None, memory: MemorySpec | None, overwrite: bool, options: Any

@@ -25,7 +25,7 @@ def test_a_chunk_does_not_wait_for_more_input():
         yield "second" if answered.wait(30) else "gave up"
 
     feed = LineFeed(lines(), 16)
-    assert next(feed) == ["first"]
+    assert feed.take() == ["first"]
     answered.set()
     assert list(feed) == [["second"]]
 
@@ -37,3 +37,10 @@ def test_reading_ahead_is_bounded():
         if done > 500:
             break
     assert next(read) <= done + 11
+
+
+def test_a_block_has_at_most_the_lines_asked_for():
+    feed = LineFeed(map(str, range(100)), 1000)
+    blocks = list(iter(lambda: feed.take(7), []))
+    assert max(map(len, blocks)) <= 7
+    assert list(itertools.chain(*blocks)) == list(map(str, range(100)))

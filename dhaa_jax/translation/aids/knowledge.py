@@ -51,6 +51,7 @@ class WordKnowledge:
         self.language, self._alphabet = model.languages.source, _Alphabet(model.vocabulary)
         self.source_words, self._lexicon = BloomFilter(model.words), BloomFilter(model.lexicon)
         self.has_word_lists = self.source_words.exists
+        self.reads_straight_quotes = model.vocabulary.has_pieces_for("\"'")
         lists = model.confidence
         # Each language's commonest words, in the case that they mostly have inside a sentence.
         self.common = {word.lower(): word for word in (lists.source_words if lists else ())}
@@ -58,8 +59,9 @@ class WordKnowledge:
         self.source_only = self.common.keys() - self.target_common.keys()
         self.target_only = self.target_common.keys() - self.common.keys()
         self.pieces_in = lru_cache(_CACHED)(model.vocabulary.count_pieces)
-        # The result of a function of some arguments and of this knowledge.
+        # `remembered(f, *arguments)` caches `f(*arguments, self)`.
         self.remembered = lru_cache(_CACHED)(lambda function, *given: function(*given, self))
+        self.is_target_word = lru_cache(_CACHED)(self._is_target_word)
         self.best_case = lru_cache(_CACHED)(self._best_case)
 
     @cached_property
@@ -100,7 +102,7 @@ class WordKnowledge:
         """Whether the lexicon has a fact. A model without one has none."""
         return self._lexicon.exists and self._lexicon.has(fact + text)
 
-    def is_target_word(self, word: str) -> bool:
+    def _is_target_word(self, word: str) -> bool:
         """Whether the target side of the corpus had this lower-case word, or that is unknown."""
         return self._lexicon.has(Fact.TARGET_WORD + word)
 

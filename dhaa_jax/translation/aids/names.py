@@ -13,18 +13,18 @@ from dhaa_jax.translation.aids.knowledge import WordKnowledge
 from dhaa_jax.translation.aids.lexicon import Fact
 
 _CAPITAL = "[A-ZÀ-ÞΑ-ΩЀ-ЯĆČĐĞİŁŘŚŞŠŹŻŽ]"
+_AFTER_CAPITAL = r"(?<![\w'’].)(?:\.(?:[A-Z]\.)+|[\w\xad\u0300-\u036f]*(?:['’](?![sS]\b)\w+)*)"
 # Initials, as in "U.S.", or a word that begins with a capital, without any "'s".
-CAPITALISED = re.compile(
-    rf"{_CAPITAL}(?<![\w'’].)(?:\.(?:[A-Z]\.)+|[\w\xad\u0300-\u036f]*(?:['’](?![sS]\b)\w+)*)"
-)
-# A run is such words together. One in capitals, or one that always has a capital, stands alone.
+CAPITALISED = re.compile(_CAPITAL + _AFTER_CAPITAL)
+# A run is several such words together. An acronym, or a word such as Monday, never joins a run.
 _ALONE = "|".join([*language_data.ALWAYS_CAPITALISED, "[A-Z]{2,}", r"[A-Z]\.[A-Z]"])
-_IN_RUN = rf"(?!(?:{_ALONE})\b){CAPITALISED.pattern}"
+_JOINING = rf"(?<!(?=(?:{_ALONE})\b).){_AFTER_CAPITAL}"
 _AFTER_TITLE = "|".join(
     rf"(?<=\b{title})" for title in ("[A-Z]", *language_data.ABBREVIATED_TITLES)
 )
 _GAP = rf"(?:[ \xa0-]|(?=\.)(?:{_AFTER_TITLE})\. )"
-_RUN = re.compile(rf"(?={_CAPITAL})(?:{_IN_RUN}(?:{_GAP}{_IN_RUN})*|{CAPITALISED.pattern})")
+# Starting with a class of characters lets `re` skip ahead quickly.
+_RUN = re.compile(rf"{_CAPITAL}(?:{_JOINING}(?:{_GAP}{_CAPITAL}{_JOINING})*|{_AFTER_CAPITAL})")
 # What comes before a run: the start of a clause, or an article or a tag.
 _PLACE = re.compile(
     r"""(?P<first>(?:^|[.:!?] |["“«‘])["'(\[\x02 ]*$)|(?P<determined>(?:\b[Tt]he |\x02)$)"""

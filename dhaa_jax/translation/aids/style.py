@@ -103,7 +103,7 @@ def in_corpus_style(text: str, first: str, knowledge: WordKnowledge) -> tuple[st
     start, end = _inside(text := " ".join(text.split()) or " ")
     edges, text = (text[:start], text[end:]), text[start:end].strip() or text
     quotes, apostrophe, ending = "", "’" in text or "‘" in text, None
-    if not text.isascii() and knowledge.vocabulary.has_pieces_for("\"'"):
+    if not text.isascii() and knowledge.reads_straight_quotes:
         if quotes := next((q for q in ("“”", "„“", "«»") if q[0] in text and q[1] in text), ""):
             text = re.sub(rf"{quotes[0]} ?| ?{quotes[1]}", '"', text)
         text = text.replace("‘", "'").replace("’", "'")

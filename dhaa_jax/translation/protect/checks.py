@@ -16,13 +16,15 @@ Pair: TypeAlias = tuple[str | None, str | None]
 
 _SYMBOLS, _CURRENCIES = r"$%#+=*~°§©®±×÷£¥¢\[\]‰₠-₿←-⯿", "$€£¥₹₽₩"
 _SYMBOL = re.compile(rf"[{_SYMBOLS}−-](?:(?<![−-])|(?<![\w)%°-].)(?=\d))")
-# A source with none of this, and an output with no digit or currency, have nothing to check.
+# A source with none of this, and an output with no digit or currency, can only have
+# the wrong scale word, as in "two billion".
 _CHECKED = re.compile(rf"[\dA-Z({_SYMBOLS}](?:(?<![A-Z])|(?<=[A-Za-z].))")
 _COUNTED = re.compile(rf"[\d{_CURRENCIES}]")
 _UNIT = re.compile(r"(\d+)\s?([kcmµμ]?[mglL]|°[CF]|[KMGT]B|[kMG](?:Wh?|Hz)|mph|km/h|lbs?|oz|ft)")
 _WHOLE_UNIT = re.compile(rf"{_UNIT.pattern}(?![\w'’]| ?/)")
 # An acronym, or a name with capitals or digits inside it, such as DDoS or H2O.
 _ACRONYM = re.compile(r"(?a)\b(?:[A-Z]{4,5}\b|(?=[A-Z]*[a-z\d])[A-Za-z]+[A-Z\d]\w*)")
+_OTHER_SCRIPT = "[\u0370-\u1fff\u3000-\ud7ff]"  # slow to compile, and seldom needed
 _MISSPELLED = 0.8  # the likeness from which a word is a failed copy, and not a translation
 # What a stand-in takes the place of: "$1,500", "25 °C" or "C++", and a whole time, date or range.
 _IN_TOKEN = rf"""[^\s{UNSPACED}\uac00-\ud7af\x01\x02,.:;!?()"“”«»]"""
@@ -84,8 +86,8 @@ def _symbol_faults(source: str, given: str, output: str, languages: Pair) -> Ite
     if _is_unbalanced(output) and not _is_unbalanced(given):
         marks = re.finditer("[()]", source)
         yield from (Fault("symbol", Protected(*mark.span(), "note", mark[0])) for mark in marks)
-    for symbol in _CURRENCIES if languages[0] else ():
-        if symbol in output and not _has_symbol(symbol, source, languages[0]):
+    for symbol in _CURRENCIES:
+        if languages[0] and symbol in output and not _has_symbol(symbol, source, languages[0]):
             yield Fault("symbol")
     for found in _WHOLE_UNIT.finditer(source):
         number, unit = found[1], found[2].lower().removesuffix("s")
@@ -101,33 +103,28 @@ def _acronym_faults(source: str, given: str, output: str) -> Iterator[Fault]:
     """A translation such as OTAN for NATO is no fault, and a near miss such as HTP for HTTP is."""
     for found in _ACRONYM.finditer(source):
         word = found[0].lower()
-        if found[0] in given and word not in re.sub(r"[\s.-]", "", output.lower()):
-            others = (w.lower() for w in re.findall(r"(?a)\w+", output) if w not in source)
-            unlike = [
-                other
-                for other in others
-                if sorted(other) != sorted(word) and not other[len(word) :]
-            ]
-            is_code = (
-                word[3:]
-                and not word.isalpha()
-                and not re.search("[\u0370-\u1fff\u3000-\ud7ff]", output)
-            )
-            if is_code or get_close_matches(word, unlike, 1, _MISSPELLED):
-                yield Fault("symbol", Protected(*found.span(), "name", found[0]))
+        if found[0] not in given or word in re.sub(r"[\s.-]", "", output.lower()):
+            continue
+        # A word such as H2O is never translated, unless into another script.
+        is_code = len(word) > 3 and not word.isalpha() and not re.search(_OTHER_SCRIPT, output)
+        new = (w.lower() for w in re.findall(r"(?a)\w+", output) if w not in source)
+        # The same letters in another order, or more letters, make a translated acronym.
+        suspects = [w for w in new if sorted(w) != sorted(word) and len(w) <= len(word)]
+        if is_code or get_close_matches(word, suspects, 1, _MISSPELLED):
+            yield Fault("symbol", Protected(*found.span(), "name", found[0]))
 
 
 def find_faults(source: str, given: str, output: str, languages: Pair) -> list[Fault]:
     """The numbers, symbols, units and acronyms that an output has lost, changed or made up.
 
-    `source` has its protected spans masked, and `given` is the form in which the model got it.
+    `source` has its protected spans masked, and `given` is its template; see `Draft`.
     """
-    if not (_CHECKED.search(source) or _COUNTED.search(output) or "illi" in source):
+    faults: list[Fault] = []
+    if _CHECKED.search(source) or _COUNTED.search(output):
+        faults += _symbol_faults(source, given, output, languages)
+        faults += _acronym_faults(source, given, output)
+    elif not numbers.MAY_BE_SCALE.search(source):
         return []
-    faults = [
-        *_symbol_faults(source, given, output, languages),
-        *_acronym_faults(source, given, output),
-    ]
     for span, repair in numbers.mismatches(source, output, languages):
         lost = span and _around(_WHOLE_NUMBER, source, span[0])
         faults.append(Fault("repaired", lost, repair, True) if repair else Fault("number", lost))
@@ -141,5 +138,5 @@ def copied_share(source: str, output: str) -> float:
         return 0.0
     words = set(filter(str.islower, LETTERS.findall(source)))
     if len(words) < 2:
-        return SUSPICIOUS_SHARE * (source == output and bool(words))
+        return SUSPICIOUS_SHARE if words and source == output else 0.0
     return len(words.intersection(LETTERS.findall(output))) / len(words)

@@ -82,7 +82,8 @@ _CONSTRUCT = rf"""
 # A line without any of this has no construct and no code, and needs no search or slow compiling.
 # Starting with a class of characters lets `re` skip ahead quickly.
 HAS_SYNTAX = re.compile(
-    rf"""[^a-xz ,] (?: (?<=[\x00-\x08\x0e-\x1f\#&*+/<=>@\[\\^_`{{|}}~\x7f])
+    rf"""[^a-xzß-ӿ ,] (?<!\ [A-Zy])
+        (?: (?<=[\x00-\x08\x0e-\x1f\#&*+/<=>@\[\\^_`{{|}}~\x7f])
         | (?<=[§®·¹²³¼-¾•†‡›»⁰-⁹™⅐-⇿▸►\u20e3\ufffd])
         | (?<=[{_EMOJI}\ue000-\uf8ff\U000f0000-\U0010ffff]) | (?<=%)[^\s.,;)] | (?<=%)\.\d
         | (?<=\$)(?![2-9]|1[\d.,]\d|\s|$) | (?<=[.:;])[-()DPa-z:] | (?<=\()\)

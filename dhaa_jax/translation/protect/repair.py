@@ -126,12 +126,6 @@ def _with_missing(
     return text, lost
 
 
-def in_order(text: str, ordered: str) -> str:
-    """The text with the slots of `ordered` in that order, as a program fills in %s and {}."""
-    turn = iter(ordered)
-    return SLOTS.sub(lambda found: next(turn) if found[0] in ordered else found[0], text)
-
-
 def _set_apart(text: str, token: str, template: str, is_placeholder: bool) -> str:
     """Put a space beside a slot where something clings to it that would change its span."""
     before, _, after = text.partition(token)

@@ -15,9 +15,10 @@ from dhaa_jax.text.identify import is_in_target_language
 from dhaa_jax.text.sentences import Candidate, Sentence, distinct
 from dhaa_jax.translation.aids.knowledge import WordKnowledge
 from dhaa_jax.translation.protect.checks import ECHO_SHARE, SUSPICIOUS_SHARE, Fault, copied_share
-from dhaa_jax.translation.protect.draft import Draft, make_draft, restore
+from dhaa_jax.translation.protect.draft import Draft, make_draft
 from dhaa_jax.translation.protect.markup import Protected
 from dhaa_jax.translation.protect.repair import may_loop, without_loops
+from dhaa_jax.translation.protect.restore import restore
 from dhaa_jax.translation.protect.stand_ins import ATTEMPTS
 
 _WIDE_BEAM, _WIDE_MARGIN = 4, 3.0
@@ -121,7 +122,7 @@ def first_attempt(
     drafts = [make_draft(lines[sentence.line], sentence, knowledge) for sentence in sentences]
     results, failures = [], []
     for draft, (result, best) in zip(drafts, _attempt(drafts, translate, knowledge), strict=True):
-        if _is_in_target_language(draft.language, best.copied, knowledge):
+        if _is_in_target_language(draft.masked, best.copied, knowledge):
             copy = [Candidate(draft.original, best.candidate.score)]
             results.append(result._replace(candidates=copy, flags=("language", "target language")))
         elif best.cost and _may_improve(draft, best.faults):
