@@ -231,3 +231,20 @@ from tests.stubs import pulled
 pulled(lambda _: "Tom tiene 3 gatos rojos.").records(["Tom has 3 red cats."])
 print({"py3langid", "babel", "unicode_rbnf"} & set(sys.modules))"""
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT) == b"set()\n"
+
+
+@pytest.mark.parametrize(
+    ("pair", "source", "output", "expected"),
+    [
+        (
+            "es-en",
+            "Hay dos billones de pinos.",
+            "See two billion pines.",
+            "See two trillion pines.",
+        ),
+        ("pl-en", "Ma dwa miliardy sosen.", "See two trillion pines.", "See two billion pines."),
+        ("es-en", "Hay dos mil millones.", "See two billion pines.", "See two billion pines."),
+    ],
+)
+def test_a_scale_word_is_checked_in_any_language(pair, source, output, expected):
+    assert pulled(lambda _: output, pair).translate([source]) == [expected]
