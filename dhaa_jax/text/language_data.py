@@ -88,7 +88,9 @@ def words_for_symbol(symbol: str, tag: str | None) -> list[str]:
         names = " ".join(filter(None, [code, locale.currencies.get(code), *units]))
         # In Chinese and Japanese the country's name comes first, as in 米ドル.
         stems = re.findall(rf"[{HAN}](?!\w)|[{KANA}]{{2}}(?!\w)", names)
-        stems += (w[:4] for w in re.split(r"[\s-]", names) if w[3:] or w > "\u0530" or w == code)
+        # A short word is taken for an article, unless it is in a script beyond Cyrillic.
+        words = re.split(r"[\s-]", names)
+        stems += (word[:4] for word in words if len(word) > 3 or word > "\u0530" or word == code)
     return [*stems, *_OTHER_FORMS.get(symbol, "")]
 
 

@@ -29,11 +29,12 @@ def _only_letter(before: str, after: str, language: str | None) -> str | None:
         letter = next(filter(str.isupper, stem))
         left, _, right = stem.replace("^", r"(?<!\w)").replace("$", r"(?!\w)").partition(letter)
         if re.search(f"{left}$", before[-9:], re.I) and re.match(right, after, re.I):
-            # The unknown piece stands for any other letter in its capital form alone.
+            # Only these three are missing in lower case too. Any other gap is a capital.
             is_small = letter in "ŒËÏ" and not starts_sentence
             letters.add(letter.lower() if is_small else letter)
     # A lone gap inside a sentence is more likely a symbol than À.
-    letters -= set() if starts_sentence else {"À"}
+    if not starts_sentence:
+        letters.discard("À")
     return letters.pop() if len(letters) == 1 else None
 
 

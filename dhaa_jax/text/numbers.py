@@ -160,14 +160,8 @@ class _Numbers:
             (start, end), value, scale = number.span(), value_of(number[0]), 1
             while value and scale < _BILLION and (word := pattern.match(text, end)):  # as in 5천만
                 scale, end = scale * scales[word.lastindex or 0], word.end()
-            last = self.amounts[-1] if self.amounts else None
-            if (
-                last
-                and last.value
-                and value
-                and start - last.end < 2
-                and value * scale < last.scale
-            ):
+            last = self.amounts[-1] if self.amounts and start - self.amounts[-1].end < 2 else None
+            if last and last.value and value and value * scale < last.scale:
                 value += last.value * last.scale / scale  # as in 1万5000
                 start = self.amounts.pop().start
             self.amounts.append(_Amount(start, text[start : number.end()], end, value, scale))
@@ -185,11 +179,13 @@ class _Numbers:
         return [] if amount.value is None else [amount.value * scale for scale in scales]
 
     def _parts_of(self, amount: _Amount) -> list[re.Match[str]]:
+        """The runs of digits of an amount that may be a time, a date or several numbers."""
         if amount.scale > 1 or not (amount.value is None or _DIVISIBLE.search(amount.digits)):
             return []
         return list(_DIGITS.finditer(self.text, amount.start, amount.end))
 
     def has(self, value: Decimal | int, in_digits: bool) -> bool:
+        """Whether the text has a value: in digits, or else as a word, Roman numeral or month."""
         if value in self.values or in_digits or value != (whole := int(value)):
             return value in self.values
         roman = (
@@ -203,6 +199,7 @@ class _Numbers:
         )
 
     def has_part(self, part: re.Match[str], in_digits: bool) -> bool:
+        """Whether the text has a run of digits from another text, or a number that equals it."""
         value, start, end = int(part[0]), *part.span()
         before, after = part.string[max(0, start - 4) : start], part.string[end : end + 12]
         if value == 0 and re.search(r"\d\s?[:.,h]\s?$", before):

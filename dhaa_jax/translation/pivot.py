@@ -34,8 +34,10 @@ def _branches(message: str) -> Iterator[Span]:
             yield found.span(2)
 
 
-def _terms(text: str, glossary: Glossary, offset: int = 0) -> Iterator[Protected]:
+def _terms(text: str, glossary: Glossary | None, offset: int = 0) -> Iterator[Protected]:
     """Yield a text's terms in order, where one model's pipeline would find them."""
+    if not glossary:
+        return
     protected = find_protected(text)
     others = set(map(id, protected))
     for span in glossary.add_terms(text, protected):
@@ -64,7 +66,7 @@ class _CodedTerms:
 
     def _coded(self, line: str, glossary: Glossary | None) -> str:
         coded, ends = "", [(0, 0)]
-        for term in _terms(line, glossary) if glossary else ():
+        for term in _terms(line, glossary):
             source, between = line[term.start : term.end], line[ends[-1][1] : term.start]
             number = str(len(self._codes)).translate(_DIGITS_AS_LETTERS)
             code = self._codes.setdefault((source, term.text), f"{self._prefix}{number}x")
@@ -72,7 +74,7 @@ class _CodedTerms:
             self.second[code] = term.text if term.kind == "term" else code
             if source[0].isupper():
                 code = code.upper() if source.isupper() else code.capitalize()
-            coded += (between or " " * bool(coded)) + code
+            coded += (between or (" " if coded else "")) + code
             ends.append((len(coded), term.end))
         self._ends.append(ends)
         return coded + line[ends[-1][1] :]
@@ -134,7 +136,9 @@ def _composed_alignment(first: list[_Placed], second: list[_Placed]) -> Iterator
     english = sorted(
         (p.start + target[1], source) for p in first for source, target in p.result.alignment or ()
     )
-    for sentence in second if english else ():
+    if not english:
+        return
+    for sentence in second:
         shift = sentence.start - second[0].start
         for source, (start, end) in sentence.result.alignment or ():
             at = bisect_left(english, source[0] + 1, key=lambda word: word[0])

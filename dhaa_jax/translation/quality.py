@@ -148,12 +148,13 @@ def estimate_quality(
     sources = [lines[result.line][result.start : result.end] for result in results]
     rows = features(results, sources, knowledge, length_penalty)
     expected = expected_quality(calibration.weights, rows) if calibration else np.exp(rows[:, 1])
-    low, judged = max(calibration.low, LEAST_LOW) if calibration else _UNCALIBRATED_LOW, []
+    low = max(calibration.low, LEAST_LOW) if calibration else _UNCALIBRATED_LOW
+    judged = []
     for result, source, confidence, unseen in zip(
         results, map(str.lower, sources), expected.tolist(), rows[:, _UNSEEN].tolist(), strict=True
     ):
         flags = result.flags
-        if "language" not in flags:  # which a sentence that was copied has already
+        if "language" not in flags:  # A sentence that was copied has this flag, and needs no other.
             faults = {
                 "length": _has_odd_length(result, source, knowledge),
                 "language": _is_foreign(source, knowledge),

@@ -122,7 +122,8 @@ def copied_line(line: str, flag: str | None) -> LineResult:
     """The result for a line that no model translates."""
     candidates = [Candidate(line, 0.0)] if line.strip() else []
     flags = ("language", flag) if flag else ()
-    return LineResult(candidates, [], 0, 0.0, float(flag != "untranslated"), flags, ())
+    confidence = 0.0 if flag == "untranslated" else 1.0
+    return LineResult(candidates, [], 0, 0.0, confidence, flags, ())
 
 
 def _without_tags(text: str) -> str:

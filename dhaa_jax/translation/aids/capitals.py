@@ -25,7 +25,7 @@ class Capitals(NamedTuple):
 
 
 def is_ordinary_word(word: str, knowledge: WordKnowledge, shouting: bool = False) -> bool:
-    """Whether a word in capitals is no acronym. In a sentence that is `shouting`, most are none."""
+    """Whether a word in capitals is a word and not an acronym, as most are when `shouting`."""
     stem, negation = stem_of(word), language_data.negation_pattern(knowledge.language)
     if word in language_data.ACRONYMS_LIKE_WORDS and knowledge.is_english and not shouting:
         return False
@@ -59,12 +59,9 @@ def without_capitals(text: str, knowledge: WordKnowledge) -> tuple[str, Capitals
     def recased(found: re.Match[str]) -> str:
         word = found[0]
         seen.append(lower := word.lower())
-        is_short = len(stem_of(word)) == 1 and not shouting
-        if (
-            is_short
-            or not word[: len(stem_of(word))].isupper()
-            or not is_ordinary_word(word, knowledge, is_sentence)
-        ):
+        letters = len(stem_of(word))
+        is_in_capitals = word[:letters].isupper() and (letters > 1 or shouting)
+        if not (is_in_capitals and is_ordinary_word(word, knowledge, is_sentence)):
             return word
         changed.append((lower, seen.count(lower) - 1))
         return knowledge.best_case(word)
@@ -97,10 +94,10 @@ def with_emphasis(
 ) -> str:
     """Put the translations of the words that had capitals in capitals. Offsets stay as they are."""
     characters = list(text)
-    for word, earlier in capitals.words if len(alignment.target) else ():
+    for word, earlier in capitals.words:
         places = [s for s, token in enumerate(alignment.source.texts) if token == stem_of(word)]
-        for index in places[earlier:][:1]:
-            for t in _translations_of(index, word, alignment, knowledge):
+        if earlier < len(places) and len(alignment.target):
+            for t in _translations_of(places[earlier], word, alignment, knowledge):
                 a, b = alignment.target.spans[t]
                 characters[a:b] = (c.upper() if len(c.upper()) == 1 else c for c in text[a:b])
     return "".join(characters)

@@ -61,7 +61,7 @@ class BloomFilter:
 
 
 def _names(source: str) -> Iterator[str]:
-    """Its acronyms, and each stretch of two or more of its neighbouring capitalised words."""
+    """Yield a sentence's acronyms, and each stretch of two or more capitalised words."""
     for run in _NAME.findall(source):
         words = re.split("([ -])", run)
         yield from (word for word in words if word.isupper())
@@ -87,7 +87,7 @@ def learn_filters(pairs: Iterable[tuple[str, str]]) -> tuple[np.ndarray, np.ndar
         translated.update(word for word in words if word.lower() not in targets)
         written |= targets
         # A title's capitals say nothing of its words.
-        if any(word[4:] and word.islower() for word in words):
+        if any(len(word) > 4 and word.islower() for word in words):
             inside.update(_IN_SENTENCE.findall(source))
             for name in _names(source):
                 translations[name] += -1 if name in target else 1

@@ -48,7 +48,10 @@ def is_title(text: str, knowledge: WordKnowledge) -> bool:
 
 
 def _is_unknown(word: str, starts_clause: bool, knowledge: WordKnowledge) -> bool:
-    """At a clause's start any word has a capital, so a known stem with a new ending is no name."""
+    """Whether the model has not learned a word.
+
+    At a clause's start any word has a capital, so there a known stem with a new ending is known.
+    """
     known, lower = knowledge.source_words, knowledge.readable(word).lower()
     if len(word) < 3 or all(map(known.has, LETTERS.findall(lower))):
         return False
@@ -77,8 +80,8 @@ def _names_in(
     if is_first and not proper[0]:
         words, proper = words[1:], proper[1:]
     is_name = bool(unknown) and not case
-    if words[1:] and not knowledge.says(Fact.TRANSLATED_NAME, run[words[0].start() :]):
-        # "Green Leaf", "Tom Green" and "the Park Road" are names, and "the Purchase Price" is none.
+    if len(words) > 1 and not knowledge.says(Fact.TRANSLATED_NAME, run[words[0].start() :]):
+        # "Green Leaf", "Tom Green" and "the Park Road" are names, and "the Purchase Price" is not.
         is_name |= not (place or case) or all(proper) or proper == [True, False]
         is_name |= words[-1][0] in language_data.STREETS
     return [(words[0].start(), len(run))] if is_name else [word.span() for word in unknown]

@@ -33,8 +33,9 @@ class Style(NamedTuple):
     """How a sentence differs from the form that the model gets.
 
     `capital` is whether its first letter is one, and None if that has no case. `ending` stands
-    where the model's form has a final stop, or has nothing if it is a lone word. `edges` are the
-    quotes or brackets around it all.
+    in place of the final stop that the model's form was given, if it was given one. `quotes` are
+    the opening and closing quote, and `edges` are the quotes or brackets around the whole sentence.
+    The other fields say whether it had curly apostrophes, square brackets, and words with slashes.
     """
 
     capital: bool | None
@@ -64,7 +65,7 @@ def _inside(text: str) -> Span:
             return 1, close if close > 0 else len(text)
     opener = _OPENERS.get(text[-1])
     unmatched = opener and (text.count('"') % 2 if opener == '"' else opener not in text)
-    return 0, len(text) - bool(unmatched)
+    return 0, len(text) - 1 if unmatched else len(text)
 
 
 def _knows_capitalised(word: str, knowledge: WordKnowledge) -> bool:
@@ -95,6 +96,19 @@ def _recased(text: str, alone: bool, titled: bool, knowledge: WordKnowledge) -> 
     return with_first_letter(text, str.lower if is_lower else str.upper)
 
 
+def _with_straight_quotes(text: str, knowledge: WordKnowledge) -> tuple[str, str]:
+    """The text with straight double quotes, and the pair of quotes that those stand for, if any."""
+    quotes, has_curly = "", "’" in text or "‘" in text
+    if not text.isascii() and knowledge.reads_straight_quotes:
+        if quotes := next((q for q in ("“”", "„“", "«»") if q[0] in text and q[1] in text), ""):
+            text = re.sub(rf"{quotes[0]} ?| ?{quotes[1]}", '"', text)
+        text = text.replace("‘", "'").replace("’", "'")
+    if "'" in text and '"' not in text and _SINGLE_QUOTED.search(text):
+        # Models take single quotes for apostrophes, and lose them.
+        return _SINGLE_QUOTED.sub(r'"\1"', text), "‘’" if has_curly else "''"
+    return text, quotes
+
+
 def in_corpus_style(text: str, first: str, knowledge: WordKnowledge) -> tuple[str, Style]:
     """A sentence as the model's corpus would have it, and the way back to its own style.
 
@@ -102,14 +116,8 @@ def in_corpus_style(text: str, first: str, knowledge: WordKnowledge) -> tuple[st
     """
     start, end = _inside(text := " ".join(text.split()) or " ")
     edges, text = (text[:start], text[end:]), text[start:end].strip() or text
-    quotes, apostrophe, ending = "", "’" in text or "‘" in text, None
-    if not text.isascii() and knowledge.reads_straight_quotes:
-        if quotes := next((q for q in ("“”", "„“", "«»") if q[0] in text and q[1] in text), ""):
-            text = re.sub(rf"{quotes[0]} ?| ?{quotes[1]}", '"', text)
-        text = text.replace("‘", "'").replace("’", "'")
-    if "'" in text and '"' not in text and _SINGLE_QUOTED.search(text):
-        # Models take these for apostrophes, and lose them.
-        text, quotes = _SINGLE_QUOTED.sub(r'"\1"', text), "‘’" if apostrophe else "''"
+    apostrophe, ending = "’" in text or "‘" in text, None
+    text, quotes = _with_straight_quotes(text, knowledge)
     if squares := "[" in text and "(" not in text:
         text = text.replace("[", "(").replace("]", ")")
     # A word that touches a quote, a bracket or a slash is cut into pieces that the model lacks.

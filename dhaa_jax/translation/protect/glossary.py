@@ -5,7 +5,7 @@ A term in capitals, such as IT, matches only capitals. Any other matches in any 
 
 import os
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -31,9 +31,10 @@ class Glossary:
     """Source terms and their targets. Matching takes the same time for any number of terms."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
-        # None stands for a term that is paired with itself, which keeps the text's own spelling.
+        # A key is a term's words, and whether the term is in capitals. The target None marks a term
+        # that is paired with itself, which keeps the spelling that it has in the text.
         self._targets: dict[tuple[tuple[str, ...], bool], str | None] = {}
-        self._longest: dict[str, int] = {}
+        self._longest: dict[str, int] = {}  # the most words of a term that starts with a word
         for source, target in pairs:
             key, target = tuple(_words(source)), " ".join(target.split())
             in_capitals = source.isupper() and sum(map(str.isalpha, source)) > 1
@@ -48,8 +49,18 @@ class Glossary:
             self._longest[key[0]] = max(len(key), self._longest.get(key[0], 0))
 
     def _key(self, words: list[str], written: str) -> tuple[tuple[str, ...], bool] | None:
-        keys = ((tuple(words), True),) * written.isupper() + ((tuple(words), False),)
+        """The key of the term with these words, if any. A term in capitals goes first."""
+        keys = (tuple(words), written.isupper()), (tuple(words), False)
         return next((key for key in keys if key in self._targets), None)
+
+    def _matches(self, text: str) -> Iterator[tuple[int, int, int, str | None]]:
+        """Yield each term's number of words, start, end and target, even where terms overlap."""
+        words, spans = _words(text), [word.span() for word in find_words_and_symbols(text)]
+        for first, word in enumerate(words):
+            for count in range(1, min(self._longest.get(word, 0), len(words) - first) + 1):
+                start, end = spans[first][0], spans[first + count - 1][1]
+                if key := self._key(words[first : first + count], text[start:end]):
+                    yield count, start, end, self._targets[key]
 
     def add_terms(self, text: str, protected: list[Protected]) -> list[Protected]:
         """The spans with the text's terms among them. A term may hold a span, but not cut one."""
@@ -57,17 +68,9 @@ class Glossary:
             return protected
         tags = [span for span in protected if span.kind == "tag"]
         bare = masked(text, tags).replace(MARK, " ")
-        words, spans = _words(bare), [m.span() for m in find_words_and_symbols(bare)]
         inside = {at for span in protected for at in range(span.start + 1, span.end)}
-        matches = [
-            (count, start, end, self._targets[key])
-            for first, word in enumerate(words)
-            for count in range(1, min(self._longest.get(word, 0), len(words) - first) + 1)
-            for start, end in [(spans[first][0], spans[first + count - 1][1])]
-            if (key := self._key(words[first : first + count], bare[start:end]))
-        ]
         terms, taken = list[Protected](), set[int]()
-        for _, start, end, target in sorted(matches, key=lambda match: -match[0]):
+        for _, start, end, target in sorted(self._matches(bare), key=lambda match: -match[0]):
             source = " ".join(bare[start:end].split()) if tags else text[start:end]
             one_line = "\t" not in text[start:end] and len(text[start:end].splitlines()) == 1
             if one_line and taken.isdisjoint(range(start, end)) and inside.isdisjoint((start, end)):
@@ -78,7 +81,7 @@ class Glossary:
 
 
 def _around_tags(term: Protected, tags: list[Protected]) -> list[Protected]:
-    """A term that tags divide takes the place of its tagged part, and its other parts go."""
+    """Spans for a term with tags inside. Its target replaces the tagged part, and the rest goes."""
     starts, ends = [term.start, *(t.end for t in tags)], [*(t.start for t in tags), term.end]
     parts = [(start, end) for start, end in zip(starts, ends, strict=True) if start < end]
     opened = [t.end for t in tags if (t.partner or 0) > t.end]
@@ -118,11 +121,8 @@ class GlossaryCache:
         key: object = terms
         if not isinstance(terms, Mapping):
             file = Path(terms).expanduser()
-            key = (
-                (file.resolve(), file.stat().st_size, file.stat().st_mtime_ns)
-                if file.is_file()
-                else object()
-            )
+            status = file.stat() if file.is_file() else None
+            key = (file.resolve(), status.st_size, status.st_mtime_ns) if status else object()
         if (last := self._last) and last[0] == key:
             return last[1]
         if isinstance(terms, Mapping):

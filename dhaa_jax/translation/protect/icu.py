@@ -49,13 +49,13 @@ def _choices(message: str) -> list[_Branch]:
     """The branches of Java's `{0,choice,0#no books|1#one book|1<{0} books}`."""
     limits = list(_CHOICE.finditer(message))
     ends = [*(limit.start() for limit in limits[1:]), len(message) - 1]
-    is_whole = limits and limits[0].start() == 0 and message.count("choice") == 1
-    pairs = zip(limits, ends, strict=True) if is_whole else ()
+    if not limits or limits[0].start() != 0 or message.count("choice") != 1:
+        return []
     number = f"{message.partition(',')[0]}}}"
     given = with_sample(number, _ANY_COUNT)
     return [
         _Branch(limit[0], message[limit.end() : end].replace(number, given), "", given, number)
-        for limit, end in pairs
+        for limit, end in zip(limits, ends, strict=True)
     ]
 
 
@@ -79,12 +79,10 @@ class Message:
         for selector in [*exact, *samples] if samples else read:
             indent, gap, parts = read.get(selector, read["other"])
             sample = samples.get(selector, 1 if selector in ("one", "=1") else None)
-            sign = (
-                "#"
-                if head[1] == "select"
-                else with_sample("#", _ANY_COUNT if sample is None else sample)
-            )
-            before = f"{indent or ' ' * bool(self._branches)}{selector}{gap}{{"
+            sign = "#"
+            if head[1] != "select":
+                sign = with_sample("#", _ANY_COUNT if sample is None else sample)
+            before = f"{indent or (' ' if self._branches else '')}{selector}{gap}{{"
             self._branches.append(_Branch(before, sign.join(parts), "}", sign))
 
     @property

@@ -41,7 +41,7 @@ def _spans(text: str, language: str | None) -> list[Span]:
 
 
 def _trimmed(text: str, start: int, end: int) -> Span:
-    """A sentence without the decoration at its edges. The signs of "-4" and "C#" are none."""
+    """A sentence without the decoration at its edges. The signs in "-4" and "C#" stay."""
     first = end - len(text[start:end].lstrip(_DECORATION))
     last = first + len(text[first:end].rstrip(_DECORATION))
     if start < first < last and text[first - 1] in "-#~" and text[first].isdigit():
@@ -56,14 +56,11 @@ def _cuts(shape: str, start: int, end: int, protected: list[Protected]) -> Itera
     words = marks = 0
     for span in [*protected, Protected(end, end, "block", "")]:
         while span.start - start > _MAX_CHARACTERS:
-            limit = start + _MAX_CHARACTERS
-            start = (
-                max(shape.rfind(" ", start, limit), start)
-                if " " in shape[start + 1 : limit]
-                else limit
-            )
-            inside = [p.end for p in protected if p.start < start < p.end]
-            start, words, marks = min([*inside, end]) if inside else start, 0, 0
+            # Cut at the last space that fits, and never inside a span.
+            space = shape.rfind(" ", start + 1, start + _MAX_CHARACTERS)
+            start = space if space >= 0 else start + _MAX_CHARACTERS
+            start = next((min(p.end, end) for p in protected if p.start < start < p.end), start)
+            words = marks = 0
             yield start
         words, marks = words + span.is_word, marks + (not span.is_word)
         if (words > MAX_PROTECTED or marks > _MAX_MARKS) and span.start < end:
@@ -88,13 +85,13 @@ def _with_partners(shape: str, start: int, end: int, protected: list[Protected])
 def _sentences_of(
     line: int, text: str, language: str | None, protected: list[Protected]
 ) -> list[Sentence]:
-    """Line breaks, tabs, indentation, list markers, and tags around a sentence are left out.
+    """A line's sentences, without the indentation, list markers and tags around them.
 
-    So is a sentence with no word to translate. Without a language, a line is one sentence.
+    A sentence with no word to translate is left out. Without a language, only layout divides.
     """
     if not protected and len(text) <= _MAX_CHARACTERS and _PROSE.fullmatch(text):
         return [Sentence(line, *span) for span in _spans(text, language)]
-    # Nothing in a span can then end a sentence, and a rule such as ---- is decoration.
+    # Spans are masked, so that a stop in one ends no sentence. A rule such as ---- is left to trim.
     shape = masked(text, [p for p in protected if p.text.strip("=~#-") or not p.is_word])
     shape, taken, sentences = shape.replace(WORD, "0").replace(MARK, " "), 0, []
     for row in _LINE.finditer(shape):
@@ -143,7 +140,7 @@ class SentenceFinder:
         self._is_aided = knowledge.has_word_lists
 
     def _with_unreadable(self, line: str, protected: list[Protected]) -> list[Protected]:
-        """What the vocabulary cannot read can only be copied. Neighbours are one span."""
+        """Add a span for each run of words that the vocabulary cannot read, to have it copied."""
         shape, spans = masked(line, protected), list[Span]()
         for word in find_words_and_symbols(shape):
             if UNREADABLE in self._readable(word[0]):

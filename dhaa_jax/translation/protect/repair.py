@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from dhaa_jax.text.alignment import Alignment
 from dhaa_jax.text.sentences import Span
 from dhaa_jax.text.tokens import SLOTS, slot
@@ -72,7 +70,7 @@ def without_invented(text: str, source: str) -> tuple[str, int]:
     count = 0
     while invented := [
         span
-        for span in find_protected(text if text.isascii() else SLOTS.sub("x", text))
+        for span in find_protected(SLOTS.sub("x", text))
         if span.text not in source
         if _NO_SPELLING.search(span.text) or not _SPELLING.fullmatch(span.text)
     ]:
@@ -89,41 +87,41 @@ def _is_other_script(word: str) -> bool:
     return word.isalpha() and min(word) > "\u024f"
 
 
-def _with_missing(
-    text: str, template: str, stand_ins: Sequence[str], align: Callable[[str], Alignment]
-) -> tuple[str, int]:
-    """The text with each slot that it lacks where the alignment puts it; and how many were lost.
+def _written_for(index: int, alignment: Alignment) -> Span | None:
+    """Where the target has a word that attends mostly to the source token at `index`, if any."""
+    target = alignment.target
+    evidence = alignment.weights[:, index] * [token.isalpha() for token in target.texts]
+    if alignment.is_guess or evidence.max(initial=0) <= _IS_STAND_IN:
+        return None
+    first = last = int(evidence.argmax())
+    # In a script without spaces, each character of the word is a token.
+    touch = [before[1] == after[0] for before, after in pairwise(target.spans)]
+    while first and touch[first - 1] and evidence[first - 1] > _IS_STAND_IN:
+        first -= 1
+    while last < len(touch) and touch[last] and evidence[last + 1] > _IS_STAND_IN:
+        last += 1
+    return target.spans[first][0], target.spans[last][1]
+
+
+def _with_slot(text: str, token: str, stand_in: str, alignment: Alignment) -> tuple[str, bool]:
+    """The text with a missing slot where the alignment puts it, and whether its stand-in was lost.
 
     A stand-in that was only transliterated, as Tom to Том, was not lost, nor was an & that was
     spelled out.
     """
-    lost = 0
-    for missing in [found for found in SLOTS.findall(template) if found not in text]:
-        alignment, stand_in = align(text), stand_ins[ord(missing) - ord(slot(0))]
-        target, index = alignment.target, alignment.source.texts.index(missing)
-        evidence = alignment.weights[:, index] * [token.isalpha() for token in target.texts]
-        if (
-            not (alignment.is_guess or SLOTS.match(stand_in))
-            and evidence.max(initial=0) > _IS_STAND_IN
-        ):
-            first = last = int(evidence.argmax())
-            # In a script without spaces, each character of the transliteration is a token.
-            joined = np.equal([a for a, _ in target.spans[1:]], [b for _, b in target.spans[:-1]])
-            while first and joined[first - 1] and evidence[first - 1] > _IS_STAND_IN:
-                first -= 1
-            while last < len(joined) and joined[last] and evidence[last + 1] > _IS_STAND_IN:
-                last += 1
-            start, end = target.spans[first][0], target.spans[last][1]
-            if not (stand_in.isalpha() and text[start].islower()):
-                is_transliterated = stand_in.isalpha() and _is_other_script(text[start:end])
-                lost += not (is_transliterated or stand_in == "&")
-                text = text[:start] + missing + text[end:]
-                continue
-        stop = len(target) - int(len(target) > 0 and target.texts[-1] in ".?!")
-        gap = alignment.boundary(index, 0, stop) if index else int(text[:1] in ("¿", "¡"))
-        place = target.spans[gap][0] if gap < len(target) else len(text)
-        text, lost = f"{text[:place]} {missing} {text[place:]}", lost + 1
-    return text, lost
+    target, index = alignment.target, alignment.source.texts.index(token)
+    if not SLOTS.match(stand_in) and (word := _written_for(index, alignment)):
+        start, end = word
+        if not (stand_in.isalpha() and text[start].islower()):  # A name would have a capital.
+            is_transliterated = stand_in.isalpha() and _is_other_script(text[start:end])
+            return text[:start] + token + text[end:], not (is_transliterated or stand_in == "&")
+    if index == 0:
+        gap = 1 if text.startswith(("¿", "¡")) else 0
+    else:
+        has_stop = len(target) > 0 and target.texts[-1] in ".?!"
+        gap = alignment.boundary(index, 0, len(target) - 1 if has_stop else len(target))
+    place = target.spans[gap][0] if gap < len(target) else len(text)
+    return f"{text[:place]} {token} {text[place:]}", True
 
 
 def _set_apart(text: str, token: str, template: str, is_placeholder: bool) -> str:
@@ -140,9 +138,9 @@ def _set_apart(text: str, token: str, template: str, is_placeholder: bool) -> st
 
 
 def _without_echo(text: str, token: str, term: str, template: str) -> str:
-    """A model that is shown a glossary's term may write some of it beside the term's slot."""
+    """Cut the words of a glossary's term that the model, having seen it, wrote beside its slot."""
     words = [
-        w for w in term.split() if w.lower() not in template.lower() and (w[3:] or w.isupper())
+        w for w in term.split() if w.lower() not in template.lower() and (len(w) > 3 or w.isupper())
     ]
     if not words:
         return text
@@ -158,7 +156,11 @@ def with_each_span(
     align: Callable[[str], Alignment],
 ) -> tuple[str, int]:
     """The text with each span's slot in it and standing clear, and the number that were lost."""
-    text, lost = _with_missing(text, template, stand_ins, align) if spans else (text, 0)
+    lost = 0
+    for i, stand_in in enumerate(stand_ins):
+        if slot(i) in template and slot(i) not in text:
+            text, was_lost = _with_slot(text, slot(i), stand_in, align(text))
+            lost += was_lost
     for i, span in enumerate(spans):
         if span.kind == "term":
             text = _without_echo(text, slot(i), span.text, template)

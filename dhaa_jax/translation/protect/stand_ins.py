@@ -13,8 +13,10 @@ from dhaa_jax.text.tokens import FIRST_SLOT, HINT, MAX_PROTECTED, SLOT, SLOTS, h
 from dhaa_jax.translation.protect.markup import Protected
 
 ATTEMPTS = 3
-# What stands for a span that is not a number in each attempt, with slots and without.
-_KINDS = {True: ("slot", "likely name", "number"), False: ("likely name", "other name", "number")}
+# What stands in for a span that is not a number, in each attempt. The likely name for a placeholder
+# or an e-mail address is a person's, and for any other span it is a place's.
+_KINDS_WITH_SLOTS = "slot", "likely name", "number"
+_KINDS_WITHOUT_SLOTS = "likely name", "other name", "number"
 _PEOPLE, _PLACES = ("Tom", "Mary", "John"), ("Boston", "Australia")
 # None of these can be an hour or a month, which the model might spell out or write for a word.
 _NUMBERS = tuple(map(str, (30, 50, 40, 25, 60, 100, 80, 200, 300, 90, 70, 35, 45, 500, 400)))
@@ -52,16 +54,19 @@ def _key(text: str) -> object:
 
 def _choices(span: Protected, index: int, attempt: int, has_slots: bool) -> Iterator[str]:
     """A span's possible stand-ins, best first."""
-    kind = _KINDS[has_slots and index < MAX_PROTECTED][attempt]
+    kinds = _KINDS_WITH_SLOTS if has_slots and index < MAX_PROTECTED else _KINDS_WITHOUT_SLOTS
+    kind = kinds[attempt]
     if span.kind == "number":
         for form, choices in _LIKE_NUMBERS.items():
-            yield from choices if re.fullmatch(form, span.text) else ()
+            if re.fullmatch(form, span.text):
+                yield from choices
     elif span.text == "&amp;" and attempt == 0:
         yield "&"
     elif kind != "number" and not _is_count(span):
         is_person = span.kind in ("placeholder", "name") or "@" in span.text
-        names = (_PEOPLE, _PLACES) if is_person != (kind == "other name") else (_PLACES, _PEOPLE)
-        yield from [slot(index)] if kind == "slot" else chain(*names)
+        likely, other = (_PEOPLE, _PLACES) if is_person else (_PLACES, _PEOPLE)
+        names = {"slot": [slot(index)], "likely name": likely + other, "other name": other + likely}
+        yield from names[kind]
     turn = attempt * len(_NUMBERS) // ATTEMPTS
     yield from chain(_NUMBERS[turn:], _NUMBERS[:turn], map(str, count(31)))
 
@@ -73,9 +78,10 @@ def choose(template: str, spans: Sequence[Protected], attempt: int, has_slots: b
         # Models drop a slot that starts a sentence, so a name or a number stands there.
         choices = _choices(span, index, attempt, has_slots and template[0] != slot(index))
         free = (text for text in choices if text not in chosen and text.lower() not in words)
-        # A million, which Spanish has a form for, is hard to copy and gets just one attempt.
+        # A plural form's sample is its own stand-in. One as long as a million, for which Spanish
+        # has a form, is hard to copy, and so is used in the first attempt alone.
         sample = _WITH_SAMPLE.match(span.text)
-        chosen.append(sample[1] if sample and not (attempt and sample[1][3:]) else next(free))
+        chosen.append(sample[1] if sample and (attempt == 0 or len(sample[1]) <= 3) else next(free))
     return chosen
 
 
@@ -86,11 +92,14 @@ def put_in(template: str, spans: Sequence[Protected], chosen: Sequence[str]) -> 
         token, ordinal, after = found.groups("")
         span, text = spans[index := ord(token) - FIRST_SLOT], chosen[index]
         before = template[found.start() - 1 : found.start()]
+        if ordinal and text[-1] in "05":
+            ordinal = "th"
         clings = str.isdigit if text[0].isdigit() else str.isalnum
-        ordinal = "th" if ordinal and text[-1] in "05" else ordinal
-        text = hinted(span.text, text) if span.kind == "term" and text == token else text
-        spaces = clings(before) or bool(SLOTS.match(before)), clings(after[:1]) and after != "s"
-        return " " * spaces[0] + text + ordinal + " " * spaces[1]
+        left = " " if clings(before) or SLOTS.match(before) else ""
+        right = " " if clings(after[:1]) and after != "s" else ""  # A plural's s may stay.
+        if span.kind == "term" and text == token:
+            text = hinted(span.text, text)
+        return left + text + ordinal + right
 
     return _SLOT_IN_CONTEXT.sub(given, template)
 
@@ -107,7 +116,8 @@ def take_out(
         return (output if output.isascii() else SLOTS.sub(" ", output)), 0
     if sorted(SLOTS.findall(output)) == chosen:  # Each is its own slot, and is there once.
         return output, 0
-    # A sample may also be a number of the sentence itself, so each takes its turn.
+    # A stand-in may equal a number of the sentence itself. So each stand-in has a queue of what its
+    # copies in the output are, in the template's order: its slot, or "" for the sentence's own.
     waiting, repeats = {_key(text): list[str]() for text in chosen}, []
     for found in _STAND_IN.findall(template):
         token = found if SLOTS.match(found) else ""

@@ -23,7 +23,8 @@ class InlineTag:
     """A pair of tags around the source tokens `first` to `last`, or a lone mark before `first`.
 
     `text` and `closing` are what is written for it. A lone mark clings to the next word if it
-    `opens`, and else to the last one; `gap` is the space between it and that word.
+    `opens`, and else to the last one; `gap` is the space between it and that word. An
+    `ordered` mark, which is a tag without a partner, keeps its place among its siblings.
     """
 
     text: str
@@ -49,14 +50,15 @@ def without_marks(text: str) -> tuple[str, list[int]]:
 
 
 def _lone_mark(line: str, mark: Protected, text: str, before: int, after: int) -> InlineTag:
-    """`before` and `after` are the same token index, unless the mark is inside a word."""
+    """A mark with no partner. Tokens `before` and `after` differ only if it is inside a word."""
     left, right = line[mark.start - 1 : mark.start], line[mark.end : mark.end + 1]
     closes = mark.text.startswith(("</", "]"))
     if mark.kind == "tag":
         opens = not closes and bool(right.strip()) and right not in ".,;:!?)"
     else:
         opens = right.isalnum() and (before != after or not left.isalnum())
-    index, gap = before if opens else after, " " * (left.isspace() and not opens and not closes)
+    index = before if opens else after
+    gap = " " if left.isspace() and not (opens or closes) else ""
     return InlineTag(text, index, index, opens, gap, ordered=mark.kind == "tag")
 
 
@@ -128,13 +130,14 @@ class _Placer:
         return ranges
 
     def _lone(self, tag: InlineTag, gap: int) -> tuple[int, str]:
+        """The offset and the text of a tag that goes before the target token `gap`."""
         spans = self._target.spans
         if gap == 0 or (tag.opens and gap < len(spans)):
             return spans[gap][0] if spans else 0, tag.text + tag.gap
         return spans[gap - 1][1], tag.gap + tag.text
 
     def _gap(self, tag: InlineTag, low: int, high: int) -> int:
-        """A mark at the end, or just before the final stop, stays there."""
+        """The target token before which a lone mark goes. One at either end stays at that end."""
         left = len(self._source) - tag.first
         same_end = left == 0 or (
             left == 1 and not (self._source.is_word[-1] or self._target.is_word[-1:].all())

@@ -48,7 +48,7 @@ def _judge(
     draft: Draft, found: Candidate, traces: tuple[Trace, ...], knowledge: WordKnowledge
 ) -> _Judged:
     output = found.text
-    if traces[1:] or may_loop(traces[0].output):
+    if len(traces) > 1 or may_loop(traces[0].output):
         output = without_loops(output, draft.template)
     text, faults = restore(draft, output, traces, knowledge)
     if (copied := copied_share(draft.given, output)) >= ECHO_SHARE:
@@ -78,13 +78,13 @@ def _attempt(
     for draft, found in zip(drafts, translate.whole([d.given for d in drafts]), strict=True):
         best = _judge(draft, found.candidates[0], found.traces[0], knowledge)
         candidates = [best.candidate]
-        if found.candidates[1:] and (n_best > 1 or best.cost):
+        if len(found.candidates) > 1 and (n_best > 1 or best.cost):
             others = zip(found.candidates[1:], found.traces[1:], strict=True)
             judged = [best, *(_judge(draft, *other, knowledge) for other in others)]
             best = min(judged, key=lambda each: each.cost)
             candidates = distinct((j.candidate for j in judged if j.cost == best.cost), n_best)
         flags = best.traces[0].flags
-        if best.faults or best.traces[1:]:
+        if best.faults or len(best.traces) > 1:
             decoded = (flag for trace in best.traces for flag in trace.flags)
             flags = tuple(dict.fromkeys([*decoded, *(fault.flag for fault in best.faults)]))
         line, start, end, _ = draft.sentence
@@ -107,7 +107,7 @@ def _is_in_target_language(text: str, copied: float, knowledge: WordKnowledge) -
 
 
 def _may_improve(draft: Draft, faults: list[Fault]) -> bool:
-    """A name that was put back by alignment is not worth another attempt, nor a certain repair."""
+    """Whether to try again. A certain repair, or a name put back by alignment, is good enough."""
     only_names = not draft.sentence.protected
     return any(f.span or not (f.is_mended or (only_names and f.flag == "repaired")) for f in faults)
 
