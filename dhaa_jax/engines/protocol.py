@@ -8,6 +8,9 @@ import numpy as np
 from dhaa_jax.model.spec import ModelSpec
 from dhaa_jax.text.tokens import TokenIds
 
+# A source token is unattended if all the steps of a translation together gave it less attention.
+UNATTENDED = 0.3
+
 
 class SearchOptions(NamedTuple):
     """How to search. A hypothesis scores logp / length ** `length_penalty`.
@@ -15,7 +18,9 @@ class SearchOptions(NamedTuple):
     The `num_hypotheses` best are returned. At each step, beam search drops every hypothesis that
     is more than `margin` behind the best in log-probability. Greedy search, with a `beam` of 1, is
     faster if not `scored`, but its scores then mean nothing.
-    With `attention`, the result holds each hypothesis's attention to its source.
+
+    With `attention`, the result holds each hypothesis's attention to its source. With `coverage`,
+    it holds the number of source tokens that each hypothesis left unattended.
 
     Unless `recombine` is 0, a hypothesis whose last so many tokens are those of a better one is
     merged into that one. The two would go on alike, so the worse would only take up a place.
@@ -28,6 +33,7 @@ class SearchOptions(NamedTuple):
     margin: float = math.inf
     attention: bool = False
     recombine: int = 0
+    coverage: bool = False
 
 
 def alignment_layer(spec: ModelSpec) -> int:
@@ -51,7 +57,12 @@ class Hypotheses(NamedTuple):
     If `SearchOptions.attention` is set, `attention[i][k]` is float32 [len(tokens[i][k]) + 1, length
     of source i]. Row t is the cross-attention in `alignment_layer`, at the step that wrote token t:
     a guided layer's first head, or else the mean of the heads in use. The last row is the end
-    marker's step, or zeros for a hypothesis that was cut off at the length limit.
+    marker's step, or zeros for a hypothesis that was cut off at the length limit. `attention[i]`
+    is None for a source that `Engine.search` was told to leave out.
+
+    If `SearchOptions.coverage` is set, `unattended` is shaped like `scores`. It counts the source's
+    tokens whose attention, summed over the hypothesis's tokens, is below `UNATTENDED`. The model's
+    prefix and the end markers of both sides are left out.
 
     If `SearchOptions.scored` is set, two measures of confidence are given:
 
@@ -68,9 +79,34 @@ class Hypotheses(NamedTuple):
 
     tokens: list[list[list[int]]]
     scores: np.ndarray
-    attention: list[list[np.ndarray]] | None = None
+    attention: list[Any] | None = None
     least_log_probability: np.ndarray | None = None
     gap: np.ndarray | None = None
+    unattended: np.ndarray | None = None
+
+
+def from_full_attention(
+    found: Hypotheses, options: SearchOptions, attend: np.ndarray | None, prefix: int
+) -> Hypotheses:
+    """Give what a search asked for, from hypotheses that all have their attention.
+
+    This is for an engine that cannot count unattended tokens, or choose sources, as it searches.
+    `prefix` is the number of tokens that the model puts before each source.
+    """
+    if found.attention is None:
+        return found
+    if options.coverage:
+        counts = np.zeros(found.scores.shape, int)
+        for i, arrays in enumerate(found.attention):
+            for k, weights in enumerate(arrays):
+                counts[i, k] = (weights[:-1, prefix:-1].sum(0) < UNATTENDED).sum()
+        found = found._replace(unattended=counts)
+    if not options.attention:
+        return found._replace(attention=None)
+    if attend is None:
+        return found
+    pairs = zip(found.attention or (), attend, strict=True)
+    return found._replace(attention=[arrays if wanted else None for arrays, wanted in pairs])
 
 
 def in_source_order(
@@ -96,6 +132,7 @@ def in_source_order(
         lists("attention") if options.attention else None,
         array("least_log_probability", options.num_hypotheses) if options.scored else None,
         array("gap") if options.scored else None,
+        array("unattended", options.num_hypotheses).astype(int) if options.coverage else None,
     )
 
 
@@ -108,5 +145,14 @@ class Engine(Protocol):
     def chunk_count(self, characters: int, options: SearchOptions) -> int:
         """The number of calls of `search` over which to divide this many characters of text."""
 
-    def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
-        """Translate each source with its own number of heads, whatever else is in the batch."""
+    def search(
+        self,
+        sources: TokenIds,
+        heads: np.ndarray,
+        options: SearchOptions,
+        attend: np.ndarray | None = None,
+    ) -> Hypotheses:
+        """Translate each source with its own number of heads, whatever else is in the batch.
+
+        `attend` is a mask of the sources for which `options.attention` holds; by default all.
+        """

@@ -212,6 +212,29 @@ def test_attention_is_that_of_the_teacher_forced_jax_pass_and_changes_no_result(
         np.testing.assert_allclose(weights, expected, atol=2 * tolerance(backend))
 
 
+@pytest.mark.parametrize("prefix", [(), (5, 6)])
+def test_coverage_and_chosen_attention_are_those_of_the_full_attention(backend, prefix):
+    model = random_model(prefix=prefix)
+    for layer in model.weights.decoder.layers:  # Sharp attention overlooks some tokens.
+        layer.cross_attention.query.kernel[:] *= 10
+    options = SearchOptions(3, num_hypotheses=2, attention=True)
+    engine, (sources, heads) = engine_for(model, backend), random_sources(model, 12)
+    sources, attend = sources.prefixed(prefix), np.arange(12) % 3 == 0
+    if backend == "jax":
+        heads[:] = 2
+    full = engine.search(sources, heads, options)
+    chosen = engine.search(sources, heads, options._replace(coverage=True), attend)
+    counted = engine.search(sources, heads, options._replace(attention=False, coverage=True))
+    assert full.unattended is None
+    assert counted.attention is None
+    assert counted.unattended.any()
+    for i, arrays in enumerate(full.attention):
+        np.testing.assert_equal(chosen.attention[i], arrays if attend[i] else None)
+        for k, weights in enumerate(arrays):
+            totals = weights[:-1].sum(0)[len(prefix) : -1]
+            assert counted.unattended[i, k] == chosen.unattended[i, k] == sum(totals < 0.3)
+
+
 def test_no_sources_give_no_hypotheses(backend):
     found = engine_for(random_model(), backend).search(
         TokenIds.of([]), np.zeros(0, int), SearchOptions(2)

@@ -102,7 +102,8 @@ def run(searcher=None, **changes):
         "lengths": np.array([1, 2], "i"),
         "max_lengths": np.array([4, 4], "i"),
     }
-    arguments |= SearchOptions(2)._asdict() | {"alignment_layer": 1, "guided": False} | changes
+    arguments |= SearchOptions(2)._asdict()
+    arguments |= {"alignment_layer": 1, "guided": False, "prefix": 0, "attend": None} | changes
     return (searcher or make_searcher()).run(*arguments.values())
 
 
@@ -148,6 +149,7 @@ def test_the_arguments_that_the_next_tests_spoil_are_accepted():
         ({"num_hypotheses": 2**63}, "from 1 to 1,024"),
         ({"margin": np.nan}, "may not be negative"),
         ({"scored": False}, "needs scores"),
+        ({"attend": np.ones(3, bool)}, "a value for each source"),
         ({"alignment_layer": 2}, "alignment layer"),
         ({"decoder": stack("encoder")}, "have cross-attention"),
         ({"encoder": stack("decoder")}, "have cross-attention"),

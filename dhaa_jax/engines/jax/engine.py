@@ -13,7 +13,12 @@ from dhaa_jax.engines.jax import programs
 from dhaa_jax.engines.jax.decoding import DecoderWeights, Sources, decoder_weights
 from dhaa_jax.engines.jax.programs import Shape, shape_for
 from dhaa_jax.engines.jax.search import SearchResult
-from dhaa_jax.engines.protocol import Hypotheses, SearchOptions, in_source_order
+from dhaa_jax.engines.protocol import (
+    Hypotheses,
+    SearchOptions,
+    from_full_attention,
+    in_source_order,
+)
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.weights import Stack, Weights
 from dhaa_jax.runtime import require_unforked
@@ -158,17 +163,26 @@ class JaxEngine:
             jobs += [_Job(part, tier, shape) for part in parts]
         return sorted(jobs, key=lambda job: -lengths[job.members].sum())
 
-    def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
+    def search(
+        self,
+        sources: TokenIds,
+        heads: np.ndarray,
+        options: SearchOptions,
+        attend: np.ndarray | None = None,
+    ) -> Hypotheses:
         """See `Engine.search`."""
         require_unforked()
+        compiled = options._replace(attention=options.attention or options.coverage, coverage=False)
 
         def work(job: _Job) -> tuple[np.ndarray, Hypotheses]:
             replica = self._idle.get()
             try:
-                return job.members, replica.search(sources, heads, job, options)
+                return job.members, replica.search(sources, heads, job, compiled)
             finally:
                 self._idle.put(replica)
 
         jobs = self._jobs(sources.lengths, heads, options.beam)
         with ThreadPoolExecutor(self._workers) as pool:
-            return in_source_order(list((pool.map if len(jobs) > 1 else map)(work, jobs)), options)
+            parts = list((pool.map if len(jobs) > 1 else map)(work, jobs))
+        found = in_source_order(parts, compiled)
+        return from_full_attention(found, options, attend, len(self._model.spec.prefix))

@@ -19,7 +19,7 @@ from dhaa_jax.text.tokens import TokenIds, group_by
 
 # A call should take about a twentieth of a second. Ctrl-C, which waits for the calls under way, is
 # then prompt, and threads end together. A call's cost is its characters times parameters.
-_CALL_COST = 2 * 10**10
+_CALL_COST = 6 * 10**10
 _FULL_BATCH_CHARACTERS = 2000
 _MIN_THREAD_CHARACTERS = 200
 # Above this size the weights do not fit the processor's cache, so larger batches are used.
@@ -84,24 +84,40 @@ class NativeEngine:
         threads = max(1, min(self.concurrency, characters // _MIN_THREAD_CHARACTERS))
         return threads * math.ceil(characters / size / threads)
 
-    def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
+    def _search_at(
+        self, heads: int, sources: TokenIds, options: SearchOptions, attend: np.ndarray | None
+    ) -> Hypotheses:
+        """Translate sources that all have one head count, in one call of the C++."""
+        spec = self._model.spec
+        fields = self._searcher.run(
+            self._stack("encoder", heads),
+            self._stack("decoder", spec.decoder_heads(heads)),
+            sources.ids,
+            sources.lengths,
+            self._model.limits.longest_output(sources.lengths),
+            *options,
+            alignment_layer(spec),
+            spec.guided_layer is not None,
+            len(spec.prefix),
+            attend,
+        )
+        found = Hypotheses(*fields)
+        if not all(found.tokens):
+            raise DhaaError("this model's arithmetic overflows, so it cannot translate")
+        return found
+
+    def search(
+        self,
+        sources: TokenIds,
+        heads: np.ndarray,
+        options: SearchOptions,
+        attend: np.ndarray | None = None,
+    ) -> Hypotheses:
         """See `Engine.search`."""
-        spec, limits = self._model.spec, self._model.limits
+        if len(counts := set(heads.tolist())) == 1:
+            return self._search_at(counts.pop(), sources, options, attend)
         parts = []
         for (count,), members in group_by(heads):
-            part = sources if len(members) == len(sources) else sources.take(members)
-            found = self._searcher.run(
-                self._stack("encoder", count),
-                self._stack("decoder", spec.decoder_heads(count)),
-                part.ids,
-                part.lengths,
-                limits.longest_output(part.lengths),
-                *options,
-                alignment_layer(spec),
-                spec.guided_layer is not None,
-            )
-            parts.append((members, Hypotheses(*found)))
-        hypotheses = in_source_order(parts, options)
-        if not all(hypotheses.tokens):
-            raise DhaaError("this model's arithmetic overflows, so it cannot translate")
-        return hypotheses
+            mask = None if attend is None else attend[members]
+            parts.append((members, self._search_at(count, sources.take(members), options, mask)))
+        return in_source_order(parts, options)

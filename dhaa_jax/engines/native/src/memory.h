@@ -59,24 +59,30 @@ T* ensure_size(Buffer<T>& buffer, size_t count) {
   return buffer.data();
 }
 
-// Hands out floats that stay in place until `reset`, and then uses the same memory again. They are
-// not initialised.
-class Arena {
+// Lends pages of floats, which stay in place and are not initialised. The page that came back last
+// is lent first, since it is the likeliest to be in the processor's cache.
+class PagePool {
  public:
-  float* take(size_t count) {
-    while (block_ < blocks_.size() && used_ + count > size(blocks_[block_])) ++block_, used_ = 0;
-    if (block_ == blocks_.size()) {
-      const size_t floats = std::max(count, kBlock);
-      blocks_.push_back(Block(AlignedAllocator<float>::allocate(floats), Deallocate{floats}));
-    }
-    used_ += count;
-    return blocks_[block_].get() + used_ - count;
+  // Sets the floats in a page. No page may be on loan.
+  void reset(size_t page_size) {
+    page_size_ = page_size;
+    returned_.clear();
+    block_ = used_ = made_ = 0;
   }
 
-  // Frees the blocks that only an unusually long sentence needed.
-  void reset(size_t blocks_kept) {
+  float* take() {
+    if (returned_.empty()) return new_page();
+    float* page = returned_.back();
+    returned_.pop_back();
+    return page;
+  }
+
+  void give_back(float* page) noexcept { returned_.push_back(page); }
+
+  // Frees the memory that only an unusually long sentence needed. No page may be on loan.
+  void shrink(size_t blocks_kept) {
     while (blocks_.size() > blocks_kept) blocks_.pop_back();
-    block_ = used_ = 0;
+    reset(page_size_);
   }
 
  private:
@@ -87,9 +93,26 @@ class Arena {
   using Block = std::unique_ptr<float, Deallocate>;
   static size_t size(const Block& block) { return block.get_deleter().count; }
 
+  float* new_page() {
+    // With room for every page, `give_back` never has to allocate.
+    if (++made_ > returned_.capacity()) returned_.reserve(2 * made_);
+    while (block_ < blocks_.size() && used_ + page_size_ > size(blocks_[block_])) {
+      ++block_;
+      used_ = 0;
+    }
+    if (block_ == blocks_.size()) {
+      const size_t floats = std::max(page_size_, kBlock);
+      blocks_.push_back(Block(AlignedAllocator<float>::allocate(floats), Deallocate{floats}));
+    }
+    used_ += page_size_;
+    return blocks_[block_].get() + used_ - page_size_;
+  }
+
   static constexpr size_t kBlock = kHugePage / sizeof(float);
   std::vector<Block> blocks_;
-  size_t block_ = 0, used_ = 0;
+  std::vector<float*> returned_;
+  size_t page_size_ = 0, made_ = 0;  // the floats in a page, and the pages cut from the blocks
+  size_t block_ = 0, used_ = 0;  // the block that the next page is cut from, and its floats in use
 };
 
 }  // namespace dhaa

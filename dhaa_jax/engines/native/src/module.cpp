@@ -88,15 +88,31 @@ Array<float> matmul(const Linear& linear, const Array<int8_t>& rows, size_t repe
   return Array<float>({count, width}, out.data());
 }
 
-// Each translation's attention, as an array [tokens + 1, source_length].
-py::list attention_arrays(const std::vector<Translation>& translations, size_t source_length) {
+// Each translation's attention as an array [tokens + 1, source's tokens], or None if not asked for.
+py::object attention_arrays(const std::vector<Translation>& translations, const Source& source) {
+  if (!source.attention) return py::none();
   py::list arrays;
   for (const Translation& translation : translations) {
-    Array<float> array({translation.tokens.size() + 1, source_length});
+    Array<float> array({translation.tokens.size() + 1, source.tokens.size()});
     std::copy(translation.attention.begin(), translation.attention.end(), array.mutable_data());
     arrays.append(array);
   }
-  return arrays;
+  return py::object(arrays);
+}
+
+// One field of every translation, as an array [sources, columns] that is filled up with `missing`.
+template <class Field, class T>
+Array<T> table_of(const std::vector<Result>& results, size_t columns, Field Translation::* field,
+                  T missing) {
+  Array<T> table({results.size(), columns});
+  T* cell = table.mutable_data();
+  for (const Result& result : results) {
+    for (size_t k = 0; k < columns; ++k) {
+      *cell++ =
+          k < result.translations.size() ? static_cast<T>(result.translations[k].*field) : missing;
+    }
+  }
+  return table;
 }
 
 // The parts of a model that all head counts share. It owns what `embedding_` points to.
@@ -121,47 +137,54 @@ class Searcher {
     std::sort(rules_.blank.begin(), rules_.blank.end());
   }
 
+  // Gives the fields of `Hypotheses`, in dhaa_jax/engines/protocol.py.
   py::tuple run(const Stack& encoder, const Stack& decoder, const Array<int32_t>& ids,
                 const Array<int32_t>& lengths, const Array<int32_t>& max_lengths, size_t beam,
                 float length_penalty, size_t num_hypotheses, bool scored, float margin,
-                bool attention, size_t recombine, size_t alignment_layer, bool guided) const {
+                bool attention, size_t recombine, bool coverage, size_t alignment_layer,
+                bool guided, size_t prefix, const std::optional<Array<bool>>& attend) const {
     const size_t count = extent(lengths, 1, 0);
     require(extent(max_lengths, 1, 0) == count, "each source needs a length and a max_length");
+    require(!attend || extent(*attend, 1, 0) == count, "attend needs a value for each source");
     std::vector<Source> sources;
     const int32_t *next = ids.data(), *end = next + extent(ids, 1, 0);
     for (size_t i = 0; i < count; ++i) {
       const int32_t length = lengths.data()[i];
       require(length >= 0 && length <= end - next, "the lengths do not fit the ids");
-      sources.push_back({{next, next + length}, static_cast<size_t>(max_lengths.data()[i])});
+      sources.push_back({{next, next + length},
+                         prefix,
+                         static_cast<size_t>(max_lengths.data()[i]),
+                         attention && (!attend || attend->data()[i])});
       next += length;
     }
+    const SearchOptions options{beam,   length_penalty, num_hypotheses, scored,
+                                margin, recombine,      coverage};
     std::vector<Result> results;
     {
       const py::gil_scoped_release released;
       const Network network{embedding_, encoder,         decoder, activation_,
                             epsilon_,   alignment_layer, guided};
-      results = search(network, rules_,
-                       {beam, length_penalty, num_hypotheses, scored, margin, attention, recombine},
-                       sources);
+      results = search(network, rules_, options, sources);
     }
-    Array<double> scores({count, num_hypotheses}), least_logp({count, num_hypotheses}), gaps(count);
-    for (Array<double>* array : {&scores, &least_logp}) {
-      std::fill_n(array->mutable_data(), count * num_hypotheses,
-                  -std::numeric_limits<double>::infinity());
-    }
-    std::vector<std::vector<std::vector<int32_t>>> tokens(count);
-    py::list weights;
+    py::list tokens, weights;
+    Array<double> gaps(count);
     for (size_t i = 0; i < count; ++i) {
-      std::vector<Translation>& translations = results[i].translations;
+      py::list hypotheses;
+      for (const Translation& found : results[i].translations) hypotheses.append(found.tokens);
+      tokens.append(hypotheses);
+      if (attention) weights.append(attention_arrays(results[i].translations, sources[i]));
       gaps.mutable_data()[i] = results[i].gap;
-      if (attention) weights.append(attention_arrays(translations, sources[i].tokens.size()));
-      for (size_t k = 0; k < translations.size(); ++k) {
-        scores.mutable_data()[i * num_hypotheses + k] = translations[k].score;
-        least_logp.mutable_data()[i * num_hypotheses + k] = translations[k].least_logp;
-        tokens[i].push_back(std::move(translations[k].tokens));
-      }
     }
-    return py::make_tuple(tokens, scores, weights, least_logp, gaps);
+    constexpr double kMissing = -std::numeric_limits<double>::infinity();
+    const auto only_if = [](bool asked, const py::object& field) {
+      return asked ? field : py::none();
+    };
+    return py::make_tuple(
+        tokens, table_of(results, num_hypotheses, &Translation::score, kMissing),
+        only_if(attention, weights),
+        only_if(scored, table_of(results, num_hypotheses, &Translation::least_logp, kMissing)),
+        only_if(scored, gaps),
+        only_if(coverage, table_of(results, num_hypotheses, &Translation::unattended, int64_t{0})));
   }
 
  private:

@@ -25,7 +25,6 @@ Forward::Forward(const Network& network, Workspace& workspace)
     : network_(network),
       kernel_(network.embedding.output.kernel()),
       workspace_(workspace),
-      source_cache_(workspace.cache, network.decoder.layers.size(), network.decoder.cross_size),
       width_(network.embedding.tokens.columns),
       stride_(padded(width_)) {}
 
@@ -190,25 +189,27 @@ QuantisedRows Forward::run(const Stack& stack, const std::vector<Row>& rows) {
   return input_with(stack.final_norm);
 }
 
-void Forward::encode(const std::vector<const std::vector<int32_t>*>& sources,
-                     std::vector<const float*>& entries) {
+void Forward::encode(const std::vector<EncoderInput>& sources) {
   size_t count = 0;
-  for (const auto* source : sources) count += source->size();
+  for (const EncoderInput& source : sources) count += source.count;
   const size_t size = network_.encoder.self_size;
   float* cache = ensure_size(workspace_.encoder_cache, count * size);
   std::vector<const float*> self(count);
   std::vector<Row> rows;
   rows.reserve(count);
-  for (const auto* source : sources) {
-    const Context sentence{self.data() + rows.size(), source->size()};
-    for (size_t i = 0; i < source->size(); ++i, cache += size) {
+  for (const EncoderInput& source : sources) {
+    const Context sentence{self.data() + rows.size(), source.count};
+    for (size_t i = 0; i < source.count; ++i, cache += size) {
       self[rows.size()] = cache;
-      rows.push_back({(*source)[i], i, cache, sentence, {}});
+      rows.push_back({source.tokens[i], i, cache, sentence, {}});
     }
   }
   const QuantisedRows encoded = run(network_.encoder, rows);
 
-  for (Row& row : rows) entries.push_back(row.entry = source_cache_.take());
+  Row* row = rows.data();
+  for (const EncoderInput& source : sources) {
+    for (size_t i = 0; i < source.count; ++i) row++->entry = source.entries[i];
+  }
   const Stack& decoder = network_.decoder;
   for (size_t i = 0; i < decoder.layers.size(); ++i) {
     cache_keys_values(*decoder.layers[i].cross_attention, encoded, rows,

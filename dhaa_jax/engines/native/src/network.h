@@ -28,27 +28,42 @@ struct Network {
   void validate() const;
 };
 
-// Hands out the decoder's cache entries. An entry belongs to one token, and for each layer holds
-// the token's key and value in bfloat16, or the state of the layer's SSRU after the token. Entries
-// lie in pages of [layers][kEntries][size], so that a layer's attention reads memory in long runs.
+// One sentence's entries in the decoder's cache. An entry belongs to one token. For each layer it
+// holds the token's key and value in bfloat16, or the state of the layer's SSRU after the token.
+// Entries lie in pages of [layers][kEntries][size], so that attention reads memory in long runs.
 class CachePages {
  public:
-  CachePages(Arena& arena, size_t layers, size_t size)
-      : arena_(arena), layers_(layers), size_(size) {}
+  CachePages(PagePool& pool, size_t size) : pool_(pool), size_(size) {}
+  CachePages(const CachePages&) = delete;
+  ~CachePages() {
+    for (float* page : pages_) pool_.give_back(page);
+  }
 
   float* take() {
-    if (used_ % kEntries == 0) page_ = arena_.take(offset(layers_, size_));
-    return page_ + used_++ % kEntries * size_;
+    if (used_ % kEntries == 0) pages_.push_back(pool_.take());
+    return pages_.back() + used_++ % kEntries * size_;
   }
 
   // The floats from the start of an entry to a layer's part of it.
   static size_t offset(size_t layer, size_t size) { return layer * kEntries * size; }
 
+  // The floats in a page that can serve a decoder's self-attention or its cross-attention.
+  static size_t page_size(const Stack& decoder) {
+    return offset(decoder.layers.size(), std::max(decoder.self_size, decoder.cross_size));
+  }
+
  private:
   static constexpr size_t kEntries = 8;
-  Arena& arena_;
-  size_t layers_, size_, used_ = 0;
-  float* page_ = nullptr;
+  PagePool& pool_;
+  std::vector<float*> pages_;
+  size_t size_, used_ = 0;
+};
+
+// A sentence to encode, and where each token's keys and values for cross-attention go.
+struct EncoderInput {
+  const int32_t* tokens;
+  float* const* entries;
+  size_t count;
 };
 
 // The cache entries that one row attends to.
@@ -71,7 +86,7 @@ struct Row {
 // `rows` counts the tokens in one pass, `inner` the features of a block's heads, and `units` the
 // feed-forward units. Every row is padded to a multiple of `kPad`.
 struct Workspace {
-  Arena cache;                  // a batch's cache entries and reported attention
+  PagePool cache;               // the cache entries of the sentences that are being decoded
   Buffer<float> encoder_cache;  // [rows][inner], the entries of the encoder layer that is running
   Buffer<float> residual;       // [rows][width], the stream x that each sublayer adds to
   Buffer<int8_t> quantised;     // [rows][depth], the next matmul's input
@@ -90,9 +105,8 @@ class Forward {
  public:
   Forward(const Network& network, Workspace& workspace);
 
-  // Encodes sentences, and appends the entry that cross-attention reads for each of their tokens.
-  void encode(const std::vector<const std::vector<int32_t>*>& sources,
-              std::vector<const float*>& entries);
+  // Encodes sentences, and fills in their entries.
+  void encode(const std::vector<EncoderInput>& sources);
 
   // Takes one step for each row, whose `entry` is from `CachePages`. The states that it
   // returns point into the workspace, and last until the next `encode` or `decode`.
@@ -113,7 +127,6 @@ class Forward {
   const Network& network_;
   const Kernel& kernel_;
   Workspace& workspace_;
-  CachePages source_cache_;
   const size_t width_, stride_;  // the model's width, and that padded
 };
 

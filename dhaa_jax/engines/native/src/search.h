@@ -8,15 +8,16 @@
 
 namespace dhaa {
 
-// The fields are those of `SearchOptions` in dhaa_jax/engines/protocol.py.
+// `SearchOptions` in dhaa_jax/engines/protocol.py explains these. Attention is asked for by
+// `Source`.
 struct SearchOptions {
   size_t beam;
   float length_penalty;
   size_t num_hypotheses;
   bool scored;
   float margin;
-  bool attention;
   size_t recombine;
+  bool coverage;
 };
 
 // The tokens that start and end a text, those never written, and the invisible ones.
@@ -29,15 +30,15 @@ struct Hypothesis {
   float logp;
   std::vector<int32_t> tokens;
   std::vector<const float*> past;  // its cache entry for each step, shared with other hypotheses
-  std::vector<const float*> attention;  // a row over the source for each step, if asked for
-  float least_logp;                     // of any one token
+  std::vector<size_t> attention;   // where its sentence keeps each step's attention, if it does
+  float least_logp;                // of any one token
   float lead = std::numeric_limits<float>::infinity();  // over the best that was merged into it
 };
 
 struct Finished {
   std::vector<int32_t> tokens;
   float score, least_logp;
-  std::vector<const float*> attention;  // as in `Hypothesis`
+  std::vector<size_t> attention;  // as in `Hypothesis`
 };
 
 // One sentence's search.
@@ -80,13 +81,16 @@ class Beam {
 
 struct Source {
   std::vector<int32_t> tokens;
+  size_t prefix;      // how many of the first tokens are the model's own, and not the text's
   size_t max_length;  // of its translation, in tokens
+  bool attention;     // whether its translations come with their attention
 };
 
 struct Translation {
   std::vector<int32_t> tokens;
   float score, least_logp;
   std::vector<float> attention;  // [tokens + 1][source's tokens], if asked for
+  size_t unattended = 0;         // see `Hypotheses` in protocol.py
 };
 
 // One source's best translations. There are none only if the arithmetic overflowed.
@@ -95,7 +99,7 @@ struct Result {
   float gap;
 };
 
-// Translates sources that share one head count, in batches, on the calling thread.
+// Translates sources that share one head count, several at a time, on the calling thread.
 std::vector<Result> search(const Network& network, const TokenRules& rules,
                            const SearchOptions& options, const std::vector<Source>& sources);
 
