@@ -8,12 +8,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.layer.arguments import Arguments
-from dhaa_jax.algorithm.layer.attend import LayerParams
+from dhaa_jax.algorithm.layer.cache import CACHE_NAMES, POLICY_NAMES
 from dhaa_jax.algorithm.layer.calibration import Calibration, empty_calibration
-from dhaa_jax.algorithm.layer.call import State, call_layer, policy_of
-from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, POLICY_NAMES
+from dhaa_jax.algorithm.layer.call import State, call_layer
+from dhaa_jax.algorithm.layer.inputs import Call, Inputs
+from dhaa_jax.algorithm.layer.policy import RouterPolicy, policy_of
 from dhaa_jax.algorithm.policies import Policy
 
 __all__ = ["DynamicHeadAttention"]
@@ -29,11 +28,10 @@ class _BalanceLoss(nnx.Variable):
 class DynamicHeadAttention(nnx.MultiHeadAttention):
     """`nnx.MultiHeadAttention` that gives each query as many heads as its complexity calls for.
 
-    It keeps running quantiles of complexity as `nnx.BatchStat`. As with BatchNorm, they follow the
-    data after `train()`, when the layer allocates by rank within the batch, and stay after
-    `eval()`. The arguments that it names, and the rules for `attention_fn`, are those of
-    `dhaa_jax.DynamicHeadAttention`. The others are Flax's. After a training call of a routed layer,
-    `balance_loss[...]` is the term to add to the loss.
+    The layer keeps running quantiles of complexity as `nnx.BatchStat`. As with BatchNorm, they
+    follow the data after `train()`, and stay fixed after `eval()`. `dhaa_jax.DynamicHeadAttention`
+    documents `attention_fn` and the arguments that are named here; the other `options` are Flax's.
+    After a training call of a routed layer, `balance_loss[...]` is the term to add to the loss.
 
     >>> layer = DynamicHeadAttention(8, 32, budget=0.5, rngs=nnx.Rngs(0))
     >>> layer(jnp.ones((16, 10, 32))).shape
@@ -70,9 +68,9 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         self.momentum, self.axis_name, self.fast_path = momentum, axis_name, fast_path
         self.position_fn, self.cache_inputs = position_fn, cache_inputs
         self.policy, self.normalise, self.shared_heads = policy, normalise, shared_heads
-        for name, shape in policy_of(self).kernel_shapes(in_features).items():
+        if isinstance(router := policy_of(self), RouterPolicy):
             common = {key: options[key] for key in ("param_dtype", "rngs") if key in options}
-            setattr(self, name, nnx.Linear(*shape, use_bias=False, **common))
+            self.router = nnx.Linear(in_features, router.routed_heads, use_bias=False, **common)
             self.balance_loss = _BalanceLoss(jnp.zeros(()))
         self.use_running_average = use_running_average
         self.quantiles, self.updates = map(nnx.BatchStat, empty_calibration())
@@ -107,15 +105,9 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         if use_running_average is not None:
             self.use_running_average = use_running_average
 
-    def _parameters(self) -> LayerParams:
-        names = ["query", "key", "value", "out", *policy_of(self).kernel_shapes(self.in_features)]
-        names += ["query_ln", "key_ln"] if self.normalize_qk else []
-        return {name: nnx.to_pure_dict(nnx.state(getattr(self, name), nnx.Param)) for name in names}
-
     def _dropout_rng(self, deterministic: bool | None, rngs: Any) -> Array | None:
-        if not self.dropout_rate or (
-            self.deterministic if deterministic is None else deterministic
-        ):
+        deterministic = self.deterministic if deterministic is None else deterministic
+        if deterministic or not self.dropout_rate:
             return None
         stream = self.rngs if rngs is None else getattr(rngs, "dropout", rngs)
         if stream is None:
@@ -128,59 +120,50 @@ class DynamicHeadAttention(nnx.MultiHeadAttention):
         inputs_k: Array | None = None,
         inputs_v: Array | None = None,
         *,
-        mask: Array | None = None,
-        token_mask: Array | None = None,
-        bias: Array | None = None,
         is_causal: bool = False,
-        query_seq_lengths: Array | None = None,
-        key_value_seq_lengths: Array | None = None,
-        positions: Array | None = None,
-        heads: Heads | None = None,
-        gates: Array | None = None,
-        tokens: Array | None = None,
         deterministic: bool | None = None,
         rngs: Any = None,
         sow_weights: bool = False,
         decode: bool | None = None,
         out_sharding: Any = None,
         qkv_sharding: Any = None,
+        **arrays: Any,
     ) -> Array:
-        """Attend as Flax's layer does, with the further arguments of the Linen layer.
+        """Attend as Flax's layer does.
 
-        `sow_weights` sows `attention_weights`, `query_heads` and a router's `gates`, each as an
-        `nnx.Intermediate`. The compiler shards the queries, keys and values, so `qkv_sharding` is
-        not needed and has no effect.
+        `arrays` are the Linen layer's `mask`, `token_mask`, `bias`, `query_seq_lengths`,
+        `key_value_seq_lengths`, `positions`, `heads`, `gates` and `tokens`. `sow_weights` sows
+        `attention_weights`, `query_heads` and a router's `gates`, each as an `nnx.Intermediate`.
+        `qkv_sharding` has no effect, since the compiler shards the queries, keys and values.
         """
-        inputs_k = inputs_q if inputs_k is None else inputs_k
-        cache = None
+        inputs, cache = Inputs(inputs_q, inputs_k, inputs_v, **arrays), None
         if self.decode if decode is None else decode:
             if self.cached_key is None:
                 raise ValueError("call init_cache before decoding")
             variables = {name: getattr(self, name) for name in CACHE_NAMES}
             cache = {name: v[...] for name, v in variables.items() if v is not None}
-        calibration = Calibration(self.quantiles[...], self.updates[...])
-        calibrate = (
-            heads is None and gates is None and not self.use_running_average and cache is None
-        )
-        lengths = query_seq_lengths, key_value_seq_lengths
-        is_default = self.attention_fn is nnx.dot_product_attention
-        result = call_layer(
+        is_choosing = inputs.heads is None and inputs.gates is None
+        call = Call(
             self,
-            (inputs_q, inputs_k, inputs_k if inputs_v is None else inputs_v),
-            Arguments(mask, token_mask, bias, *lengths, positions, heads, is_causal, tokens, gates),
-            State(self._parameters(), calibration, cache, self._dropout_rng(deterministic, rngs)),
-            attention_fn=None if is_default else self.attention_fn,
+            None if self.attention_fn is nnx.dot_product_attention else self.attention_fn,
             kernel_options={"module": None, "is_causal": False},
-            calibrate=calibrate,
+            is_causal=bool(is_causal),
+            calibrate=is_choosing and not self.use_running_average and cache is None,
             sow_weights=sow_weights,
         )
-        if calibrate:
+        params = nnx.to_pure_dict(nnx.state(self, nnx.Param))
+        calibration = Calibration(self.quantiles[...], self.updates[...])
+        state = State(params, calibration, cache, self._dropout_rng(deterministic, rngs))
+        result = call_layer(call, inputs, state)
+        query_heads, gates, balance_loss = result.allocation
+        if call.calibrate:
             self.quantiles[...], self.updates[...] = result.calibration
-            if result.balance_loss is not None:
-                self.balance_loss[...] = result.balance_loss
+            if balance_loss is not None:
+                self.balance_loss[...] = balance_loss
         for name, value in (result.cache or {}).items():
             getattr(self, name).set_value(value)
-        sown = result.sown if heads is None else result.sown | {"query_heads": heads}
+        sown = {"attention_weights": result.attention_weights, "gates": gates}
+        sown["query_heads"] = query_heads if is_choosing else inputs.heads
         for name, value in sown.items():
             if sow_weights and value is not None:
                 self.sow(nnx.Intermediate, name, value)

@@ -5,10 +5,22 @@ from typing import Any
 import numpy as np
 
 
-def namespace(*arrays: Any) -> Any:
-    """Return `jax.numpy` if any of the arrays is JAX's, and otherwise NumPy."""
-    found = (x.__array_namespace__() for x in arrays if hasattr(x, "__array_namespace__"))
-    return next((xp for xp in found if xp is not np), np)
+def assess_complexity(x: Any, mask: Any, scale: Any = (1.0, 1.0)) -> Any:
+    """C = 2 / (1/V + 1/L), the score of each example (equation 5).
+
+    L is the number of real tokens. V is each feature's variance over those tokens, averaged
+    over the features. Padding has no effect, and a row of fewer than two tokens scores 0.
+
+    Args:
+        x: embeddings, [batch, length, features]. NumPy arrays in give a NumPy array out.
+        mask: true at real tokens, [batch, length].
+        scale: what to divide V and L by first. The layer and the translator use their means.
+
+    >>> x = np.array([[[0.0], [2.0], [99.0]]])
+    >>> round(float(assess_complexity(x, np.array([[True, True, False]]))[0]), 3)
+    1.333
+    """
+    return complexity_of(*variance_and_length(x, mask), scale)
 
 
 def variance_and_length(x: Any, mask: Any) -> tuple[Any, Any]:
@@ -30,11 +42,6 @@ def variance_and_length(x: Any, mask: Any) -> tuple[Any, Any]:
     return xp.maximum(mean_square - mean * mean, 0).mean(1), length
 
 
-def mean_scale(variance: Any, length: Any, weights: Any) -> tuple[Any, Any]:
-    """Return the weighted means of V and L, by which `normalise` divides them."""
-    return (variance * weights).sum() / weights.sum(), (length * weights).sum() / weights.sum()
-
-
 def complexity_of(variance: Any, length: Any, scale: Any = (1.0, 1.0)) -> Any:
     """Return C = 2 / (1/V + 1/L) (equation 5), with V and L first divided by `scale`."""
     variance, length = variance / scale[0], length / scale[1]
@@ -42,19 +49,12 @@ def complexity_of(variance: Any, length: Any, scale: Any = (1.0, 1.0)) -> Any:
     return 2 * variance * (length / (total + (total == 0)))
 
 
-def assess_complexity(x: Any, mask: Any, scale: Any = (1.0, 1.0)) -> Any:
-    """C = 2 / (1/V + 1/L), the score of each example (equation 5).
+def mean_scale(variance: Any, length: Any, weights: Any) -> tuple[Any, Any]:
+    """Return the weighted means of V and L, by which `normalise` divides them."""
+    return (variance * weights).sum() / weights.sum(), (length * weights).sum() / weights.sum()
 
-    L is the number of real tokens. V is each feature's variance over those tokens, averaged
-    over the features. Padding has no effect, and a row of fewer than two tokens scores 0.
 
-    Args:
-        x: embeddings, [batch, length, features]. NumPy arrays in give a NumPy array out.
-        mask: true at real tokens, [batch, length].
-        scale: what to divide V and L by first. The layer and the translator use their means.
-
-    >>> x = np.array([[[0.0], [2.0], [99.0]]])
-    >>> round(float(assess_complexity(x, np.array([[True, True, False]]))[0]), 3)
-    1.333
-    """
-    return complexity_of(*variance_and_length(x, mask), scale)
+def namespace(*arrays: Any) -> Any:
+    """Return `jax.numpy` if any of the arrays is JAX's, and otherwise NumPy."""
+    found = (x.__array_namespace__() for x in arrays if hasattr(x, "__array_namespace__"))
+    return next((xp for xp in found if xp is not np), np)

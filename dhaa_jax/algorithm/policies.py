@@ -28,7 +28,7 @@ _allowed: dict[str, Policy] = {}
 
 
 def complexity(tokens: Any, embeddings: Any, mask: Any, scale: Any = (1.0, 1.0)) -> Any:
-    """The paper's C, with V and L first divided by `scale`."""
+    """The paper's C as a policy, with V and L first divided by `scale`."""
     return assess_complexity(embeddings.astype(float), mask, scale)
 
 

@@ -7,9 +7,9 @@ with scores s = x W, the output is sum_i g_i head_i W_i^O, where
     g_i = 2 sigmoid(s_i)     for a routed head whose score reaches the threshold, and otherwise 0
 
 MoH takes each token's K highest scores. A threshold that all tokens share lets the number vary, and
-is set so that its mean meets the budget. MoH's gates are softmaxes, under a further one that weighs
-the shared heads against the routed ones. A router with those gates moved most weight to the shared
-heads, and learned more slowly; docs/results.md has the comparison.
+is set so that its mean meets the budget. MoH's gates are softmaxes, and another softmax weighs the
+shared heads against the routed ones. Under a threshold, such gates move most weight to the shared
+heads, and learn more slowly.
 """
 
 from typing import NamedTuple
@@ -26,18 +26,10 @@ class Choice(NamedTuple):
     scores: Float[Array, "B T R"]
     chosen: Bool[Array, "B T R"]
 
-    def used(self, heads: int) -> Bool[Array, "B T H"]:
-        """Which of all its `heads` each token uses."""
-        return _after_shared(self.chosen, heads)
-
     def gates(self, heads: int) -> Float[Array, "B T H"]:
-        """Each head's gate, which is 0 for a head that the token does not use."""
-        return _after_shared(jnp.where(self.chosen, 2 * jax.nn.sigmoid(self.scores), 0), heads)
-
-
-def _after_shared(routed: Array, heads: int) -> Array:
-    """Put a 1 for each shared head before the routed heads' values."""
-    return jnp.pad(routed, ((0, 0), (0, 0), (heads - routed.shape[2], 0)), constant_values=1)
+        """Return the gate of each of all `heads`, with the shared heads first."""
+        routed = jnp.where(self.chosen, 2 * jax.nn.sigmoid(self.scores), 0)
+        return jnp.pad(routed, ((0, 0), (0, 0), (heads - routed.shape[2], 0)), constant_values=1)
 
 
 def router_scores(x: Float[Array, "B T D"], kernel: Float[Array, "D R"]) -> Float[Array, "B T R"]:

@@ -78,7 +78,7 @@ def test_folded_projections_equal_flax_in_value_and_gradient(heads):
         out = Linear(params["out"]["kernel"].reshape(32, 5), params["out"]["bias"])
 
         def attend(*qkv):
-            return apply_attention(*qkv, qkv[0].shape[2], mask)
+            return apply_attention(*qkv, qkv[0].shape[2], mask), {}
 
         return folded_attention(Attention(None, *linears, out), x, memory, heads, attend, 8)
 

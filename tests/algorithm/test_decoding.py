@@ -10,7 +10,7 @@ import pytest
 
 from dhaa_jax import DynamicHeadAttention
 from dhaa_jax.algorithm.complexity import complexity_of
-from dhaa_jax.algorithm.layer.scoring import causal_variance, empty_sums, masked_variance
+from dhaa_jax.algorithm.layer.variance import causal_variance, empty_sums, masked_variance
 from tests.algorithm.layers import KEY, assert_close, example, inputs, random_variables
 
 X = inputs(16, 12, 16)

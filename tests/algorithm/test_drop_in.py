@@ -12,7 +12,7 @@ from flax import nnx
 from dhaa_jax import DynamicHeadAttention, assess_complexity
 from dhaa_jax import nnx as dhaa_nnx
 from dhaa_jax.algorithm.complexity import complexity_of
-from dhaa_jax.algorithm.layer.scoring import masked_variance
+from dhaa_jax.algorithm.layer.variance import masked_variance
 from tests.algorithm.layers import assert_close, example, takes_the_fast_path
 
 pytestmark = pytest.mark.usefixtures("flax_promotes_ranks")

@@ -9,7 +9,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from msgspec import structs
 
-from dhaa_jax.algorithm.multi_head import matmul
+from dhaa_jax.algorithm.projections import matmul
 from dhaa_jax.data.batching.batches import draw_candidates
 from dhaa_jax.model.network.blocks import PackedRows
 from dhaa_jax.model.network.fused import can_fuse

@@ -12,11 +12,12 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.layer.arguments import Arguments
 from dhaa_jax.algorithm.layer.attend import LayerParams
+from dhaa_jax.algorithm.layer.cache import CACHE_NAMES, Cache
 from dhaa_jax.algorithm.layer.calibration import Calibration
-from dhaa_jax.algorithm.layer.call import State, call_layer, policy_of
-from dhaa_jax.algorithm.layer.decoding import CACHE_NAMES, Cache
+from dhaa_jax.algorithm.layer.call import State, call_layer
+from dhaa_jax.algorithm.layer.inputs import Call, Inputs
+from dhaa_jax.algorithm.layer.policy import RouterPolicy, policy_of
 from dhaa_jax.algorithm.policies import Policy
 
 
@@ -39,18 +40,21 @@ class _Parameters(nn.Module):
 class DynamicHeadAttention(nn.Module):
     """Multi-head attention that gives each example as many heads as its complexity calls for.
 
-    It takes the place of `flax.linen.MultiHeadDotProductAttention`, and has its parameters. A
-    query's complexity is that of the keys that it may see, so a causal mask is safe.
+    This is the Dynamic Head Allocation Algorithm of Bao's "Maximizing the Potential of Multiheaded
+    Attention Mechanisms". For a query that sees L keys, whose inputs have the variance V:
 
-    The layer keeps running quantiles of complexity in the collection `calibration`, much as
-    BatchNorm keeps `batch_stats`: they start from the batch given to `init`, and follow the data in
-    each call that makes the collection mutable and does not decode. A dummy batch, whose examples
-    all score alike, calibrates nothing; until another does, every example gets the highest tier
-    within the budget. A call that updates the calibration allocates by rank within its batch, if
-    that has at least 8 examples, and so keeps the budget. In any other call, an example's result
-    does not depend on its batch. In `intermediates` the layer sows `query_heads`, and each
-    example's highest as `heads`. A routed layer also sows its `gates`, and a `balance_loss`, which
-    is to be added to the training loss with a weight such as 0.01.
+        C = 2 / (1/V + 1/L)                         the complexity
+        H = tiers[#{i : C >= t_i}]                  the head count, for thresholds t
+        y = sum_{h < H} softmax(Q_h K_h' / sqrt(E)) V_h W_h
+
+    The layer takes the place of `flax.linen.MultiHeadDotProductAttention`, and has its parameters.
+    The thresholds are running quantiles of C in the collection `calibration`, which works as
+    BatchNorm's `batch_stats` do: `init` measures it, and a call updates it if the collection is
+    mutable. docs/library.md explains training, decoding and sharding.
+
+    In `intermediates` the layer sows `query_heads`, and each example's highest count as `heads`. A
+    routed layer also sows its `gates` and a `balance_loss`, to be added to the training loss with a
+    weight such as 0.01.
 
     Attributes:
         num_heads: the most heads that an example can get.
@@ -129,31 +133,35 @@ class DynamicHeadAttention(nn.Module):
     out_bias_init: Any = field(default=None, kw_only=True)
 
     def _parameters(self, inputs: tuple[Array, ...]) -> LayerParams:
-        width = self.qkv_features or inputs[0].shape[-1]
+        """Declare Flax's parameters, with its names, shapes and random keys, and any router's."""
+        features = inputs[0].shape[-1]
+        width, key_heads = self.qkv_features or features, self.num_kv_heads or self.num_heads
         if width % self.num_heads:
             raise ValueError(f"{width} features do not divide into {self.num_heads} heads")
-        key_heads = self.num_kv_heads or self.num_heads
         if self.num_heads % key_heads:
             raise ValueError(f"{self.num_heads} heads do not divide among {key_heads} key heads")
-        split = self.num_heads, width // self.num_heads
-        splits = split, (key_heads, split[1]), (key_heads, split[1])
+        head_width = width // self.num_heads
 
-        def dense(reads: Any, writes: Any, kernel_init: Any, bias_init: Any) -> dict[str, Any]:
+        def dense(reads: Any, writes: Any, kernel_init: Any = None, bias_init: Any = None) -> Any:
             flat = math.prod(reads), math.prod(writes)
-            bias = {"bias": (bias_init, flat[1:], writes)} if self.use_bias else {}
-            return {"kernel": (kernel_init, flat, reads + writes), **bias}
+            spec: Any = {"kernel": (kernel_init or self.kernel_init, flat, reads + writes)}
+            if self.use_bias:
+                spec["bias"] = bias_init or self.bias_init, flat[1:], writes
+            return spec
 
+        by_head, outputs = (self.num_heads, head_width), (self.out_features or features,)
         specs = {
-            name: dense(x.shape[-1:], heads, self.kernel_init, self.bias_init)
-            for name, x, heads in zip(("query", "key", "value"), inputs, splits, strict=True)
+            "query": dense((features,), by_head),
+            "key": dense(inputs[1].shape[-1:], (key_heads, head_width)),
+            "value": dense(inputs[2].shape[-1:], (key_heads, head_width)),
+            "out": dense(by_head, outputs, self.out_kernel_init, self.out_bias_init),
         }
-        inits = self.out_kernel_init or self.kernel_init, self.out_bias_init or self.bias_init
-        specs["out"] = dense(split, (self.out_features or inputs[0].shape[-1],), *inits)
         if self.normalize_qk:
-            norm = {"scale": (nn.initializers.ones, split[1:], split[1:])}
+            norm = {"scale": (nn.initializers.ones, (head_width,), (head_width,))}
             specs |= {"query_ln": norm, "key_ln": norm}
-        for name, shape in policy_of(self).kernel_shapes(inputs[0].shape[-1]).items():
-            specs[name] = {"kernel": (nn.linear.default_kernel_init, shape, shape)}
+        if isinstance(policy := policy_of(self), RouterPolicy):
+            shape = features, policy.routed_heads
+            specs["router"] = {"kernel": (nn.linear.default_kernel_init, shape, shape)}
         return {
             name: _Parameters(self.param_dtype, name=name)(spec) for name, spec in specs.items()
         }
@@ -178,6 +186,13 @@ class DynamicHeadAttention(nn.Module):
         if not (self.is_initializing() and self.is_mutable_collection("calibration")):
             raise ValueError("pass the 'calibration' collection from `init` too, or give `heads`")
         return None
+
+    def _dropout_rng(self, deterministic: bool | None, given: Array | None) -> Array | None:
+        if not self.dropout_rate:
+            return None
+        if nn.merge_param("deterministic", self.deterministic, deterministic):
+            return None
+        return self.make_rng("dropout") if given is None else given
 
     def _store(self, collection: str, arrays: Mapping[str, Array]) -> None:
         for name, value in arrays.items():
@@ -227,38 +242,30 @@ class DynamicHeadAttention(nn.Module):
             dropout_rng: a key to use in place of the `dropout` stream's.
             sow_weights: sow `attention_weights` in `intermediates`; unused heads have 0.
         """
-        inputs_k = inputs_q if inputs_k is None else inputs_k
-        inputs = inputs_q, inputs_k, inputs_k if inputs_v is None else inputs_v
-        params = self._parameters(inputs)
-        cache = self._cache(inputs_k, params) if self.decode else None
-        choosing = heads is None and gates is None
-        calibration = self._calibration() if choosing else None
-        if not self.dropout_rate or nn.merge_param(
-            "deterministic", self.deterministic, deterministic
-        ):
-            dropout_rng = None
-        elif dropout_rng is None:
-            dropout_rng = self.make_rng("dropout")
-        lengths = query_seq_lengths, key_value_seq_lengths
-        mutable = choosing and self.is_mutable_collection("calibration")
-        # The call that creates the cache calibrates for the causal steps that follow it.
-        is_causal = is_causal or self.decode
-        result = call_layer(
+        masks = mask, token_mask, bias, query_seq_lengths, key_value_seq_lengths
+        inputs = Inputs(inputs_q, inputs_k, inputs_v, *masks, positions, heads, gates, tokens)
+        params = self._parameters(inputs.qkv)
+        cache = self._cache(inputs.qkv[1], params) if self.decode else None
+        is_choosing = heads is None and gates is None
+        calibration = self._calibration() if is_choosing else None
+        is_mutable = is_choosing and self.is_mutable_collection("calibration")
+        call = Call(
             self,
-            inputs,
-            Arguments(mask, token_mask, bias, *lengths, positions, heads, is_causal, tokens, gates),
-            State(params, calibration, cache, dropout_rng),
-            attention_fn=self.attention_fn,
+            self.attention_fn,
             kernel_options={"force_fp32_for_softmax": self.force_fp32_for_softmax},
-            calibrate=mutable and not self.is_initializing() and cache is None,
+            # The call that creates the cache calibrates for the causal steps that follow it.
+            is_causal=bool(is_causal or self.decode),
+            calibrate=is_mutable and not self.is_initializing() and cache is None,
             sow_weights=sow_weights,
         )
-        if mutable:
+        state = State(params, calibration, cache, self._dropout_rng(deterministic, dropout_rng))
+        result = call_layer(call, inputs, state)
+        if is_mutable:
             self._store("calibration", result.calibration._asdict())
         if cache:
             self._store("cache", result.cache)
-        heads = result.sown["query_heads"].max(-1) if choosing else heads
-        sown = result.sown | {"heads": heads, "balance_loss": result.balance_loss}
+        sown = result.allocation._asdict() | {"attention_weights": result.attention_weights}
+        sown["heads"] = sown["query_heads"].max(-1) if is_choosing else heads
         for name, value in sown.items():
             if value is not None:
                 self.sow("intermediates", name, value)

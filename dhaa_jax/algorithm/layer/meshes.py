@@ -62,31 +62,32 @@ class Placement(NamedTuple):
         partitioned = {*self.mesh.explicit_axes, *self.mesh.auto_axes}
         return axis_name is not None and not partitioned & set(_axes([axis_name]))
 
-    def automatically(self, function: Callable[[Any], T], argument: Any, specs: Any) -> T:
-        """Leave explicit axes to the compiler within `function`; shard its results by `specs`.
+    def run(self, function: Callable[..., T], arguments: tuple[Any, ...], specs: Any) -> T:
+        """Call `function` with any explicit axes left to the compiler; shard results by `specs`.
 
-        This spares each operation, the user's `attention_fn` too, from naming its sharding.
+        No operation within it then has to name its sharding, the user's `attention_fn` included.
         """
         if not self.mesh.explicit_axes:
-            return function(argument)
+            return function(*arguments)
         shardings = jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
         options = {"axes": self.mesh.explicit_axes, "out_sharding": shardings}
-        return jax.jit(jax.sharding.auto_axes(function, **options))(argument)
+        return jax.jit(jax.sharding.auto_axes(function, **options))(*arguments)
 
-    def on_each_device(self, function: Callable[..., Array], arguments: Any, split: Any) -> Array:
-        """Call `function` on each device's rows of the arguments for which `split` is true."""
+    def on_each_device(self, function: Callable[..., Array], params: Any, inputs: Any) -> Array:
+        """Call `function` with all the parameters and each device's own rows of the inputs."""
         if not self.batch_axes:
-            return function(*arguments)
-        context = jax.sharding.get_abstract_mesh()
-        mesh, rows = self.mesh if context.empty else context, PartitionSpec(self.batch_axes)
+            return function(params, inputs)
+        context, rows = jax.sharding.get_abstract_mesh(), len(inputs.queries)
+        mesh = self.mesh if context.empty else context
+        by_row, whole = PartitionSpec(self.batch_axes), PartitionSpec()
         return jax.shard_map(
             function,
             mesh=mesh,
             axis_names={*mesh.auto_axes, *mesh.explicit_axes},
-            in_specs=jax.tree.map(lambda by_row: rows if by_row else PartitionSpec(), split),
-            out_specs=rows,
+            in_specs=(whole, jax.tree.map(lambda x: by_row if len(x) == rows else whole, inputs)),
+            out_specs=by_row,
             check_vma=False,
-        )(*arguments)
+        )(params, inputs)
 
 
 def placement_of(inputs: tuple[Array, ...], params: Any, axis_name: Any) -> Placement:
@@ -100,10 +101,10 @@ def placement_of(inputs: tuple[Array, ...], params: Any, axis_name: Any) -> Plac
     if mesh.empty:
         return Placement(mesh, (), True)
     spec = spec_of(inputs[0])
-    wide = [axis for axis in mesh.axis_names if mesh.shape[axis] > 1]
-    candidates = wide if axis_name is None and len(wide) == 1 else _axes([axis_name])
-    named = tuple(axis for axis in candidates if axis in mesh.auto_axes)
-    batch_axes = _axes(spec[:-2][:1]) + named
-    others = {axis for x in arrays for axis in _axes(spec_of(x))} | set(mesh.auto_axes)
-    others = others - set(batch_axes) | set(_axes(spec[1:]))
-    return Placement(mesh, batch_axes, all(mesh.shape[axis] == 1 for axis in others))
+    split = [axis for axis in mesh.axis_names if mesh.shape[axis] > 1]
+    named = split if axis_name is None and len(split) == 1 else _axes([axis_name])
+    batch_axes = _axes(spec[:-2][:1]) + tuple(axis for axis in named if axis in mesh.auto_axes)
+    # An example is not whole if any axis may split anything but the first batch axis.
+    in_use = {axis for x in arrays for axis in _axes(spec_of(x))} | set(mesh.auto_axes)
+    others = (in_use - set(batch_axes)) | set(_axes(spec[1:]))
+    return Placement(mesh, batch_axes, not others & set(split))

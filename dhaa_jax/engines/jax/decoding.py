@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.multi_head import affine
+from dhaa_jax.algorithm.projections import affine
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
 from dhaa_jax.engines.protocol import alignment_layer
 from dhaa_jax.model.network.blocks import Context, PackedRows, Trace, run_stack

@@ -1,7 +1,8 @@
 """The Transformer's blocks, as pure functions of their weights.
 
-Training, teacher forcing and the search all run `run_stack`. The first two give it rows of packed
-sentences. The search gives it one token for each hypothesis, and a `Cache`.
+Training, teacher forcing and the search all call `run_stack`. The first two give it rows of packed
+sentences, and the search gives it a `Cache` and one token for each hypothesis. Each kind of block
+returns its output, and the fields that it adds to its `BlockTrace`.
 
 Between blocks the tokens of all rows form one axis, [N, features]. On an accelerator they are
 ordered by position first. The rows and the heads of a projection are then adjacent axes, which
@@ -19,12 +20,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float, Int
 
-from dhaa_jax.algorithm.attention import Heads, apply_attention
-from dhaa_jax.algorithm.multi_head import (
+from dhaa_jax.algorithm.attention import Heads, attend_all_heads, computed_heads
+from dhaa_jax.algorithm.projections import (
     Project,
     affine,
+    combine_heads,
     first_outputs,
-    multi_head_attention,
+    project_heads,
 )
 from dhaa_jax.model.network.cache import Cache, attend_to_cache
 from dhaa_jax.model.network.folded import folded_attention
@@ -59,8 +61,8 @@ class PackedRows(NamedTuple):
 
 
 TokenPolicy: TypeAlias = Callable[[Block, Any, Array, PackedRows], Array | None]
-"""A policy for single tokens. From a block, its weights, its input and the rows, it gives each
-token's factor for each head or feed-forward unit, or None to leave the block as it is."""
+"""A function of a block, its weights, its input and the rows. It returns the block's gates, which
+are each token's factor for each head or feed-forward unit, or None to leave the block as it is."""
 
 
 class Context(NamedTuple):
@@ -163,58 +165,70 @@ def _position_bias(context: Context, block: Block, table: Any) -> Float[Array, "
     return lax.stop_gradient(jnp.asarray(table)).T[None, :, buckets]
 
 
+def _attend_to_rows(
+    context: Context, block: Block, qkv: list[Array], bias: Array | None
+) -> tuple[Array, dict[str, Any]]:
+    """Attend within each sentence of the packed rows."""
+    (query, key, value), segments = qkv, context.rows.segments
+    mask = same_sentence(segments, segments if block.kind == "self" else context.memory[1])
+    if (block.stack, block.kind) == ("decoder", "self"):
+        mask &= jnp.tri(segments.shape[1], dtype=bool)[None, None]
+    if context.fused:
+        return fused_attention(query, key, value, mask), {}
+    if key.shape[2] < (used := query.shape[2]):  # Folded heads share keys, so are more queries.
+        queries = query.reshape(len(query), -1, 1, query.shape[3])
+        attended, _ = attend_all_heads(queries, key, value, mask.repeat(used, 2))
+        return attended.reshape(query.shape), {}
+    bias = None if bias is None else bias[:, :used]
+    attended, weights = attend_all_heads(query, key, value, mask, bias)
+    return attended, {"attention": weights}
+
+
+def _attend_in_search(
+    cache: Cache, block: Block, qkv: list[Array], bias: Array | None
+) -> tuple[Array, dict[str, Any]]:
+    """Attend to the cached source, or to each hypothesis's past with this step written in."""
+    if block.kind == "cross":
+        attended, weights = attend_to_cache(qkv[0], cache.memory[block.layer], cache.in_source)
+        return attended, {"attention": weights}
+    past = cache.with_step(block.layer, *qkv[1:])
+    attended, weights = attend_to_cache(qkv[0], past, cache.backpointers, bias)
+    return attended, {"attention": weights, "past": past}
+
+
 def attention(
     context: Context, block: Block, weights: Attention, x: Array, gates: Array | None
 ) -> tuple[Array, dict[str, Any]]:
     """Self-attention, or cross-attention to the encoder's output."""
-    spec, cache, segments = context.spec, context.cache, context.rows.segments
+    spec, cache, heads = context.spec, context.cache, context.width(block)
     bias = None if weights.relative is None else _position_bias(context, block, weights.relative)
-    keys, key_segments = (x, segments) if block.kind == "self" else context.memory
-    found: dict[str, Any] = {}
+    memory = x if block.kind == "self" else context.memory[0]
 
-    def attend_to_rows(query: Array, key: Array, value: Array) -> Array:
-        mask, used = same_sentence(segments, key_segments), query.shape[2]
-        if (block.stack, block.kind) == ("decoder", "self"):
-            mask &= jnp.tri(segments.shape[1], dtype=bool)[None, None]
-        if context.fused:
-            return fused_attention(query, key, value, mask)
-        if key.shape[2] < used:  # Folded heads share their keys, and so are just more queries.
-            queries = query.reshape(len(query), -1, 1, query.shape[3])
-            return apply_attention(queries, key, value, 1, mask.repeat(used, 2)).reshape(
-                query.shape
-            )
-        record: Any = partial(found.setdefault, "attention")
-        used_bias = None if bias is None else bias[:, :used]
-        return apply_attention(query, key, value, used, mask, dropout=record, bias=used_bias)
+    def attend(*qkv: Array) -> tuple[Array, dict[str, Any]]:
+        in_rows = [context.in_rows(y) for y in qkv]
+        if cache:
+            attended, found = _attend_in_search(cache, block, in_rows, bias)
+        else:
+            attended, found = _attend_to_rows(context, block, in_rows, bias)
+        return context.flat(attended), found
 
-    def attend_in_search(query: Array, key: Array, value: Array) -> Array:
-        assert cache
-        cached, entries = cache.memory[block.layer], cache.in_source
-        if block.kind == "self":
-            cached = found["past"] = cache.with_step(block.layer, key, value)
-            entries = cache.backpointers
-        attended, found["attention"] = attend_to_cache(query, cached, entries, bias)
-        return attended
-
-    def attend(*projected: Array | None) -> Array:
-        in_rows = jax.tree.map(context.in_rows, projected)
-        return context.flat((attend_in_search if cache else attend_to_rows)(*in_rows))
-
-    heads, inputs = context.width(block), (x, keys, keys)
-    if (
-        spec.head_width >= spec.width
-        and context.seeds is not None
-        and bias is None
-        and gates is None
-    ):
-        return folded_attention(weights, x, keys, heads, attend, spec.head_width), {}
+    is_training = context.seeds is not None
+    if is_training and spec.head_width >= spec.width and bias is None and gates is None:
+        return folded_attention(weights, x, memory, heads, attend, spec.head_width), {}
+    inputs = x, memory, memory
     if jax.default_backend() != "cpu" and not cache:
         # XLA would merge the three products, and then copy their parts out.
         inputs = lax.optimization_barrier(inputs)
     # The key bias adds the same to all of a query's scores, so it has no effect and no gradient.
-    projections = weights.query, (weights.key.kernel, None), weights.value, weights.out
-    settings = spec.head_width, context.project, gates
-    return multi_head_attention(projections, inputs, heads, attend, *settings), found
+    projections = weights.query, (weights.key.kernel, None), weights.value
+    width = computed_heads(heads, len(weights.out.kernel) // spec.head_width) * spec.head_width
+    qkv = [
+        project_heads(y, [first_outputs(projection, width)], spec.head_width, context.project)[0]
+        for y, projection in zip(inputs, projections, strict=True)
+        if y is not None  # The search has cached the source's keys and values.
+    ]
+    attended, found = attend(*qkv)
+    return combine_heads(attended, weights.out, heads, gates, context.project), found
 
 
 def recurrence(
@@ -281,16 +295,12 @@ def run_stack(
     x = drop(embed(spec, table, tokens, positions, limit).astype(spec.dtype), "input")
     for block, weights in stack.blocks(name):
         y = x if spec.post_norm else normalise(spec, x, weights.norm)
-        seen = context.in_rows(y)
-        gates = (
-            None if isinstance(weights, Recurrence) else context.policy(block, weights, seen, rows)
-        )
-        y, found = _BRANCHES[type(weights)](
-            context, block, weights, y, jax.tree.map(context.flat, gates)
-        )
-        x, trace[block] = (
-            x + drop(y, block.name),
-            BlockTrace(seen, gates, **found),
-        )
+        seen, gates = context.in_rows(y), None
+        if not isinstance(weights, Recurrence):
+            gates = context.policy(block, weights, seen, rows)
+        flat_gates = None if gates is None else context.flat(gates)
+        y, found = _BRANCHES[type(weights)](context, block, weights, y, flat_gates)
+        trace[block] = BlockTrace(seen, gates, **found)
+        x = x + drop(y, block.name)
         x = normalise(spec, x, weights.norm) if spec.post_norm else x
     return (x if spec.post_norm else normalise(spec, x, stack.norm)), trace

@@ -9,12 +9,13 @@ pays for a batch and not for a sentence.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from dhaa_jax.algorithm.attention import Heads, computed_heads, mask_heads
-from dhaa_jax.algorithm.multi_head import multi_head_attention
+from dhaa_jax.algorithm.projections import affine, combine_heads, project_heads
 from dhaa_jax.model.weights import Attention
 
 
@@ -23,7 +24,7 @@ def folded_attention(
     x: Array,
     memory: Array,
     heads: Heads,
-    attend: Callable[..., Array],
+    attend: Callable[..., tuple[Array, Any]],
     head_width: int,
 ) -> Array:
     """sum_h softmax(x (W_h^Q W_h^K') m' / sqrt(E)) m (W_h^V W_h^O), for memory m.
@@ -32,21 +33,20 @@ def folded_attention(
     it adds the same to all of a query's scores.
     """
     width, used = x.shape[-1], computed_heads(heads, len(weights.query.bias) // head_width)
-    query, key, value, out, query_bias, value_bias = (
-        array.reshape(*array.shape[:-1], -1, head_width)[..., :used, :]
-        for array in (
-            *(linear.kernel for linear in (weights.query, weights.key, weights.value)),
-            *(weights.out.kernel.T, weights.query.bias, weights.value.bias),
-        )
-    )
-    key = key * math.sqrt(width / head_width)  # `apply_attention` will scale by the model's width
-    query_key = jnp.einsum("dhe,fhe->dhf", query, key).reshape(width, -1)
-    queries = query_key, jnp.einsum("he,fhe->hf", query_bias, key).ravel()
-    outputs = jnp.einsum("dhe,fhe->hdf", value, out).reshape(-1, width), weights.out.bias
 
-    def to_memory(query: Array, *_: None) -> Array:
-        return attend(query, memory[..., None, :], memory[..., None, :])
+    def by_head(array: Any) -> Array:
+        return array.reshape(*array.shape[:-1], -1, head_width)[..., :used, :]
 
-    y = multi_head_attention((*[queries] * 3, outputs), (x, None, None), heads, to_memory, width)
-    biases = jnp.einsum("he,fhe->hf", value_bias, out).reshape(*[1] * (x.ndim - 1), used, width)
-    return y + mask_heads(biases, heads).sum(-2).astype(y.dtype)
+    # The attention will divide its scores by the root of the model's width, and not of the head's.
+    key = by_head(weights.key.kernel) * math.sqrt(width / head_width)
+    out = by_head(weights.out.kernel.T)
+    query_key = jnp.einsum("dhe,fhe->dhf", by_head(weights.query.kernel), key).reshape(width, -1)
+    query_bias = jnp.einsum("he,fhe->hf", by_head(weights.query.bias), key).ravel()
+    value_out = jnp.einsum("dhe,fhe->hdf", by_head(weights.value.kernel), out).reshape(-1, width)
+    value_bias = jnp.einsum("he,fhe->hf", by_head(weights.value.bias), out)
+
+    [query] = project_heads(x, [(query_key, query_bias)], width, affine)
+    attended, _ = attend(query, memory[..., None, :], memory[..., None, :])
+    y = combine_heads(attended, (value_out, weights.out.bias), heads)
+    value_bias = value_bias.reshape(*[1] * (x.ndim - 1), used, width)
+    return y + mask_heads(value_bias, heads).sum(-2).astype(y.dtype)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from dhaa_jax.algorithm.allocation import weighted_quantiles
+from dhaa_jax.algorithm.allocation import quantiles_between
 from dhaa_jax.algorithm.budget import thresholds_for
 from dhaa_jax.algorithm.routing import Choice, balance_loss, router_scores
 from dhaa_jax.model.network.blocks import PackedRows, TokenPolicy, Trace
@@ -62,7 +62,7 @@ def threshold_steps(spec: ModelSpec, weights: Weights, seen: dict[Block, Any]) -
     for block, block_weights in weights.blocks():
         if spec.router and not spec.router.random and 0 < (spec.routed_share(block) or 0) < 1:
             scores = seen[block][0].ravel()
-            quantiles = weighted_quantiles(scores, ~jnp.isnan(scores), _QUANTILES, between=True)
+            quantiles = quantiles_between(scores, ~jnp.isnan(scores), _QUANTILES)
             budget = spec.router.budgets[spec.layer_index(block)]
             wanted = thresholds_for(quantiles, budget, (spec.router.shared_heads, spec.heads))
             step = jnp.nan_to_num(wanted - block_weights.router.threshold, posinf=0, neginf=0)

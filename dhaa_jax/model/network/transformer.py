@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.multi_head import affine, matmul
+from dhaa_jax.algorithm.projections import affine, matmul
 from dhaa_jax.model.network.blocks import Context, PackedRows, TokenPolicy, Trace, run_stack
 from dhaa_jax.model.network.matmul import bfloat16_matmul
 from dhaa_jax.model.network.routers import own_policy

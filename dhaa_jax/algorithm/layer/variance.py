@@ -1,10 +1,10 @@
 """V and L for each query, as `variance_and_length` gives them for the keys that the query sees.
 
-They need three totals over those keys: their number, their sum, and the sum of their squares. A
-dense mask gives those by a matrix product, a causal one by running sums, and decoding carries the
-running sums in its cache. Each way adds in another order, and a rounding error that moved a score
-across a threshold would change the head count. So each term is split into a multiple of a power of
-two, whose sum is exact in any order, and a remainder whose rounding errors all but vanish.
+V and L need three totals over those keys: their number, their sum, and the sum of their squares.
+A dense mask gives the totals by a matrix product, and a causal mask by running sums, which decoding
+keeps in its cache. Each way adds in another order, and a rounding error that moved a score across a
+threshold would change the head count. So each term is split into a multiple of a power of two,
+whose sum is exact in any order, and a small remainder, whose rounding errors are negligible.
 """
 
 from collections.abc import Callable
@@ -44,6 +44,7 @@ def empty_sums(x: Float[Array, "*B S D"]) -> RunningSums:
 
 
 def _split(x: Array, unit: Array) -> tuple[Array, Array]:
+    """Return the nearest multiple of `unit`, and the remainder."""
     exact = jnp.round(x * (1 / unit)) * unit
     return exact, x - exact
 
@@ -73,6 +74,7 @@ def _variance(
     started = before.token_count[:, None] > 0
     first = jnp.where(started, before.first_token, jnp.where(is_first, x, 0).sum(1))
     x = jnp.where(real, x - first[:, None], 0)
+    # With no mantissa, the scale is a power of two.
     scale = lax.reduce_precision(jnp.abs(first).max(1), exponent_bits=8, mantissa_bits=0)
     scale = jnp.where((scale > 2.0**-40) & (scale < 2.0**40), scale, 1)[:, None, None]
     unit, square_unit = scale * _UNIT, scale * scale * _SQUARE_UNIT
