@@ -43,7 +43,9 @@ class _Replay:
     def chunk_count(self, characters: int, options: SearchOptions) -> int:
         return 1
 
-    def search(self, sources: TokenIds, heads: np.ndarray, options: SearchOptions) -> Hypotheses:
+    def search(
+        self, sources: TokenIds, heads: np.ndarray, options: SearchOptions, *_: object
+    ) -> Hypotheses:
         asked = [_normalised(text) for text in self._vocabulary.decode(sources.lists())]
         self.unrecorded += [text for text in asked if text not in self._recorded]
         written = self._vocabulary.encode([self._recorded.get(text, text) for text in asked])

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from dhaa_jax import Translator
-from dhaa_jax.engines.protocol import Hypotheses
+from dhaa_jax.engines.protocol import Hypotheses, from_full_attention
 from dhaa_jax.model.model import Languages
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
 from dhaa_jax.text.vocabulary import Vocabulary
@@ -45,7 +45,7 @@ class Writer:
     def chunk_count(self, *_):
         return 1
 
-    def search(self, sources, heads, options):
+    def search(self, sources, heads, options, attend=None):
         texts = self.vocabulary.decode(
             [sources.take(np.array([i])).ids.tolist() for i in range(len(sources))]
         )
@@ -62,7 +62,8 @@ class Writer:
             [self.attention(source, output) for output in outputs]
             for source, outputs in zip(sources.lists(), found, strict=True)
         ]
-        return Hypotheses(found, scores, attention, scores.copy(), np.ones(len(texts)))
+        full = Hypotheses(found, scores, attention, scores.copy(), np.ones(len(texts)))
+        return from_full_attention(full, options, attend, 0)
 
 
 @cache

@@ -4,16 +4,15 @@ A *segment* is what the engine translates: a sentence, or a part of one that is 
 model.
 """
 
-from concurrent.futures import CancelledError
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 from operator import attrgetter
-from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dhaa_jax.engines.protocol import Engine, Hypotheses, SearchOptions, in_source_order
+from dhaa_jax.engines.protocol import Engine, SearchOptions
 from dhaa_jax.model.allocation import complexities, head_counts, variances
 from dhaa_jax.model.model import Model
 from dhaa_jax.text.alignment import Trace
@@ -112,7 +111,7 @@ class SegmentTranslator:
     """Translates sentences exactly as they are written.
 
     `heads`, if given, takes the place of `budget`. The results hold each segment's complexity
-    only if `complexity` is true. Setting `stop` cancels a long call.
+    only if `complexity` is true.
     """
 
     model: Model
@@ -123,20 +122,6 @@ class SegmentTranslator:
     heads: int | None
     n_best: int
     complexity: bool
-    stop: Event
-
-    def _search_in_turns(self, sources: TokenIds, heads: np.ndarray) -> Hypotheses:
-        """Search a chunk at a time, so that Ctrl-C is prompt even within a very long sentence."""
-        count = self.engine.chunk_count(_CHARACTERS_PER_TOKEN * len(sources.ids), self.search)
-        parts = []
-        for index in np.array_split(np.arange(len(sources)), count):
-            if self.stop.is_set():
-                raise CancelledError
-            parts.append(
-                (index, self.engine.search(sources.take(index), heads[index], self.search))
-            )
-        has_attention = parts[0][1].attention is not None
-        return in_source_order(parts, self.search._replace(attention=has_attention))
 
     def _decode(self, hypotheses: list[list[int]]) -> list[tuple[str, tuple[str, ...]]]:
         """Each hypothesis's text, and its flag if the model wrote the unknown piece in it."""
@@ -149,56 +134,81 @@ class SegmentTranslator:
                     decoded[i] = one_line(text), ("repaired" if is_whole else "lost letter",)
         return decoded
 
-    def __call__(self, lines: list[str], sentences: list[Sentence]) -> list[SentenceResult]:
-        """One result for each segment, so a sentence over the model's length gives several."""
-        model, search = self.model, self.search
-        sources, segments, notices = segment(model, lines, sentences)
-        variance = complexity = least = gap = np.zeros(len(sources))
+    def _allocate(self, sources: TokenIds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each source's heads, variance and complexity. The last two are 0 unless asked for."""
+        variance = zeros = np.zeros(len(sources))
+        complexity = None
         if self.complexity:
-            variance = variances(model, sources)
-            complexity = complexities(model, variance, sources)
+            variance = variances(self.model, sources)
+            complexity = complexities(self.model, variance, sources)
         if self.heads:
             heads = np.full(len(sources), self.heads, np.int32)
         else:
-            heads = head_counts(
-                model, sources, self.budget, complexity if self.complexity else None
+            heads = head_counts(self.model, sources, self.budget, complexity)
+        return heads, variance, zeros if complexity is None else complexity
+
+    def _translate(
+        self, sources: TokenIds, segments: list[Sentence], attend: Sequence[bool]
+    ) -> list[SentenceResult]:
+        """The results of one search."""
+        search, mask = self.search, None
+        if any(attend) and not search.attention:
+            search, mask = (
+                search._replace(attention=True),
+                np.array([attend[s.line] for s in segments]),
             )
-        inputs = sources.prefixed(model.spec.prefix)
-        if notices:
-            found = self._search_in_turns(inputs, heads)
-        else:
-            found = self.engine.search(inputs, heads, search)
+        heads, variance, complexity = self._allocate(sources)
+        found = self.engine.search(sources.prefixed(self.model.spec.prefix), heads, search, mask)
+        least = gap = np.zeros(len(sources))
         if found.least_log_probability is not None and found.gap is not None:
-            # Beam search divides its gap by the length penalty, and greedy search does not.
-            written = np.array([len(hypotheses[0]) + 1 for hypotheses in found.tokens])
-            gap = found.gap * written ** (search.length_penalty * (search.beam > 1))
-            least = found.least_log_probability[:, 0]
+            least, gap = found.least_log_probability[:, 0], found.gap
+            if search.beam > 1:  # Only beam search divides its gap by the length penalty.
+                written = np.array([len(hypotheses[0]) + 1 for hypotheses in found.tokens])
+                gap = gap * written**search.length_penalty
+        counts = np.zeros(found.scores.shape, int) if found.unattended is None else found.unattended
+        scores, unattended = found.scores.tolist(), counts.tolist()
         decoded = iter(self._decode(list(chain.from_iterable(found.tokens))))
-        measures = zip(
-            *(a.tolist() for a in (heads, variance, complexity, least, gap)), strict=True
-        )
-        rows = zip(segments, sources.lists(), found.scores.tolist(), measures, strict=True)
+        columns = (column.tolist() for column in (heads, variance, complexity, least, gap))
+        rows = zip(segments, sources.lists(), *columns, strict=True)
         results = []
-        for i, (place, source, scores, measured) in enumerate(rows):
+        for i, ((line, start, end, _), source, *measures) in enumerate(rows):
             candidates: dict[str, Candidate] = {}
             traces: list[tuple[Trace, ...]] = []
+            attentions = found.attention[i] if found.attention else None
             for rank, tokens in enumerate(found.tokens[i]):
-                text, text_flags = next(decoded)
+                text, flags = next(decoded)
                 # Other pieces can spell the same text.
                 if text not in candidates and len(candidates) < self.n_best:
-                    attention = found.attention[i][rank] if found.attention else None
-                    candidates[text] = Candidate(text, scores[rank])
-                    traces.append((Trace(source, tokens, attention, text_flags),))
-            fields: Any = *place[:3], [*candidates.values()], traces, *measured, traces[0][0].flags
-            results.append(SentenceResult(*fields))
+                    candidates[text] = Candidate(text, scores[i][rank])
+                    attention = attentions[rank] if attentions else None
+                    traces.append((Trace(source, tokens, attention, flags, unattended[i][rank]),))
+            fields: Any = line, start, end, [*candidates.values()], traces, *measures
+            results.append(SentenceResult(*fields, traces[0][0].flags))
+        return results
+
+    def __call__(
+        self, lines: list[str], sentences: list[Sentence], attend: Sequence[bool] = ()
+    ) -> list[SentenceResult]:
+        """One result for each segment, so a sentence over the model's length gives several.
+
+        `attend` marks the lines that need their attention even if `search` does not ask for it.
+        """
+        sources, segments, notices = segment(self.model, lines, sentences)
+        if not notices:
+            return self._translate(sources, segments, attend)
+        # A sentence may be of any length, and Ctrl-C waits for the search that is under way.
+        count = self.engine.chunk_count(_CHARACTERS_PER_TOKEN * len(sources.ids), self.search)
+        results = []
+        for part in np.array_split(np.arange(len(sources)), min(count, len(sources))):
+            results += self._translate(sources.take(part), [segments[i] for i in part], attend)
         for i, notice in notices.items():
             results[i] = results[i]._replace(notices=(notice,))
         return results
 
-    def whole(self, texts: list[str]) -> list[SentenceResult]:
+    def whole(self, texts: list[str], attend: Sequence[bool]) -> list[SentenceResult]:
         """One result for each text, however long it is."""
-        results = self(texts, [Sentence(i, 0, len(text)) for i, text in enumerate(texts)])
+        results = self(texts, [Sentence(i, 0, len(text)) for i, text in enumerate(texts)], attend)
         if len(results) == len(texts):
             return results
         groups = (list(parts) for _, parts in groupby(results, attrgetter("line")))
-        return [_joined(parts, self.n_best) if parts[1:] else parts[0] for parts in groups]
+        return [_joined(parts, self.n_best) if len(parts) > 1 else parts[0] for parts in groups]

@@ -34,12 +34,14 @@ class Trace(NamedTuple):
     """One search's source and output ids, and its attention as [output + 1, source], if any.
 
     The source has no prefix, and ends with the end marker. `flags` are from decoding the output.
+    `unattended` counts the source's tokens that got almost no attention, if that was asked for.
     """
 
     source: list[int]
     output: list[int]
     attention: np.ndarray | None
     flags: tuple[str, ...] = ()
+    unattended: int = 0
 
 
 class Tokens:
@@ -97,7 +99,7 @@ def _attention_by_token(
 ) -> tuple[list[str], list[str], np.ndarray]:
     """The tokens that the model wrote and read, and its attention from those to these."""
     written, read, blocks = list[str](), list[str](), []
-    for source, output, attention, _ in traces:
+    for source, output, attention, *_ in traces:
         assert attention is not None
         rows, block = _summed_by_token(vocabulary, output, attention[:-1, -len(source) : -1])
         columns, block = _summed_by_token(vocabulary, source[:-1], block.T)

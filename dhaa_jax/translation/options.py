@@ -111,7 +111,7 @@ def _search_options(
         # Twice as many are searched for, since some may spell the same text.
         num_hypotheses=1 if n_best == 1 else 2 * n_best,
         scored=scored or int(beam) > 1,
-        attention=scored,
+        coverage=scored,
         margin=float(margin) if prunes else math.inf,
         recombine=RECOMBINED_TOKENS if prunes else 0,
     )
@@ -195,6 +195,7 @@ def make_request(
     spec, n_best = model.spec, int(n_best)
     resolved = _with_preset(model, options, n_best)
     search = _search_options(model.search, resolved, n_best, detailed)
+    search = search._replace(attention=align)
     if (speed := options.get("speed")) is not None and search.recombine:
         search = search._replace(recombine=preset_for(model, speed).recombine)
     budget = resolved.get("budget")

@@ -1,26 +1,14 @@
-"""The path that every translation takes, for `Translator`, evaluation, the dial and the server.
-
-A call's sentences are divided into chunks. A thread takes its chunk from text to text, so the work
-that needs the GIL is done while other threads are in the engine. Threads last for one call, which
-leaves none to lose in a fork.
-"""
+"""The path that every translation takes, for `Translator`, evaluation, the dial and the server."""
 
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from itertools import chain, pairwise
 from operator import itemgetter
-from typing import Any, Self, TypeVar
-
-import numpy as np
+from typing import Any, Self
 
 from dhaa_jax.algorithm.policies import require_policy
 from dhaa_jax.engines.choice import make_engine
-from dhaa_jax.engines.protocol import Engine, SearchOptions
 from dhaa_jax.engines.segments import SegmentTranslator, SentenceResult
 from dhaa_jax.model.model import Model
-from dhaa_jax.runtime import delaying_exit
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.text.sentences import Sentence
 from dhaa_jax.translation.aids.knowledge import WordKnowledge
@@ -32,55 +20,10 @@ from dhaa_jax.translation.protect.translate import Failure, first_attempt, retri
 from dhaa_jax.translation.protocol import Route
 from dhaa_jax.translation.quality import estimate_quality
 from dhaa_jax.translation.results import LineResult, Translations, combined, with_alignment
+from dhaa_jax.translation.threads import EngineThreads
 
-T = TypeVar("T")
+_RETRIED_TOGETHER = 16  # sentences
 _UNTRANSLATED = LineResult([], [], 0, 0.0, 0.0, ("untranslated",), ())
-
-
-def _chunks(
-    sentences: list[Sentence], engine: Engine, options: SearchOptions
-) -> list[list[Sentence]]:
-    """At least one group of sentences, each of about as many characters as suit the engine.
-
-    A group's sentences are of similar length, so that they end together and its batches stay full.
-    """
-    total = sum(sentence.end - sentence.start for sentence in sentences)
-    if (count := engine.chunk_count(total, options)) <= 1:
-        return [sentences]
-    longest_first = sorted(sentences, key=lambda sentence: sentence.start - sentence.end)
-    lengths = [sentence.end - sentence.start for sentence in longest_first]
-    shares = np.arange(1.0, count)
-    if 1 < engine.concurrency <= count / 3:
-        # The last chunks are smaller, so that the threads end together.
-        shares = np.append(shares, np.arange(count - engine.concurrency, count, 0.25))
-    cuts = np.cumsum(lengths).searchsorted(shares * total / count, side="right")
-    return [longest_first[a:b] for a, b in pairwise(sorted({0, *cuts.tolist(), len(sentences)}))]
-
-
-def _map_in_threads(
-    work: Callable[[list[Sentence]], T],
-    chunks: list[list[Sentence]],
-    threads: int,
-    stop: threading.Event,
-) -> list[T]:
-    """Work on each chunk. After an error or Ctrl-C no chunk begins, and `stop` ends the rest."""
-
-    @delaying_exit()
-    def unless_stopped(chunk: list[Sentence]) -> T:
-        if stop.is_set():
-            raise CancelledError
-        return work(chunk)
-
-    if min(len(chunks), threads) == 1:
-        return list(map(unless_stopped, chunks))
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(pool.map(unless_stopped, chunks))
-    except BaseException:
-        stop.set()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 class Pipeline(Route):
@@ -105,16 +48,16 @@ class Pipeline(Route):
         self, lines: list[str], sentences: list[Sentence], request: Request, stop: threading.Event
     ) -> list[SentenceResult]:
         """The results of some sentences, in the order of the text."""
+        threads = EngineThreads(self.engine, stop)
         translate = SegmentTranslator(
             model=self.model,
-            engine=self.engine,
+            engine=threads,
             target_language=self.knowledge.target_language,
             search=request.search,
             budget=request.budget,
             heads=request.heads,
             n_best=request.n_best,
             complexity=request.complexity,
-            stop=stop,
         )
         knowledge, failed = self.knowledge, dict[tuple[int, int], Failure]()
 
@@ -126,22 +69,23 @@ class Pipeline(Route):
             penalty = request.search.length_penalty
             return estimate_quality(results, lines, knowledge, self.model.confidence, penalty)
 
+        def again(chunk: list[Sentence]) -> list[SentenceResult]:
+            failures = [failed.pop(sentence[:2]) for sentence in chunk]
+            return judged(retried(translate, knowledge, lines, failures))
+
         def first(chunk: list[Sentence]) -> list[SentenceResult]:
             if request.plain:
                 return judged(translate(lines, chunk))
             results, failures = first_attempt(translate, knowledge, lines, chunk)
             failed.update((failure.sentence[:2], failure) for failure in failures)
-            return judged(results)
+            # Failures wait until they fill a batch, and are then retried beside the other chunks.
+            if len(failed) < _RETRIED_TOGETHER:
+                return judged(results)
+            return again([failure.sentence for failure in failed.values()]) + judged(results)
 
-        def again(chunk: list[Sentence]) -> list[SentenceResult]:
-            return judged(retried(translate, knowledge, lines, [failed[s[:2]] for s in chunk]))
-
-        results, threads = list[SentenceResult](), self.engine.concurrency
-        for work in first, again:
-            if sentences:
-                chunks = _chunks(sentences, self.engine, request.search)
-                results += chain.from_iterable(_map_in_threads(work, chunks, threads, stop))
-            sentences = [failed[place].sentence for place in sorted(failed)]
+        results = threads.map(first, sentences, request.search)
+        left = [failure.sentence for failure in failed.values()]
+        results += threads.map(again, left, request.search)
         return sorted(results, key=itemgetter(0, 1))  # by line and start
 
     def _with_messages(

@@ -8,7 +8,6 @@ import numpy as np
 
 from dhaa_jax.engines.segments import SentenceResult
 from dhaa_jax.model.model import Confidence
-from dhaa_jax.text.alignment import Trace
 from dhaa_jax.text.language_data import NEGATIVE_CONCORD, USUAL_LENGTH, negation_pattern
 from dhaa_jax.text.words import LETTERS
 from dhaa_jax.translation.aids.knowledge import WordKnowledge
@@ -34,22 +33,12 @@ _UNCALIBRATED_LOW = 0.4
 LEAST_LOW = 0.25  # Below this a line is flagged, even if the model is seldom any better.
 _SLACK_TOKENS, _SLACK_CHARACTERS, _LENGTH_RATIO = 5, 20, 1.7
 _WORDS_TO_JUDGE = 5
-_UNATTENDED = 0.3  # the attention that a source token gets from all steps together
 _NOT_LOWER_CASE = re.compile(r"[^\Wa-zß-ÿа-я](?<!\w.)\w*")
 # Factors for the faults that the model's own probabilities do not show.
 _PENALTIES = {
     **dict.fromkeys(("repaired", "loop", "negation", "lost letter", "symbol"), 0.7),
     **{"number": 0.5, "language": 0.3, "untranslated": 0.3},
 }
-
-
-def _unattended(traces: tuple[Trace, ...]) -> float:
-    missed = count = 0
-    for source, _, attention, _ in traces:
-        if attention is not None:
-            missed += int((attention[:-1, -len(source) : -1].sum(0) < _UNATTENDED).sum())
-        count += len(source)
-    return missed / count
 
 
 def _unseen(source: str, translation: str, knowledge: WordKnowledge) -> float:
@@ -81,7 +70,8 @@ def features(
         np.minimum(read / np.array([source.count(" ") + 3 for source in sources]), 4),
         [result.least_log_probability for result in results],
         np.tanh([result.gap / 2 for result in results]),
-        [_unattended(result.traces[0]) for result in results],
+        np.array([sum(trace.unattended for trace in result.traces[0]) for result in results])
+        / read,
         [_unseen(*pair, knowledge) for pair in pairs],
         np.minimum(written / np.array([len(text) + 5 for text in texts]), 1),
         [_copied(*pair) for pair in pairs],

@@ -127,7 +127,7 @@ def test_what_stays_wrong_is_flagged_and_is_repaired_only_if_certain(
 
 @pytest.mark.parametrize("greedy", ["El Consejo se reunió.", "We saw 47 red cats.", "la " * 12])
 def test_a_made_up_sentence_an_echo_or_a_loop_is_searched_again_more_widely(greedy, monkeypatch):
-    def search(self, sources, heads, options):
+    def search(self, sources, heads, options, attend):
         [given] = self.vocabulary.decode(sources.lists())
         good = f"Vimos {re.findall('[0-9]+', given)[0]} gatos rojos."
         texts = [greedy, good][: options.num_hypotheses]
@@ -248,3 +248,13 @@ print({"py3langid", "babel", "unicode_rbnf"} & set(sys.modules))"""
 )
 def test_a_scale_word_is_checked_in_any_language(pair, source, output, expected):
     assert pulled(lambda _: output, pair).translate([source]) == [expected]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_each_of_many_failures_is_retried_as_it_would_be_alone(threads):
+    """The model loses 1000 and more, so every other line needs a second attempt with a stand-in."""
+    translator = pulled(lambda text: re.sub(r"\d{4}", "muchos", text).replace("I saw", "Vi"))
+    lines = [f"I saw {n + 1000 * (n % 2)}." for n in range(101, 190)]
+    translator.engine.concurrency, translator.engine.chunk_count = threads, lambda *_: 9
+    assert translator.translate(lines) == [line.replace("I saw", "Vi") for line in lines]
+    assert len(translator.seen) == len(lines) + 45

@@ -66,8 +66,7 @@ def _attempt(
 ) -> list[tuple[SentenceResult, _Judged]]:
     """Each draft's result, with the candidates that have the least wrong, and its best one."""
     search, n_best = translate.search, translate.n_best
-    if any(draft.spans or draft.capitals for draft in drafts):
-        search = search._replace(attention=True)
+    attend = [bool(draft.spans or draft.capitals) for draft in drafts]
     if wide:
         beam = min(MAX_BEAM, max(_WIDE_BEAM, 2 * search.beam))
         search = search._replace(
@@ -75,7 +74,8 @@ def _attempt(
         )
     translate = replace(translate, search=search, n_best=search.beam if wide else n_best)
     attempts = []
-    for draft, found in zip(drafts, translate.whole([d.given for d in drafts]), strict=True):
+    results = translate.whole([draft.given for draft in drafts], attend)
+    for draft, found in zip(drafts, results, strict=True):
         best = _judge(draft, found.candidates[0], found.traces[0], knowledge)
         candidates = [best.candidate]
         if len(found.candidates) > 1 and (n_best > 1 or best.cost):
