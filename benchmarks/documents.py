@@ -29,9 +29,10 @@ import click
 
 from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.experiments.bench.harness import speeds, timed
-from dhaa_jax.translation.documents.formats import FORMATS, SUFFIXES, Document, translate_document
+from dhaa_jax.translation.documents.formats import FORMATS, SUFFIXES, Document
 from dhaa_jax.translation.documents.inline import readable
 from dhaa_jax.translation.documents.job import MAX_TOKENS, MAX_UNITS, Job
+from dhaa_jax.translation.documents.rewriting import translate_document
 
 _SENTENCES_IN_A_FILM = 1500
 # A file's start, its entry, its end, and how many tokens the entry has.

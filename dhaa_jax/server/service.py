@@ -20,8 +20,9 @@ from dhaa_jax.server.protocol import (
 )
 from dhaa_jax.server.scheduler import Answer, BatchQueue, Settings, size_of
 from dhaa_jax.text.languages import same_language
-from dhaa_jax.translation.documents.formats import format_of, translate_document
+from dhaa_jax.translation.documents.formats import format_of
 from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.rewriting import translate_document
 from dhaa_jax.translation.files import sample_text
 from dhaa_jax.translation.results import copied_line
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,34 +15,23 @@ from dhaa_jax.text.files.reading import files_below, identity, leads_outside, re
 from dhaa_jax.text.files.writing import atomic_write
 from dhaa_jax.text.languages import language_tag, same_language
 from dhaa_jax.translation.detection import AutoSource
-from dhaa_jax.translation.documents.formats import (
-    FORMATS,
-    SUFFIXES,
-    Document,
-    format_of,
-    translate_document,
-)
+from dhaa_jax.translation.documents import naming
+from dhaa_jax.translation.documents.formats import ALL_FORMATS, SUFFIXES, Document, format_of
 from dhaa_jax.translation.documents.inline import text_of
-from dhaa_jax.translation.documents.job import MAX_DOCUMENT, Job
+from dhaa_jax.translation.documents.job import Job, read_document
 from dhaa_jax.translation.documents.lock import Record
-from dhaa_jax.translation.documents.naming import (
-    format_in_folder,
-    language_in_folder,
-    require_language,
-    site_generator,
-    translated_path,
-)
+from dhaa_jax.translation.documents.rewriting import translate_document
 from dhaa_jax.translation.documents.update import unit_hashes, update_document
 from dhaa_jax.translation.memory_files import files_of, load_memory
 from dhaa_jax.translation.outputs import Output, file_hash
 from dhaa_jax.translation.routes import NamedRoute, languages_of
 
-_BILINGUAL_SUFFIXES = {*FORMATS["po"].suffixes, *FORMATS["xliff"].suffixes} - {".pot"}
+_BILINGUAL_SUFFIXES = {".po", *ALL_FORMATS["xliff"].suffixes}
 _SAMPLED_UNITS = 30
 _FILE = "file"  # the key of a record for a whole file
 
 
-def _whole(data: bytes) -> Record:
+def _file_record(data: bytes) -> Record:
     hash = hashlib.sha256(data).hexdigest()[:12]
     return Record(_FILE, hash, hash, "model")
 
@@ -100,7 +89,7 @@ class FileTranslator:
         With `check`, the report tells what would be written, and nothing is.
         """
         self._route, self._options = route, options
-        records: Callable[[list[str]], list[Any]] = partial(route.records, **options)
+        records = partial(route.records, **options)
         records([])  # which refuses bad options before any work
         source, target = map(language_tag, languages_of(route).names or ("", ""))
         self._template = Job("", b"", records, target, encoding, progress, source)
@@ -132,7 +121,7 @@ class FileTranslator:
         return translated
 
     def _check_output(self, out: Path, updates: bool) -> None:
-        """An update loses nothing, so it may be made to one of the memory's."""
+        """Refuse to replace an input. An update loses nothing, so it may be to a memory's file."""
         if out.exists() and not out.is_file():
             raise DhaaError(f"{out} is not a file; give a file's name")
         protected = self._inputs if updates else self._inputs | self._memory_files
@@ -152,18 +141,16 @@ class FileTranslator:
         """Bring an output and its lock up to date, and keep what people wrote before either."""
         out = output.path
         earlier = self._renamed_from(job, format, out) or output
-        before = read_bytes(earlier.path, MAX_DOCUMENT + 1) if earlier.path.exists() else b""
-        afresh = self._overwrite and not (format in FORMATS and FORMATS[format].keyed)
-        records = earlier.records()
-        is_ours = _whole(before) in records
+        before = read_document(earlier.path) if earlier.path.exists() else b""
+        afresh, records = self._overwrite and not ALL_FORMATS[format].keyed, earlier.records()
+        is_ours = _file_record(before) in records
         is_corrected = any(record.is_personal(record.output) for record in records)
         records = [record for record in records if record.key != _FILE]
-        data, records = update_document(
-            job, format, earlier.path, b"" if afresh else before, records
-        )
+        existing = b"" if afresh else before
+        data, records = update_document(job, format, earlier.path, existing, records)
         is_changed = data != before or earlier is not output or not out.exists()
         if afresh or (format == "docx" and (is_changed or is_ours)):
-            records.append(_whole(data))
+            records.append(_file_record(data))
         if earlier is not output:
             del self._orphans[earlier.path]
         if not self._check:
@@ -182,26 +169,28 @@ class FileTranslator:
             output.commit(data if is_changed else None, records, source)
             if earlier is not output:
                 earlier.remove()
-        self.report.written += [out] if is_changed else []
+        if is_changed:
+            self.report.written.append(out)
 
     def file(self, source: Path, out: Path, format: str | None, piped: bytes | None = None) -> None:
         """Write or update `out`, whole or not at all, from `source` or the bytes `piped` in."""
-        self._file(
-            source, out, format_of(source.name, out.name, format, self._template.source), piped
-        )
+        format = format_of(source.name, out.name, format, self._template.source)
+        self._file(source, out, format, piped)
 
     def _file(self, source: Path, out: Path, format: str, piped: bytes | None = None) -> None:
         in_place = piped is None and out.exists() and identity(out) == identity(source)
-        if in_place and format not in ("po", "xliff"):
+        if in_place and not ALL_FORMATS[format].bilingual:
             raise DhaaError(f"{out} is the file to translate; give another name for the output")
-        self._check_output(out, format in FORMATS and FORMATS[format].keyed)
-        require_language(out, Path() if in_place else source.absolute(), self._template.target)
-        data = read_bytes(source, MAX_DOCUMENT + 1) if piped is None else piped
+        self._check_output(out, ALL_FORMATS[format].keyed)
+        naming.require_language(
+            out, Path() if in_place else source.absolute(), self._template.target
+        )
+        data = read_document(source) if piped is None else piped
         job = self._job_for(source, data, format)
-        job.site = site_generator(source) if format == "markdown" else None
+        job.site = naming.site_generator(source) if format == "markdown" else None
         if not in_place:
             self._update(job, format, Output(out), source if piped is None else None)
-        elif (translated := translate_document(job, format)) != data:  # It is its own record.
+        elif (translated := translate_document(job, format)) != data:  # It needs no lock.
             if not self._check:
                 if read_bytes(out) != data:
                     raise job.error("it was changed while it was being translated; run this again")
@@ -215,9 +204,8 @@ class FileTranslator:
         self._check_output(out, False)
         output, new = Output(out), file_hash(source)
         record, old = next(iter(output.records()), None), file_hash(out) if out.exists() else None
-        is_changed = old != new and (
-            not old or self._overwrite or bool(record and record.source != new)
-        )
+        has_new_source = bool(record and record.source != new)
+        is_changed = old != new and (not old or self._overwrite or has_new_source)
         is_personal = old not in (None, new, record and record.source)
         if is_personal and not (record or is_changed):
             unit = {"place": "the file", "flags": ["differs"], "source": "", "text": ""}
@@ -225,37 +213,37 @@ class FileTranslator:
         if not self._check:
             if is_changed:
                 output.require_writable()
-                self.report.backups += [output.keep_file()] if is_personal else []
-            output.commit(
-                source if is_changed else None, [Record(_FILE, new, new, "model")], source
-            )
-        self.report.copied += [out] if is_changed else []
+                if is_personal:
+                    self.report.backups.append(output.keep_file())
+            records = [Record(_FILE, new, new, "model")]
+            output.commit(source if is_changed else None, records, source)
+        if is_changed:
+            self.report.copied.append(out)
 
     def _is_translation(self, path: Path) -> bool:
         """Whether a path within a folder is named for a language that is not the source."""
-        language = language_in_folder(path)
+        language = naming.language_in_folder(path)
         return bool(language and self._template.source and not self._template.is_source(language))
 
-    def _destination(self, path: Path, format: str | None) -> Path:
-        job = self._template
-        return translated_path(path, job.source, job.target) if format else path
+    def _destination(self, path: Path) -> Path:
+        return naming.translated_path(path, self._template.source, self._template.target)
 
     def _folder_entry(self, folder: Path, path: Path, out: Path, only: str | None) -> None:
-        format, job = format_in_folder(folder, path), self._template
+        format, job = naming.format_in_folder(folder, path), self._template
         if format and only not in (None, format):
             format, records = None, Output(out / path).records()
             if (out / path).exists() and [record.key for record in records] != [_FILE]:
                 return  # It is a translation from another run, and no copy of ours.
         if format and self._is_translation(path):
-            job.for_file(folder / path, b"").require_target(language_in_folder(path))
-            if format not in ("po", "xliff"):  # It is where its source's translation will go.
+            job.for_file(folder / path, b"").require_target(naming.language_in_folder(path))
+            if not ALL_FORMATS[format].bilingual:  # It is copied, and its source then updates it.
                 if not (out / path).exists() and not self._check:
                     Output(out / path).commit(folder / path, [], folder / path)
                     self.report.copied.append(out / path)
                 return
         if format:
             job.path = str(path)
-            self._file(folder / path, out / self._destination(path, format), format)
+            self._file(folder / path, out / self._destination(path), format)
         elif identity(out / path) != identity(folder / path) or not (out / path).exists():
             self._copy(folder / path, out / path)
 
@@ -264,15 +252,15 @@ class FileTranslator:
         by_output = defaultdict[Path, list[Path]](list)
         for path in paths:
             if path.suffix.lower() in SUFFIXES and not self._is_translation(path):
-                by_output[self._destination(path, "any")].append(path)
+                by_output[self._destination(path)].append(path)
         return {path: rivals for rivals in by_output.values() for path in rivals}
 
     def _find_orphans(self, paths: list[Path], source: Path, out: Path) -> None:
-        expected = {*paths, *(self._destination(path, "any") for path in paths)}
+        expected = {*paths, *map(self._destination, paths)}
         self._orphans = {}
         for file in files_below(out, source, follow=False) if out.is_dir() else ():
             path, target = file.relative_to(out), self._template.target
-            language = language_in_folder(path)
+            language = naming.language_in_folder(path)
             is_ours = not (language and target) or same_language(language, target)
             if path not in expected and is_ours and Output(file).has_lock():
                 with suppress(DhaaError):
@@ -286,12 +274,13 @@ class FileTranslator:
         if not source.is_dir() or out.is_file():
             raise DhaaError(f"{out if source.is_dir() else source} is not a folder")
         format = format and format_of("", "", format)
-        require_language(out / "*", source.absolute() / "*", self._template.target)
+        naming.require_language(out / "*", source.absolute() / "*", self._template.target)
         files = list(files_below(source, out, follow=False))
         self.report.links += [file for file in files if leads_outside(file, source)]
         paths = [file.relative_to(source) for file in files if not leads_outside(file, source)]
         self._find_orphans(paths, source, out)
-        paths.sort(key=lambda path: not self._is_translation(path))  # Sources update those.
+        # Existing translations are copied first, so that their sources can update them.
+        paths.sort(key=lambda path: not self._is_translation(path))
         monolingual = (p for p in paths if p.suffix.lower() not in _BILINGUAL_SUFFIXES)
         self._inputs |= {identity(source / p) for p in monolingual if not self._is_translation(p)}
         show, done, rivals = self._template.progress, 0, self._rivals(paths)

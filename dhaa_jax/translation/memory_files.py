@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from dhaa_jax.errors import DhaaError, DhaaWarning
-from dhaa_jax.text.files.reading import ReadError, files_below, read_bytes
+from dhaa_jax.text.files.reading import ReadError, files_below
 from dhaa_jax.translation.documents.formats import FORMATS, SUFFIXES, Document, format_of
-from dhaa_jax.translation.documents.job import MAX_DOCUMENT, Job
+from dhaa_jax.translation.documents.job import Job, read_document
 from dhaa_jax.translation.documents.memory import Memory
 from dhaa_jax.translation.documents.naming import format_in_folder, translated_path
 from dhaa_jax.translation.documents.update import open_output
@@ -49,7 +49,7 @@ def _add_corpus(memory: Memory, spec: str, template: Job) -> None:
 
 
 def _output_job(file: Path, template: Job) -> Job:
-    return replace(template.for_file(file, read_bytes(file, MAX_DOCUMENT + 1)), encoding=None)
+    return replace(template.for_file(file, read_document(file)), encoding=None)
 
 
 def _add_pair(memory: Memory, source: Path, output: Path, template: Job) -> None:
@@ -57,9 +57,9 @@ def _add_pair(memory: Memory, source: Path, output: Path, template: Job) -> None
     if FORMATS[format].bilingual:
         memory.add_bilingual(_output_job(output, template), format, drafts=True)
         return
-    original = Document(template.for_file(source, read_bytes(source, MAX_DOCUMENT + 1)), format)
+    original = Document(template.for_file(source, read_document(source)), format)
     original.prepare()
-    translated = open_output(template, output, read_bytes(output, MAX_DOCUMENT + 1), format)
+    translated = open_output(template, output, read_document(output), format)
     if unmatched := memory.add_translation(original, translated, Output(output).records()):
         message = f"{output}: {unmatched:,} of its paragraphs match none in {source}"
         warnings.warn(f"{message}, and are not reused", DhaaWarning, stacklevel=2)

@@ -1,12 +1,12 @@
 """An output on disk, with its lock and the texts that updates took out of it.
 
-The output and its lock change together. Both are first written under other names, the output's
-first. Renaming the output commits the change, so a waiting lock counts only if no output waits.
+The output and its lock must change together. Both are first written to pending files, the output
+first. Renaming the pending output commits the change. So after a crash, a pending lock is valid
+only if no pending output is left.
 """
 
 import hashlib
 import os
-import shutil
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,7 +15,7 @@ from typing import Any
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.text.files.reading import read_bytes
-from dhaa_jax.text.files.writing import atomic_write, rename
+from dhaa_jax.text.files.writing import atomic_write, rename, write_new
 from dhaa_jax.translation.documents.lock import Record, read_lock, write_lock
 
 FOLDER = ".dhaa"
@@ -32,10 +32,17 @@ def file_hash(path: Path) -> str:
 
 
 def _is_shipped(folder: Path) -> bool:
+    """Whether a project's build would copy the folder whole, and a lock in it too."""
+    if folder.name not in _SHIPPED:
+        return False
     marks = (folder.parent / name for name in (*_PROJECTS, ".git"))
-    return folder.name in _SHIPPED and (
-        folder.parent.name == "main" or any(map(Path.exists, marks))
-    )
+    return folder.parent.name == "main" or any(map(Path.exists, marks))
+
+
+def _write(path: Path, content: bytes | Path, mode: int | None) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    write_new(path, content, mode)
 
 
 class Output:
@@ -53,9 +60,8 @@ class Output:
         return self._stem.with_name(self._stem.name + suffix)
 
     def _current_lock(self) -> Path:
-        return (
-            self._next_lock if self._next_lock.exists() and not self._next.exists() else self.lock
-        )
+        was_committed = self._next_lock.exists() and not self._next.exists()
+        return self._next_lock if was_committed else self.lock
 
     def has_lock(self) -> bool:
         """Whether an earlier run has recorded the file."""
@@ -67,39 +73,23 @@ class Output:
         return read_lock(read_bytes(lock), lock) if lock.exists() and self._real.exists() else []
 
     def _mode(self, source: Path | None) -> int | None:
-        """The output's mode, or for a new one its source's, so that a private file stays so."""
+        """The output's mode, or for a new one its source's, which keeps a private file so."""
         for file, more in ((self._real, 0), (source, stat.S_IWUSR)):
             if file and file.is_file():
                 return stat.S_IMODE(file.stat().st_mode) & 0o777 | more
         return None
 
-    def _write_beside(self, path: Path, content: bytes | Path, mode: int | None) -> None:
-        """Write a file that is not readable by others at any time, unless its `mode` says so."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)
-        with open(path, "xb", opener=lambda p, flags: os.open(p, flags, mode or 0o666)) as file:
-            if isinstance(content, bytes):
-                file.write(content)
-            else:
-                with content.open("rb") as stream:
-                    shutil.copyfileobj(stream, file)
-            file.flush()
-            os.fsync(file.fileno())
-        if mode:
-            path.chmod(mode)
-
     def require_writable(self) -> None:
         """Refuse a read-only output."""
-        if self._real.exists() and not (
-            (self._mode(None) or 0) & 0o222 and os.access(self._real, os.W_OK)
-        ):
+        is_writable = (self._mode(None) or 0) & 0o222 and os.access(self._real, os.W_OK)
+        if self._real.exists() and not is_writable:
             raise DhaaError(f"{self.path} is read-only, so it is left alone")
 
     def keep_texts(self, units: Iterable[dict[str, Any]]) -> Path:
         """Add what people wrote for some units to the file of replaced texts, and give its path."""
         path = self._beside(".replaced.txt")
         if not path.exists():
-            self._write_beside(path, b"", (self._mode(None) or 0o666) & 0o666)
+            _write(path, b"", (self._mode(None) or 0o666) & 0o666)
         kept = read_bytes(path)
         for unit in units:
             entry = f"## {unit['place']}: {', '.join(unit['flags'])}\n{unit['earlier']}\n\n"
@@ -111,8 +101,13 @@ class Output:
     def keep_file(self) -> Path:
         """Copy the whole output to beside its lock, and give the copy's path."""
         path = self._beside(f".{file_hash(self._real)}{self._real.suffix}")
-        self._write_beside(path, self._real, self._mode(None))
+        _write(path, self._real, self._mode(None))
         return path
+
+    def _discard_pending(self) -> None:
+        for pending in (self._next_lock, self._next):  # A pending lock alone would seem valid.
+            if pending.exists():
+                pending.unlink()
 
     def commit(
         self, content: bytes | Path | None, records: list[Record], source: Path | None
@@ -122,13 +117,11 @@ class Output:
         try:
             if self._current_lock() == self._next_lock:
                 rename(self._next_lock, self.lock)
-            for leftover in (self._next_lock, self._next):  # in this order
-                if leftover.exists():
-                    leftover.unlink()
+            self._discard_pending()
             self.lock.parent.mkdir(parents=True, exist_ok=True)
             if content is not None:
-                self._write_beside(self._next, content, mode := self._mode(source))
-                self._write_beside(self._next_lock, lock, mode and mode & 0o666)
+                _write(self._next, content, mode := self._mode(source))
+                _write(self._next_lock, lock, mode and mode & 0o666)
                 rename(self._next, self._real)
                 rename(self._next_lock, self.lock)
             elif not self.lock.exists() or read_bytes(self.lock).splitlines() != lock.splitlines():
@@ -136,8 +129,7 @@ class Output:
         except OSError as error:
             with suppress(OSError):
                 if self._next.exists():
-                    self._next_lock.unlink(missing_ok=True)
-                    self._next.unlink()
+                    self._discard_pending()
             raise DhaaError(f"{self.path}: could not be written: {error.strerror}") from None
 
     def remove(self) -> None:

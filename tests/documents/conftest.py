@@ -2,8 +2,9 @@ import re
 
 import pytest
 
-from dhaa_jax.translation.documents.formats import format_of, translate_document
+from dhaa_jax.translation.documents.formats import format_of
 from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.rewriting import translate_document
 from dhaa_jax.translation.documents.update import update_document
 from dhaa_jax.translation.outputs import Output
 from tests.stubs import pulled, writing
@@ -53,8 +54,8 @@ def run(name, content, *arguments, **settings):
 def update(name, source, existing, write=backwards):
     """Update an output that has no lock."""
     job = job_for(name, source, write)
-    updated = update_document(job, format_of(name, "", None), "old", existing.encode(), [])
-    return updated.data.decode(), job
+    data, _ = update_document(job, format_of(name, "", None), "old", existing.encode(), [])
+    return data.decode(), job
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ def test_an_output_in_a_legacy_encoding_is_kept_or_refused(target, text, saved, 
     job = job_for("a.properties", "a=Hello\nb=The cat\n", target=target, encoding=given)
     arguments = job, "properties", "out", f"a={text}\n".encode(saved), []
     if is_kept:
-        assert update_document(*arguments).data.decode("unicode_escape") == f"a={text}\nb=Eht tac\n"
+        assert update_document(*arguments)[0].decode("unicode_escape") == f"a={text}\nb=Eht tac\n"
     else:
         with pytest.raises(DhaaError, match=r"^out: .*save it as UTF-8"):
             update_document(*arguments)

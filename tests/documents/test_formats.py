@@ -20,8 +20,8 @@ from markdown_it import MarkdownIt
 
 from benchmarks import documents as benchmark
 from dhaa_jax import DhaaError
-from dhaa_jax.translation.documents.formats import translate_document
 from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.rewriting import translate_document
 from tests.documents.conftest import backwards, marked, run
 
 MARKDOWN, NEW_MARKDOWN = marked("""---

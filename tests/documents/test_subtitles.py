@@ -60,6 +60,14 @@ def test_a_script_without_spaces_is_shared_among_cues_too():
     assert [cue.content for cue in srt.parse(translated)] == ["她说，", "她离开了。"]
 
 
+@pytest.mark.parametrize("cues", [["She left."], ["She said", "that she left."]])
+def test_a_script_without_spaces_is_wrapped_too(cues):
+    translated, _ = run("a.srt", film(*cues), lambda _: "房子很小" * 25, "zh")
+    lines = [line for cue in srt.parse(translated) for line in cue.content.splitlines()]
+    assert "".join(lines) == "房子很小" * 25
+    assert max(map(len, lines)) <= 42
+
+
 FILES = {
     "blank-line.srt": "1\n00:00:01,000 --> 00:00:02,500\n«The one».\n\n«The two».\n\n2\n"
     "00:00:03.000 --> 00:00:04.500 X1:5\n«The end».\n3\n00:00:05,000-->00:00:06,000\n\n",

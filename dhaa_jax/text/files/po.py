@@ -1,51 +1,51 @@
 """Reading gettext catalogues, with each entry's offsets, and spelling strings for them."""
 
-import codecs
 import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.text.files.reading import find_encoding
 
-# `#~` begins each line of an obsolete entry, and `#~|` one of its comments.
-_TOKEN = re.compile(
-    r"""\s*+(?:
-      (?P<obsolete>\#~(?=[ \t]*["m])) | (?P<comment>\#[^\n]*)
-    | (?P<keyword>msgctxt|msgid_plural|msgid|msgstr(?:\s*\[\s*\d+\s*\])?)(?=\s*")
-    | "(?P<string>(?:[^"\\\n]|\\.)*+)" | (?P<other>\S)
-    )""",
+# `#~` begins each line of an obsolete entry, and counts as space. `#~|` begins one of its comments.
+_SPACE = r'\s*+(?:\#~(?=[ \t]*["m])\s*+)*+'
+_COMMENTS = rf"{_SPACE}(?:\#.*+{_SPACE})*+"
+_STRING = r'"((?:[^"\\\n]++|\\.)*+)"'
+_STRINGS = rf"(?:{_SPACE}{_STRING})++"
+_FORM = r"msgstr\s*\[\s*\d+\s*\]"
+# This matches as much of an entry as is well formed, so a match without `msgstr` ends at a fault.
+_ENTRY = re.compile(
+    rf"""{_SPACE} (?P<comments>{_COMMENTS})
+    (?: msgctxt (?P<context>{_STRINGS}) {_COMMENTS} )?
+    (?: msgid (?P<msgid>{_STRINGS}) {_COMMENTS}
+        (?: msgid_plural (?P<plural>{_STRINGS}) {_COMMENTS} )?
+        (?P<msgstr> (?(plural) (?:{_SPACE}{_FORM}{_STRINGS})++ | msgstr{_STRINGS} ) )?
+    )?""",
     re.VERBOSE,
 )
+_QUOTED, _EACH_FORM = re.compile(_STRING), re.compile(rf"{_FORM}(?P<strings>{_STRINGS})")
+_KEYWORD = re.compile(rf'(msgctxt|msgid_plural|msgid|{_FORM}|msgstr)\s*(?=")(?:{_STRING})?')
+_FLAGS = re.compile(r"(?m)^\s*#,(.*)")
 _ESCAPE = re.compile(r"((?:\\[0-7]{1,3}|\\x[0-9A-Fa-f]{1,2})+)|\\(.)")
 _CHARACTERS = dict(zip('abfnrtv"\\', '\a\b\f\n\r\t\v"\\', strict=True))
 _SPELLINGS = {code: f"\\{code:03o}" for code in range(32)} | {
     ord(character): f"\\{letter}" for letter, character in _CHARACTERS.items()
 }
-# The keywords that may come directly before each keyword. "" is the start of an entry.
-_FOLLOWS = {
-    "msgctxt": ("",),
-    "msgid": ("", "msgctxt"),
-    "msgid_plural": ("msgid",),
-    "msgstr": ("msgid",),
-    "msgstr[": ("msgid_plural", "msgstr["),
-}
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(NamedTuple):
     """A message. It runs from `start`, where its comments begin, to its last quote at `end`."""
 
     start: int
-    end: int = 0
-    keywords_start: int = 0
-    msgstr_start: int = 0
-    line: int = 0  # of its first keyword
-    obsolete: bool = False
-    flags: list[str] = field(default_factory=list)
-    context: str | None = None
-    msgid: str = ""
-    plural: str | None = None
-    translations: list[str] = field(default_factory=list)  # one, or one for each plural form
+    keywords_start: int
+    msgstr_start: int
+    end: int
+    line: int  # of its first keyword
+    obsolete: bool
+    flags: tuple[str, ...]
+    context: str | None
+    msgid: str
+    plural: str | None
+    translations: list[str]  # one, or one for each plural form
 
     @property
     def is_header(self) -> bool:
@@ -60,10 +60,7 @@ class Entry:
 
 def declared_encoding(data: bytes) -> str | None:
     """The encoding that a catalogue's header names, if Python knows it."""
-    found = re.search(rb"Content-Type:[^\n]*charset=([\w-]+)", data[:20_000])
-    with suppress(LookupError):
-        return codecs.lookup(found[1].decode()).name if found else None
-    return None
+    return find_encoding(r"Content-Type:[^\n]*charset=([\w-]+)", data[:20_000])
 
 
 def _unescape(found: re.Match[str]) -> str:
@@ -79,67 +76,56 @@ def spell(keyword: str, text: str) -> str:
     return f"{keyword} " + "\n".join(lines if len(lines) == 1 else ['""', *lines])
 
 
-def _complete(entry: Entry, fields: list[tuple[str, list[str]]]) -> Entry:
-    for keyword, strings in fields:
-        text = _ESCAPE.sub(_unescape, "".join(strings))
-        if keyword == "msgctxt":
-            entry.context = text
-        elif keyword == "msgid":
-            entry.msgid = text
-        elif keyword == "msgid_plural":
-            entry.plural = text
-        else:
-            entry.translations.append(text)
-    return entry
+def _value(strings: str) -> str:
+    """The text that some adjacent quoted strings spell."""
+    text = "".join(_QUOTED.findall(strings))
+    return _ESCAPE.sub(_unescape, text) if "\\" in text else text
+
+
+def _syntax_error(text: str, at: int, name: str) -> DhaaError:
+    keyword = _KEYWORD.match(text, at)
+    if at == len(text):
+        at, cause = len(text.rstrip()), "the last entry has no msgstr, so the file may be cut off"
+    elif keyword and keyword[2] is not None:
+        cause = f"{keyword[1]} cannot stand here"
+    elif keyword or '"' in text[text.rfind("\n", 0, at) + 1 : at + 1]:
+        cause = "a quote is not closed, or not escaped"
+    else:
+        cause = "expected msgid or msgstr"
+    line = text.count("\n", 0, at) + 1
+    return DhaaError(f"{name}, line {line}: bad PO: {cause}")
 
 
 def parse_catalogue(text: str, name: str) -> list[Entry]:
     """The entries of a PO or POT file's text, with its header and obsolete entries."""
-
-    def error(cause: str, offset: int) -> DhaaError:
-        line = text.count("\n", 0, offset) + 1
-        return DhaaError(f"{name}, line {line}: bad PO: {cause}")
-
-    entries: list[Entry] = []
-    fields: list[tuple[str, list[str]]] = []
-    entry, last, line, counted = None, "", 1, 0
-    for token in _TOKEN.finditer(text, text.startswith("\ufeff"), len(text.rstrip())):
-        kind = token.lastgroup or ""
-        value, start = token[kind], token.start(kind)
-        if kind == "other" or (kind == "string" and not fields):
-            quote = '"' in text[text.rfind("\n", 0, start) + 1 : start + 1]
-            raise error(
-                "a quote is not closed, or not escaped" if quote else "expected msgid or msgstr",
-                start,
-            )
-        if kind == "obsolete":
-            continue
-        if entry and kind == "string":
-            fields[-1][1].append(value)
-            entry.end = token.end()
-            continue
-        if entry and last.startswith("msgstr") and not value.startswith("msgstr"):
-            entries.append(_complete(entry, fields))
-            entry, fields, last = None, [], ""
-        if not fields:
-            line_start = text.rfind("\n", counted, start) + 1 or counted
-            obsolete = kind == "keyword" and text.startswith("#~", line_start)
-            line, counted = line + text.count("\n", counted, start), start
-            entry = entry or Entry(line_start if obsolete else start)
-            entry.keywords_start, entry.line, entry.obsolete = start, line, obsolete
-        assert entry
-        if kind == "comment":
-            entry.flags += re.findall(r"[^,\s][^,]*", value[2:].strip()) * value.startswith("#,")
-            continue
-        keyword = "msgstr[" if "[" in value else value
-        if last not in _FOLLOWS[keyword]:
-            raise error(f"{value} cannot stand here", start)
-        if keyword.startswith("msgstr") and keyword != last:
-            entry.msgstr_start = start
-        fields.append((last := keyword, []))
-    if fields and not last.startswith("msgstr"):
-        raise error("the last entry has no msgstr, so the file may be cut off", len(text.rstrip()))
-    return [*entries, _complete(entry, fields)] if entry and fields else entries
+    entries, line, counted = list[Entry](), 1, 0
+    for found in _ENTRY.finditer(text, text.startswith("\ufeff")):
+        start, keywords_start = found.span("comments")
+        if keywords_start == len(text):
+            break
+        comments, context, msgid, plural, msgstr = found.group(*_ENTRY.groupindex)
+        if not msgstr:
+            raise _syntax_error(text, found.end(), name)
+        line_start = text.rfind("\n", counted, keywords_start) + 1 or counted
+        is_obsolete = text.startswith("#~", line_start)
+        line, counted = line + text.count("\n", counted, keywords_start), keywords_start
+        flags = ",".join(_FLAGS.findall(comments)).split(",") if "#," in comments else ()
+        forms = (form["strings"] for form in _EACH_FORM.finditer(msgstr)) if plural else [msgstr]
+        entry = Entry(
+            start=line_start if is_obsolete and not comments else start,
+            keywords_start=keywords_start,
+            msgstr_start=found.start("msgstr"),
+            end=found.end(),
+            line=line,
+            obsolete=is_obsolete,
+            flags=tuple(filter(None, map(str.strip, flags))),
+            context=context and _value(context),
+            msgid=_value(msgid),
+            plural=plural and _value(plural),
+            translations=list(map(_value, forms)),
+        )
+        entries.append(entry)
+    return entries
 
 
 def read_header(entries: list[Entry]) -> dict[str, str]:

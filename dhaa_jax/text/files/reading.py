@@ -108,13 +108,14 @@ def leads_outside(path: Path, folder: Path) -> bool:
 def files_below(folder: Path, without: Path | None = None, follow: bool = True) -> Iterator[Path]:
     """Yield a folder's files in order, but none in the folder `without` or in a tool's folder.
 
-    Unless it is to `follow` them, a link to a folder elsewhere is yielded as a file is.
+    Without `follow`, a link to a folder elsewhere is yielded like a file, and not entered.
     """
 
     def walk(parent: Path, excluded: set[object]) -> Iterator[Path]:
         for path in sorted(parent.iterdir()):
             if not _can_list(path):
-                yield from [path] if path.is_file() or path.is_dir() else []
+                if path.is_file() or path.is_dir():
+                    yield path
             elif path.name in _TOOLS_FOLDERS or identity(path) in excluded:
                 continue
             elif not follow and leads_outside(path, folder):
@@ -194,6 +195,14 @@ def code_page(language: str | None) -> str:
     return _CODE_PAGES.get((language or "").partition("-")[0], "cp1252")
 
 
+def find_encoding(pattern: str, head: bytes) -> str | None:
+    """The encoding that the pattern's last group finds in a file's head, if Python knows it."""
+    found = re.search(pattern, head.decode("latin-1"))
+    with suppress(LookupError):
+        return codecs.lookup(found.groups()[-1]).name if found else None
+    return None
+
+
 def _is_garbled(text: str, encoding: str) -> bool:
     """Whether a text that was read in a guessed code page shows that it is in another one.
 
@@ -216,6 +225,9 @@ def decode_text(
     Unless the user names an `encoding`, it is Unicode, or else in the encoding that the file has
     `declared`, or else in the Windows code page of its `language`.
     """
+    if not encoding and b"\0" not in data:
+        with suppress(UnicodeError):
+            return data.decode()
     from charset_normalizer import from_bytes  # slow to import
 
     legacy = declared or code_page(language)
@@ -256,7 +268,7 @@ def read_lines(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_LIN
             number += 1
             line = raw.rstrip("\r\n").removeprefix("\ufeff")
             if found := _UNDECODED.search(line):
-                nul = "holds a NUL, so it is damaged or " * (found[0] == "\0")
+                nul = "holds a NUL, so it is damaged or " if found[0] == "\0" else ""
                 place = f"byte {ord(found[0]) & 0xFF:#04x}, which is character {found.start() + 1}"
                 problem = f"{name}, line {number}: {nul}not {encoding} text; "
                 raise ReadError(problem, remedy, f"; or mend {place}")

@@ -1,6 +1,7 @@
 """Writing to a folder so that neither a crash nor a second process can spoil it."""
 
 import os
+import shutil
 import stat
 import tempfile
 import time
@@ -29,6 +30,23 @@ def rename(source: Path, target: Path) -> None:
     source.replace(target)
 
 
+def write_new(path: Path, content: bytes | Path, mode: int | None) -> None:
+    """Create a file from bytes or from another file, and flush it to the disk.
+
+    At no time does the file have more permissions than its `mode`.
+    """
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode or 0o666)) as file:
+        if isinstance(content, bytes):
+            file.write(content)
+        else:
+            with content.open("rb") as stream:
+                shutil.copyfileobj(stream, file)
+        file.flush()
+        os.fsync(file.fileno())
+    if mode:
+        path.chmod(mode)
+
+
 def atomic_write(path: Path, content: str | bytes) -> None:
     """Replace a file so that a reader, or a crash, sees the old one or the new one.
 
@@ -36,13 +54,11 @@ def atomic_write(path: Path, content: str | bytes) -> None:
     """
     real = Path(os.path.realpath(path))
     partial = real.with_name(f".{real.name[:50]}.{os.urandom(6).hex()}{_PARTIAL}")
+    mode = None
+    with suppress(OSError):
+        mode = stat.S_IMODE(real.stat().st_mode)
     try:
-        with partial.open("xb") as file:
-            with suppress(FileNotFoundError):
-                partial.chmod(stat.S_IMODE(real.stat().st_mode))
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+        write_new(partial, content.encode() if isinstance(content, str) else content, mode)
         rename(partial, real)
     except OSError as error:
         raise DhaaError(f"{path}: could not be written: {error.strerror}") from None

@@ -1,21 +1,17 @@
 """Parsing XML from anybody: nothing outside the data is read, and no entity is expanded."""
 
-import codecs
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from io import BytesIO
 from itertools import chain
 from typing import IO, Any, NamedTuple
 
-from lxml import etree
-
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.text.files.reading import MAX_LINE, MAX_NESTING, ReadError, decode
+from dhaa_jax.text.files.reading import MAX_LINE, MAX_NESTING, ReadError, decode, find_encoding
 
 XML = "{http://www.w3.org/XML/1998/namespace}"
 _CHUNK = 2**16
-_DECLARATION = re.compile(r"""(\s*<\?xml[^>]*encoding\s*=\s*["'])([\w.-]+)""")
+_DECLARATION = re.compile(r"""\A(\s*<\?xml[^>]*encoding\s*=\s*["'])([\w.-]+)""")
 _ATTRIBUTE = re.compile(r"""\s([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")
 _TAG = re.compile(
     r"""<!--.*?--> | <!\[CDATA\[.*?]]> | <\?.*?\?> | <!(?:[^<>"']|"[^"]*"|'[^']*')*+
@@ -40,6 +36,8 @@ def _ended_elements(
     stream: IO[bytes], name: str, encoding: str | None, root: str | None
 ) -> Iterator[Any]:
     """Yield each element once it is complete, and None after each chunk."""
+    from lxml import etree  # slow to import
+
     parser = etree.XMLPullParser(
         ("start", "end"), resolve_entities=False, no_network=True, encoding=encoding and "utf-8"
     )
@@ -49,7 +47,8 @@ def _ended_elements(
         try:
             parser.feed(chunk) if chunk else parser.close()
         except etree.XMLSyntaxError:
-            failure = _syntax_error(parser, name)  # What came before it may have a plainer fault.
+            # It is raised below, since the elements before it may show a plainer fault.
+            failure = _syntax_error(parser, name)
         for event, element in parser.read_events():
             if depth == 0:
                 _check_root(element, name, root)
@@ -105,18 +104,15 @@ def stream_elements(
 
 def declared_encoding(data: bytes) -> str | None:
     """The encoding that an XML declaration names, if Python knows it."""
-    found = _DECLARATION.match(data[:200].decode("latin-1"))
-    with suppress(LookupError):
-        return codecs.lookup(found[2]).name if found else None
-    return None
+    return find_encoding(_DECLARATION.pattern, data[:200])
 
 
 def declare_utf8(text: str) -> str:
     """An XML text whose declaration, if it names an encoding, names UTF-8."""
     found = _DECLARATION.match(text)
-    return (
-        f"{found[1]}UTF-8{text[found.end() :]}" if found and found[2].lower() != "utf-8" else text
-    )
+    if not found or found[2].lower() == "utf-8":
+        return text
+    return f"{found[1]}UTF-8{text[found.end() :]}"
 
 
 def escape(text: str) -> str:
@@ -125,7 +121,8 @@ def escape(text: str) -> str:
 
 
 def with_attribute(tag: str, name: str, value: str) -> str:
-    """A start tag in which an attribute has a new value, which must need no escaping."""
+    """A start tag in which an attribute has a new value, which `escape` has spelled."""
+    value = value.replace('"', "&quot;")
     for found in _ATTRIBUTE.finditer(tag):
         if found[1] == name:
             return f'{tag[: found.start(2)]}"{value}"{tag[found.end() :]}'
@@ -156,21 +153,21 @@ class LocatedXml:
         elements = iter([element for element in ended if element is not None])
         opened: list[re.Match[str]] = []
         for tag in _TAG.finditer(text):
-            if tag["end"]:
-                span = Span(*opened.pop().span(), *tag.span())
-            elif tag["start"] and tag[0].endswith("/>"):
-                span = Span(*tag.span(), tag.end(), tag.end())
-            else:
-                opened += [tag] if tag["start"] else []
-                continue
-            self.root = next(elements)
-            self.spans[self.root] = span
+            if tag["start"] and not tag[0].endswith("/>"):
+                opened.append(tag)
+            elif tag["start"]:
+                self.spans[next(elements)] = Span(*tag.span(), tag.end(), tag.end())
+            elif tag["end"]:
+                self.spans[next(elements)] = Span(*opened.pop().span(), *tag.span())
+        self.root = next(reversed(self.spans))
 
     def whole(self, node: Any) -> str:
         """The text of an element, a comment or an entity reference."""
         if node not in self.spans:
+            from lxml import etree
+
             return str(etree.tostring(node, encoding="unicode", with_tail=False))
-        return self.text[self.spans[node].start : self.spans[node].end]
+        return self.text[slice(*self.outer(node))]
 
     def content(self, element: Any) -> str:
         """The text between an element's tags."""
@@ -179,15 +176,14 @@ class LocatedXml:
     def tags(self, element: Any) -> tuple[str, str]:
         """An element's start tag and end tag. Those of `<a/>` are `<a>` and `</a>`."""
         span = self.spans[element]
-        start, end = (
-            self.text[span.start : span.content_start],
-            self.text[span.content_end : span.end],
-        )
-        return (
-            (start, end)
-            if end
-            else (f"{start[:-2]}>", f"</{self.prefix(element)}{name_of(element)}>")
-        )
+        start_tag = self.text[span.start : span.content_start]
+        if end_tag := self.text[span.content_end : span.end]:
+            return start_tag, end_tag
+        return f"{start_tag[:-2]}>", f"</{self.prefix(element)}{name_of(element)}>"
+
+    def outer(self, element: Any) -> tuple[int, int]:
+        """Where an element starts and ends, with its tags."""
+        return self.spans[element].start, self.spans[element].end
 
     def prefix(self, element: Any) -> str:
         """An element's namespace prefix, with its colon."""

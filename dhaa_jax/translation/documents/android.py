@@ -8,20 +8,22 @@ from typing import Any
 
 from dhaa_jax.text.files.reading import ReadError
 from dhaa_jax.text.files.xml import LocatedXml, declare_utf8, declared_encoding, escape, name_of
-from dhaa_jax.translation.documents.inline import Code, Parts, codes_of, literal
-from dhaa_jax.translation.documents.job import MAX_TOKENS, Block, Job, Unit, spliced
-from dhaa_jax.translation.documents.keyed import Node, blocks_of, set_constant, with_comments
-from dhaa_jax.translation.documents.messages import Message, guess_syntax, placeholders
+from dhaa_jax.translation.documents.inline import Code, Kind, Parts, codes_of, literal
+from dhaa_jax.translation.documents.job import MAX_TOKENS, Block, Job, Unit
+from dhaa_jax.translation.documents.keyed import Node, set_constant, with_comments
+from dhaa_jax.translation.documents.messages import Message, guess_syntax, placeholders, unescaped
 
-__all__ = ["declared_encoding", "prepare", "read", "tree"]
+__all__ = ["declared_encoding", "prepare", "tree"]
 
 _GROUPS = "string-array", "plurals"
+_KINDS: dict[str, Kind] = {"g": "word", "br": "break"}
 _COMMENT = re.compile(r"[ \t]*<!--.*-->[ \t]*")
-_SPECIAL = re.compile(r'\\u([0-9A-Fa-f]{4})|\\(.)|(")|([ \t\n]+)', re.DOTALL)
+_ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})|\\(.)", re.DOTALL)
+_QUOTE_OR_SPACE = re.compile(r'\\.|(")|([ \t\n]+)', re.DOTALL)
 _SPELLINGS = str.maketrans({"\\": "\\\\", "'": "\\'", '"': '\\"', "\n": "\\n", "\t": "\\t"})
 _CDATA = re.compile(r"\s*<!\[CDATA\[(?:(?!]]>).)*+]]>\s*", re.DOTALL)
 _REFERENCE = re.compile(r"[@?][\w.:+/*-]+")
-# A name for a preference's key, or for the values that are stored for it; and such a value.
+# A resource is for the program if its name says key or value, and its content is an identifier.
 _FOR_THE_PROGRAM = re.compile(r"(?i)(?:^|_)(?:keys?|(?:entry)?values?)(?:[_.]|$)")
 _IDENTIFIER = re.compile(r"[a-z][\w.-]*|[A-Z\d]+_[A-Z\d_]+")
 _LOCALE = re.compile(r'<resources\s[^<>]*tools:locale="([\w-]+)"')
@@ -37,50 +39,39 @@ def _parse(text: str, job: Job) -> LocatedXml:
 
 def prepare(text: str, job: Job) -> str:
     """Make the file's `tools:locale` the target's."""
-    found = _LOCALE.search(text := declare_utf8(text))
-    return spliced(text, [(*found.span(1), job.retarget(found[1]))]) if found else text
+    text = declare_utf8(text)
+    return job.with_target(text, _LOCALE.search(text))
 
 
 def _parts(xml: LocatedXml, element: Any) -> Parts:
     """A string as Android reads it: with escapes undone, and space collapsed outside quotes."""
     quoted = False
 
-    def character(found: re.Match[str]) -> str:
+    def collapse(found: re.Match[str]) -> str:
         nonlocal quoted
-        if found[3]:
+        if found[1]:
             quoted = not quoted
             return ""
-        if found[4]:
-            return found[4] if quoted else " "
-        return (
-            chr(int(found[1], 16)) if found[1] else {"n": "\n", "t": "\t"}.get(found[2], found[2])
-        )
+        return " " if found[2] and not quoted else found[0]
 
     def pieces(parent: Any) -> Iterator[str | Code]:
         yield parent.text or ""
         for child in parent:
             name = name_of(child)
             if name in ("", "g", "br") or not (child.text or len(child)):
-                yield Code(
-                    "word" if name == "g" else "break" if name == "br" else "close",
-                    xml.whole(child),
-                )
+                yield Code(_KINDS.get(name, "close"), xml.whole(child))
             else:
                 start, end = xml.tags(child)
                 yield from (Code("open", start, name), *pieces(child), Code("close", end, name))
             yield child.tail or ""
 
+    def plain(text: str) -> str:
+        return unescaped(_QUOTE_OR_SPACE.sub(collapse, text), _ESCAPE, {"n": "\n", "t": "\t"})
+
     raw: list[Any] = list(pieces(element))
     raw[0] = raw[0].lstrip(" \t\n")
     raw[-1] = re.sub(r"(?<![\\ \t\n])[ \t\n]++$", "", raw[-1])
-    parts: Parts = []
-    for piece in raw:
-        if isinstance(piece, Code):
-            parts.append(piece)
-            continue
-        text = _SPECIAL.sub(character, piece).encode("utf-16", "surrogatepass")
-        parts.append(text.decode("utf-16", "replace"))
-    return parts
+    return [piece if isinstance(piece, Code) else plain(piece) for piece in raw]
 
 
 def _block(xml: LocatedXml, element: Any, place: str, wanted: bool) -> Block:
@@ -138,8 +129,3 @@ def tree(text: str, job: Job) -> Node:
     wanted = xml.root.get("translatable") != "false" and not is_excluded
     children = list(_nodes(xml, xml.root, "", wanted))
     return Node(None, 0, len(text), children, inside=inside if inside < span.end else None)
-
-
-def read(text: str, job: Job) -> Iterator[Block]:
-    """Yield the file's strings."""
-    return blocks_of(tree(text, job), job)

@@ -1,7 +1,8 @@
 """Sharing a sentence's translation among its cues, and breaking a cue into lines."""
 
+import math
 import re
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import TypeAlias
 
 from dhaa_jax.text.words import UNSPACED
@@ -27,7 +28,10 @@ def _words(parts: Parts) -> list[Word]:
 
 
 def _joined(words: list[Word]) -> Parts:
-    parts = [part for word in words for part in word if part]
+    parts: Parts = []
+    for is_text, run in groupby((p for word in words for p in word if p), lambda p: type(p) is str):
+        group = list(run)
+        parts += [text_of(group)] if is_text else group
     if parts and isinstance(parts[-1], str):
         parts[-1] = parts[-1].rstrip(" ")
     return parts
@@ -49,6 +53,8 @@ def _cut(words: list[Word], sizes: list[int], pause_bonus: int) -> list[list[Wor
 
 def shared(parts: Parts, sizes: list[int]) -> list[Parts]:
     """Divide a text among cues. A tag that is open at a cut is closed, and opened again."""
+    if len(sizes) == 1:
+        return [_joined([parts])]
     codes = codes_of(parts)
     pairs, opened, shares, index = partners(list(codes)), list[int](), [], 0
     for words in _cut(_words(parts), sizes, _PAUSE_BONUS):
@@ -65,8 +71,10 @@ def shared(parts: Parts, sizes: list[int]) -> list[Parts]:
 
 def wrapped(parts: Parts) -> list[Parts]:
     """The fewest lines of about equal length that fit `LINE_WIDTH`, where the words allow."""
+    if (fewest := math.ceil(len(text_of(parts)) / LINE_WIDTH)) <= 1:
+        return [_joined([parts])] if any(parts) else []
     words = _words(parts)
-    for count in range(max(1, -(-len(text_of(parts)) // LINE_WIDTH)), len(words) + 1):
+    for count in range(fewest, len(words) + 1):
         lines = _cut(words, [1] * count, 0)
         if all(len(text_of(_joined(line))) <= LINE_WIDTH or len(line) == 1 for line in lines):
             return [_joined(line) for line in lines if line]

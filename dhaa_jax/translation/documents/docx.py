@@ -23,7 +23,7 @@ from dhaa_jax.translation.documents.job import (
     Block,
     Job,
     Unit,
-    passed_over,
+    skipped_block,
 )
 
 _TRANSLATED = r"document\d*|header\d*|footer\d*|footnotes|endnotes"
@@ -44,7 +44,7 @@ _NO_DEFAULT_LANGUAGE = re.compile(
 _DELETION = re.compile(r"<\w+:(?:del|moveFrom)[ >]")
 _CONTROL = re.compile(r"<(\w+):sdtPr>.*?</\1:sdtPr>", re.DOTALL)
 _NOT_TYPED = re.compile(r"<\w+:(?:date|dropDownList|comboBox|checkbox|picture|showingPlcHdr)\b")
-_MOST_UNPACKED, _MOST_XML = 4 * MAX_DOCUMENT, MAX_DOCUMENT // 2
+_MAX_UNPACKED, _MAX_XML = 4 * MAX_DOCUMENT, MAX_DOCUMENT // 2
 _STYLE = "style"
 
 
@@ -61,7 +61,7 @@ def unpack(job: Job) -> str:
             size = sum(member.file_size for member in archive.infolist())
             check_unpacked_size(Path(job.name), size, len(job.data))
             xml_size = sum(archive.getinfo(name).file_size for name in names)
-            for found, limit in ((size, _MOST_UNPACKED), (xml_size, _MOST_XML)):
+            for found, limit in ((size, _MAX_UNPACKED), (xml_size, _MAX_XML)):
                 if found > limit:
                     raise job.error(f"it unpacks to over the limit of {limit // 2**20} MiB")
             if archive.testzip():
@@ -114,7 +114,7 @@ def prepare(text: str, job: Job) -> str:
     tag = f"{language.language}-{language.territory}"  # Word's languages all have a region.
     text = _NO_DEFAULT_LANGUAGE.sub(rf'\1<\2:lang \2:val="{tag}"/>', text, count=1)
     return _LANGUAGE.sub(
-        lambda m: m[1] + tag if job.is_source(m[2]) or not job.source else m[0], text
+        lambda m: m[1] + tag if not job.source or job.is_source(m[2]) else m[0], text
     )
 
 
@@ -133,7 +133,7 @@ def _run_pieces(xml: LocatedXml, run: Any) -> Iterator[_Text | Code]:
     look = repr([(e.tag, e.items()) for e in settings if name_of(e) not in ("lang", "noProof")])
     for item in run:
         if (name := name_of(item)) in ("t", "noBreakHyphen"):
-            yield _Text(item.text or "" if name == "t" else "\u2011", properties, look)
+            yield _Text((item.text or "") if name == "t" else "\u2011", properties, look)
         elif name not in ("rPr", *_DROPPED):
             stage = next((value for key, value in item.items() if "fldCharType" in key), "")
             value = (properties + xml.whole(item)).join(xml.tags(run))
@@ -177,21 +177,16 @@ def _with_fields(pieces: list[_Text | Code], prefix: str) -> Iterator[_Text | Co
     while at < len(pieces):
         piece, end = pieces[at], at + 1
         if at in fields:
-            inner = range(at, fields[at])
-            result = next(
-                (i + 1 for i in inner if getattr(pieces[i], "name", "") == "separate"), at
-            )
+            names = [getattr(inner, "name", "") for inner in pieces[at : fields[at]]]
+            result = at + names.index("separate") + 1 if "separate" in names else at
             if "HYPERLINK" in (instruction := joined(at, result)):
                 piece, end = Code("open", instruction, "field"), result
                 link_ends.add(fields[at])
             else:
                 piece, end = Code("word", joined(at, fields[at] + 1)), fields[at] + 1
         elif isinstance(piece, Code) and piece.name in ("begin", "separate", "end"):
-            piece = (
-                Code("close", piece.value, "field")
-                if at in link_ends
-                else Code("break", piece.value)
-            )
+            ends_link = at in link_ends
+            piece = Code("close", piece.value, "field") if ends_link else Code("break", piece.value)
         yield piece
         at = end
 
@@ -225,7 +220,7 @@ def _block(xml: LocatedXml, elements: list[Any], place: str) -> Iterator[Block]:
         parts += items if look == usual else styled
     unit = Unit(place, parts)
     if any(_DELETION.match(code.value) for code in codes_of(parts)):
-        # Its two readings would need two translations that differ in the same few words.
+        # With the deletion accepted or rejected, the paragraph would need different translations.
         unit.status, unit.flags = "failed", ("untranslated", "tracked changes")
     structure = sorted(code.value for code in codes_of(parts) if code.name != _STYLE)
     start, end = xml.spans[elements[0]].start, xml.spans[elements[-1]].end
@@ -256,6 +251,6 @@ def read(text: str, job: Job) -> Iterator[Block]:
                 if name[1]:
                     blocks += _paragraph(xml, paragraph, place)
                 else:
-                    blocks.append(passed_over(place, "".join(paragraph.itertext()), 0))
+                    blocks.append(skipped_block(place, "".join(paragraph.itertext()), 0))
         yield from (block.moved(offset) for block in sorted(blocks, key=lambda b: b.start))
         offset += len(part) + 1

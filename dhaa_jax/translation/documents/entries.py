@@ -1,20 +1,19 @@
 """The entries of a catalogue as a lock knows them: by hashes of their keys, texts and comments.
 
-An item of a list has no key. It is recorded under its list's, and what it holds under its own hash.
+An item of a list has no key, so it is recorded under the key of its list. In the keys of what the
+item holds, the item's hash stands for its index.
 """
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
-from typing import TypeAlias
+from collections.abc import Iterator
 
 from dhaa_jax.translation.documents.inline import Parts, literal
 from dhaa_jax.translation.documents.job import spliced
-from dhaa_jax.translation.documents.keyed import Node, walk
+from dhaa_jax.translation.documents.keyed import Node, Path, walk
 from dhaa_jax.translation.documents.lock import NONE, Record, digest, features, sketch
 from dhaa_jax.translation.documents.matching import Item, Trace
 
-Path: TypeAlias = tuple[Hashable, ...]
 _COMMENT = re.compile(r"(?m)(?:^|\s)[#!].*|<!--(?s:.)*?-->")
 
 
@@ -32,6 +31,8 @@ def parts_of(node: Node, translation: bool = False) -> Parts:
     """The text of a message, or of all those in a group."""
     if node.pair:
         return [node.pair.translation if translation else node.pair.source]
+    if node.block:
+        return node.block.units[0].parts
     blocks = [leaf.block for leaf in leaves(node) if leaf.block]
     return [part for block in blocks for part in (*block.units[0].parts, "\n")][:-1]
 
@@ -41,9 +42,14 @@ def hash_of(node: Node, translation: bool = False) -> str:
     return digest(literal(parts_of(node, translation)))
 
 
-def message_hashes(root: Node) -> set[str]:
-    """The hash of each message of a source."""
-    return set(map(hash_of, leaves(root)))
+def sketch_of(node: Node) -> str:
+    """The sketch by which an item of a list is recognised after a correction."""
+    return sketch(literal(parts_of(node)))
+
+
+def is_personal(node: Node, record: Record | None) -> bool:
+    """Whether a message of an output holds a person's work."""
+    return not record or record.is_personal(hash_of(node, translation=True))
 
 
 def comments_hash(text: str, node: Node) -> str:
@@ -116,7 +122,5 @@ class History:
     def trace(self, records: list[Record], children: list[Node]) -> Trace:
         """Match a list's records with its items."""
         key = records[0].key if records else ""
-        now = [
-            Item(key, hash_of(c), NONE, features(sketch(literal(parts_of(c))))) for c in children
-        ]
+        now = [Item(key, hash_of(child), NONE, features(sketch_of(child))) for child in children]
         return Trace([Item.of(record)._replace(frame=NONE) for record in records], now)

@@ -1,16 +1,21 @@
-"""The table of document formats, and the path from a file's bytes to those of its translation.
+"""The table of document formats, and `Document`, which opens a file in any of them.
 
-A format is a module with `read(text, job)`, which yields the blocks of a text. It may also have:
+A format is a module with at least one of these functions:
+
+- `read(text, job)` yields the blocks of a text.
+- `tree(text, job)` gives the entries of a format with keys, so that an output can be updated. If
+  the module has no `read`, the blocks are those of the tree.
+
+The module may also have:
 
 - `declared_encoding(data)`, for a format whose files name their encoding;
 - `prepare(text, job)`, which sets the file's language, or refuses a file for another one;
-- `tree(text, job)`, for a format with keys, so that an existing output can be updated;
 - `unpack(job)`, `other_parts(job)` and `pack(text, job)`, for a format that is an archive.
 """
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -20,8 +25,7 @@ from dhaa_jax.text.files.reading import ReadError, decode_text
 from dhaa_jax.text.files.xliff import SUFFIXES as XLIFF_SUFFIXES
 from dhaa_jax.text.languages import known_language, same_language
 from dhaa_jax.translation.documents.job import MAX_DOCUMENT, MAX_TOKENS, MAX_UNITS, Block, Job
-from dhaa_jax.translation.documents.keyed import Node, with_plural_forms
-from dhaa_jax.translation.documents.rewriting import rewrite
+from dhaa_jax.translation.documents.keyed import Node, blocks_of, with_plural_forms
 
 _BOM = "\ufeff"
 
@@ -51,9 +55,14 @@ FORMATS = {
     "html": Format("hypertext", (".html", ".htm", ".xhtml")),
     "docx": Format("docx", (".docx",), MAX_DOCUMENT // 2**20),
 }
-_READ = FORMATS | {"mkdocs": Format("navigation", ())}  # which only a folder has
+# The settings of a MkDocs site are translated only as a part of a folder.
+ALL_FORMATS = FORMATS | {"mkdocs": Format("navigation", ())}
 SUFFIXES = {suffix: name for name, format in FORMATS.items() for suffix in format.suffixes}
-_UNREAD = {".doc", ".odt", ".pdf", ".pptx", ".xlsx", ".epub", ".rtf", ".zip", ".gz", ".mo"}
+_UNSUPPORTED = {".doc", ".odt", ".pdf", ".pptx", ".xlsx", ".epub", ".rtf", ".zip", ".gz", ".mo"}
+
+
+def _names_source(tag: str, language: str | None) -> bool:
+    return same_language(tag, language) if language else len(tag) == 2 and bool(known_language(tag))
 
 
 def format_of(source: str, out: str, asked: str | None, language: str | None = None) -> str:
@@ -67,11 +76,9 @@ def format_of(source: str, out: str, asked: str | None, language: str | None = N
             raise DhaaError(f"the format must be one of {listed}")
         return name
     suffixes = [PurePath(name).suffix.lower() for name in (source, out)]
-    if unread := _UNREAD.intersection(suffixes):
-        raise DhaaError(f"{unread.pop()} is not translated; the formats are {listed}")
-    tag = suffixes[0][1:]
-    is_corpus = same_language(tag, language) if language else len(tag) == 2 and known_language(tag)
-    if suffixes[0] not in ("", ".src", *SUFFIXES) and not is_corpus:
+    if unsupported := _UNSUPPORTED.intersection(suffixes):
+        raise DhaaError(f"{unsupported.pop()} is not translated; the formats are {listed}")
+    if suffixes[0] not in ("", ".src", *SUFFIXES) and not _names_source(suffixes[0][1:], language):
         raise ReadError(
             f"{source}: {suffixes[0]} is not translated; ",
             "if the file is in one of our formats, name it with --format",
@@ -104,7 +111,7 @@ class Document:
     """A file's `text`, with LF line ends and no byte-order mark, and the way back to bytes."""
 
     def __init__(self, job: Job, name: str) -> None:
-        self.format, self.job = _READ[name], job
+        self.format, self.job = ALL_FORMATS[name], job
         self.is_guessed = False  # whether its encoding is neither Unicode nor declared
         self._module: Any = import_module(f"dhaa_jax.translation.documents.{self.format.module}")
         job.format = name
@@ -119,7 +126,7 @@ class Document:
         text = decode_text(job.data, job.name, job.encoding, declared, job.source)
         is_unicode = b"\0" in job.data or job.data == text.encode()
         self.is_guessed = not (is_unicode or declared)
-        self._mark = _BOM * text.startswith(_BOM)
+        self._mark = _BOM if text.startswith(_BOM) else ""
         self.text, self._restore_line_ends = _with_line_feeds(text.removeprefix(_BOM))
 
     def prepare(self, plurals: bool = True) -> None:
@@ -129,32 +136,28 @@ class Document:
         if plurals and self.format.keyed and not self.format.bilingual:
             self.text = with_plural_forms(self.text, self.tree, self.job)
 
-    def read(self, text: str) -> Iterator[Block]:
-        """Yield the blocks of a text in the document's format."""
-        units = parts = 0
-        for block in self._module.read(text, self.job):
-            units += max(1, len(block.units))
-            parts += sum(len(unit.parts) for unit in block.units)
-            if units > MAX_UNITS or parts > 2 * MAX_TOKENS:  # Text and codes come in turn.
+    def read(self, text: str) -> list[Block]:
+        """The blocks of a text in the document's format."""
+        if hasattr(self._module, "read"):
+            found = self._module.read(text, self.job)
+        else:
+            found = blocks_of(self.tree(text), self.job)
+        blocks, units, parts = [], 0, 0
+        for block in found:
+            units += len(block.units) or 1
+            for unit in block.units:
+                parts += len(unit.parts)
+            if units > MAX_UNITS or parts > 2 * MAX_TOKENS:  # Each code may have a text after it.
                 raise self.job.too_many(units=units > MAX_UNITS)
-            yield block
+            blocks.append(block)
+        return blocks
 
     def tree(self, text: str) -> Node:
         """The entries of a text in the document's format, which must have keys."""
-        return self._module.tree(text, self.job)
+        return self.job.parsed(text, self._module.tree)
 
     def encode(self, text: str) -> bytes:
         """The file with `text` for its text, which is UTF-8."""
         if hasattr(self._module, "pack"):
             return bytes(self._module.pack(text, self.job))
         return (self._mark + self._restore_line_ends(text)).encode()
-
-
-def translate_document(job: Job, name: str) -> bytes:
-    """The translated file, in the format of that name. The job gets its counts and flags."""
-    document = Document(job, name)
-    document.prepare()
-    blocks = list(document.read(document.text))
-    return document.encode(
-        rewrite(document.text, blocks, document.read, job, document.format.bilingual)
-    )

@@ -1,16 +1,15 @@
 """A page's front matter, in YAML, TOML or JSON. Its title, description and the like are prose."""
 
-import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.translation.documents.inline import text_of
-from dhaa_jax.translation.documents.job import Block, Job, passed_over, spliced
+from dhaa_jax.translation.documents.job import Block, Job, skipped_block
+from dhaa_jax.translation.documents.keyed import blocks_of
 from dhaa_jax.translation.documents.messages import message_block
 
 _FENCED = re.compile(
@@ -31,6 +30,7 @@ _TOML_STRING = re.compile(
     re.VERBOSE,
 )
 _LANGUAGE = re.compile(r"""(?m)^(?:lang|language|locale) *[:=] *["']?([\w-]+)""")
+_YAML_KEY = re.compile(r"(?m)^[\w\"'$-][^:\n]*:")
 _SENTENCE_WORDS = 3
 
 
@@ -38,9 +38,7 @@ def prepare(text: str, job: Job) -> str:
     """Make a page's `lang` the target's, if it is the source language."""
     found = _FENCED.match(text)
     language = _LANGUAGE.search(text, 0, found.end()) if found else None
-    if language and job.target and job.is_source(language[1]):
-        return spliced(text, [(*language.span(1), job.target)])
-    return text
+    return job.with_target(text, language) if language and job.is_source(language[1]) else text
 
 
 def _values(text: str, kind: str, job: Job) -> Iterator[Block]:
@@ -50,26 +48,17 @@ def _values(text: str, kind: str, job: Job) -> Iterator[Block]:
         for found in _TOML_STRING.finditer(text):
             if found[1]:
                 value = tomllib.loads(f"value = {found[2]}")["value"]
-                spell = partial(json.dumps, ensure_ascii=False)
-                yield message_block(found[1], found.span(2), value, spell)
+                yield message_block(found[1], found.span(2), value)
     elif kind == "lines":  # as MultiMarkdown and Pelican have it
         for found in re.finditer(r"(?m)^([\w -]+): *(.+)", text):
             yield message_block(found[1], found.span(2), found[2], str)
     else:
-        yield from import_module(f"dhaa_jax.translation.documents.{kind}_messages").read(text, job)
+        format = import_module(f"dhaa_jax.translation.documents.{kind}_messages")
+        yield from blocks_of(format.tree(text, job), job)
 
 
-def read(text: str, job: Job) -> tuple[int, list[Block]]:
-    """Where a page's front matter ends, and its blocks. If it cannot be parsed, it is skipped."""
-    found = _FENCED.match(text)
-    if not found or not (kind := found.lastgroup):
-        return 0, []
-    if (
-        kind == "yaml"
-        and found[kind].strip()
-        and not re.search(r"(?m)^[\w\"'$-][^:\n]*:", found[kind])
-    ):
-        return 0, []  # It is a paragraph between two rules.
+def _blocks(found: re.Match[str], kind: str, job: Job) -> list[Block]:
+    """The blocks of some front matter. If it cannot be parsed, all of it is skipped."""
     with suppress(DhaaError, tomllib.TOMLDecodeError, RecursionError):
         blocks = []
         for block in _values(found[kind], kind, job):
@@ -77,6 +66,24 @@ def read(text: str, job: Job) -> tuple[int, list[Block]]:
             if _PROSE_KEY.fullmatch(unit.place.rpartition(".")[2]):
                 blocks.append(block.moved(found.start(kind)))
             elif len((value := text_of(unit.parts)).split()) >= _SENTENCE_WORDS:
-                blocks.append(passed_over(unit.place, value, found.start(kind) + block.start))
-        return found.end(), blocks
-    return found.end(), [passed_over("line 1", found[kind], 0)]
+                blocks.append(skipped_block(unit.place, value, found.start(kind) + block.start))
+        return blocks
+    return [skipped_block("line 1", found[kind], 0)]
+
+
+def read_page(
+    text: str, job: Job, read_body: Callable[[str, Job, int], Iterable[Block]]
+) -> Iterator[Block]:
+    """Yield the blocks of a page's front matter, and then those of its body.
+
+    `read_body` is given the body, the job, and the number of the body's first line.
+    """
+    found, start = _FENCED.match(text), 0
+    if found and found.lastgroup:
+        # YAML without any key is a paragraph between two horizontal rules.
+        is_paragraph = (found["yaml"] or "").strip() and not _YAML_KEY.search(found["yaml"])
+        if not is_paragraph:
+            yield from _blocks(found, found.lastgroup, job)
+            start = found.end()
+    for block in read_body(text[start:], job, text.count("\n", 0, start) + 1):
+        yield block.moved(start) if start else block

@@ -5,7 +5,7 @@ No input is an error here. As in a browser, whatever is not markup is text.
 
 import html
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 from typing import Literal, NamedTuple
@@ -46,7 +46,7 @@ _STATEMENT = re.compile(
 _VALUE = rf"""\"(?:{TEMPLATE}|[^"])*+"|'(?:{TEMPLATE}|[^'])*+'|{BRACES}"""
 TAG = rf"""</?[A-Za-z][\w:.-]*+(?:=\s*+(?:{_VALUE})|{TEMPLATE}|[^<>={{]++|[={{]){{0,300}}+>"""
 COMMENT = r"<!--(?s:.)*?(?:-->|\Z)"
-ATTRIBUTE = re.compile(rf"""(?:{TEMPLATE})|([^\s/>"'={{]+)(?:\s*=\s*({_VALUE}|[^\s>]*))?""")
+_ATTRIBUTE = re.compile(rf"""(?:{TEMPLATE})|([^\s/>"'={{]+)(?:\s*=\s*({_VALUE}|[^\s>]*))?""")
 TAG_NAME = re.compile(r"<(/?)([A-Za-z][\w:.-]*)")
 
 VERBATIM = {"code", "kbd", "samp", "tt", "var", "math", "svg"}
@@ -70,6 +70,7 @@ _ENDED_BY = {
     **{tag: {"dt", "dd"} for tag in ("dt", "dd")},
 }
 _ICON = re.compile(r"material-(?:icons|symbols)|mat-icon|v-icon|md-icon")
+_AFFECTS_CONTENT = re.compile("translate|lang|icon|symbols|&")  # a quick test, before parsing
 
 Content = Literal["prose", "excluded", "code"]
 
@@ -78,7 +79,7 @@ class Token(NamedTuple):
     """A tag, a run of text or a piece of template code.
 
     `kind` is its part in a sentence: "text", a kind of `Code`, or None if it ends the sentence's
-    paragraph. `content` tells what it is, or is inside of.
+    paragraph. `content` tells whether it is in prose, in code, or in an excluded element.
     """
 
     start: int
@@ -102,8 +103,10 @@ def template_code(raw: str) -> Code:
 def attributes(tag: str) -> dict[str, re.Match[str]]:
     """A start tag's attributes by name. The second group of each match is the value, as spelled."""
     name = TAG_NAME.match(tag)
-    found = ATTRIBUTE.finditer(tag, name.end()) if name and " " in tag.replace("\n", " ") else ()
-    return {match[1].lower(): match for match in reversed(list(found)) if match[1]}
+    if not name or " " not in tag.replace("\n", " "):
+        return {}
+    found = list(_ATTRIBUTE.finditer(tag, name.end()))
+    return {match[1].lower(): match for match in reversed(found) if match[1]}  # The first counts.
 
 
 def value_of(attribute: re.Match[str] | None) -> str:
@@ -121,7 +124,8 @@ class _OpenElements:
     """The elements around the current token."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._stack, self._counts = job, [_Element("", "prose", None)], Counter[str]()
+        self._job, self._stack = job, [_Element("", "prose", None)]
+        self._counts = defaultdict[str, int](int)
 
     @property
     def top(self) -> _Element:
@@ -135,26 +139,34 @@ class _OpenElements:
             if closed == tag:
                 break
 
+    def _content(self, tag: str, raw: str) -> Content | Literal["icon"]:
+        """What an element holds, as its name, its attributes and the element around it show."""
+        outer, job = self.top.content, self._job
+        if not _AFFECTS_CONTENT.search(raw.lower()):
+            return "code" if tag in _NOT_PROSE else outer
+        given = attributes(raw)
+        translate, classes, lang = (value_of(given.get(n)) for n in ("translate", "class", "lang"))
+        if _ICON.search(f"{tag} {classes}"):
+            return "icon"
+        if tag in _NOT_PROSE or outer == "code":
+            return "code"
+        if translate == "no" or "notranslate" in classes.split():
+            return "excluded"
+        if outer == "excluded":
+            return "prose" if translate == "yes" else "excluded"
+        is_foreign = job.source and language_tag(lang) and not job.is_source(lang)
+        is_target = lang == (job.target or "").lower()
+        return "excluded" if is_foreign and not is_target and tag not in ("html", "body") else outer
+
     def open(self, tag: str, raw: str) -> None:
         """Begin an element."""
         while tag in _ENDED_BY.get(self.top.tag, ()):
             self.close(self.top.tag)
-        outer, given = self.top, attributes(raw)
-        translate, classes, lang = (value_of(given.get(n)) for n in ("translate", "class", "lang"))
-        content, icon = outer.content, _ICON.search(f"{tag} {classes}")
-        foreign = self._job.source and language_tag(lang) and not self._job.is_source(lang)
-        if tag in _NOT_PROSE or icon:
-            content = "code"
-        elif content != "code" and (translate == "no" or "notranslate" in classes.split()):
-            content = "excluded"
-        elif content == "prose" and foreign and tag not in ("html", "body"):
-            content = "excluded" if lang != (self._job.target or "").lower() else content
-        elif content == "excluded" and translate == "yes":
-            content = "prose"
+        outer, content = self.top, self._content(tag, raw)
         whole = outer.whole
         if outer.content == "prose" and content != "prose" and tag not in _BLOCKS:
-            whole = whole or ("open" if icon or tag == "svg" else "word")
-        self._stack.append(_Element(tag, content, whole))
+            whole = whole or ("open" if content == "icon" or tag == "svg" else "word")
+        self._stack.append(_Element(tag, "code" if content == "icon" else content, whole))
         self._counts[tag] += 1
 
 

@@ -1,13 +1,12 @@
 """HTML pages, fragments and templates: their text, and the attributes that people read."""
 
-import codecs
 import html
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import chain, groupby, pairwise
 
+from dhaa_jax.text.files.reading import find_encoding
 from dhaa_jax.text.files.xml import declare_utf8
 from dhaa_jax.text.words import LETTERS
 from dhaa_jax.translation.documents import front_matter
@@ -21,31 +20,37 @@ from dhaa_jax.translation.documents.html_tokens import (
     value_of,
 )
 from dhaa_jax.translation.documents.inline import Code, Parts, is_one_word, split_pairs, text_of
-from dhaa_jax.translation.documents.job import Block, Change, Job, Lines, Unit, passed_over, spliced
+from dhaa_jax.translation.documents.job import (
+    Block,
+    Change,
+    Job,
+    Lines,
+    Unit,
+    skipped_block,
+    spliced,
+)
 
 _READABLE = "alt", "title", "placeholder", "aria-label", "aria-description", "label"
+_MAY_BE_READABLE = re.compile("|".join([*_READABLE, "content", "value"]))  # a quick test
 _DESCRIPTIONS = re.compile(r"(?:(?:og|twitter):)?(?:title|description|image:alt)")
-_CHARSET = re.compile(r"""<meta\s[^>]{0,200}charset\s*=\s*["']?([\w-]+)""", re.IGNORECASE)
+_CHARSET = re.compile(r"""(?i)<meta\s[^>]{0,200}charset\s*=\s*["']?([\w-]+)""")
 _SPACES = re.compile(r"[ \t\r\n\f]+")
-_MOST_NESTED_MENUS = 8
+_MAX_NESTED_MENUS = 8
 
 
 def declared_encoding(data: bytes) -> str | None:
     """A browser reads Latin-1 and ASCII as Windows-1252, and a declared UTF-16 as UTF-8."""
-    found = _CHARSET.search(data[:2000].decode("latin-1"))
-    with suppress(LookupError):
-        name = codecs.lookup(found[1]).name if found else None
-        return "cp1252" if name in ("iso8859-1", "ascii") else None if name == "utf-16" else name
-    return None
+    name = find_encoding(_CHARSET.pattern, data[:2000])
+    return {"iso8859-1": "cp1252", "ascii": "cp1252", "utf-16": None}.get(name or "", name)
 
 
 def _settings(token: Token, following: Token, job: Job) -> Iterator[Change]:
     """Set a tag's language, and give an option its label as its value, so the form sends that."""
     given, after_name = attributes(token.raw), token.start + 1 + len(token.tag)
     languages = [given[name] for name in ("lang", "xml:lang") if name in given]
-    for found in languages if job.target and token.content == "prose" else ():
-        page = token.tag in ("html", "body") and not re.search("[{<]", found[0])
-        if page or job.is_source(value_of(found)):
+    for found in languages:
+        is_page = token.tag in ("html", "body") and not re.search("[{<]", found[0])
+        if job.target and token.content == "prose" and (is_page or job.is_source(value_of(found))):
             yield (
                 token.start + found.start(),
                 token.start + found.end(),
@@ -70,9 +75,8 @@ def prepare(text: str, job: Job) -> str:
         if tag == "meta" and (charset := _CHARSET.match(token.raw)):
             declared = True
             if charset[1].lower() != "utf-8":
-                changes.append(
-                    (token.start + charset.start(1), token.start + charset.end(), "utf-8")
-                )
+                start, end = charset.span(1)
+                changes.append((token.start + start, token.start + end, "utf-8"))
         elif token.tag[:1].isalpha() and (tag in ("html", "option") or "lang" in token.raw.lower()):
             changes += _settings(token, following, job)
     if page and not declared and job.encoding != "utf-8":
@@ -96,9 +100,8 @@ class _Tag:
         self._raw, self._values = token.raw, list[tuple[re.Match[str], Unit]]()
         given = attributes(token.raw)
         names = list(_READABLE)
-        if token.tag == "meta" and _DESCRIPTIONS.fullmatch(
-            value_of(given.get("name") or given.get("property"))
-        ):
+        subject = value_of(given.get("name") or given.get("property"))
+        if token.tag == "meta" and _DESCRIPTIONS.fullmatch(subject):
             names = ["content"]
         if token.tag == "input" and value_of(given.get("type")) in ("submit", "reset", "button"):
             names.append("value")
@@ -140,7 +143,7 @@ def _phrases(run: list[Token], depth: int = 0) -> Iterator[list[Token]]:
     parts = list(map(_part, run))
     elements, outside = split_pairs(parts)
     styled = len(elements) > 1 and any(run[start].tag in STYLING for start, _ in elements)
-    if not elements or styled or LETTERS.search(text_of(outside)) or depth == _MOST_NESTED_MENUS:
+    if not elements or styled or LETTERS.search(text_of(outside)) or depth == _MAX_NESTED_MENUS:
         yield run
     elif len(elements) == 1 and is_one_word(parts):
         return
@@ -171,15 +174,18 @@ def _trimmed(run: list[Token]) -> list[Token]:
     return [token for token in run if token.raw]
 
 
+def _may_have_units(token: Token) -> bool:
+    """Whether a token is a start tag that may have attributes which people read."""
+    is_shown = token.content != "code" or token.tag == "textarea"
+    has_attributes = token.tag[:1].isalpha() and "=" in token.raw
+    return is_shown and has_attributes and bool(_MAY_BE_READABLE.search(token.raw.lower()))
+
+
 def _block(text: str, run: list[Token], lines: Lines) -> Block:
     start, end = run[0].start, run[-1].end
     tags, located, structure, excluded = dict[str, _Tag](), [], [], []
     for token in run:
-        if (
-            token.tag[:1].isalpha()
-            and "=" in token.raw
-            and (token.content != "code" or token.tag == "textarea")
-        ):
+        if _may_have_units(token):
             if token.raw not in tags:
                 tags[token.raw] = _Tag(token, lines.place(token.start))
             located.append((token.start, token.end))
@@ -211,23 +217,21 @@ def _block(text: str, run: list[Token], lines: Lines) -> Block:
     return Block(start, end, units + excluded, write, sorted(structure))
 
 
-def read_markup(text: str, job: Job, dialect: str = "html", first_line: int = 1) -> Iterator[Block]:
+def read_markup(text: str, job: Job, first_line: int, dialect: str = "html") -> Iterator[Block]:
     """Yield a block for each run of inline content, and for each other tag that has a unit."""
     lines = Lines(text, first_line)
-    for inline, found in groupby(job.limited(tokens(text, job, dialect)), lambda t: bool(t.kind)):
-        group = list(found)
-        for run in [_trimmed(group)] if inline else ([token] for token in group):
-            if run and not inline and not run[0].tag and run[0].content == "excluded":
-                yield passed_over("", run[0].raw, run[0].start)
-            elif (
-                run and (inline or "=" in run[0].raw) and (block := _block(text, run, lines)).units
-            ):
+    for inline, group in groupby(job.limited(tokens(text, job, dialect)), lambda t: bool(t.kind)):
+        if inline:
+            if (run := _trimmed(list(group))) and (block := _block(text, run, lines)).units:
+                yield block
+            continue
+        for token in group:
+            if not token.tag and token.content == "excluded":
+                yield skipped_block("", token.raw, token.start)
+            elif _may_have_units(token) and (block := _block(text, [token], lines)).units:
                 yield block
 
 
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield a page's blocks. A site generator's page may begin with front matter."""
-    start, blocks = front_matter.read(text, job)
-    yield from blocks
-    for block in read_markup(text[start:], job, "html", Lines(text).number(start)):
-        yield block.moved(start) if start else block
+    return front_matter.read_page(text, job, read_markup)

@@ -1,8 +1,8 @@
 """Inline markup, for every format: codes become tags and placeholders that translation keeps."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,7 +11,7 @@ Kind: TypeAlias = Literal["open", "close", "word", "break"]
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 # A hashtag, a mention or an address, which markup may cut into pieces.
 _HANDLE = re.compile(r"(?:[@#]|\w+://|www\.)\S+")
-_MOST_PARTS_IN_A_WORD = 30
+_MAX_PARTS_IN_A_WORD = 30
 ICU_CHOICE = re.compile(r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,")
 
 
@@ -33,12 +33,17 @@ Parts: TypeAlias = list[str | Code]
 
 def text_of(parts: Iterable[str | Code]) -> str:
     """A unit's text without its codes."""
-    return "".join(part for part in parts if isinstance(part, str))
+    return "".join([part for part in parts if isinstance(part, str)])
 
 
 def literal(parts: Iterable[str | Code]) -> str:
     """A unit's text, unescaped, with each code as the file spells it."""
-    return "".join(part if isinstance(part, str) else part.value for part in parts)
+    return "".join([part if isinstance(part, str) else part.value for part in parts])
+
+
+def spelled(parts: Iterable[str | Code], escape: Callable[[str], str]) -> str:
+    """A unit's text as a file has it: escaped, and with each code as it was."""
+    return "".join([escape(part) if isinstance(part, str) else part.value for part in parts])
 
 
 def readable(parts: Iterable[str | Code], in_xml: bool = False) -> str:
@@ -64,7 +69,7 @@ def partners(parts: Parts) -> dict[int, int]:
     """The index of each pair's closing code, by that of its opening code. Pairs nest properly."""
     pairs: dict[int, int] = {}
     opened: list[tuple[int, str]] = []
-    waiting = Counter[str]()
+    waiting = defaultdict[str, int](int)
     for index, part in enumerate(parts):
         if isinstance(part, str) or not part.name:
             continue
@@ -119,14 +124,14 @@ class Encoded:
     """
 
     def __init__(self, parts: Parts) -> None:
-        parts = list(filter(None, parts))
-        self._plain = text_of(parts)
-        used = set(re.findall(r"q\d+x", self._plain))
-        self._prefix = next(f"q{i}x" for i in count() if f"q{i}x" not in used)
+        self.text = self._plain = text_of(parts)
         self.tags: dict[str, Parts] = {}
         """What each tag or placeholder stands for, in the source's order."""
-        self._paired: set[str] = set()
-        self.text = "".join(self._encode(parts)) if codes_of(parts) else self._plain
+        if codes_of(parts):
+            used = set(re.findall(r"q\d+x", self._plain))
+            self._prefix = next(f"q{i}x" for i in count() if f"q{i}x" not in used)
+            self._paired: set[str] = set()
+            self.text = "".join(self._encode(list(filter(None, parts))))
 
     def _tag(self, form: str, content: Parts, name: str = "") -> str:
         tag = form % (name or f"{self._prefix}{len(self.tags)}")
@@ -158,7 +163,7 @@ class Encoded:
                 form = "<br %s>" if "break" in kinds else "<%s>" if kinds[-1] == "open" else "</%s>"
                 yield self._tag(form, parts[at:end])
             elif at in pairs and (
-                end - at > _MOST_PARTS_IN_A_WORD or not is_one_word(parts[at:end])
+                end - at > _MAX_PARTS_IN_A_WORD or not is_one_word(parts[at:end])
             ):
                 yield (tag := self._tag("<%s>", [part]))
                 names[end - 1], end = tag[1:-1], at + 1
@@ -170,37 +175,32 @@ class Encoded:
                 )
             at = end
 
-    def decode(self, translation: str) -> Parts | None:
-        """Put the codes back into a translation of `text`.
+    def _keeps_structure(self, found: list[str]) -> bool:
+        """Whether each tag comes once, unpaired tags keep their order, and pairs nest as before."""
 
-        It gives None if a code was lost or repeated, if unpaired codes changed their order, or if
-        pairs nest differently.
-        """
-        translation = _CONTROL.sub(lambda found: found[0] * (found[0] in self._plain), translation)
+        def structure(tags: Iterable[str]) -> object:
+            unpaired = [tag for tag in tags if tag[0] == "<" and tag not in self._paired]
+            return unpaired, _nesting([tag for tag in tags if tag in self._paired])
+
+        return len(found) == len(self.tags) and structure(found) == structure(self.tags)
+
+    def decode(self, translation: str) -> Parts | None:
+        """Put the codes back into a translation of `text`, or give None if they do not fit."""
+        translation = _CONTROL.sub(lambda c: c[0] if c[0] in self._plain else "", translation)
         if not self.tags:
             return [translation]
-        # A pair whose word was left out takes its neighbour, since an empty link would be lost.
+        # A pair whose word was left out takes a word beside it, since an empty link would be lost.
+        name = rf"{self._prefix}\d+"
+        translation = re.sub(rf"(<({name})>)(</\2>)([^\w<{{]*\w+)", r"\1\4\3", translation)
         translation = re.sub(
-            rf"(<({self._prefix}\d+)>)(</\2>)([^\w<{{]*\w+)", r"\1\4\3", translation
+            rf"(?<!\w)(\w+[^\w<>{{}}]*)(<({name})>)(?=</\3>)", r"\2\1", translation
         )
-        translation = re.sub(
-            rf"(?<!\w)(\w+[^\w<>{{}}]*)(<({self._prefix}\d+)>)(?=</\3>)", r"\2\1", translation
-        )
-        pieces = re.split(rf"((?:\{{|</?|<br ){self._prefix}\d+(?:\}}|/?>))", translation)
+        pieces = re.split(rf"((?:\{{|</?|<br ){name}(?:\}}|/?>))", translation)
         found = pieces[1::2]
-        if set(found) != self.tags.keys():
+        # The branches of an ICU message repeat, with their tags, for new plural categories.
+        is_in_order = ICU_CHOICE.search(self.text) or self._keeps_structure(found)
+        if set(found) != self.tags.keys() or not is_in_order:
             return None
-        if not ICU_CHOICE.search(self.text):  # whose branches repeat for new plural categories
-            ordered, nested = (
-                [
-                    [tag for tag in tags if tag[0] == "<" and (tag in self._paired) == paired]
-                    for tags in (found, self.tags)
-                ]
-                for paired in (False, True)
-            )
-            same_nesting = _nesting(nested[0]) == _nesting(nested[1])
-            if len(found) != len(self.tags) or ordered[0] != ordered[1] or not same_nesting:
-                return None
         parts: Parts = [pieces[0]]
         for tag, text in zip(found, pieces[2::2], strict=True):
             parts += *self.tags[tag], text

@@ -1,13 +1,18 @@
 """The terms in which every format describes a file: blocks of its text, and units to translate."""
 
+import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from operator import itemgetter
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.runtime import Progress, silent
-from dhaa_jax.text.files.reading import MAX_NESTING
+from dhaa_jax.text.files.reading import MAX_NESTING, read_bytes
 from dhaa_jax.text.languages import language_tag, same_language
 from dhaa_jax.text.words import LETTERS
 from dhaa_jax.translation.documents.inline import Parts, readable, text_of
@@ -28,7 +33,7 @@ class Unit:
     """A paragraph, message or the like. `place` tells a reviewer where it is.
 
     A format makes a unit `new`, or `kept` if a person has translated it, or `skipped` if it is not
-    to be translated. The rest is filled in later.
+    to be translated. `rewriting.py` fills in the `translation` and the `flags`.
     """
 
     place: str
@@ -37,7 +42,7 @@ class Unit:
     key: Hashable = None  # what identifies the unit from release to release, if anything does
     existing: Parts | None = None  # the translation that a bilingual file has for it
     count: int | None = None  # a number that this plural form serves
-    draft: bool = False  # whether that, or one from the memory, still awaits review
+    draft: bool = False  # whether the existing or reused translation still awaits review
     translation: Parts | None = None
     flags: tuple[str, ...] = ()
 
@@ -58,7 +63,7 @@ class Unit:
 
 
 class Block(NamedTuple):
-    """A stretch of a file's text that holds units. All between blocks is copied.
+    """A stretch of a file's text that holds units. The text between blocks is copied.
 
     `write` spells the block with its units' results, or gives None if it cannot. `structure` is
     what translation must not change in it, such as its tags or its placeholders: the output is
@@ -76,7 +81,7 @@ class Block(NamedTuple):
         return self._replace(start=self.start + offset, end=self.end + offset)
 
 
-def passed_over(place: str, text: str, at: int) -> Block:
+def skipped_block(place: str, text: str, at: int) -> Block:
     """An empty block that counts some prose as skipped."""
     return Block(at, at, [Unit(place, [text], "skipped")])
 
@@ -85,6 +90,11 @@ def review_note(units: Iterable[Unit]) -> str | None:
     """The comment that asks a reviewer to check flagged units, if any is flagged."""
     flags = dict.fromkeys(flag for unit in units for flag in unit.flags)
     return f"{REVIEW}: {', '.join(flags)}" if flags else None
+
+
+def read_document(path: Path) -> bytes:
+    """A file's bytes. Of a file over every format's limit, it reads just enough to refuse it."""
+    return read_bytes(path, MAX_DOCUMENT + 1)
 
 
 class Reuse(Protocol):
@@ -112,22 +122,35 @@ class Job:
     path: str = ""  # within the folder that is translated, by which the memory knows the file
     site: str | None = None  # the generator of a Markdown page's site, if it reads `{#id}`
     format: str = ""  # its name, from when the file is opened
+    batch_size: int = 100_000  # about how many characters each call of `records` is given
     flagged: list[dict[str, Any]] = field(default_factory=list)
     skipped: list[dict[str, Any]] = field(default_factory=list)  # each with `place` and `source`
     counts: Counter[str] = field(default_factory=Counter)  # of units, by status
+    _parsed: dict[object, tuple[str, Any]] = field(default_factory=dict, init=False)
 
     def for_file(self, name: object, data: bytes) -> "Job":
         """A job with this one's settings, for another file."""
         return replace(self, name=str(name), data=data, flagged=[], skipped=[], counts=Counter())
 
+    def parsed(self, text: str, parse: Callable[[str, "Job"], T]) -> T:
+        """The result of `parse(text, job)`, which is kept until that function gets another text."""
+        if parse not in self._parsed or self._parsed[parse][0] != text:
+            self._parsed.pop(parse, None)  # to free its memory first
+            self._parsed[parse] = text, parse(text, self)
+        return self._parsed[parse][1]
+
+    def readable(self, parts: Parts) -> str:
+        """A unit's text as a reviewer is shown it."""
+        return readable(parts, in_xml=self.format == "docx")
+
     def flag(
         self, place: str, flags: Iterable[str], source: Parts, result: Parts, earlier: str = ""
     ) -> None:
         """List a unit for review. `earlier` is a person's text that has left the output."""
-        in_xml = self.format == "docx"
-        texts = {"source": readable(source, in_xml), "text": readable(result, in_xml)}
-        kept = {"earlier": earlier} if earlier else {}
-        self.flagged.append({"place": place, "flags": list(flags), **texts, **kept})
+        texts = {"source": self.readable(source), "text": self.readable(result)}
+        if earlier:
+            texts["earlier"] = earlier
+        self.flagged.append({"place": place, "flags": list(flags), **texts})
 
     def error(self, cause: str, line: int | None = None) -> DhaaError:
         """The error to raise for a file that cannot be translated."""
@@ -166,29 +189,27 @@ class Job:
         self.require_target(tag)
         return tag
 
+    def with_target(self, text: str, tag: re.Match[str] | None, separator: str = "-") -> str:
+        """The text with the target language in place of the first group of `tag`, if it matched."""
+        return spliced(text, [(*tag.span(1), self.retarget(tag[1], separator))]) if tag else text
+
 
 class Lines:
-    """Gives the line number of an offset, quickly if the offsets asked for mostly rise."""
+    """A text's `lines`, and the offset at which each `starts`. The first has the number `first`."""
 
     def __init__(self, text: str, first: int = 1) -> None:
-        self._text, self._offset, self._number = text, 0, first
-
-    def number(self, offset: int) -> int:
-        """The number of the line that holds `offset`."""
-        low, high = sorted((offset, self._offset))
-        self._number += self._text.count("\n", low, high) * (1 if offset == high else -1)
-        self._offset = offset
-        return self._number
+        self.lines, self._first = text.split("\n"), first
+        self.starts = [0, *accumulate(len(line) + 1 for line in self.lines)]
 
     def place(self, offset: int) -> str:
         """The `place` of a unit that begins at `offset`."""
-        return f"line {self.number(offset)}"
+        return f"line {bisect(self.starts, offset) - 1 + self._first}"
 
 
 def spliced(text: str, changes: Iterable[Change], start: int = 0, end: int | None = None) -> str:
     """`text[start:end]` with the changes made. Insertions at one place keep their order."""
     pieces: list[str] = []
-    for first, last, new in sorted(changes, key=lambda change: change[:2]):
+    for first, last, new in sorted(changes, key=itemgetter(0, 1)):
         pieces += text[start:first], new
         start = last
     return "".join(pieces) + text[start:end]

@@ -2,12 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
-from functools import partial
 
 from dhaa_jax.text.files.reading import MAX_NESTING
-from dhaa_jax.translation.documents.job import Block, Job, spliced
-from dhaa_jax.translation.documents.keyed import Node, blocks_of, set_constant
+from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.keyed import Node, set_constant
 from dhaa_jax.translation.documents.messages import is_setting, message_block
 
 _TOKEN = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?|[{}\[\]]|[^\s{}\[\],]+')
@@ -21,12 +19,14 @@ _NOTE_KEYS = {"description", "placeholders", "id", "comment", "context", "develo
 
 def prepare(text: str, job: Job) -> str:
     """Make an ARB file's `@@locale` the target's."""
-    found = _LOCALE.search(text)
-    return spliced(text, [(*found.span(1), job.retarget(found[1], "_"))]) if found else text
+    return job.with_target(text, _LOCALE.search(text), "_")
 
 
 def _add_messages(node: Node, path: str, wanted: bool, text: str, starts: dict[int, int]) -> None:
-    """Give each string its block. Those under a key such as `@meta` or `$schema` are skipped."""
+    """Give each string its block. Those under a key such as `@meta` or `$schema` are skipped.
+
+    `starts` has the offset at which each value starts, by the offset at which it ends.
+    """
     keys = {child.key for child in node.children or ()}
     annotated = path and keys & _MESSAGE_KEYS and keys <= _MESSAGE_KEYS | _NOTE_KEYS
     for child in node.children or ():
@@ -39,10 +39,8 @@ def _add_messages(node: Node, path: str, wanted: bool, text: str, starts: dict[i
             value = json.loads(raw)
             child.empty = not value
             translate = wanted and not (note or is_setting(name, value) or _SURROGATE.search(value))
-            spell = partial(json.dumps, ensure_ascii=False)
-            child.block = message_block(
-                place, (starts[child.end], child.end), value, spell, translate
-            )
+            span = starts[child.end], child.end
+            child.block = message_block(place, span, value, wanted=translate)
         else:
             child.empty = raw == "null"
             set_constant(child, place, text, starts[child.end], child.end)
@@ -91,8 +89,3 @@ def tree(text: str, job: Job) -> Node:
     [root] = top.children or []
     _add_messages(root, "", True, text, starts)
     return root
-
-
-def read(text: str, job: Job) -> Iterator[Block]:
-    """Yield the file's string values."""
-    return blocks_of(tree(text, job), job)

@@ -3,29 +3,37 @@
 import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Protocol, TypeAlias
 
 from dhaa_jax.text.language_data import plural_samples
-from dhaa_jax.translation.documents.job import Block, Change, Job, Unit, spliced
+from dhaa_jax.translation.documents.job import Block, Job, Unit, spliced
+
+Path: TypeAlias = tuple[Hashable, ...]
+"""The keys that lead to an entry."""
 
 _CATEGORY = re.compile(r"(?:^|[_./])(zero|one|two|few|many|other)(?::dict/:string)?$")
 _OTHER = re.compile("((?:.*_)?)other")
 
 
-class Pair(NamedTuple):
-    """An entry of a bilingual file, and its text after each kind of change in the source.
+class Pair(Protocol):
+    """An entry of a bilingual file. Its methods give its text after a change in the source file.
 
-    `refreshed` and `renewed` take the source's own entry, as its format has `parsed` it.
+    `new` is the source file's entry, and `is_personal` whether a person wrote the translation.
     """
 
     place: str
     source: str
     translation: str
-    parsed: object
-    refreshed: Callable[[Any], str]  # with the source's new key and references
-    renewed: Callable[[Any, bool], str]  # to be translated anew; and whether to note the old text
-    retired: Callable[[bool], str]  # without a source; and whether a person has worked on it
-    obsolete: bool = False  # whether it is no live message
+    obsolete: bool  # whether it is no live message
+
+    def refreshed(self, new: Any) -> str:
+        """The entry with its translation, and with the source's new key and references."""
+
+    def renewed(self, new: Any, is_personal: bool) -> str:
+        """The entry for a changed message, which is to be translated anew."""
+
+    def retired(self, is_personal: bool) -> str:
+        """What is left of an entry whose message is gone, which may be nothing."""
 
 
 @dataclass(slots=True, eq=False)
@@ -37,7 +45,7 @@ class Node:
     end: int
     children: "list[Node] | None" = None
     block: Block | None = None  # the message, in a format with one language to a file
-    is_constant: bool = False  # whether that is no text, but a number or the like
+    is_constant: bool = False  # whether the value is no text, but a number or the like
     empty: bool = False  # whether the entry waits for a value
     pair: Pair | None = None  # the message, in a format with both languages in one file
     inside: int | None = None  # where a group's first child would go
@@ -50,11 +58,12 @@ def set_constant(node: Node, place: str, text: str, start: int, end: int) -> Non
     node.is_constant = True
 
 
-def walk(node: Node, path: tuple[Hashable, ...] = ()) -> Iterator[tuple[Hashable, Node]]:
+def walk(node: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
     """Yield each node below `node`, in the file's order, with the keys that lead to it."""
     for child in node.children or ():
         yield (*path, child.key), child
-        yield from walk(child, (*path, child.key))
+        if child.children:
+            yield from walk(child, (*path, child.key))
 
 
 def blocks_of(root: Node, job: Job) -> Iterator[Block]:
@@ -95,19 +104,17 @@ def indentation(text: str, at: int) -> str:
     return re.sub(r"\S", " ", before) if len(before) < 200 else ""
 
 
-def _plural_categories(language: str | None) -> set[str]:
-    """The plural categories, besides `other`, that a language needs for numbers up to 200."""
-    samples = plural_samples((language or "").partition("-")[0])
-    return {name for name, n in samples.items() if n is not None and n < 200} - {"other"}
-
-
 def with_plural_forms(text: str, tree: Callable[[str], Node], job: Job) -> str:
     """Give each plural the categories that the target language has, as copies of its `other`.
 
     A plural is a group of `one`, `other` and the like, or keys such as `cat_one` and `cat_other`.
     """
-    needed, changes = _plural_categories(job.target) - {"one"}, []
-    root = tree(text) if needed and "other" in text else Node(None, 0, 0)
+    samples, changes = plural_samples((job.target or "").partition("-")[0]), []
+    # Some languages have a category for round millions only, which catalogues leave out.
+    needed = {name for name, n in samples.items() if n is not None and n < 200} - {"one", "other"}
+    if not needed or "other" not in text:
+        return text
+    root = tree(text)
     for group in [root, *(node for _, node in walk(root))]:
         keys = {child.key for child in group.children or ()}
         for child in group.children or ():
@@ -120,28 +127,3 @@ def with_plural_forms(text: str, tree: Callable[[str], Node], job: Job) -> str:
                 copy = spliced(text, [(at, at + len("other"), category)], child.start, child.end)
                 changes.append((child.start, child.start, copy + gap))
     return spliced(text, changes)
-
-
-def insertion(source: str, node: Node, group: Node, margin: str) -> str:
-    """The space that goes before an entry of `source`, in a `group` that has that `margin`."""
-    before = source[max(0, node.start - 200) : node.start]
-    lines = before[len(before.rstrip()) :].count("\n") or (not group.separator)
-    return "\n" * lines + margin if lines else " "
-
-
-def removals(text: str, group: Node, removed: set[Node]) -> Iterator[Change]:
-    """The edits that take entries out of a group with their separators, and leave any comments."""
-    children, is_first = group.children or [], True
-    for index, child in enumerate(children):
-        if child not in removed:
-            is_first = False
-        elif is_first and index + 1 < len(children):
-            gap = text[child.end : children[index + 1].start]
-            rest = gap.lstrip().removeprefix(group.separator).lstrip()
-            yield child.start, child.end + len(gap) - len(rest), ""
-        elif is_first:
-            yield child.start, child.end, ""
-        else:
-            floor = children[index - 1].end
-            gap = text[floor : child.start].rstrip().removesuffix(group.separator).rstrip()
-            yield floor + len(gap), child.end, ""

@@ -4,17 +4,20 @@ Its first line is `dhaa-lock 1`. Every other line is a `Record`, in the order of
 """
 
 import hashlib
-import re
 import zlib
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.text.words import find_words
 
 State: TypeAlias = Literal["model", "person", "outdated", "failed", "added", "dropped"]
-"""Who wrote a unit. `outdated` awaits a person, `failed` is still in the source's words, `added`
-has no source, and `dropped` is a line of a sentence that a person has put on fewer lines."""
+"""Who wrote a unit's translation, or what else is known of it.
+
+An `outdated` translation awaits a person's check, a `failed` one is still in the source's words,
+and an `added` one has no source. A line is `dropped` if a person has joined it to another.
+"""
 
 VERSION = 1
 NONE = "-"
@@ -43,20 +46,25 @@ def digest(*values: object) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 
-def trigrams(text: str) -> set[str]:
-    """Each three letters that stand together in a text's words."""
-    words = (f" {word[0].lower()} " for word in find_words(text))
-    return {word[at : at + 3] for word in words for at in range(len(word) - 2)}
+@lru_cache(2**14)
+def _word_trigrams(word: str) -> list[int]:
+    word = f" {word.lower()} "
+    return [zlib.crc32(word[at : at + 3].encode(errors="replace")) for at in range(len(word) - 2)]
+
+
+def trigrams(text: str) -> set[int]:
+    """A hash of each three letters that stand together in a text's words."""
+    return {trigram for word in find_words(text) for trigram in _word_trigrams(word[0])}
 
 
 def sketch(text: str) -> str:
     """A MinHash of a text's trigrams: similar texts have the same letters in most places."""
-    least: dict[int, int] = {}
-    for trigram in trigrams(text):
-        value, bucket = divmod(zlib.crc32(trigram.encode(errors="replace")), _BUCKETS)
-        least[bucket] = min(value, least.get(bucket, value))
-    letters = (_LETTERS[least[i] % len(_LETTERS)] if i in least else "." for i in range(_BUCKETS))
-    return "".join(letters) if least else NONE
+    if not (found := trigrams(text)):
+        return NONE
+    letters = ["."] * _BUCKETS
+    for trigram in sorted(found, reverse=True):  # The least of each bucket is written last.
+        letters[trigram % _BUCKETS] = _LETTERS[trigram // _BUCKETS % len(_LETTERS)]
+    return "".join(letters)
 
 
 def features(letters: str) -> Collection[object]:
@@ -66,7 +74,7 @@ def features(letters: str) -> Collection[object]:
 
 def write_lock(records: Iterable[Record]) -> bytes:
     """A lock file. Fields at the end of a line are left out if they are empty."""
-    lines = (re.sub("(?: -)+$", "", " ".join(record)) for record in records)
+    lines = (" ".join(record).rstrip(f" {NONE}") for record in records)
     return "\n".join([f"dhaa-lock {VERSION}", *lines, ""]).encode()
 
 

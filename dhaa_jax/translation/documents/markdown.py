@@ -4,15 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 from dhaa_jax.text.files.reading import MAX_LINE, MAX_NESTING
-from dhaa_jax.translation.documents import front_matter
-from dhaa_jax.translation.documents.front_matter import prepare
+from dhaa_jax.translation.documents.front_matter import prepare, read_page
 from dhaa_jax.translation.documents.hypertext import read_markup
 from dhaa_jax.translation.documents.inline import Parts
-from dhaa_jax.translation.documents.job import MAX_TOKENS, Block, Job, Unit, passed_over
+from dhaa_jax.translation.documents.job import MAX_TOKENS, Block, Job, Lines, Unit, skipped_block
 from dhaa_jax.translation.documents.markdown_blocks import block_parser
 from dhaa_jax.translation.documents.markdown_inline import parse_inline, write_inline
 
@@ -37,17 +36,33 @@ _TITLE_ARGUMENT = re.compile(r'\b(?:title|caption|alt|summary|label|header)="([^
 
 def _slugs(parts: Parts) -> dict[str, str]:
     """A heading's anchor as each generator makes it. GitHub and Docusaurus agree with Hugo."""
-    text = "".join(
-        part if isinstance(part, str) else part.value.strip("`") * part.value.startswith("`")
-        for part in parts
-    )
-    text = text.strip().lower()
+    shown = (part for part in parts if isinstance(part, str) or part.value.startswith("`"))
+    text = "".join(p if isinstance(p, str) else p.value.strip("`") for p in shown).strip().lower()
     folded = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return {
         "hugo": re.sub(r"[^\w\s-]", "", text).replace(" ", "-"),
         "mkdocs": re.sub(r"[-\s]+", "-", re.sub(r"[^\w\s-]", "", folded).strip()),
         "vitepress": re.sub(r"^(?=\d)", "_", re.sub(r"[\W_]+", "-", folded).strip("-")),
     }
+
+
+def _with_anchors(
+    heading: str, parts: Parts, anchors: dict[str, str], site: str | None, prefix: str
+) -> str:
+    """A translated heading with its source's `anchors`, unless its `prefix` has them already.
+
+    The page of a `site` gets that generator's anchor as an attribute. Others get each as a tag.
+    """
+    slugs = _slugs(parts)
+    lost = {name: anchor for name, anchor in anchors.items() if anchor not in ("", slugs[name])}
+    if not site:
+        tags = (f'<a id="{anchor}"></a>' for anchor in dict.fromkeys(lost.values()))
+        return "".join(tag for tag in tags if tag not in prefix) + heading
+    if site not in lost:
+        return heading
+    if site == "mkdocs" and lost[site][0].isdigit():  # MkDocs would link `#404` to an issue.
+        return f"{heading} {{: id={lost[site]} }}"
+    return f"{heading} {{#{lost[site]}}}"
 
 
 class _Tokens(list[Any]):
@@ -65,13 +80,13 @@ class _Tokens(list[Any]):
 
 
 class _Reader:
-    """Finds the blocks of one text, whose line `first_line` is the file's."""
+    """Finds the blocks of a page's body, which begins at the file's line `first_line`."""
 
     def __init__(self, text: str, job: Job, first_line: int) -> None:
         self._text, self._job, self._first_line = text, job, first_line
         self._mdx = job.format == "mdx" or bool(_DOCUSAURUS.search(text))
         self._env: dict[str, Any] = {"mdx": self._mdx}
-        self._starts = [0, *accumulate(len(line) + 1 for line in text.split("\n"))]
+        self._starts = Lines(text).starts
         self._headings = Counter[tuple[str, str]]()
         self._at = 0
 
@@ -101,7 +116,7 @@ class _Reader:
         quoted = any(self._text[end:start].strip() for (_, end), (start, _) in pairwise(spans))
         for start, end in spans if quoted else [(spans[0][0], spans[-1][1])]:
             dialect = "mdx" if self._mdx else "markdown"
-            for block in read_markup(self._text[start:end], self._job, dialect, line):
+            for block in read_markup(self._text[start:end], self._job, line, dialect):
                 yield block.moved(start)
 
     def _locate(self, token: Any, kind: str) -> list[tuple[int, int]]:
@@ -160,7 +175,7 @@ class _Reader:
     def _paragraph(self, token: Any, kind: str, place: str) -> Iterator[Block]:
         content, heading = token.content, kind == "heading_open"
         if not (spans := self._locate(token, kind)):
-            yield passed_over(place, content, self._at)
+            yield skipped_block(place, content, self._at)
             return
         margins = [self._text[end:start] for (_, end), (start, _) in pairwise(spans)]
         found = _CALLOUT.match(content) if self._job.site == "mkdocs" else None
@@ -172,18 +187,8 @@ class _Reader:
         anchors: dict[str, str] = {}
 
         def finish(new: str, parts: Parts) -> str:
-            slugs = _slugs(parts)
-            lost = {
-                site: anchor for site, anchor in anchors.items() if anchor not in ("", slugs[site])
-            }
-            if self._job.site and not suffix:
-                anchor = lost.get(self._job.site, "")
-                # MkDocs' links to issues would take `#404` for one.
-                numbered = anchor[:1].isdigit() and self._job.site == "mkdocs"
-                new += f" {{: id={anchor} }}" if numbered else f" {{#{anchor}}}" * bool(anchor)
-            else:
-                tags = (f'<a id="{anchor}"></a>' for anchor in dict.fromkeys(lost.values()))
-                new = "".join(tag for tag in tags if tag not in prefix) + new
+            if anchors:
+                new = _with_anchors(new, parts, anchors, None if suffix else self._job.site, prefix)
             new = prefix + new + suffix
             new = new.replace("\n", margins[0] if margins else " ")
             return re.sub(r"\\?\|", r"\\|", new) if kind in ("th_open", "td_open") else new
@@ -196,7 +201,4 @@ class _Reader:
 
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield a page's blocks. A translated heading keeps its anchor, as `{#id}` or `<a id>`."""
-    start, blocks = front_matter.read(text, job)
-    yield from blocks
-    for block in _Reader(text[start:], job, text.count("\n", 0, start) + 1).blocks():
-        yield block.moved(start)
+    return read_page(text, job, lambda *body: _Reader(*body).blocks())

@@ -124,9 +124,8 @@ def _wraps_markdown(state: Any, line: int, end: int) -> bool:
 def _html_line(state: Any, line: int, end: int, silent: bool) -> bool:
     """A line of tags around Markdown, as in MDX. CommonMark would take the Markdown for HTML."""
     start = state.bMarks[line] + state.tShift[line]
-    if not state.src.startswith("<", start) or _RAW_ELEMENT.search(
-        state.src, start, state.eMarks[line]
-    ):
+    is_tag = state.src.startswith("<", start)
+    if not is_tag or _RAW_ELEMENT.search(state.src, start, state.eMarks[line]):
         return False
     found = _match(_TAGS, state, line)
     if not found and _match(_BLOCK_TAG, state, line):

@@ -68,30 +68,27 @@ def _extension(state: Any, silent: bool) -> bool:
     if not found or (found[0].startswith("[[") and state.src.startswith("(", found.end())):
         return False
     state.pos, raw, kind = found.end(), found[0].replace("\n", " "), found.lastgroup
-    if silent:
-        return True
+    if not silent:
+        _push(state, _extension_part(kind, raw), raw)
+    return True
+
+
+def _extension_part(kind: str | None, raw: str) -> str | Code:
+    """The text or the code for what a group of `_EXTENSIONS` has matched."""
     if kind in ("entity", "escape"):
         text = html.unescape(raw) if kind == "entity" else raw[1]
         invisible = text == raw or (text != "\xa0" and not text.strip())
-        _push(state, Code("close", raw) if invisible else text, raw)
-    elif kind in ("opening", "closing"):  # PyMdown's ==highlighted== and ^^underlined^^
-        _push(state, Code("open" if kind == "opening" else "close", raw, raw))
-    elif kind == "tag" and (tag := TAG_NAME.match(raw)):
+        return Code("close", raw) if invisible else text
+    if kind in ("opening", "closing"):  # PyMdown's ==highlighted== and ^^underlined^^
+        return Code("open" if kind == "opening" else "close", raw, raw)
+    if kind == "tag" and (tag := TAG_NAME.match(raw)):
         name = tag[2].lower()
         if name == "br" or raw.endswith("/>"):
-            _push(state, Code("break" if name == "br" else "word", raw))
-        else:
-            _push(state, Code("close" if tag[1] else "open", raw, name))
-    else:
-        _push(
-            state,
-            Code("word", raw)
-            if kind == "word"
-            else Code("close", raw)
-            if kind == "close"
-            else template_code(raw),
-        )
-    return True
+            return Code("break" if name == "br" else "word", raw)
+        return Code("close" if tag[1] else "open", raw, name)
+    if kind in ("word", "close"):
+        return Code("word" if kind == "word" else "close", raw)
+    return template_code(raw)
 
 
 def _other_link(state: Any, silent: bool) -> bool:
@@ -125,7 +122,7 @@ def _with_source(rule: Rule) -> Rule:
 
 @cache
 def _extensions(mdx: bool) -> re.Pattern[str]:
-    return re.compile(_EXTENSIONS + f"|(?P<expression>{BRACES})" * mdx, re.VERBOSE)
+    return re.compile(f"{_EXTENSIONS}|(?P<expression>{BRACES})" if mdx else _EXTENSIONS, re.VERBOSE)
 
 
 @cache
@@ -229,7 +226,7 @@ def parse_inline(source: str, env: dict[str, Any]) -> Inline:
     return inline._replace(parts=_with_links_apart(parts))
 
 
-def _hugging(parts: Parts) -> Parts:
+def _with_tight_emphasis(parts: Parts) -> Parts:
     """Move any space just inside emphasis to its outside, since `* a*` is not emphasis."""
     parts = [
         piece
@@ -237,10 +234,8 @@ def _hugging(parts: Parts) -> Parts:
         for piece in ([part] if isinstance(part, Code) else re.split(r"(^ +|(?<! ) +$)", part))
         if piece
     ]
-    for kind, order, step in (
-        ("open", range(len(parts) - 2, -1, -1), 1),
-        ("close", range(1, len(parts)), -1),
-    ):
+    backwards, forwards = range(len(parts) - 2, -1, -1), range(1, len(parts))
+    for kind, order, step in ("open", backwards, 1), ("close", forwards, -1):
         for index in order:
             part, inner = parts[index], parts[index + step]
             emphasis = isinstance(part, Code) and part.kind == kind and part.value[0] in "*_~"
@@ -260,11 +255,10 @@ def _spell(parts: Parts, source: Inline, bare: set[str]) -> str:
         if isinstance(part, str):
             text = special.sub(escape, part)
             pieces.append(_STARTS_A_BLOCK.sub(r"\1\\", text.lstrip(" ")) if starts_line else text)
+            starts_line = starts_line and not pieces[-1]
         else:
             pieces.append(part.value)
-        starts_line = (
-            part.value.endswith("\n") if isinstance(part, Code) else starts_line and not pieces[-1]
-        )
+            starts_line = part.value.endswith("\n")
     return "".join(pieces).strip(" ")
 
 
@@ -273,7 +267,7 @@ def write_inline(parts: Parts, source: Inline, env: dict[str, Any]) -> str | Non
 
     Characters that the source leaves unescaped, as in a bare address, are first left so too.
     """
-    parts, expected = _hugging(parts), source._replace(parts=parts).tree
+    parts, expected = _with_tight_emphasis(parts), source._replace(parts=parts).tree
     plainest = _REPEATED_LABEL.sub(r"\1", _spell(parts, source, source.bare))
     for text in (plainest, _spell(parts, source, set())):
         found = parse_inline(text, env)

@@ -7,27 +7,27 @@ has corrected is known by its likeness to what was there, or else by its place.
 import re
 from bisect import bisect
 from collections import Counter, defaultdict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from dhaa_jax.text.numbers import mismatches
 from dhaa_jax.translation.documents.inline import ICU_CHOICE, Parts, codes_of, literal, text_of
-from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.job import Job, Unit
 from dhaa_jax.translation.documents.lock import NONE, Record, State, features
 from dhaa_jax.translation.documents.messages import guess_syntax, placeholders
 
-# The share of trigrams that two versions of a unit have in common: anywhere, in one place, and if
-# the newer is only a part.
+# The share of trigrams that two items must have in common to count as versions of one unit: if
+# they stand anywhere, if they stand in the same place, and if the newer is a part of the older.
 _ALIKE, _ALIKE_IN_PLACE, _ALIKE_IN_PART = 0.4, 0.33, 0.27
-_PLACE_BONUS, _MOST_COMPARISONS, _LEAST_WINDOW = 0.15, 400_000, 10
+_PLACE_BONUS, _MAX_COMPARISONS, _MIN_WINDOW = 0.15, 400_000, 10
 _SENTENCE_WORDS = 4
 _NAMED = re.compile(r"\{\{? *([\w.]+) *[,:}]|%\(\w+\)|%<\w+>|\$\{?[A-Z_]{2,}|(?<!\S):[a-z_]{3,}")
 
 
 class Item(NamedTuple):
-    """A unit of an output, as it is or as it was. Only items of one `kind` can be matched."""
+    """A unit of an output, as it is or as it was. Only items of the same `kind` can match."""
 
     kind: str
     hash: str
@@ -52,7 +52,7 @@ def _in_order(old: Sequence[object], new: Sequence[object]) -> dict[int, int]:
     """
     pairs, i, j = dict[int, int](), 0, 0
     for next_i, next_j, size in SequenceMatcher(None, old, new).get_matching_blocks():
-        if 0 < (next_i - i) * (next_j - j) <= _MOST_COMPARISONS:
+        if 0 < (next_i - i) * (next_j - j) <= _MAX_COMPARISONS:
             between = SequenceMatcher(None, old[i:next_i], new[j:next_j], autojunk=False)
             for a, b, count in between.get_matching_blocks():
                 pairs.update((i + a + step, j + b + step) for step in range(count))
@@ -129,7 +129,7 @@ class Trace:
                 opposite.update(zip(before, after, strict=True))
         lost = [i for i, item in enumerate(self._old) if i not in self.found and item.features]
         free = [j for j, item in enumerate(self.new) if j not in taken and item.features]
-        window, scored = max(_LEAST_WINDOW, _MOST_COMPARISONS // (len(lost) or 1)), []
+        window, scored = max(_MIN_WINDOW, _MAX_COMPARISONS // (len(lost) or 1)), []
         for rank, i in enumerate(lost):
             centre = rank * len(free) // len(lost)
             for j in free[max(0, centre - window) : centre + window]:
@@ -166,72 +166,71 @@ class Slot(NamedTuple):
     output: int | None
     record: Record | None
     doubtful: bool = False
-    may_translate: str = NONE  # for an added unit, the hash of a source, or the word `outdated`
+    # For a unit that a person added: the hash of the source that it may translate, or `outdated`.
+    may_translate: str = NONE
+
+
+def _follow_sources(
+    old: list[tuple[str, str]], new: list[tuple[str, str]]
+) -> tuple[dict[int, int], set[int]]:
+    """The new index of each old source, changed or not, and the new indices of those that moved."""
+    pairs, moved = _equal(old, new)
+    in_order = [(-1, -1), *(p for p in pairs.items() if p[0] not in moved), (len(old), len(new))]
+    for before, after in list(_gaps([kind for kind, _ in old], [kind for kind, _ in new], pairs)):
+        for i, j in zip(before, after, strict=False):  # A source that has changed.
+            pairs[i], at = j, bisect(in_order, (i, j))
+            if in_order[at - 1][1] < j < in_order[at][1]:
+                in_order.insert(at, (i, j))
+            else:
+                moved.add(i)
+    return pairs, {pairs[i] for i in moved}
 
 
 class Plan:
-    """A three-way merge of a sequence. `sources` has the kind and the hash of each source unit.
-
-    `slots` is the new output in order, and `gone` what leaves the old one.
-    """
+    """A three-way merge of a sequence. `sources` has the kind and the hash of each source unit."""
 
     def __init__(self, records: list[Record], sources: list[tuple[str, str]], trace: Trace) -> None:
         known = [i for i, record in enumerate(records) if record.state != "added"]
-        pairs, moved = _equal([records[i][:2] for i in known], sources)
-        kinds = [records[i].key for i in known], [kind for kind, _ in sources]
-        fixed = [
-            (-1, -1),
-            *(p for p in pairs.items() if p[0] not in moved),
-            (len(known), len(sources)),
-        ]
-        for before, after in list(_gaps(*kinds, pairs)):  # These have changed.
-            for pair in zip(before, after, strict=False):
-                pairs[pair[0]], at = pair[1], bisect(fixed, pair)
-                if fixed[at - 1][1] < pair[1] < fixed[at][1]:
-                    fixed.insert(at, pair)
-                else:
-                    moved.add(pair[0])
-        self._of_source = [Slot(index, None, None) for index in range(len(sources))]
+        pairs, moved = _follow_sources([records[i][:2] for i in known], sources)
         source_of = {known[i]: index for i, index in pairs.items()}
+        record_of = {j: i for i, j in trace.found.items()}
+        self.of_source = [Slot(index, None, None) for index in range(len(sources))]
+        """A slot for each unit of the source."""
         for i, index in source_of.items():
             found = trace.found.get(i)
-            self._of_source[index] = Slot(index, found, records[i], found in trace.doubtful)
+            self.of_source[index] = Slot(index, found, records[i], found in trace.doubtful)
         self.gone: list[Slot] = []
-        self._added = defaultdict[int, list[Slot]](list)  # by the source unit that they follow
-        self._settled, record_of, last = [-1], {j: i for i, j in trace.found.items()}, -1
-        has_moved, current = {pairs[i] for i in moved}, {NONE, "person", *(h for _, h in sources)}
+        """The output's units that have lost their source."""
+        self._added: dict[int, list[Slot]] = {}  # by the source unit that they follow
+        settled, last, current = [-1], -1, {NONE, "person", *(hash for _, hash in sources)}
         for j, item in enumerate(trace.new):
             record = records[record_of[j]] if j in record_of else None
             if record is None or record.state == "added":
                 hash = record.source if record and record.output == item.hash else NONE
                 hash = records[trace.rivals[j]].source if j in trace.rivals else hash
                 doubtful = j in trace.doubtful or hash not in current
-                self._added[last].append(
-                    Slot(None, j, record, doubtful, "outdated" if doubtful else hash)
-                )
+                slot = Slot(None, j, record, doubtful, "outdated" if doubtful else hash)
+                self._added.setdefault(last, []).append(slot)
             elif record_of[j] not in source_of:
                 self.gone.append(Slot(None, j, record))
-            elif (last := source_of[record_of[j]]) not in has_moved:
-                self._settled.append(last)
+            elif (last := source_of[record_of[j]]) not in moved:
+                settled.append(last)
+        self.in_source_order = self._with_added(range(-1, len(sources)))
+        """The source's units, each followed by those that a person added after it."""
+        self.slots = self._with_added(_filled_in(settled, len(sources)))
+        """The new output, in the old one's order."""
 
-    def _with_added(self, order: Sequence[int]) -> list[Slot]:
-        groups = ([*self._of_source[index : index + 1], *self._added[index]] for index in order)
+    def _with_added(self, order: Iterable[int]) -> list[Slot]:
+        groups = (self.of_source[i : i + 1] + self._added.get(i, []) for i in order)
         return [slot for group in groups for slot in group]
 
-    @property
-    def in_source_order(self) -> list[Slot]:
-        """The source's units, each followed by those that a person added after it."""
-        return self._with_added(range(-1, len(self._of_source)))
 
-    @property
-    def slots(self) -> list[Slot]:
-        """The output's own order, in which a new or moved unit follows its source's neighbour."""
-        order, settled = [], set(self._settled)
-        for index in self._settled:
-            order.append(index)
-            while (index := index + 1) < len(self._of_source) and index not in settled:
-                order.append(index)
-        return self._with_added(order)
+def _filled_in(settled: list[int], count: int) -> Iterator[int]:
+    """Yield the `settled` indices, each followed by the run of other indices that comes next."""
+    is_settled = set(settled).__contains__
+    for index in settled:
+        yield index
+        yield from takewhile(lambda i: not is_settled(i), range(index + 1, count))
 
 
 def _arguments(parts: Parts) -> set[str]:
@@ -261,7 +260,13 @@ def disagree(source: Parts, translation: Parts, job: Job, plural_form: bool = Fa
     return bool(mismatches(ours, theirs, (job.source, job.target)))
 
 
-def adoption(
+def new_state(units: Iterable[Unit]) -> State:
+    """The state of a translation that this run has made of some units."""
+    statuses = {unit.status for unit in units}
+    return "failed" if "failed" in statuses else "person" if "reused" in statuses else "model"
+
+
+def adopted_state(
     source: Parts, translation: Parts, job: Job, plural_form: bool = False
 ) -> tuple[State, tuple[str, ...]]:
     """The state and the flags of a person's translation whose source is not on record."""
@@ -272,7 +277,7 @@ def adoption(
     return "person", ()
 
 
-def standing(
+def kept_state(
     record: Record, output: str, source: Parts, translation: Parts, job: Job
 ) -> tuple[State, tuple[str, ...]]:
     """The state and the flags of a translation whose source has not changed."""

@@ -10,13 +10,13 @@ from dhaa_jax.translation.documents.inline import Code, Encoded, Parts, codes_of
 from dhaa_jax.translation.documents.job import Block, Job, Unit
 from dhaa_jax.translation.documents.lock import Record, digest, trigrams
 from dhaa_jax.translation.documents.matching import Item, Trace, disagree, likeness
-from dhaa_jax.translation.documents.pieces import Piece, said, sentences, source_hashes
-from dhaa_jax.translation.documents.prose_update import as_the_model_has_it, items_of, pieces_of
+from dhaa_jax.translation.documents.pieces import Piece, joined_parts, sentences, source_hashes
+from dhaa_jax.translation.documents.prose_update import items_of, machine_translation, pieces_of
 from dhaa_jax.translation.documents.rewriting import ask_model
 
-# The share of its trigrams that a person's translation must have in common with the model's, and
-# by how much that must exceed what either has in common with any neighbour of the other.
-_LEAST_LIKENESS, _LEAST_LEAD, _NEIGHBOURS = 0.3, 0.05, 30
+# A person's translation must share this many of its trigrams with the model's. It must also be
+# more alike, by this lead, than any pair that one of the two makes with a neighbour of the other.
+_MIN_LIKENESS, _MIN_LEAD, _NEIGHBOURS = 0.3, 0.05, 30
 
 
 def _collapsed(text: str) -> str:
@@ -94,8 +94,8 @@ def _certain(ours: list[Item], theirs: list[Item]) -> dict[int, int]:
     def is_best(one: Item, others: list[Item], index: int) -> bool:
         best = likeness(one.features, others[index].features)
         near = others[max(0, index - _NEIGHBOURS) : index + _NEIGHBOURS]
-        return best >= _LEAST_LIKENESS and all(
-            likeness(one.features, other.features) <= best - _LEAST_LEAD
+        return best >= _MIN_LIKENESS and all(
+            likeness(one.features, other.features) <= best - _MIN_LEAD
             for other in near
             if other.hash != others[index].hash
         )
@@ -145,36 +145,33 @@ class Memory:
     def add_translation(self, old: Document, new: Document, records: list[Record]) -> int:
         """Add the certain pairs of a file and its translation, and count the paragraphs left over.
 
-        If the translation has a lock, its `records` show which sources it was not made from.
+        If the translation has a lock, only the sources in its `records` are paired.
         """
         current = {r.source for r in records if r.state not in ("outdated", "failed")}
         if old.format.keyed:
             self._add_messages(old, new, current if records else None)
             return 0
-        format = old.job.format
-        sources, targets = pieces_of(old, old.text), pieces_of(new, new.text)
-        pairs = _certain(items_of(as_the_model_has_it(old), format), items_of(targets, format))
+        sources, targets = pieces_of(old), pieces_of(new)
+        pairs = _certain(items_of(machine_translation(old)), items_of(targets))
         blocks = [piece.block for piece in sources if piece.block]
-        keys = dict(
-            zip((b.start for b in blocks), _block_keys(old.text, blocks, old.job), strict=True)
-        )
-        hashes, added = source_hashes(sources, format), 0
-        by_hash = {piece.hash(format): j for j, piece in enumerate(targets)}
+        starts = (block.start for block in blocks)
+        keys = dict(zip(starts, _block_keys(old.text, blocks, old.job), strict=True))
+        hashes, added = source_hashes(sources), 0
+        by_hash = {piece.hash: j for j, piece in enumerate(targets)}
         recorded = {r.source: by_hash[r.output] for r in records if r.output in by_hash}
         pairs |= {i: recorded[hash] for i, hash in enumerate(hashes) if hash in recorded}
         for group in sentences(sources):
-            if not all(i in pairs and (hashes[i] in current or not records) for i in group):
-                continue
-            both = [(sources[i], targets[pairs[i]]) for i in group]
-            added += self._add_pieces(both, keys, old.job)
+            if all(i in pairs and (hashes[i] in current or not records) for i in group):
+                both = [(sources[i], targets[pairs[i]]) for i in group]
+                added += self._add_pieces(both, keys, old.job)
         return sum(bool(piece.block) for piece in targets) - added
 
     def _add_pieces(
         self, both: list[tuple[Piece, Piece]], keys: dict[int, list[Hashable]], job: Job
     ) -> int:
-        """Add a paragraph, or the lines or cues of a sentence. It gives the number that it took."""
+        """Add a paragraph, or the lines or cues of a sentence, and count those that were added."""
         blocks = [(a.block, b.block, b.body) for a, b in both if a.block and b.block]
-        ours, theirs = (said(side, job.format) for side in zip(*both, strict=True))
+        ours, theirs = (joined_parts(side) for side in zip(*both, strict=True))
         if not blocks or disagree(ours, theirs, job):
             return 0
         for source, target, text in blocks:
@@ -208,10 +205,7 @@ class Memory:
         return bool(old and old.source != source and old.target == translation.parts)
 
     def apply(self, text: str, blocks: list[Block], job: Job) -> dict[int, str]:
-        """Reuse what is known for a document's new units.
-
-        It gives the text that people wrote for whole blocks, by their indices.
-        """
+        """Reuse what is known for new units, and give whole blocks' texts by their indices."""
         corrected = {}
         for index, keys in enumerate(_block_keys(text, blocks, job) if self._blocks else ()):
             if found := next(filter(None, map(self._blocks.get, keys)), None):

@@ -1,8 +1,10 @@
 """A program's messages, in any format: their placeholders, line wrapping and columns."""
 
+import json
 import re
 import textwrap
 from collections.abc import Callable
+from functools import cache
 from itertools import count, pairwise
 
 from dhaa_jax.translation.documents.inline import ICU_CHOICE, Code, Parts, literal
@@ -31,8 +33,8 @@ SYNTAXES = {
     }.items()
     for name in names.split()
 }
-# The translator copies these, and can tell from them what kind of word they stand for.
-_ORDINARY = re.compile(r"%(?:\d+\$|\(\w+\))?[\d.]*l{0,2}[sdiufn]|%\d|% .?|%?\{\w*\}|.")
+# These stay in the text, since the translator copies them and can tell what they stand for.
+_ORDINARY = re.compile(r"%(?:\d+\$|\(\w+\))?[\d.]*l{0,2}[sdiufn]|%\d|% .?|%?\{\w*\}|%%|.")
 _NUMBERED = re.compile(r"%(\d+)\$(.*)")
 _UNNUMBERED = re.compile(r"%(?![(<{]\w+[)>}]|L?\d+$|[%m]?$).*|%<PRI.*|\{(?:[:!].*)?\}|~.+")
 _COLUMN_GAP = r"(?<=[^\s.?!:]) {2,}+(?=\S)|(?<=[.?!:]) {3,}+(?=\S)"
@@ -82,6 +84,31 @@ def _continues(line: str, following: str) -> bool:
     return line[-1] == "," or words[0] == "I" or not words[0][0].isupper()
 
 
+@cache
+def _code_pattern(syntax: re.Pattern[str] | None) -> re.Pattern[str]:
+    pattern = f"(?P<gap>{_COLUMN_GAP})|(?P<terminal>{_TERMINAL_CODE})"
+    return re.compile(f"{pattern}|{syntax.pattern}" if syntax else pattern)
+
+
+def _parts(text: str, syntax: re.Pattern[str] | None) -> Parts:
+    """A message with a code for each gap between columns, terminal code and unusual placeholder."""
+    if not (syntax or "  " in text or "\x1b" in text):
+        return [text] if text else []
+    parts, at = list[str | Code](), 0
+    for found in _code_pattern(syntax).finditer(text):
+        if found["gap"] and not ICU_CHOICE.search(text, 0, 1000):
+            code = Code("break", found[0])
+        elif found["terminal"]:
+            code = Code("close" if found[0] in ("\x1b[0m", "\x1b[m") else "open", found[0], "sgr")
+        elif found["gap"] or _ORDINARY.fullmatch(found[0]):
+            continue
+        else:
+            code = Code("word", found[0])
+        parts += text[at : found.start()], code
+        at = found.end()
+    return list(filter(None, [*parts, text[at:]]))
+
+
 class Message:
     """A message as `parts` to translate, and the way back to its text.
 
@@ -91,36 +118,24 @@ class Message:
     def __init__(
         self, text: str, syntax: re.Pattern[str] | None = None, unwrap: bool = True
     ) -> None:
-        lines, self._width, self._indent = text.split("\n"), 0, ""
-        pieces = [lines[0]]
+        self._width, self._indent = 0, ""
+        self.parts = _parts(self._unwrapped(text) if unwrap and "\n" in text else text, syntax)
+        # MessageFormat takes an apostrophe for a quote, unless it is doubled.
+        self._doubles_apostrophes = syntax is SYNTAXES["java"]
+        if self._doubles_apostrophes:
+            self.parts = [p.replace("''", "'") if isinstance(p, str) else p for p in self.parts]
+
+    def _unwrapped(self, text: str) -> str:
+        lines = text.split("\n")
+        pieces = lines[:1]
         for line, following in pairwise(lines):
-            if unwrap and _continues(line, following):
+            if _continues(line, following):
                 self._width = self._width or max(map(len, lines))
                 self._indent = following[: len(following) - len(following.lstrip())]
                 pieces.append(f" {following.lstrip()}")
             else:
                 pieces.append(f"\n{following}")
-        text, at = "".join(pieces), 0
-        self.parts: Parts = []
-        pattern = f"(?P<gap>{_COLUMN_GAP})|(?P<mark>{_TERMINAL_CODE})"
-        for found in re.finditer(f"{pattern}|{syntax.pattern}" if syntax else pattern, text):
-            if found["gap"] and not ICU_CHOICE.search(text, 0, 1000):
-                code = Code("break", found[0])
-            elif found["mark"]:
-                code = Code(
-                    "close" if found[0] in ("\x1b[0m", "\x1b[m") else "open", found[0], "sgr"
-                )
-            elif found["gap"] or _ORDINARY.fullmatch(found[0]) or found[0] == "%%":
-                continue
-            else:
-                code = Code("word", found[0])
-            self.parts += text[at : found.start()], code
-            at = found.end()
-        self.parts = [part for part in [*self.parts, text[at:]] if part]
-        # MessageFormat takes an apostrophe for a quote, unless it is doubled.
-        self._doubles_apostrophes = syntax is SYNTAXES["java"]
-        if self._doubles_apostrophes:
-            self.parts = [p.replace("''", "'") if isinstance(p, str) else p for p in self.parts]
+        return "".join(pieces)
 
     def restore(self, parts: Parts) -> str:
         """The text of a translation."""
@@ -140,11 +155,25 @@ class Message:
         return "\n".join(wrapper.fill(line) if len(line) > self._width else line for line in lines)
 
 
+def quoted(text: str) -> str:
+    """A string in double quotes, as JSON spells it, and as YAML and TOML read it too."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def unescaped(text: str, escape: re.Pattern[str], named: dict[str, str]) -> str:
+    """Undo Java's or Android's escapes. Group 1 of `escape` is UTF-16's code, and 2 a character."""
+
+    def character(found: re.Match[str]) -> str:
+        return chr(int(found[1], 16)) if found[1] else named.get(found[2], found[2] or "")
+
+    return escape.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 def message_block(
     place: str,
     span: tuple[int, int],
     text: str,
-    spell: Callable[[str], str],
+    spell: Callable[[str], str] = quoted,
     wanted: bool = True,
     syntax: re.Pattern[str] | None = None,
 ) -> Block:

@@ -27,7 +27,7 @@ _NOT_PROSE = """
 _DATA_FOLDERS = {"data", "_data", "assets", "static", "public", "examples", "snippets", "fixtures"}
 _ATTRIBUTE_LISTS = re.compile(rb"(?m)^[^#\n]*\battr_list\b")
 _DOCS_FOLDER = re.compile(rb"""(?m)^docs_dir *: *["']?([^\s"'#]+)""")
-_MOST_SITE_DEPTH = 8
+_MAX_SITE_DEPTH = 8
 
 
 def _has_keys(name: str) -> bool:
@@ -87,10 +87,6 @@ def translated_path(path: Path, source: str | None, target: str | None) -> Path:
     return path.with_name(translated_name(path.name, source, target))
 
 
-def _readings(tag: str) -> list[str]:
-    return [tag, tag[3:]] if re.fullmatch("[a-z]{2}[-_][a-z]{2}", tag) else [tag]
-
-
 def catalogue_language(name: str) -> str | None:
     """The language that a catalogue's path shows, as `shop.fr.po` and `fr/LC_MESSAGES/a.po` do."""
     path = PurePath(name)
@@ -109,8 +105,13 @@ def require_language(out: PurePath, source: PurePath, target: str | None) -> Non
     folder, in_folder = _in_folder(out)
     if not found and folder.name not in source.parts and out.suffix not in (".docx", ".txt"):
         found = in_folder
-    # In `mk-fr` or `en-fr`, the last part is the target, and no region.
-    if target and found and not any(same_language(tag, target) for tag in _readings(found[1])):
+    if not (target and found):
+        return
+    # In `mk-fr` or `en-fr`, the last part may be the target, and no region.
+    tags = (
+        [found[1], found[1][3:]] if re.fullmatch("[a-z]{2}[-_][a-z]{2}", found[1]) else [found[1]]
+    )
+    if not any(same_language(tag, target) for tag in tags):
         cause = f"is named for the language {found[1]}, and the model writes {target}"
         raise DhaaError(f"{out if out.name != '*' else out.parent} {cause}; give another name")
 
@@ -126,9 +127,8 @@ def format_in_folder(folder: Path, path: Path) -> str | None:
     if format in ("json", "yaml", "text") and _DATA_FOLDERS.intersection(path.parts):
         return format if language_in_folder(path) else None
     if format == "android":
-        return (
-            format if b"<resources" in read_bytes(folder / path, 4000).replace(b"\0", b"") else None
-        )
+        head = read_bytes(folder / path, 4000).replace(b"\0", b"")  # It may be UTF-16.
+        return format if b"<resources" in head else None
     return format
 
 
@@ -138,7 +138,7 @@ def site_generator(page: Path) -> str | None:
     A file outside the site's pages, such as its README, is shown by GitHub, which does not.
     """
     page = page.parent.resolve() / page.name
-    for folder in page.parents[:_MOST_SITE_DEPTH]:
+    for folder in page.parents[:_MAX_SITE_DEPTH]:
         for settings in (folder / "mkdocs.yml", folder / "mkdocs.yaml"):
             if identity(settings):
                 named = _DOCS_FOLDER.search(text := read_bytes(settings))

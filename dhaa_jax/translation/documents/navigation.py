@@ -1,9 +1,7 @@
 """The settings of a MkDocs site, in which only the titles under `nav` are prose."""
 
-import json
 import re
 from collections.abc import Iterator
-from functools import partial
 
 import yaml
 
@@ -18,8 +16,8 @@ _TITLE = re.compile(
 
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield the titles of the site's pages and sections."""
-    lines, spell = Lines(text), partial(json.dumps, ensure_ascii=False)
+    lines = Lines(text)
     for section in _NAV.finditer(text):
         for found in _TITLE.finditer(text, *section.span()):
             title = yaml.safe_load(found[1]) if found[1][0] in "\"'" else found[1]
-            yield message_block(lines.place(found.start()), found.span(1), title, spell)
+            yield message_block(lines.place(found.start()), found.span(1), title)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dhaa_jax.translation.documents.inline import Parts, literal, text_of
 from dhaa_jax.translation.documents.job import Block
-from dhaa_jax.translation.documents.lock import NONE, digest
+from dhaa_jax.translation.documents.lock import NONE, Record, State, digest, sketch
 
 TEXT, MARKUP = "text", "markup"
 _START_TAG = re.compile(r"<([A-Za-z][\w:-]*)(?:\s[^<>]*)?>\s*\Z")
@@ -15,11 +15,15 @@ _LINES = re.compile(r"(?m)(?:^[ \t]+)?\S.*(?:\n[ \t]*\S.*)*")
 _PARAGRAPH = re.compile(r"<\w+:p(?: [^<>]*)?>(?:<(\w+):pPr\b(?:(?!:p[ >]).)*)?\Z", re.DOTALL)
 _PARAGRAPH_END = re.compile(r"</\w+:p>")
 _NUMBER = re.compile(r"[ \t]*\d+(?:\n|[.)](?= ))|")  # of a cue, or of a list's item
+_ANCHOR = re.compile(r'<a id="[^"]*"></a>| \{#[^{}]*\}$')
 _LONGEST_FRAME = 4000
 
 
 class Piece(NamedTuple):
-    """A stretch of a document. Its first five fields, joined, are its text."""
+    """A stretch of a document. Its text is its first five fields, joined.
+
+    `before` and `after` are the markup that belongs to the `body`, and are called its frame.
+    """
 
     space: str
     number: str
@@ -27,6 +31,7 @@ class Piece(NamedTuple):
     body: str
     after: str
     start: int
+    format: str
     block: Block | None = None
 
     @property
@@ -40,22 +45,36 @@ class Piece(NamedTuple):
         units = dict.fromkeys(self.block.units) if self.block else ()
         return [part for unit in units for part in (*unit.parts, " ")][:-1]
 
-    def words(self, format: str) -> str:
-        """What a person reads in it. A line or a cue may hold only a part of its unit."""
-        if self.block and format in ("docx", "html"):
-            return text_of(self.parts)
-        return re.sub(r'<a id="[^"]*"></a>| \{#[^{}]*\}$', "", self.body)
+    @property
+    def framed(self) -> str:
+        """Its body, with the markup around it."""
+        return self.before + self.body + self.after
 
-    def hash(self, format: str) -> str:
+    @property
+    def words(self) -> str:
+        """What a person reads in it. A line or a cue may hold only a part of its unit."""
+        if not self.block:
+            return ""
+        return (
+            text_of(self.parts) if self.format in ("docx", "html") else _ANCHOR.sub("", self.body)
+        )
+
+    @property
+    def hash(self) -> str:
         """The hash of its body. Word spells a paragraph's XML anew whenever it saves a file."""
         if not self.block:
             return digest(self.body)
-        return digest(*(text_of(self.parts) if format == "docx" else self.body).split())
+        return digest(*(self.words if self.format == "docx" else self.body).split())
 
-    def frame(self, format: str) -> str:
+    @property
+    def frame(self) -> str:
         """The hash of the markup around its body."""
-        is_framed = (self.before or self.after) and format != "docx"
+        is_framed = (self.before or self.after) and self.format != "docx"
         return digest(self.before, self.after) if is_framed else NONE
+
+    def record(self, source: str, state: State, frame: str) -> Record:
+        """The record of an output's piece, given the hashes of its source's text and frame."""
+        return Record(self.kind, source, self.hash, state, frame, sketch(self.words))
 
 
 def _extent(text: str, block: Block, floor: int, ceiling: int, format: str) -> tuple[int, int]:
@@ -80,7 +99,7 @@ def _extent(text: str, block: Block, floor: int, ceiling: int, format: str) -> t
 
 
 def cut(text: str, blocks: Sequence[Block], format: str) -> list[Piece]:
-    """A document's pieces. Only space follows the last."""
+    """A document's pieces, which cover all its text but for the space at its end."""
     pieces, at = list[Piece](), 0
     blocks = [block for block in blocks if block.end > block.start]
 
@@ -92,7 +111,7 @@ def cut(text: str, blocks: Sequence[Block], format: str) -> list[Piece]:
             pattern = _TAG_OR_TEXT if format == "html" else _LINES
             spans = [found.span() for found in pattern.finditer(text, at, end)]
         for first, last in spans:
-            pieces.append(Piece(text[at:first], "", "", text[first:last], "", first))
+            pieces.append(Piece(text[at:first], "", "", text[first:last], "", first, format))
             at = last
 
     for index, block in enumerate(blocks, 1):
@@ -101,17 +120,16 @@ def cut(text: str, blocks: Sequence[Block], format: str) -> list[Piece]:
         add_markup(start)
         number = found[0] if (found := _NUMBER.match(text, start, block.start)) else ""
         before, body = text[start + len(number) : block.start], text[block.start : block.end]
-        pieces.append(
-            Piece(text[at:start], number, before, body, text[block.end : end], start, block)
-        )
+        space, after = text[at:start], text[block.end : end]
+        pieces.append(Piece(space, number, before, body, after, start, format, block))
         at = end
     add_markup(len(text))
     return pieces
 
 
-def said(pieces: Sequence[Piece], format: str) -> Parts:
+def joined_parts(pieces: Sequence[Piece]) -> Parts:
     """The text of a sentence's pieces. A translation may divide its sentences otherwise."""
-    if format in ("text", "srt", "vtt"):
+    if pieces and pieces[0].format in ("text", "srt", "vtt"):
         return [" ".join(piece.body for piece in pieces)]
     return [part for piece in pieces for part in piece.parts]
 
@@ -126,12 +144,12 @@ def sentences(pieces: Sequence[Piece]) -> Iterator[range]:
             start = end
 
 
-def source_hashes(pieces: Sequence[Piece], format: str) -> list[str]:
+def source_hashes(pieces: Sequence[Piece]) -> list[str]:
     """The hash of all that each piece's translation depends on."""
     hashes = []
     for group in sentences(pieces):
-        own = [pieces[index].hash(format) for index in group]
-        if format == "docx" and pieces[group[0]].block:  # Its links and pictures count too.
-            own = [digest(re.sub(r' \w+:rsid\w*="\w*"', "", literal(pieces[group[0]].parts)))]
+        own, first = [pieces[index].hash for index in group], pieces[group[0]]
+        if first.format == "docx" and first.block:  # Its links and pictures count too.
+            own = [digest(re.sub(r' \w+:rsid\w*="\w*"', "", literal(first.parts)))]
         hashes += own if len(own) == 1 else [digest(i, *own) for i in range(len(own))]
     return hashes

@@ -4,8 +4,9 @@ A translation has as many lines as its source, so a list or a corpus keeps a lin
 """
 
 import re
-from collections.abc import Iterable, Iterator
-from functools import partial
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, partial
 from itertools import accumulate, pairwise
 from pathlib import PurePath
 from typing import NamedTuple
@@ -27,33 +28,29 @@ _OPEN_END = re.compile(r"(?:,|\b(?:[^\W\d_A-Z]{1,3}|from|into|than|that|with|I|M
 class Paragraph(NamedTuple):
     """A line of a text, or several over which sentences run."""
 
-    lines: list[str]
+    lines: tuple[str, ...]
 
     @property
     def text(self) -> str:
         """What is to be translated: the first line, and the words of the others."""
-        return (
-            " ".join([self.lines[0].rstrip(), *map(_words, self.lines[1:])])
-            if self.lines[1:]
-            else self.lines[0]
-        )
+        first, *others = self.lines
+        return " ".join([first.rstrip(), *map(_words, others)]) if others else first
 
     def wrapped(self, translation: str) -> list[str]:
         """A translation of `text`, divided over the same lines in the same proportions."""
+        if len(self.lines) == 1:
+            return [translation]
         margins = [_margin(translation), *map(_margin, self.lines[1:])]
-        text, ends = (
-            translation[len(margins[0]) :],
-            list(accumulate(len(_words(x)) for x in self.lines)),
-        )
-        # Where there are too few spaces, as in Chinese, a line may end anywhere.
-        places = [found.start() for found in re.finditer(" ", text)] if ends[1:] else []
-        places = places if len(places) >= len(ends) - 1 else list(range(1, len(text)))
-        cuts = [0]
-        for left, end in zip(range(len(ends) - 2, -1, -1), ends, strict=False):
-            free = [at for at in places[: len(places) - left] if at > cuts[-1]]
-            cuts.append(
-                min(free, key=lambda at: abs(at * ends[-1] - end * len(text)), default=len(text))
-            )
+        text, cuts = translation[len(margins[0]) :], [0]
+        *ends, total = accumulate(len(_words(line)) for line in self.lines)
+        places = [found.start() for found in re.finditer(" ", text)]
+        if len(places) < len(ends):  # With too few spaces, as in Chinese, a line may end anywhere.
+            places = list(range(1, len(text)))
+        for number, end in enumerate(ends, 1):
+            # Each later line needs a place too.
+            free = places[bisect(places, cuts[-1]) : len(places) - (len(ends) - number)]
+            cut = min(free, key=lambda at: abs(at * total - end * len(text)), default=len(text))
+            cuts.append(cut)
         parts = (text[a:b].lstrip() for a, b in pairwise([*cuts, len(text)]))
         return [margin + part for margin, part in zip(margins, parts, strict=True)]
 
@@ -94,10 +91,10 @@ def _grouped(lines: list[str]) -> list[Paragraph]:
     found = []
     for run in runs:
         is_prose = _STOP.search(run[-1].rstrip()) and not _words(run[0])[:1].islower()
-        found += [Paragraph(run)] if is_prose else [Paragraph([line]) for line in run]
+        found += [Paragraph(tuple(run))] if is_prose else [Paragraph((line,)) for line in run]
     is_wide = any(len(line) > _WIDEST and " " in _words(line) for line in lines)
     if is_wide or len(lines) - len(found) < _LEAST_RUNNING_ON * (len(lines) - 2):
-        return [Paragraph([line]) for line in lines]
+        return [Paragraph((line,)) for line in lines]
     return found
 
 
@@ -121,15 +118,16 @@ def is_prose_file(name: object) -> bool:
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield a block for each line that has any text. A paragraph's blocks share their unit."""
     lines, at, number = text.split("\n"), 0, 1
-    found = paragraphs(lines) if is_prose_file(job.name) else (Paragraph([line]) for line in lines)
-    for paragraph in found:
+    wrap = lru_cache(1)(Paragraph.wrapped)  # A paragraph's lines are written one after another.
+    is_prose = is_prose_file(job.name)
+    for paragraph in paragraphs(lines) if is_prose else (Paragraph((line,)) for line in lines):
         unit = Unit(f"line {number}", [paragraph.text.strip()])
         for index, line in enumerate(paragraph.lines):
             if line.strip():
                 start, end = at + len(line) - len(line.lstrip()), at + len(line.rstrip())
-                yield Block(start, end, [unit], partial(_write, paragraph, unit, index))
+                yield Block(start, end, [unit], partial(_write, wrap, paragraph, unit, index))
             at, number = at + len(line) + 1, number + 1
 
 
-def _write(paragraph: Paragraph, unit: Unit, index: int) -> str:
-    return paragraph.wrapped(text_of(unit.result).strip())[index].strip()
+def _write(wrap: Callable[..., list[str]], paragraph: Paragraph, unit: Unit, index: int) -> str:
+    return wrap(paragraph, text_of(unit.result).strip())[index].strip()

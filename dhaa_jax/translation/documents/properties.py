@@ -1,12 +1,11 @@
 """Java's `.properties` files, whose messages may be patterns for MessageFormat."""
 
 import re
-from collections.abc import Iterator
 from functools import partial
 
-from dhaa_jax.translation.documents.job import Block, Job
-from dhaa_jax.translation.documents.keyed import Node, blocks_of, with_comments
-from dhaa_jax.translation.documents.messages import SYNTAXES, is_setting, message_block
+from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.documents.keyed import Node, with_comments
+from dhaa_jax.translation.documents.messages import SYNTAXES, is_setting, message_block, unescaped
 
 _LINE = re.compile(
     r"""^[ \t\f]*+(?:[#!].* | (?=.)
@@ -18,14 +17,7 @@ _LINE = re.compile(
 _COMMENT = re.compile(r"[ \t]*[#!].*")
 _ESCAPE = re.compile(r"\\(?:u([0-9A-Fa-f]{4})|\n[ \t\f]*|(.)|\Z)")
 _CHARACTERS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
-_SPELLINGS = str.maketrans({"\\": "\\\\"} | {c: f"\\{name}" for name, c in _CHARACTERS.items()})
-
-
-def _unescape(raw: str) -> str:
-    def character(found: re.Match[str]) -> str:
-        return chr(int(found[1], 16)) if found[1] else _CHARACTERS.get(found[2], found[2] or "")
-
-    return _ESCAPE.sub(character, raw).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+_SPELLINGS = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r", "\f": r"\f"})
 
 
 def _ascii(text: str) -> str:
@@ -52,15 +44,10 @@ def tree(text: str, job: Job) -> Node:
     for found in job.limited(_LINE.finditer(text)):
         if found["key"] is None:
             continue
-        key, value = _unescape(found["key"]), _unescape(found["value"])
+        key, value = (unescaped(found[side], _ESCAPE, _CHARACTERS) for side in ("key", "value"))
         syntax = SYNTAXES["java"] if re.search(r"\{\d+[,}]", value) else None
         wanted = not is_setting(key, value)
         block = message_block(key, found.span("value"), value, spell, wanted, syntax)
         start, floor = with_comments(text, found.start("key"), floor, _COMMENT), found.end()
         entries.append(Node(key, start, floor, block=block, empty=not value))
     return Node(None, 0, len(text), entries, inside=len(text.rstrip()))
-
-
-def read(text: str, job: Job) -> Iterator[Block]:
-    """Yield the file's values."""
-    return blocks_of(tree(text, job), job)

@@ -6,26 +6,18 @@ from itertools import count
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.translation.documents.formats import Document
-from dhaa_jax.translation.documents.job import Job, Lines
-from dhaa_jax.translation.documents.lock import (
-    NONE,
-    Record,
-    State,
-    digest,
-    features,
-    sketch,
-    trigrams,
+from dhaa_jax.translation.documents.job import Lines
+from dhaa_jax.translation.documents.lock import NONE, Record, State, digest, trigrams
+from dhaa_jax.translation.documents.matching import (
+    Item,
+    Plan,
+    Slot,
+    Trace,
+    adopted_state,
+    kept_state,
+    new_state,
 )
-from dhaa_jax.translation.documents.matching import Item, Plan, Slot, Trace, adoption, standing
-from dhaa_jax.translation.documents.pieces import (
-    MARKUP,
-    TEXT,
-    Piece,
-    cut,
-    said,
-    sentences,
-    source_hashes,
-)
+from dhaa_jax.translation.documents.pieces import Piece, cut, joined_parts, sentences, source_hashes
 from dhaa_jax.translation.documents.rewriting import rewrite
 
 # Word numbers a file's links, notes and pictures anew, so XML that has one cannot change files.
@@ -33,24 +25,22 @@ _NUMBERED_BY_WORD = re.compile(r'\b\w+:(?:id|embed|link)="[^"]*"')
 _STOPS = tuple(".!?…。")
 
 
-def pieces_of(document: Document, text: str) -> list[Piece]:
-    """The pieces of a text in a document's format."""
-    return cut(text, list(document.read(text)), document.job.format)
+def pieces_of(document: Document, text: str | None = None) -> list[Piece]:
+    """The pieces of a document, or of another text in its format."""
+    text = document.text if text is None else text
+    return cut(text, document.read(text), document.job.format)
 
 
-def items_of(pieces: list[Piece], format: str) -> list[Item]:
+def items_of(pieces: list[Piece]) -> list[Item]:
     """Pieces as they are compared with the model's translation: by all their trigrams."""
-    return [
-        Item(p.kind, p.hash(format), p.frame(format), trigrams(p.words(format)) if p.block else ())
-        for p in pieces
-    ]
+    return [Item(piece.kind, piece.hash, piece.frame, trigrams(piece.words)) for piece in pieces]
 
 
-def as_the_model_has_it(source: Document) -> list[Piece]:
+def machine_translation(source: Document) -> list[Piece]:
     """The pieces of the model's own translation, which are as many as the source's."""
-    job, blocks = source.job.for_file(source.job.name, b""), list(source.read(source.text))
+    job = source.job.for_file(source.job.name, b"")
     job.memory = None
-    return pieces_of(source, rewrite(source.text, blocks, source.read, job, False))
+    return cut(*rewrite(source, source.text, source.read(source.text), job), job.format)
 
 
 def _renumbered(cues: str) -> str:
@@ -59,52 +49,55 @@ def _renumbered(cues: str) -> str:
 
 
 class ProseUpdate:
-    """The new `text` of an output, and the `records` of its lock."""
+    """The new `text` of an output, and the `records` of its lock.
+
+    The translations of unchanged pieces are kept. The source is then translated without those, and
+    each piece of the new output is taken either from that fresh translation or from the old output.
+    """
 
     def __init__(self, source: Document, output: Document | None, records: list[Record]) -> None:
-        self._job: Job = source.job
-        self._source, self._format = source, source.job.format
-        blocks = list(source.read(source.text))
+        self._source, self._job, self._format = source, source.job, source.job.format
+        blocks = source.read(source.text)
         self._sources = cut(source.text, blocks, self._format)
-        self._hashes = source_hashes(self._sources, self._format)
+        self._hashes = source_hashes(self._sources)
         if source.other_parts:  # They count as a part of the markup that an archive begins with.
             self._hashes[0] = digest(self._hashes[0], *source.other_parts)
-        self._old = pieces_of(output, output.text) if output else []
+        self._old = pieces_of(output) if output else []
         self._lines = Lines(output.text if output else "")
         self._adopting = bool(output and not records)
         plan = self._plan(records, output)
+
         self._states: dict[Slot, State] = {}  # of the slots that are not translated anew
-        by_source = [slot for slot in plan.in_source_order if slot.source is not None]
         for group in sentences(self._sources):
-            self._keep(by_source[group.start : group.stop])
-        fresh = rewrite(source.text, blocks, source.read, self._job, False)
-        self._fresh = pieces_of(source, fresh)
-        stale = [*plan.gone, *(slot for slot in by_source if slot not in self._states)]
-        recorded = [record.source for record in records if record.state != "added"]
+            self._keep(plan.of_source[group.start : group.stop])
+        fresh = rewrite(source, source.text, blocks, self._job)
+        self._fresh = cut(*fresh, self._format)
+
         # A Word file is only rebuilt if it must be, since that carries over nothing but its text.
-        self.is_rebuilt = self._format == "docx" and not (
-            output and recorded in ([], self._hashes) and all(map(self._needs_nothing, by_source))
-        )
+        self.is_rebuilt = self._format == "docx" and not (output and self._is_same(records, plan))
+        stale = [*plan.gone, *(slot for slot in plan.of_source if slot not in self._states)]
         self._leaving = {slot.output for slot in stale}
-        self._pieces = {
-            slot: piece for slot in plan.in_source_order if (piece := self._piece(slot))
-        }
+        self._pieces = {slot: new for slot in plan.in_source_order if (new := self._piece(slot))}
         for slot in plan.gone:
-            self._job.counts["removed"] += self._old[slot.output or 0].kind == TEXT
+            self._job.counts["removed"] += bool(self._old[slot.output or 0].block)
             self._set_aside(slot, "removed")
         if output and self._format == "docx" and not self.is_rebuilt:
             self.text = output.text
         else:
-            self.text = self._arranged(plan, fresh[len(fresh.rstrip()) :])
-        self.records = [self._record(slot) for slot in plan.in_source_order if self._is_in(slot)]
+            self.text = self._arranged(plan, fresh.text[len(fresh.text.rstrip()) :])
+        self.records = list(filter(None, map(self._record, plan.in_source_order)))
         if output and self._format != "docx" and self._is_up_to_date(plan):
             self.text = output.text
 
-    def _needs_nothing(self, slot: Slot) -> bool:
-        """Whether a slot is markup, is kept, or has been translated to what it already was."""
-        new = self._fresh[slot.source or 0]
-        old = None if slot.output is None else self._old[slot.output].hash(self._format)
-        return not new.block or slot in self._states or old == new.hash(self._format)
+    def _is_same(self, records: list[Record], plan: Plan) -> bool:
+        """Whether no source has changed, and each paragraph is kept or comes out as it was."""
+        if [r.source for r in records if r.state != "added"] not in ([], self._hashes):
+            return False
+        return all(
+            slot.output is not None and self._old[slot.output].hash == new.hash
+            for slot, new in zip(plan.of_source, self._fresh, strict=True)
+            if new.block and slot not in self._states
+        )
 
     def _is_up_to_date(self, plan: Plan) -> bool:
         """Whether the output has all its pieces, so that its spacing and numbers can stay too."""
@@ -112,18 +105,15 @@ class ProseUpdate:
             return False  # Its blank lines follow the source's, so that lines stay parallel.
         order = [slot.output for slot in plan.slots if slot.output is not None]
         return order == list(range(len(self._old))) and all(
-            slot in self._states and self._is_as_it_was(slot)
-            for slot in plan.slots
-            if slot.source is not None
+            slot in self._states
+            and (slot.output is None or self._pieces[slot].framed == self._old[slot.output].framed)
+            for slot in plan.of_source
         )
-
-    def _is_as_it_was(self, slot: Slot) -> bool:
-        return slot.output is None or self._pieces[slot][2:5] == self._old[slot.output][2:5]
 
     def _plan(self, records: list[Record], output: Document | None) -> Plan:
         if output and not records:  # The model's translation stands in for what we once wrote.
-            before = items_of(as_the_model_has_it(self._source), self._format)
-            trace = Trace(before, items_of(self._old, self._format))
+            before = items_of(machine_translation(self._source))
+            trace = Trace(before, items_of(self._old))
             trace.doubtful.update(trace.rivals.keys() - trace.found.values())
             records = [
                 Record(item.kind, source, item.hash, "model", item.frame)
@@ -136,41 +126,34 @@ class ProseUpdate:
                     "alone; --overwrite replaces it"
                 )
         else:
-            after = [
-                Item(p.kind, p.hash(self._format), p.frame(self._format), features(self._sketch(p)))
-                for p in self._old
-            ]
-            trace = Trace([Item.of(record) for record in records], after)
+            now = (piece.record(NONE, "model", piece.frame) for piece in self._old)
+            trace = Trace(list(map(Item.of, records)), list(map(Item.of, now)))
         sources = [(p.kind, hash) for p, hash in zip(self._sources, self._hashes, strict=True)]
         return Plan(records, sources, trace)
 
-    def _sketch(self, piece: Piece) -> str:
-        return sketch(piece.words(self._format)) if piece.block else NONE
-
     def _keep(self, slots: list[Slot]) -> None:
         """Keep the translation of a piece or of a sentence's pieces, if its source is unchanged."""
+        if not (present := [self._old[slot.output] for slot in slots if slot.output is not None]):
+            return
         sources = [self._sources[slot.source or 0] for slot in slots]
-        present = [self._old[slot.output] for slot in slots if slot.output is not None]
         states: dict[Slot, State] = {}
-        flags, texts = set[str](), (said(sources, self._format), said(present, self._format))
+        flags, texts = set[str](), (joined_parts(sources), joined_parts(present))
         for slot in slots:
-            if not (
-                present and slot.record and slot.record.source == self._hashes[slot.source or 0]
-            ):
+            if not slot.record or slot.record.source != self._hashes[slot.source or 0]:
                 return
             if slot.output is None:
                 states[slot] = "dropped"
                 continue
-            now = self._old[slot.output].hash(self._format)
+            now = self._old[slot.output].hash
             if slot.record.state == "failed" and now == slot.record.output:
                 return
             found: tuple[str, ...]
             if slot.doubtful and sources[0].block:
                 states[slot], found = "outdated", ("outdated",)
             elif self._adopting and now != slot.record.output and sources[0].block:
-                states[slot], found = adoption(*texts, self._job)
+                states[slot], found = adopted_state(*texts, self._job)
             else:
-                states[slot], found = standing(slot.record, now, *texts, self._job)
+                states[slot], found = kept_state(slot.record, now, *texts, self._job)
             flags.update(found)
         self._states |= states
         for unit in (unit for piece in sources if piece.block for unit in piece.block.units):
@@ -185,14 +168,14 @@ class ProseUpdate:
         return self._lines.place(piece.start)
 
     def _set_aside(self, slot: Slot, flag: str, always: bool = False) -> None:
-        """Hand over a piece that leaves the output, if a person has worked on it."""
+        """Flag a piece that leaves the output, with its text, if a person has worked on it."""
         old, record = self._old[slot.output or 0], slot.record
-        is_personal = not record or record.is_personal(old.hash(self._format))
-        reframed = record and record.frame != old.frame(self._format) and old.block
+        is_personal = not record or record.is_personal(old.hash)
+        reframed = record and record.frame != old.frame and old.block
         if self._format == "docx" and not old.block:
             return
         if always or is_personal or reframed:
-            text = old.words("docx") if self._format == "docx" else "".join(old[1:5])
+            text = old.words if self._format == "docx" else old.number + old.framed
             source = [] if slot.source is None else self._sources[slot.source].parts
             new = [] if slot.source is None else self._fresh[slot.source].parts
             self._job.flag(self._place(old), [flag], source, new, text)
@@ -211,9 +194,9 @@ class ProseUpdate:
             return None
         if self._format == "docx":
             return self._word_paragraph(slot, old, new) if self.is_rebuilt else old
-        if slot.record.frame == new.frame(self._format):
+        if slot.record.frame == new.frame:
             return old._replace(number=new.number if old.number else "")
-        if old.frame(self._format) not in (slot.record.frame, new.frame(self._format)):
+        if old.frame not in (slot.record.frame, new.frame):
             self._set_aside(slot, "replaced", always=True)
         return new._replace(body=old.body, block=old.block)
 
@@ -224,7 +207,7 @@ class ProseUpdate:
             self._set_aside(slot, "replaced")
             return None
         if old.block and slot.doubtful:
-            self._job.flag(self._place(old), ["outdated"], [], said([old], self._format))
+            self._job.flag(self._place(old), ["outdated"], [], joined_parts([old]))
         if not self.is_rebuilt:
             return old
         if not old.block or not old.before or _NUMBERED_BY_WORD.search(old.body):
@@ -236,10 +219,8 @@ class ProseUpdate:
         """Whether a line is the rest of an outdated sentence that a person has made longer."""
         if index - 1 not in self._leaving or self._old[index].space.count("\n") != 1:
             return False
-        is_open = not self._old[index - 1].body.endswith(_STOPS)
-        return is_open and (
-            self._old[index].body.endswith(_STOPS) or self._old[index].body[0].islower()
-        )
+        previous, line = self._old[index - 1].body, self._old[index].body
+        return not previous.endswith(_STOPS) and (line.endswith(_STOPS) or line[0].islower())
 
     def _word_paragraph(self, slot: Slot, old: Piece, new: Piece) -> Piece:
         """A kept paragraph in the source's archive, whose links have the source's numbers."""
@@ -260,10 +241,8 @@ class ProseUpdate:
         texts, last = list[str](), Slot(-1, -1, None)
         for slot in slots:
             spaces = []
-            for pieces, index, previous in (
-                (self._fresh, slot.source, last.source),
-                (self._old, slot.output, last.output),
-            ):
+            sides = (self._fresh, slot.source, last.source), (self._old, slot.output, last.output)
+            for pieces, index, previous in sides:
                 if index is not None and previous == index - 1:
                     spaces = [pieces[index].space]
                     break
@@ -271,25 +250,26 @@ class ProseUpdate:
                 spaces += [pieces[i].space for i in near if i is not None and i < len(pieces)]
             piece, last = self._pieces[slot], slot
             is_first = not texts and len(spaces) > 1
-            texts += "" if is_first else max(spaces, key=lambda s: s.count("\n")), *piece[1:5]
+            space = "" if is_first else max(spaces, key=lambda each: each.count("\n"))
+            texts.append(space + piece.number + piece.framed)
         return "".join(texts)
 
     def _arranged(self, plan: Plan, end: str) -> str:
         """The text in the person's order; or, if that does not read back, in the source's."""
-        plain = [slot for slot in plan.in_source_order if slot.source is not None]
-        orders = [plan.slots, plan.in_source_order, plain][self._format == "docx" :]
-        for order in orders:
+        orders = [plan.slots, plan.in_source_order, plan.of_source]
+        for order in orders[1:] if self._format == "docx" else orders:
             slots = [slot for slot in order if slot in self._pieces]
             text = self._joined(slots) + end
-            if self._format == "srt" and order != plain:
+            if self._format == "srt" and order != plan.of_source:
                 text = _renumbered(text)
             if not self._old or self._reads_back(text, slots):
                 break
         else:
             pieces_of(self._source, text)  # which refuses a text that cannot be parsed
-        for slot in [slot for slot in self._pieces if order is plain and slot.source is None]:
-            self._set_aside(slot, "removed", always=True)
-            del self._pieces[slot]
+        if order is plan.of_source:  # There was no place for what people added.
+            for slot in [slot for slot in self._pieces if slot.source is None]:
+                self._set_aside(slot, "removed", always=True)
+                del self._pieces[slot]
         return text
 
     def _reads_back(self, text: str, slots: list[Slot]) -> bool:
@@ -299,18 +279,12 @@ class ProseUpdate:
         except DhaaError:
             return False
 
-    def _is_in(self, slot: Slot) -> bool:
-        return slot.source is not None or slot in self._pieces
-
-    def _record(self, slot: Slot) -> Record:
+    def _record(self, slot: Slot) -> Record | None:
         piece = self._pieces.get(slot)
-        output, letters = (piece.hash(self._format), self._sketch(piece)) if piece else (NONE, NONE)
         if slot.source is None:
-            kind, frame = (piece.kind, piece.frame(self._format)) if piece else (MARKUP, NONE)
-            return Record(kind, slot.may_translate, output, "added", frame, letters)
-        source = self._sources[slot.source]
-        statuses = {unit.status for unit in source.block.units} if source.block else set()
-        new: State = "person" if "reused" in statuses else "model"
-        state = self._states.get(slot, "failed" if "failed" in statuses else new)
-        frame = source.frame(self._format)
-        return Record(source.kind, self._hashes[slot.source], output, state, frame, letters)
+            return piece.record(slot.may_translate, "added", piece.frame) if piece else None
+        source, hash = self._sources[slot.source], self._hashes[slot.source]
+        if not piece:
+            return Record(source.kind, hash, NONE, self._states[slot], source.frame)
+        state = self._states.get(slot) or new_state(source.block.units if source.block else [])
+        return piece.record(hash, state, source.frame)

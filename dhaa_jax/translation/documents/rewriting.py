@@ -1,49 +1,37 @@
 """Translating a document's blocks, and the check that nothing else about the document changed."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.text.files.reading import MAX_LINE
-from dhaa_jax.translation.documents.inline import Encoded, readable
+from dhaa_jax.translation.documents.formats import Document
+from dhaa_jax.translation.documents.inline import Encoded
 from dhaa_jax.translation.documents.job import Block, Job, Unit, spliced
 from dhaa_jax.translation.protect.spans import find_protected
 from dhaa_jax.translation.protect.stand_ins import count_among, with_sample
 
-Reader: TypeAlias = Callable[[str], Iterable[Block]]
-
-_CHARACTERS_AT_ONCE = 100_000
+_OVERHEAD = 20  # what any text costs besides its characters
 # The search for blocks that damage their neighbours reads an output again and again. It stops after
 # this many characters, and at the earliest after this many readings.
 _SEARCH_CHARACTERS, _SEARCH_READINGS = 20_000_000, 20
 
 
-def ask_model(units: list[Unit], job: Job) -> None:
-    """Give each unit the model's translation. Units with the same text are translated once."""
-    by_text: dict[str, list[Unit]] = {}
-    counted: dict[Unit, tuple[str, str]] = {}  # a count as the translator gets it, and as it is
-    for unit in units:
-        if len(text := Encoded(unit.parts).text) > MAX_LINE:
-            raise job.error(f"{unit.place} is over the limit of {MAX_LINE:,} characters")
-        if unit.count is not None and (number := count_among(find_protected(text))):
-            given = with_sample(number.text, unit.count)
-            text, counted[unit] = spliced(text, [(*number[:2], given)]), (given, number.text)
-        by_text.setdefault(text, []).append(unit)
-    texts, start, size = list(by_text), 0, 0
-    for end, last in enumerate(texts, 1):
-        if (size := size + len(last) + 20) < _CHARACTERS_AT_ONCE and end < len(texts):
-            continue
-        job.progress("translating", start, len(texts))
-        for text, record in zip(texts[start:end], job.records(texts[start:end]), strict=True):
-            for unit in by_text[text]:
-                unit.status, unit.flags = "translated", tuple(record["flags"])
-                unit.translation = unit.parts
-                if record["text"] != text:
-                    written = record["text"].replace(*counted.get(unit, ("", "")))
-                    unit.translation = Encoded(unit.parts).decode(written)
-                if unit.translation is None:
-                    _fail([unit])
-        start, size = end, 0
+class Rewritten(NamedTuple):
+    """A translated text, and the blocks that it reads back as."""
+
+    text: str
+    blocks: list[Block]
+
+
+def _batches(texts: list[str], job: Job) -> Iterator[list[str]]:
+    start = size = 0
+    for end, text in enumerate(texts, 1):
+        size += len(text) + _OVERHEAD
+        if size >= job.batch_size or end == len(texts):
+            job.progress("translating", start, len(texts))
+            yield texts[start:end]
+            start, size = end, 0
 
 
 def _fail(units: list[Unit]) -> None:
@@ -52,40 +40,64 @@ def _fail(units: list[Unit]) -> None:
             unit.status, unit.flags, unit.translation = "failed", ("untranslated",), None
 
 
-def outline(text: str, blocks: Iterable[Block]) -> tuple[list[str], list[Any]]:
+def ask_model(units: list[Unit], job: Job) -> None:
+    """Give each unit the model's translation. Units with the same text are translated once."""
+    by_text: dict[str, list[tuple[Unit, Encoded]]] = {}
+    # The model is given a plural form with a sample number, in place of the count's placeholder.
+    samples: dict[Unit, tuple[str, str]] = {}
+    for unit in units:
+        encoded = Encoded(unit.parts)
+        if len(text := encoded.text) > MAX_LINE:
+            raise job.error(f"{unit.place} is over the limit of {MAX_LINE:,} characters")
+        if unit.count is not None and (count := count_among(find_protected(text))):
+            sample = with_sample(count.text, unit.count)
+            text, samples[unit] = spliced(text, [(*count[:2], sample)]), (sample, count.text)
+        by_text.setdefault(text, []).append((unit, encoded))
+    for batch in _batches(list(by_text), job):
+        for text, record in zip(batch, job.records(batch), strict=True):
+            for unit, encoded in by_text.pop(text):
+                written = record["text"].replace(*samples.get(unit, ("", "")))
+                unit.status, unit.flags = "translated", tuple(record["flags"])
+                unit.translation = unit.parts if record["text"] == text else encoded.decode(written)
+                if unit.translation is None:
+                    _fail([unit])
+
+
+def _outline(text: str, blocks: list[Block]) -> tuple[list[str], list[Any]]:
     """All that translation must leave alone: the text between blocks, and their structures."""
-    between, structures, at = [], [], 0
-    for block in blocks:
-        between.append(text[at : block.start])
-        structures.append(block.structure)
-        at = block.end
-    return [*between, text[at:]], structures
+    ends, starts = [0, *(b.end for b in blocks)], [*(b.start for b in blocks), len(text)]
+    between = [text[end:start] for end, start in zip(ends, starts, strict=True)]
+    return between, [block.structure for block in blocks]
 
 
 class _Check:
     """Reads an output again, to find the rewritten blocks that damage the document."""
 
-    def __init__(self, text: str, blocks: list[Block], read: Reader, trusts_memory: bool) -> None:
-        self._trusts_memory = trusts_memory
-        self._text, self._blocks, self._read = text, blocks, read
-        self._between, self._structures = outline(text, blocks)
+    def __init__(self, document: Document, text: str, blocks: list[Block]) -> None:
+        self._document, self._text, self._blocks = document, text, blocks
+        self._between, self._structures = _outline(text, blocks)
         self._readings_left = max(_SEARCH_READINGS, _SEARCH_CHARACTERS // (len(text) + 10_000))
-
-    def output(self, written: dict[int, str]) -> str:
-        """The text, with what was `written` for some of its blocks."""
-        return spliced(self._text, ((*self._blocks[i][:2], new) for i, new in written.items()))
+        self.output = Rewritten(text, blocks)
+        """The output that was checked last."""
 
     def _is_trusted(self, block: Block) -> bool:
-        return self._trusts_memory and any(unit.status == "reused" for unit in block.units)
+        """A person may give a page's paragraph other markup, but not a message other arguments."""
+        is_page = self._document.job.format in ("markdown", "mdx", "html", "srt", "vtt")
+        return is_page and any(unit.status == "reused" for unit in block.units)
 
     def damaging(self, written: dict[int, str]) -> list[int]:
-        """The blocks that come out with another structure, or that change what is around them."""
+        """The blocks that come out with another structure, or that change what is around them.
+
+        `written` has the new text of some blocks, by their indices.
+        """
+        self.output = Rewritten(self._text, self._blocks)
         if not written:
             return []
         self._readings_left -= 1
+        text = spliced(self._text, ((*self._blocks[i][:2], new) for i, new in written.items()))
         try:
-            output = self.output(written)
-            between, structures = outline(output, self._read(output))
+            self.output = Rewritten(text, self._document.read(text))
+            between, structures = _outline(*self.output)
         except DhaaError:
             between, structures = [], []
         if between == self._between:
@@ -98,29 +110,29 @@ class _Check:
         return [i for half in halves for i in self.damaging(dict(half))] or list(written)
 
 
-def rewrite(text: str, blocks: list[Block], read: Reader, job: Job, bilingual: bool) -> str:
-    """Translate a text's new units, from the memory or by the model, and account for them.
+def rewrite(document: Document, text: str, blocks: list[Block], job: Job) -> Rewritten:
+    """Translate the new units of a text in a document's format, and account for them in the job.
 
-    A block that fails the check is left as it was, and its units are flagged. A `bilingual` file
-    is written to even where the translation is a copy of the source.
+    A block that fails the check is left as it was, and its units are flagged.
     """
     units = list(dict.fromkeys(unit for block in blocks for unit in block.units))
-    # A person may have given a page's paragraph other markup, but not a message other placeholders.
-    check = _Check(text, blocks, read, job.format in ("markdown", "mdx", "html", "srt", "vtt"))
+    worded, check = {unit for unit in units if unit.has_words}, _Check(document, text, blocks)
     corrected = job.memory.apply(text, blocks, job) if job.memory else {}
     for unit in units:
-        if unit.status == "new" and not unit.has_words:
+        if unit.status == "new" and unit not in worded:
             unit.status, unit.translation = "translated", unit.parts
     ask_model([unit for unit in units if unit.status == "new"], job)
 
-    def is_changed(unit: Unit) -> bool:
-        return unit.translation is not None and (bilingual or unit.translation != unit.parts)
+    def needs_writing(unit: Unit) -> bool:
+        # A bilingual file needs even a translation that is a copy of its source.
+        is_copy = unit.translation == unit.parts and not document.format.bilingual
+        return unit.translation is not None and not is_copy
 
     while True:
         spelled = {
             index: corrected[index] if index in corrected else block.write()
             for index, block in enumerate(blocks)
-            if index in corrected or any(map(is_changed, block.units))
+            if index in corrected or any(map(needs_writing, block.units))
         }
         written = {index: new for index, new in spelled.items() if new is not None}
         if not (faulty := list(spelled.keys() - written.keys()) or check.damaging(written)):
@@ -128,34 +140,28 @@ def rewrite(text: str, blocks: list[Block], read: Reader, job: Job, bilingual: b
         for index in faulty:
             corrected.pop(index, None)
             # What the memory gave may not suit this place, where the model's translation does.
-            reused = [unit for unit in blocks[index].units if unit.status == "reused"]
-            ask_model(reused, job) if reused else _fail(blocks[index].units)
-    output = check.output(written)
-    _account(units, _places_in_output(blocks, read, output), job)
-    return output
-
-
-def _places_in_output(blocks: list[Block], read: Reader, output: str) -> dict[Unit, str]:
-    """The places of the units in the output, where lines may have moved, if any is to be shown."""
-    shown = (u for block in blocks for u in block.units if u.flags or u.status == "skipped")
-    if not any(unit.place.startswith("line ") for unit in shown):
-        return {}
-    return {
+            if reused := [unit for unit in blocks[index].units if unit.status == "reused"]:
+                ask_model(reused, job)
+            else:
+                _fail(blocks[index].units)
+    places = {  # Lines may have moved in the output.
         unit: moved.place
-        for block, found in zip(blocks, read(output), strict=False)
+        for block, found in zip(blocks, check.output.blocks, strict=True)
         for unit, moved in zip(block.units, found.units, strict=False)
     }
-
-
-def _account(units: list[Unit], places: dict[Unit, str], job: Job) -> None:
-    """Count the units, and list those that are flagged or skipped."""
     for unit in units:
-        if unit.has_words:
+        if unit in worded:
             job.counts["skipped" if unit.status == "failed" else unit.status] += 1
-        if unit.flags or (unit.status == "skipped" and unit.has_words):
-            source, text = (readable(p, job.format == "docx") for p in (unit.parts, unit.result))
-            listed = {"place": places.get(unit, unit.place), "source": source}
-            if unit.flags:
-                job.flagged.append(listed | {"flags": list(unit.flags), "text": text})
-            else:
-                job.skipped.append(listed)
+        place = places.get(unit, unit.place)
+        if unit.flags:
+            job.flag(place, unit.flags, unit.parts, unit.result)
+        elif unit.status == "skipped" and unit in worded:
+            job.skipped.append({"place": place, "source": job.readable(unit.parts)})
+    return check.output
+
+
+def translate_document(job: Job, format: str) -> bytes:
+    """The translated file. The job gets its counts and flags."""
+    document = Document(job, format)
+    document.prepare()
+    return document.encode(rewrite(document, document.text, document.read(document.text), job).text)

@@ -2,20 +2,21 @@
 
 import html
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby, pairwise
 
 from dhaa_jax.translation.documents.cue_text import shared, wrapped
-from dhaa_jax.translation.documents.inline import Code, Parts, literal, partners, text_of
-from dhaa_jax.translation.documents.job import MAX_UNITS, Block, Job, Unit, spliced
+from dhaa_jax.translation.documents.inline import Code, Parts, literal, partners, spelled, text_of
+from dhaa_jax.translation.documents.job import MAX_UNITS, Block, Job, Lines, Unit
 
 _TIME = r"-?(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2})(?:[,.:]\d{1,4})?"
 _TIMING = re.compile(rf"\s*{_TIME}\s*[-–—]+ ?>\s*{_TIME}")
 _CODE = r"<(?:/?[A-Za-z]|\d+:)[^<>]*>|\{(?:\\|[A-Za-z]:)[^{}]*\}|\\[Nnh]"
+_CODES = re.compile(f"({_CODE})")
 _WORD_TIME = re.compile(r"<\d[\d:.]+>")
 _TAG = re.compile(r"<(/?)([A-Za-z]+)")
 _REOPENED = re.compile(r"</(\w+)> <\1>")
@@ -25,12 +26,13 @@ _NEW_SPEAKER = re.compile(rf"(?:{_CODE})*?\s*(?:{_DASH}|<v[ .]|[♪♫#\[(]|[A-Z
 _LABEL = re.compile(
     rf"(?:(?:{_DASH}) ?)?(?:\[[^\[\]<>]+\]|\([^()<>]+\)|[A-Z][A-Z .\d]+:):? +(?=\S)"
 )
-_LEADING = re.compile(rf"(?:{_DASH}|[♪♫ ]|\.\.\.|…)*")
-_TRAILING = re.compile(r"(?:\.\.\.|…)?[♪♫ ]*\Z")
+_LEADING = re.compile(rf"(?:{_DASH}|[♪♫ ]|\.\.\.|…)+")
+_TRAILING = re.compile(r"[♪♫ ]*(?:\.\.\.|…)|[♪♫ ]+")  # for a reversed text
 _ENDED = re.compile(r"""[.?!。？！)\]]["'”’»]*$""")
 _DANGLING = re.compile(r"(?:,|\b(?:the|an?|of|and|with|that|but|because|my|your|his|our))$")
+_NOT_A_CUE = re.compile(r"(?:NOTE|STYLE|REGION)(?!\S)")
 _LANGUAGE = re.compile(r"\AWEBVTT.*\n(?:.+\n)*?Language: *([\w-]+)")
-_LONGEST_PAUSE, _MOST_CUES, _LONGEST_TEXT = 3, 5, 2000
+_LONGEST_PAUSE, _MAX_CUES, _LONGEST_TEXT = 3, 5, 2000
 
 
 @dataclass(slots=True, eq=False)
@@ -61,8 +63,7 @@ class _Speech:
 
 def prepare(text: str, job: Job) -> str:
     """Make the language in a WebVTT header the target's."""
-    found = _LANGUAGE.match(text)
-    return spliced(text, [(*found.span(1), job.retarget(found[1]))]) if found else text
+    return job.with_target(text, _LANGUAGE.match(text))
 
 
 def _cues(lines: list[str], webvtt: bool, job: Job) -> Iterator[tuple[range, tuple[int, int]]]:
@@ -70,70 +71,70 @@ def _cues(lines: list[str], webvtt: bool, job: Job) -> Iterator[tuple[range, tup
     timed = []
     for number, line in enumerate(lines):
         if times := _TIMING.match(line):
-            hours_minutes_seconds = [int(part or 0) for part in times.groups()]
-            start, end = (
-                (h * 60 + m) * 60 + s
-                for h, m, s in (hours_minutes_seconds[:3], hours_minutes_seconds[3:])
-            )
-            timed.append((number, (start, end)))
-        elif re.match(r"\s*\d[\w:,. ]*-->", line):
+            h, m, s, end_h, end_m, end_s = map(int, times.groups("0"))
+            timed.append((number, (3600 * h + 60 * m + s, 3600 * end_h + 60 * end_m + end_s)))
+        elif "-->" in line and re.match(r"\s*\d[\w:,. ]*-->", line):
             raise job.error("expected times such as 00:00:01,000 --> 00:00:02,500", number + 1)
     if not timed and not webvtt and any(map(str.strip, lines)):
         raise job.error("expected a cue's times, as in 00:00:01,000 --> 00:00:02,500", 1)
     for (number, seconds), (end, _) in pairwise([*timed, (len(lines), (0, 0))]):
         if end < len(lines):  # The line above the next times may be that cue's number or name.
             named = webvtt and not lines[end - 2].strip() and end - 2 > number
-            end -= named or lines[end - 1].strip(" \t\ufeff").isdecimal()
-        for at in range(number + 1, end) if webvtt else ():
-            if not lines[at - 1].strip() and re.match(r"(?:NOTE|STYLE|REGION)(?!\S)", lines[at]):
-                end = at
-                break
+            if named or lines[end - 1].strip(" \t\ufeff").isdecimal():
+                end -= 1
+        if webvtt:
+            starts = (at for at in range(number + 1, end) if not lines[at - 1].strip())
+            end = next((at for at in starts if _NOT_A_CUE.match(lines[at])), end)
         yield range(number + 1, end), seconds
 
 
-def _speech(raw: str, seconds: tuple[int, int], webvtt: bool) -> _Speech:
+def _parts(raw: str) -> Parts:
+    """A cue's text and codes, without the times of single words."""
+    if "<" in raw:
+        if _WORD_TIME.search(raw):
+            raw = _WORD_TIME.sub("", re.sub(r"<c>([^<]*)</c>", r"\1", raw))
+        raw = _REOPENED.sub(" ", raw)
     parts: Parts = []
-    untimed = (
-        _WORD_TIME.sub("", re.sub(r"<c>([^<]*)</c>", r"\1", raw)) if _WORD_TIME.search(raw) else raw
-    )
-    for index, piece in enumerate(re.split(f"({_CODE})", _REOPENED.sub(" ", untimed))):
-        tag = _TAG.match(piece)
+    for index, piece in enumerate(_CODES.split(raw)):
         if index % 2 == 0:
             parts += [piece] if piece else []
-        elif tag and tag[2].lower() != "br":
+        elif (tag := _TAG.match(piece)) and tag[2].lower() != "br":
             parts.append(Code("close" if tag[1] else "open", piece, tag[2].lower()))
         else:
             parts.append(Code("break" if tag or piece in ("\\N", "\\n") else "open", piece))
+    return parts
+
+
+def _speech(raw: str, seconds: tuple[int, int], webvtt: bool) -> _Speech:
+    """A speech, with all dashes, musical notes, ellipses and styling taken off its edges."""
+    parts = _parts(raw)
     pairs, before, after, first, last = partners(parts), "", "", 0, len(parts) - 1
-    closers, size = set(pairs.values()), None
-    while first <= last and size != len(before + after):
-        size, head, tail = len(before + after), parts[first], parts[last]
-        if isinstance(head, str) and (edge := _LEADING.match(head)) and edge[0]:
+    while first <= last:
+        head, tail = parts[first], parts[last]
+        if isinstance(head, str) and (edge := _LEADING.match(head)):
             before, parts[first] = before + edge[0], head[edge.end() :]
             first += not parts[first]
-        elif isinstance(tail, str) and (edge := _TRAILING.search(tail)) and edge[0]:
-            after, parts[last] = edge[0] + after, tail[: edge.start()]
+        elif isinstance(tail, str) and (edge := _TRAILING.match(tail[::-1])):
+            after, parts[last] = tail[-edge.end() :] + after, tail[: -edge.end()]
             last -= not parts[last]
         elif pairs.get(first) == last:
-            before, after, first, last = (
-                before + literal([head]),
-                literal([tail]) + after,
-                first + 1,
-                last - 1,
-            )
+            before, after = before + literal([head]), literal([tail]) + after
+            first, last = first + 1, last - 1
         elif isinstance(head, Code) and first not in pairs:
             before, first = before + head.value, first + 1
-        elif isinstance(tail, Code) and last not in closers:
+        elif isinstance(tail, Code) and last not in pairs.values():
             after, last = tail.value + after, last - 1
-    parts = [
-        html.unescape(p) if webvtt and isinstance(p, str) else p for p in parts[first : last + 1]
-    ]
+        else:
+            break
+    parts = parts[first : last + 1]
+    if webvtt:
+        parts = [html.unescape(part) if isinstance(part, str) else part for part in parts]
     return _Speech(seconds, before, parts, after, raw=raw)
 
 
 def _starts_speech(previous: str, line: str) -> bool:
     """Whether a cue's line is apart from the one above: a new speaker, a sound or a caption."""
-    above, text = (re.sub(_CODE, "", raw).strip() for raw in (previous, line))
+    above, text = (_CODES.sub("", raw).strip() for raw in (previous, line))
     caption = above.isupper() != text.isupper() and len(above.split()) > 1 and text[:1].isupper()
     word_times = _WORD_TIME.search(line) and not _WORD_TIME.search(previous)
     if above.count("[") + above.count("(") > above.count("]") + above.count(")"):
@@ -169,10 +170,8 @@ def _with_times(text: str, source: str) -> str:
 
 
 def _write(speeches: list[_Speech], webvtt: bool) -> str:
-    def spell(part: str | Code) -> str:
-        if isinstance(part, Code):
-            return part.value
-        return html.escape(part, quote=False) if webvtt else part.replace("-->", "→")
+    def escape(text: str) -> str:
+        return html.escape(text, quote=False) if webvtt else text.replace("-->", "→")
 
     pieces: list[str] = []
     for speech in speeches:
@@ -180,7 +179,7 @@ def _write(speeches: list[_Speech], webvtt: bool) -> str:
         if speech.unit.result != speech.unit.parts:
             sizes = [len(text_of(other.parts)) for other in speech.sentence]
             share = shared(speech.unit.result, sizes)[speech.sentence.index(speech)]
-            rows = ["".join(map(spell, row)) for row in wrapped(share)]
+            rows = [spelled(row, escape) for row in wrapped(share)]
             text = speech.before + _with_times("\n".join(rows or ["…"]), speech.raw) + speech.after
         pieces += text, speech.separator
     return "".join(pieces[:-1])
@@ -188,16 +187,33 @@ def _write(speeches: list[_Speech], webvtt: bool) -> str:
 
 def _unbalanced(text: str) -> dict[str, int]:
     """How many more times each tag is opened than closed."""
-    counts = Counter[str]()
+    counts = defaultdict[str, int](int)
     for closes, name in _TAG.findall(text):
         counts[name.lower()] += -1 if closes else 1
     return {name: count for name, count in counts.items() if count}
 
 
+def _share_units(speeches: list[_Speech]) -> None:
+    """Give each speech a unit, which it shares with the other speeches of its sentence."""
+    # Automatic captions have no stops, so nothing shows where their sentences end.
+    punctuated = any(_ENDED.search(text_of(speech.parts)) for speech in speeches)
+    sentence: list[_Speech] = []
+    for speech in speeches:
+        if punctuated and 0 < len(sentence) < _MAX_CUES and sentence[-1].continues_in(speech):
+            speech.unit = sentence[-1].unit
+            speech.unit.parts += " ", *speech.parts
+        else:
+            sentence = []
+            speech.unit = Unit(f"at {timedelta(seconds=speech.seconds[0])}", list(speech.parts))
+        sentence.append(speech)
+        speech.sentence = sentence
+
+
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield the text of each cue. Numbers, times, settings and notes lie between the blocks."""
-    lines, webvtt = text.split("\n"), text.lstrip().startswith("WEBVTT") or job.format == "vtt"
-    starts = [0, *accumulate(len(line) + 1 for line in lines)]
+    webvtt = text.lstrip().startswith("WEBVTT") or job.format == "vtt"
+    index = Lines(text)
+    lines, starts = index.lines, index.starts
     cues: list[tuple[int, int, list[_Speech]]] = []
     every: list[_Speech] = []
     for rows, seconds in job.limited(_cues(lines, webvtt, job)):
@@ -210,19 +226,7 @@ def read(text: str, job: Job) -> Iterator[Block]:
                 every += speeches
         if len(every) > MAX_UNITS:
             raise job.too_many(units=True)
-    # Automatic captions have no stops, so nothing shows where their sentences end.
-    punctuated = any(_ENDED.search(text_of(speech.parts)) for speech in every)
-    sentence: list[_Speech] = []
-    for speech in every:
-        if not (
-            punctuated and 0 < len(sentence) < _MOST_CUES and sentence[-1].continues_in(speech)
-        ):
-            sentence, unit = [], Unit(f"at {timedelta(seconds=speech.seconds[0])}", [])
-        unit.parts += [" ", *speech.parts] if sentence else speech.parts
-        sentence.append(speech)
-        speech.sentence, speech.unit = sentence, unit
+    _share_units(every)
     for start, end, speeches in cues:
-        units = [speech.unit for speech in speeches]
-        yield Block(
-            start, end, units, partial(_write, speeches, webvtt), _unbalanced(text[start:end])
-        )
+        units, write = [speech.unit for speech in speeches], partial(_write, speeches, webvtt)
+        yield Block(start, end, units, write, _unbalanced(text[start:end]))

@@ -2,23 +2,15 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 from dhaa_jax.text.files.reading import ReadError, code_page
-from dhaa_jax.translation.documents.entries import message_hashes
+from dhaa_jax.translation.documents.entries import hash_of, leaves
 from dhaa_jax.translation.documents.formats import Document
 from dhaa_jax.translation.documents.job import Job
-from dhaa_jax.translation.documents.keyed_update import KeyedUpdate
+from dhaa_jax.translation.documents.keyed_update import update_catalogue
 from dhaa_jax.translation.documents.lock import Record
-from dhaa_jax.translation.documents.pieces import TEXT, source_hashes
+from dhaa_jax.translation.documents.pieces import source_hashes
 from dhaa_jax.translation.documents.prose_update import ProseUpdate, pieces_of
-
-
-class Update(NamedTuple):
-    """An output's new content, and its lock's."""
-
-    data: bytes
-    records: list[Record]
 
 
 def open_output(job: Job, name: object, data: bytes, format: str) -> Document:
@@ -44,26 +36,26 @@ def unit_hashes(job: Job, format: str) -> set[str]:
     source = Document(job, format)
     source.prepare()
     if source.format.keyed:
-        return message_hashes(source.tree(source.text))
-    pieces = pieces_of(source, source.text)
-    hashes = zip(pieces, source_hashes(pieces, format), strict=True)
-    return {hash for piece, hash in hashes if piece.kind == TEXT}
+        return set(map(hash_of, leaves(source.tree(source.text))))
+    pieces = pieces_of(source)
+    return {hash for piece, hash in zip(pieces, source_hashes(pieces), strict=True) if piece.block}
 
 
 def update_document(
     job: Job, format: str, name: object, existing: bytes, records: list[Record]
-) -> Update:
-    """Translate what is new in a source. `existing` is the output `name`, and may be empty."""
+) -> tuple[bytes, list[Record]]:
+    """An output's new content, and its lock's records.
+
+    `existing` is the content of the output `name`, and may be empty.
+    """
     source = Document(job, format)
     source.prepare()
     output = open_output(job, name, existing, format) if existing.strip() else None
     if source.format.keyed:
-        keyed = KeyedUpdate(source, output, records if output else [])
-        return Update(keyed.document.encode(keyed.text), keyed.records)
+        return update_catalogue(source, output, records)
     if output and not records and output.text == source.text:
         output = None  # A copy of the source is nobody's translation.
     prose = ProseUpdate(source, output, records if output else [])
-    if output and prose.text == output.text and not prose.is_rebuilt:
-        return Update(existing, prose.records)
-    document = output if output and not prose.is_rebuilt else source
-    return Update(document.encode(prose.text), prose.records)
+    if not output or prose.is_rebuilt:
+        return source.encode(prose.text), prose.records
+    return existing if prose.text == output.text else output.encode(prose.text), prose.records

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from dhaa_jax.text.files.xliff import LINE_WRAP, languages, plain_text, translated_target
 from dhaa_jax.text.files.xml import (
@@ -19,7 +19,7 @@ from dhaa_jax.text.files.xml import (
     with_attribute,
 )
 from dhaa_jax.text.languages import language_tag
-from dhaa_jax.translation.documents.inline import Code, Kind, Parts, codes_of, text_of
+from dhaa_jax.translation.documents.inline import Code, Kind, Parts, codes_of, spelled, text_of
 from dhaa_jax.translation.documents.job import (
     MAX_TOKENS,
     REVIEW,
@@ -30,7 +30,7 @@ from dhaa_jax.translation.documents.job import (
     review_note,
     spliced,
 )
-from dhaa_jax.translation.documents.keyed import Node, Pair, count_for
+from dhaa_jax.translation.documents.keyed import Node, count_for
 from dhaa_jax.translation.documents.naming import catalogue_language
 
 __all__ = ["declared_encoding", "prepare", "read", "tree"]
@@ -42,13 +42,19 @@ _STANDALONE: dict[str, Kind] = {
     **dict.fromkeys(("ex", "ept", "ec", "em", "it", ""), "close"),
 }
 _SETTLED = "reviewed", "final", "signed-off"
+_REUSED, _SUGGESTED = ("translated", "leveraged-tm"), ("needs-review-translation", "mt-suggestion")
+
+
+def _parse(text: str, job: Job) -> LocatedXml:
+    return LocatedXml(text, job.name, "xliff", MAX_TOKENS)
 
 
 def prepare(text: str, job: Job) -> str:
     """Declare the target language, or refuse a file for other languages than the model's."""
-    xml, changes = LocatedXml(text := declare_utf8(text), job.name, "xliff", MAX_TOKENS), []
-    second = xml.root.get("version", "1").startswith("2")
-    for holder in [xml.root] if second else xml.root.iterfind("{*}file"):
+    text = declare_utf8(text)
+    xml, changes = job.parsed(text, _parse), []
+    is_version_2 = xml.root.get("version", "1").startswith("2")
+    for holder in [xml.root] if is_version_2 else xml.root.iterfind("{*}file"):
         source, target = languages(holder)
         if job.source and language_tag(source or "") and not job.is_source(source):
             raise job.error(f"its source language is {source}, and the model reads {job.source}")
@@ -56,7 +62,7 @@ def prepare(text: str, job: Job) -> str:
             job.require_target(named)
         if (new := job.retarget(target or "")) != (target or ""):
             start, end = xml.spans[holder][:2]
-            attribute = "trgLang" if second else "target-language"
+            attribute = "trgLang" if is_version_2 else "target-language"
             changes.append((start, end, with_attribute(text[start:end], attribute, new)))
     return spliced(text, changes)
 
@@ -65,7 +71,7 @@ def _parts(xml: LocatedXml, element: Any) -> Parts:
     preserved = inherited(element, f"{XML}space") == "preserve"
 
     def text(raw: str | None) -> str:
-        return raw or "" if preserved else LINE_WRAP.sub(" ", raw or "")
+        return (raw or "") if preserved else LINE_WRAP.sub(" ", raw or "")
 
     parts: Parts = [text(element.text)]
     for child in element:
@@ -89,10 +95,6 @@ def _parts(xml: LocatedXml, element: Any) -> Parts:
             parts.append(Code(kind, xml.whole(child), pair))
         parts.append(text(child.tail))
     return [part for part in parts if part]
-
-
-def _spell(parts: Parts) -> str:
-    return "".join(escape(part) if isinstance(part, str) else part.value for part in parts)
 
 
 class _Segment(NamedTuple):
@@ -119,15 +121,14 @@ def _segments(xml: LocatedXml, holder: Any, key: Any) -> Iterator[_Segment]:
         unit = Unit(f"line {old.sourceline}", _parts(xml, old), key=key)
         existing = [] if new is None or translated_target(holder) is None else _parts(xml, new)
         properties = trados.get(old.get("mid"), {})
-        # Tools fill a new target with a copy of the source. A state shows that one was meant.
+        is_locked = inherited(holder, "translate") == "no" or properties.get("locked") == "true"
+        # Tools fill a new target with a copy of the source. Only a state shows that it is meant.
         meant = settled or state not in (None, "initial") or properties.get("conf")
         copy = text_of(existing).split() == text_of(unit.parts).split() and not meant
         if (text_of(existing).strip() or codes_of(existing)) and not copy:
             unit.status, unit.existing = "kept", existing
             unit.draft = "needs-" in f"{state} {holder.get('subState')}" and not settled
-        elif (
-            inherited(holder, "translate") == "no" or settled or properties.get("locked") == "true"
-        ):
+        elif settled or is_locked:
             unit.status = "skipped"
         yield _Segment(holder, old, new, unit)
 
@@ -138,52 +139,47 @@ def _indented(xml: LocatedXml, neighbour: Any, text: str) -> str:
     return re.split(r"\S", xml.text[max(0, start - 100) : start])[-1] + text
 
 
+def _after(xml: LocatedXml, neighbour: Any, text: str) -> Change:
+    """Insert an element after another, with the same indentation."""
+    return xml.spans[neighbour].end, xml.spans[neighbour].end, _indented(xml, neighbour, text)
+
+
+def _marked_content(xml: LocatedXml, segments: list[_Segment]) -> str:
+    """A target's `mrk`s, filled in. If it lacks any of them, the source's marks are copied."""
+    has_marks, changes = all(segment.target is not None for segment in segments), []
+    for _, source, target, unit in segments:
+        if unit.translation is not None or not has_marks:
+            text = "" if unit.status == "failed" else spelled(unit.result, escape)
+            text = xml.content(target) if unit.status == "kept" else text
+            mark = target if has_marks else source
+            changes.append((*xml.outer(mark), text.join(xml.tags(mark))))
+    span = xml.spans[segments[0].holder.find("{*}target" if has_marks else "{*}seg-source")]
+    return spliced(xml.text, changes, span.content_start, span.content_end)
+
+
 def _target_change(xml: LocatedXml, segments: list[_Segment], reused: bool) -> Change:
     """Write the target of one trans-unit or segment."""
-    holder = segments[0].holder
+    holder, source, _, unit = segments[0]
+    is_marked = name_of(source) == "mrk"
+    content = _marked_content(xml, segments) if is_marked else spelled(unit.result, escape)
     target, segmented = holder.find("{*}target"), holder.find("{*}seg-source")
-    if name_of(segments[0].source) == "mrk":
-        # The marks are filled in where the target has them all, and else in a copy of the source.
-        own_marks = all(segment.target is not None for segment in segments)
-        changes = []
-        for _, source, old, unit in segments:
-            if unit.translation is not None or not own_marks:
-                mark = old if own_marks else source
-                text = xml.content(old) if unit.status == "kept" else _spell(unit.result)
-                text = "" if unit.status == "failed" else text
-                changes.append(
-                    (xml.spans[mark].start, xml.spans[mark].end, text.join(xml.tags(mark)))
-                )
-        content = spliced(xml.text, changes, *xml.spans[target if own_marks else segmented][1:3])
-    else:
-        content = _spell(segments[0].unit.result)
     prefix = xml.prefix(holder)
     start, end = (f"<{prefix}target>", f"</{prefix}target>") if target is None else xml.tags(target)
     if name_of(holder) == "trans-unit":
-        start = with_attribute(
-            start, "state", "translated" if reused else "needs-review-translation"
-        )
-        start = with_attribute(
-            start, "state-qualifier", "leveraged-tm" if reused else "mt-suggestion"
-        )
+        state, qualifier = _REUSED if reused else _SUGGESTED
+        start = with_attribute(with_attribute(start, "state", state), "state-qualifier", qualifier)
     if target is not None:
-        return xml.spans[target].start, xml.spans[target].end, start + content + end
+        return *xml.outer(target), start + content + end
     before = holder.find("{*}source") if segmented is None else segmented
-    return (
-        xml.spans[before].end,
-        xml.spans[before].end,
-        _indented(xml, before, start + content + end),
-    )
+    return _after(xml, before, start + content + end)
 
 
 def _note_change(xml: LocatedXml, element: Any, text: str) -> Change:
     """Add notes to a unit: at its end in XLIFF 1.2, and before its segments in 2."""
     prefix = xml.prefix(element)
     if name_of(element) == "trans-unit":
-        last = max(
-            element.iterchildren("{*}source", "{*}seg-source", "{*}target"), key=element.index
-        )
-        return xml.spans[last].end, xml.spans[last].end, _indented(xml, last, text)
+        *_, last = element.iterchildren("{*}source", "{*}seg-source", "{*}target")
+        return _after(xml, last, text)
     if (group := element.find("{*}notes")) is not None:
         return xml.spans[group].content_end, xml.spans[group].content_end, text
     first = xml.spans[next(element.iterchildren("{*}originalData", "{*}segment", "{*}ignorable"))]
@@ -200,10 +196,8 @@ def _write(xml: LocatedXml, element: Any, segments: list[_Segment]) -> str:
         reused = not any(segment.unit.needs_review for segment in filled)
         changes.append(_target_change(xml, group, reused))
         for segment in filled:
-            if (old := plain_text(segment.target).strip()) not in (
-                "",
-                plain_text(segment.source).strip(),
-            ):
+            old = plain_text(segment.target).strip()
+            if old and old != plain_text(segment.source).strip():
                 notes.append(f"Earlier translation: {old}")
         if name_of(holder) == "segment":
             tag = with_attribute(xml.tags(holder)[0], "state", "translated")
@@ -213,7 +207,7 @@ def _write(xml: LocatedXml, element: Any, segments: list[_Segment]) -> str:
         tag = f"{xml.prefix(element)}note"
         text = "".join(f"<{tag}>{escape(note)}</{tag}>" for note in notes if note)
         changes.append(_note_change(xml, element, text))
-    return spliced(xml.text, changes, xml.spans[element].start, xml.spans[element].end)
+    return spliced(xml.text, changes, *xml.outer(element))
 
 
 def _count(element: Any, job: Job) -> int | None:
@@ -226,83 +220,73 @@ def _count(element: Any, job: Job) -> int | None:
 
 def read(text: str, job: Job) -> Iterator[Block]:
     """Yield the file's units, with a `Unit` for each of their segments."""
-    xml = LocatedXml(text, job.name, "xliff", MAX_TOKENS)
+    xml = job.parsed(text, _parse)
     for element in xml.root.iter(*(f"{{*}}{name}" for name in _UNITS)):
         holders = [element] if name_of(element) == "trans-unit" else element.findall("{*}segment")
         segments = [s for holder in holders for s in _segments(xml, holder, element.get("id"))]
-        for segment in segments:
-            segment.unit.count = _count(element, job)
-        structure = [
-            (
-                xml.whole(source),
-                set(codes_of(_parts(xml, target if unit.status == "kept" else source))),
-            )
-            for _, source, target, unit in segments
-        ]
-        span, units = xml.spans[element], [segment.unit for segment in segments]
-        yield Block(span.start, span.end, units, partial(_write, xml, element, segments), structure)
-
-
-def _translation(element: Any) -> str:
-    targets = element.findall("{*}target") + element.findall("{*}segment/{*}target")
-    return " ".join(map(plain_text, targets)).strip()
-
-
-def _notes(element: Any) -> list[Any]:
-    found = element.findall("{*}note") + element.findall("{*}notes/{*}note")
-    return [note for note in found if not plain_text(note).startswith(REVIEW)]
+        structure = []
+        for _, source, target, unit in segments:
+            unit.count = _count(element, job)
+            shown = _parts(xml, target) if unit.status == "kept" else unit.parts
+            structure.append((xml.whole(source), set(codes_of(shown))))
+        units, write = [s.unit for s in segments], partial(_write, xml, element, segments)
+        yield Block(*xml.outer(element), units, write, structure)
 
 
 def _comment(text: str) -> str:
     return f"<!-- {re.sub('-(?=-)', '- ', text)} -->"
 
 
-def _refreshed(xml: LocatedXml, element: Any, source: tuple[LocatedXml, Any]) -> str:
-    """A unit with its source's id, and its source's references to the program's code."""
-    (new_xml, new), span, changes = source, xml.spans[element], list[Change]()
-    tag = xml.tags(element)[0]
-    if new.get("id") != element.get("id") and new.get("id"):
-        identifier = escape(new.get("id")).replace('"', "&quot;")
-        changes.append((span.start, span.content_start, with_attribute(tag, "id", identifier)))
-    places = "{*}context-group[@purpose='location']"
-    ours, theirs = element.findall(places), new.findall(places)
-    if ours and theirs and list(map(plain_text, ours)) != list(map(plain_text, theirs)):
-        text = _indented(xml, ours[0], "").join(map(new_xml.whole, theirs))
-        for old in ours:
-            changes.append(
-                (xml.spans[old].start, xml.spans[old].end, text if old is ours[0] else "")
-            )
-    return spliced(xml.text, changes, span.start, span.end)
+class _Pair:
+    """A unit, which changes as `msgmerge` would change a PO file's. See `keyed.Pair`."""
 
+    obsolete = False
 
-def _renewed(
-    xml: LocatedXml, element: Any, source: tuple[LocatedXml, Any], is_personal: bool
-) -> str:
-    """The source's unit with the old one's notes, below a comment with a person's translation."""
-    new_xml, new = source
-    given, span = set(map(plain_text, _notes(new))), new_xml.spans[new]
-    notes = [xml.whole(note) for note in _notes(element) if plain_text(note) not in given]
-    changes = [_note_change(new_xml, new, "".join(notes))] if notes else []
-    text = spliced(new_xml.text, changes, span.start, span.end)
-    if not (is_personal and (earlier := _translation(element))):
-        return text
-    return _comment(f"Translation of an earlier source: {earlier}") + _indented(xml, element, text)
+    def __init__(self, xml: LocatedXml, element: Any) -> None:
+        self.xml, self.element, self.place = xml, element, f"line {element.sourceline}"
+        self.translation = " ".join(map(plain_text, self._find("segment", "target"))).strip()
+        # Codes count by their ids, since each tool spells them in its own way.
+        sources = self._find("segment", "source")
+        words = " ".join(text_of(_parts(xml, source)) for source in sources).split()
+        codes = (code for source in sources for code in source.iterdescendants("{*}*"))
+        self.source = " ".join(words + [f"<{name_of(c)} {c.get('id', '')}>" for c in codes])
 
+    def _find(self, group: str, name: str) -> list[Any]:
+        """The unit's elements of that name, which XLIFF 2 has inside a `group`."""
+        paths = f"{{*}}{name}", f"{{*}}{group}/{{*}}{name}"
+        return [found for path in paths for found in self.element.iterfind(path)]
 
-def _retired(element: Any, is_personal: bool) -> str:
-    """XLIFF has no obsolete units, so a person's translation and any notes become a comment."""
-    texts = list(filter(None, [_translation(element), *map(plain_text, _notes(element))]))
-    if not (texts if is_personal else _notes(element)):
-        return ""
-    return _comment(f"Obsolete unit {element.get('id')}: {' | '.join(texts)}")
+    def notes(self) -> list[Any]:
+        return [n for n in self._find("notes", "note") if not plain_text(n).startswith(REVIEW)]
 
+    def refreshed(self, new: Self) -> str:
+        xml, element, changes = self.xml, self.element, list[Change]()
+        if (identifier := new.element.get("id")) and identifier != element.get("id"):
+            tag = with_attribute(xml.tags(element)[0], "id", escape(identifier))
+            changes.append((*xml.spans[element][:2], tag))
+        places = "{*}context-group[@purpose='location']"
+        ours, theirs = element.findall(places), new.element.findall(places)
+        if ours and theirs and list(map(plain_text, ours)) != list(map(plain_text, theirs)):
+            text = _indented(xml, ours[0], "").join(map(new.xml.whole, theirs))
+            changes += ((*xml.outer(old), text if old is ours[0] else "") for old in ours)
+        return spliced(xml.text, changes, *xml.outer(element))
 
-def _source_text(xml: LocatedXml, element: Any) -> str:
-    """A unit's source with the ids of its codes, whichever way a tool has spelled them."""
-    sources = element.findall("{*}source") + element.findall("{*}segment/{*}source")
-    words = "".join(text_of(_parts(xml, source)) + " " for source in sources).split()
-    codes = (code for source in sources for code in source.iterdescendants("{*}*"))
-    return " ".join(words + [f"<{name_of(code)} {code.get('id', '')}>" for code in codes])
+    def renewed(self, new: Self, is_personal: bool) -> str:
+        given = set(map(plain_text, new.notes()))
+        notes = "".join(self.xml.whole(n) for n in self.notes() if plain_text(n) not in given)
+        changes = [_note_change(new.xml, new.element, notes)] if notes else []
+        text = spliced(new.xml.text, changes, *new.xml.outer(new.element))
+        if not (is_personal and self.translation):
+            return text
+        earlier = _comment(f"Translation of an earlier source: {self.translation}")
+        return earlier + _indented(self.xml, self.element, text)
+
+    def retired(self, is_personal: bool) -> str:
+        """XLIFF has no obsolete units, so a person's translation and any notes become a comment."""
+        texts = list(filter(None, [self.translation, *map(plain_text, self.notes())]))
+        if not (texts if is_personal else self.notes()):
+            return ""
+        return _comment(f"Obsolete unit {self.element.get('id')}: {' | '.join(texts)}")
 
 
 def _nodes(xml: LocatedXml, parent: Any) -> list[Node]:
@@ -316,21 +300,13 @@ def _nodes(xml: LocatedXml, parent: Any) -> list[Node]:
         if name in _GROUPS:
             node.children = _nodes(xml, element)
             node.inside = span.content_end if span.content_end < span.end else None
-            continue
-        node.pair = Pair(
-            f"line {element.sourceline}",
-            _source_text(xml, element),
-            _translation(element),
-            (xml, element),
-            partial(_refreshed, xml, element),
-            partial(_renewed, xml, element),
-            partial(_retired, element),
-        )
-        node.empty = not node.pair.translation
+        else:
+            node.pair = _Pair(xml, element)
+            node.empty = not node.pair.translation
     return nodes
 
 
 def tree(text: str, job: Job) -> Node:
     """The file's groups and units, by their ids."""
-    xml = LocatedXml(text, job.name, "xliff", MAX_TOKENS)
+    xml = job.parsed(text, _parse)
     return Node(None, 0, len(text), _nodes(xml, xml.root))

@@ -1,6 +1,5 @@
 """YAML message files, as Rails, Symfony and Hugo have them. Only string values are rewritten."""
 
-import json
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -10,9 +9,9 @@ import yaml
 
 from dhaa_jax.text.files.reading import MAX_NESTING
 from dhaa_jax.text.languages import known_language
-from dhaa_jax.translation.documents.job import Block, Job, spliced
-from dhaa_jax.translation.documents.keyed import Node, blocks_of, set_constant, with_comments
-from dhaa_jax.translation.documents.messages import is_setting, message_block
+from dhaa_jax.translation.documents.job import Job, spliced
+from dhaa_jax.translation.documents.keyed import Node, set_constant, with_comments
+from dhaa_jax.translation.documents.messages import is_setting, message_block, quoted
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _RESOLVER = yaml.resolver.Resolver()
@@ -44,8 +43,7 @@ def _spell(raw: str, style: str, in_flow: bool, value: str) -> str:
         unsafe = _NOT_PLAIN.search(value) or (in_flow and re.search(r"[,\[\]{}:?]", value))
         if not style and not unsafe and _tag(value) == _STRING:
             return value
-    quoted = json.dumps(value, ensure_ascii=False)
-    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted)
+    return _UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", quoted(value))
 
 
 class _Parser:
@@ -96,16 +94,14 @@ class _Parser:
             else:
                 key, start = len(children), start if flow else text.rfind("-", floor, start)
             child = self._node(first, (*path, key), flow)
-            child.key, child.start = (
-                key,
-                start if flow else with_comments(text, start, floor, _COMMENT),
-            )
+            child.key, child.start = key, start
             if not flow:
+                child.start = with_comments(text, start, floor, _COMMENT)
                 child.end = _TRAILING_COMMENT.match(text, child.end).end()  # type: ignore[union-attr]
             children.append(child)
             floor = child.end
         end = first.end_mark.index if flow else floor
-        return Node(None, event.start_mark.index, end, children, separator="," * flow)
+        return Node(None, event.start_mark.index, end, children, separator="," if flow else "")
 
 
 def _documents(text: str, job: Job) -> list[Node]:
@@ -119,9 +115,11 @@ def _documents(text: str, job: Job) -> list[Node]:
 
 def _language_key(root: Node) -> Node | None:
     """The one key at the top of a file, if it names a language, as in Rails."""
-    [only] = root.children if root.children and len(root.children) == 1 else [None]
-    grouped = only and (only.children is not None or only.empty)
-    return only if only and grouped and known_language(str(only.key)) else None
+    if not root.children or len(root.children) > 1:
+        return None
+    [only] = root.children
+    is_group = only.children is not None or only.empty
+    return only if is_group and known_language(str(only.key)) else None
 
 
 def prepare(text: str, job: Job) -> str:
@@ -129,12 +127,12 @@ def prepare(text: str, job: Job) -> str:
     changes = []
     for entry in filter(None, map(_language_key, _documents(text, job))):
         key = str(entry.key)
-        found = re.compile(rf"""(?m)^[ {{]*["']?({re.escape(key)})["']? *:""").search(
-            text, entry.start
-        )
+        spelling = re.compile(rf"""(?m)^[ {{]*["']?({re.escape(key)})["']? *:""")
+        found = spelling.search(text, entry.start)
         if found and (tag := job.retarget(key, "_" if "_" in key else "-")) != key:
-            quoted = _tag(tag) != _STRING and text[found.end(1)] not in "\"'"  # `no` means false.
-            changes.append((*found.span(1), f'"{tag}"' if quoted else tag))
+            # Without quotes, YAML reads Norwegian's `no` as false.
+            needs_quotes = _tag(tag) != _STRING and text[found.end(1)] not in "\"'"
+            changes.append((*found.span(1), quoted(tag) if needs_quotes else tag))
     return spliced(text, changes)
 
 
@@ -149,8 +147,3 @@ def tree(text: str, job: Job) -> Node:
         return documents[0]
     several = documents if len(documents) > 1 else []
     return Node(None, 0, len(text), several, inside=None if documents else len(text.rstrip()))
-
-
-def read(text: str, job: Job) -> Iterator[Block]:
-    """Yield the file's string values."""
-    return blocks_of(tree(text, job), job)
