@@ -16,18 +16,15 @@ _LONGEST_EXCERPT = 70
 
 def _excerpt(text: str) -> str:
     text = " ".join(text.split())
-    return text[:_LONGEST_EXCERPT] + "…" * (len(text) > _LONGEST_EXCERPT)
+    return f"{text[:_LONGEST_EXCERPT]}…" if len(text) > _LONGEST_EXCERPT else text
 
 
 def _list_flagged(report: FileReport, format: str | None) -> None:
     """List the flagged units, unless their file has them as comments; then people's old texts."""
     for unit in report.flagged:
         own_format = format or SUFFIXES.get(Path(unit["file"]).suffix.lower())
-        if (
-            own_format not in ("po", "xliff")
-            or "earlier" in unit
-            or "untranslated" in unit["flags"]
-        ):
+        is_in_the_file = own_format in ("po", "xliff") and "untranslated" not in unit["flags"]
+        if "earlier" in unit or not is_in_the_file:
             place = unit["place"] if format else f"{unit['file']}, {unit['place']}"
             text = _excerpt(unit.get("earlier") or unit["text"])
             say(f"{place}: {', '.join(unit['flags'])}{f': {text}' if text else ''}")
@@ -82,7 +79,7 @@ def translate_documents(
 ) -> FileReport:
     """Translate a file or a folder. Standard input and output stand in for a missing name."""
     piped = file is None or str(file) == "-"
-    source = Path("standard input") if piped or file is None else file
+    source = file if file and not piped else Path("standard input")
     folder = not piped and source.is_dir()
     if not folder:
         language = languages_of(route).source

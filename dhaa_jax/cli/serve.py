@@ -98,7 +98,7 @@ def command(
     from dhaa_jax.server.service import Service
     from dhaa_jax.translation.pool import DEFAULT_MEMORY, PipelinePool
 
-    if latency and math.isnan(latency):  # which passes Click's test of the range
+    if latency and math.isnan(latency):  # Click's test of the range lets NaN through.
         raise click.BadParameter("nan is not a number.", param_hint="'--latency'")
     if models and memory:
         raise DhaaError("models that are named all stay loaded; give them or --memory")
@@ -115,7 +115,7 @@ def command(
             if latency and not (model.speeds or model.legs):
                 raise DhaaError(f"--latency needs speed presets; measure them: dhaa dial {name}")
             for speed in None, *(model.speeds if latency else ()):
-                model.pipeline.records(["Ready for {name}."], speed=speed)
+                model.route.records(["Ready for {name}."], speed=speed)
         named = Models(served) if served else None
         pool = PipelinePool(engine, 1, memory * 10**6 if memory else DEFAULT_MEMORY)
         current = (lambda: named) if named else InstalledModels(pool)

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.resources import files
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
@@ -27,7 +28,7 @@ from dhaa_jax.server.downloads import Downloads
 from dhaa_jax.server.models import Models, language_name
 from dhaa_jax.server.protocol import MAX_BODY, MAX_FILE, Refusal
 from dhaa_jax.server.reading import read_fields, texts_of, validated
-from dhaa_jax.server.service import FileProgress, Service
+from dhaa_jax.server.service import Service
 from dhaa_jax.text.files.reading import ReadError
 from dhaa_jax.translation.documents.formats import SUFFIXES
 from dhaa_jax.translation.pool import LoadError
@@ -83,10 +84,11 @@ def _failure(error: Exception, path: str) -> tuple[int, str]:
     return 500, "the server failed"
 
 
-async def _with_progress(work: Awaitable[Any], progress: FileProgress, path: str) -> Any:
+async def _with_progress(work: Awaitable[Any], progress: dict[str, Any]) -> Any:
     """The work's answer if it comes at once, or else lines of JSON: its progress, then its answer.
 
-    Progress comes on the request's own connection, so it needs nothing that replicas would share.
+    The work updates `progress`. It is sent on the request's own connection, so that it needs
+    nothing that replicas would share.
     """
     task = asyncio.ensure_future(work)
     await asyncio.wait([task], timeout=PROGRESS_SECONDS)
@@ -96,11 +98,12 @@ async def _with_progress(work: Awaitable[Any], progress: FileProgress, path: str
     async def lines() -> AsyncIterator[str]:
         try:
             while not task.done():
-                yield json.dumps({"progress": progress.share}) + "\n"
+                yield json.dumps(progress) + "\n"
                 await asyncio.wait([task], timeout=PROGRESS_SECONDS)
             answer = task.result()
         except Exception as error:
-            answer = dict(zip(("status", "error"), _failure(error, path), strict=True))
+            status, cause = _failure(error, "/translate_file")
+            answer = {"status": status, "error": cause}
         finally:
             task.cancel()
         yield json.dumps(answer) + "\n"
@@ -139,9 +142,8 @@ class Routes:
                 response = answer if isinstance(answer, Response) else JSONResponse(answer)
             except Exception as error:
                 status, cause = _failure(error, path)
-                response = JSONResponse(
-                    {"error": cause}, status, {"Retry-After": "1"} if status == 429 else None
-                )
+                headers = {"Retry-After": "1"} if status == 429 else None
+                response = JSONResponse({"error": cause}, status, headers)
             response.headers["X-Content-Type-Options"] = "nosniff"
             self._requests.labels(path, response.status_code).inc()
             self._seconds.labels(path).observe(time.perf_counter() - started)
@@ -158,50 +160,55 @@ class Routes:
         """POST /translate."""
         asked = validated(protocol.TranslateRequest, await self._fields(request))
         texts = texts_of(asked.q)
-        answer = await _while_connected(request, self._service.translate(asked, texts))
+        work = self._service.with_models(partial(self._service.translate, asked, texts))
+        answer = await _while_connected(request, work)
         self._characters.labels(answer["speed"]).inc(sum(map(len, texts)))
         return answer
 
     async def detect(self, request: Request) -> list[protocol.Detection]:
         """POST /detect."""
         asked = validated(protocol.DetectRequest, await self._fields(request))
-        return self._service.models.detect(" ".join(texts_of(asked.q)))
+        text = " ".join(texts_of(asked.q))
+        return await self._service.with_models(
+            lambda models: asyncio.to_thread(models.detect, text)
+        )
 
     async def translate_file(self, request: Request) -> Any:
         """POST /translate_file."""
         fields = await self._fields(request, MAX_FILE)
         asked, upload = validated(protocol.FileRequest, fields), uploads.upload_in(fields)
-        progress = FileProgress()
+        progress: dict[str, float | None] = {"progress": None}  # None while the file waits
 
-        async def translate() -> protocol.FileTranslation:
+        def note(_task: str, done: float, total: float | None) -> None:
+            progress["progress"] = done / (total or 1)
+
+        async def translate() -> Any:
+            work = partial(self._service.translate_file, asked, *upload, note)
             try:
-                result = await self._service.translate_file(asked, *upload, progress)
+                data, job, characters = await self._service.with_models(work)
             except ReadError as error:
                 raise uploads.without_flags(error) from None
-            token = await asyncio.to_thread(self._downloads.store, result.data)
-            name = uploads.download_name(upload.name, result.model)
-            flagged: list[Any] = result.job.flagged
-            skipped: list[Any] = result.job.skipped
+            token = await asyncio.to_thread(self._downloads.store, data)
+            name = quote(uploads.download_name(job))
             return {
-                "translatedFileUrl": f"{request.base_url}download_file/{token}/{quote(name)}",
-                "flags": flagged[:MAX_FLAGGED],
-                "skipped": skipped[:MAX_FLAGGED],
-                "notes": uploads.notes_on(result.job, result.characters),
-                "characters": result.characters,
+                "translatedFileUrl": f"{request.base_url}download_file/{token}/{name}",
+                "flags": job.flagged[:MAX_FLAGGED],
+                "skipped": job.skipped[:MAX_FLAGGED],
+                "notes": uploads.notes_on(job, characters),
+                "characters": characters,
             }
 
-        work = _while_connected(request, translate())
-        if _JSON_LINES in request.headers.get("accept", ""):
-            work = _with_progress(work, progress, "/translate_file")
-        return await work
+        answer = _while_connected(request, translate())
+        wants_progress = _JSON_LINES in request.headers.get("accept", "")
+        return await (_with_progress(answer, progress) if wants_progress else answer)
 
     async def languages(self, _: Request) -> list[protocol.ServedLanguage]:
         """GET /languages."""
-        return self._service.models.languages()
+        return self._service.models().languages()
 
     async def settings(self, _: Request) -> dict[str, Any]:
         """GET /frontend/settings."""
-        return _frontend_settings(self._service.models, bool(self._access.keys))
+        return _frontend_settings(self._service.models(), bool(self._access.keys))
 
     async def download(self, request: Request) -> Response:
         """GET /download_file/TOKEN/NAME. The name is only for the client to save it under."""

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -38,11 +37,11 @@ _LISTED_IN_AN_ERROR = 20
 class ServedModel:
     """A direction, which is served by one model or through English by two `legs`.
 
-    `pipeline` is a `Route`, and has a `model` unless there are legs. `seconds` is one thread's time
-    for a character at speed 1.
+    The `route` has a `model` unless there are legs. `seconds` is one thread's time for a character
+    at speed 1.
     """
 
-    pipeline: Any
+    route: Any
     source: str
     target: str
     legs: tuple["ServedModel", ...] = ()
@@ -57,12 +56,12 @@ class ServedModel:
     @property
     def models(self) -> list[Any]:
         """The one or two models, each a `Model` or the `ModelSummary` that describes it."""
-        return [served.pipeline.model for served in self.legs or [self]]
+        return [served.route.model for served in self.legs or [self]]
 
     @property
     def speeds(self) -> list[float]:
         """The speeds of the model's presets that are faster than its default settings."""
-        presets = () if self.legs else self.pipeline.model.speed_presets
+        presets = () if self.legs else self.route.model.speed_presets
         return [preset.speed for preset in presets if preset.speed > 1]
 
     def speed_of(self, asked: float | None) -> float:
@@ -71,7 +70,7 @@ class ServedModel:
             return 1.0
         if self.legs:
             raise DhaaError("a direction that goes through English has no speed presets")
-        return preset_for(self.pipeline.model, asked).speed
+        return preset_for(self.route.model, asked).speed
 
 
 @lru_cache(1024)
@@ -90,7 +89,7 @@ def language_name(code: str) -> str:
 
 def _through_english(first: ServedModel, second: ServedModel) -> ServedModel:
     pair = first.source, second.target
-    return ServedModel(pivot_between(first.pipeline, second.pipeline, pair), *pair, (first, second))
+    return ServedModel(pivot_between(first.route, second.route, pair), *pair, (first, second))
 
 
 def open_served(name: str, engine: str) -> ServedModel:
@@ -139,16 +138,12 @@ class Models:
     def languages(self) -> list[ServedLanguage]:
         """The answer of /languages."""
         return [
-            {
-                "code": code,
-                "name": language_name(code),
-                "targets": list(self._by_source[code]),
-            }
+            {"code": code, "name": language_name(code), "targets": list(self._by_source[code])}
             for code in self._codes
         ]
 
     def detect(self, text: str, sources: Collection[str] = ()) -> list[Detection]:
-        """The served languages by their chance, after the text's language if that is not served.
+        """The served languages, likeliest first. If the text's own is not served, that one leads.
 
         `sources` are the languages that can be translated; by default, those of all the models.
         """
@@ -173,10 +168,9 @@ class Models:
             return {closest: by_source[closest]}
         if (closest := _closest(source, self._codes)) and closest == _closest(target, self._codes):
             return {}
-        offered = ", ".join(
-            f"{model.source} to {model.target}" for model in islice(self.all, _LISTED_IN_AN_ERROR)
-        )
-        offered += ", and more under /languages" * (len(self.all) > _LISTED_IN_AN_ERROR)
+        offered = ", ".join(f"{m.source} to {m.target}" for m in self.all[:_LISTED_IN_AN_ERROR])
+        if len(self.all) > _LISTED_IN_AN_ERROR:
+            offered += ", and more under /languages"
         raise Refusal(400, f"that direction is not served; this server has {offered}")
 
 
@@ -193,7 +187,7 @@ def _installed_versions() -> dict[Path, tuple[int, int]]:
 class InstalledModels:
     """Every installed model, and every pair through English. The pool loads each on first use.
 
-    A call gives those of that moment, so pulling or removing a model needs no restart.
+    Calling it gives the models of that moment, so pulling or removing one needs no restart.
     """
 
     def __init__(self, pool: PipelinePool) -> None:
@@ -219,11 +213,10 @@ class InstalledModels:
         """The models that are installed now. Those that have not changed stay loaded."""
         with self._lock:
             if (versions := _installed_versions()) != self._versions:
-                direct = {m.pipeline.model.folder: m for m in self._models.all if not m.legs}
+                same = dict(versions.items() & self._versions.items())
+                direct = (served for served in self._models.all if not served.legs)
                 unchanged = {
-                    folder: model
-                    for folder, model in direct.items()
-                    if versions.get(folder) == self._versions.get(folder)
+                    m.route.model.folder: m for m in direct if m.route.model.folder in same
                 }
                 self._models, self._versions = self._serve(unchanged), versions
             return self._models

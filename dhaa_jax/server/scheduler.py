@@ -48,7 +48,7 @@ class BatchQueue:
     """A queue of at most `capacity` characters, and the threads that drain it in order."""
 
     def __init__(self, threads: int, capacity: int, latency: float | None = None) -> None:
-        self._threads, self._capacity, self._latency = threads, capacity, latency
+        self.threads, self._capacity, self._latency = threads, capacity, latency
         self._waiting: deque[_Item] = deque()
         self._changed = threading.Condition()
         self.queued = 0
@@ -73,7 +73,7 @@ class BatchQueue:
             return asked
         left = self._latency * _WAITING_SHARE
         late = time.perf_counter() - first.arrived > left
-        needed = self.queued * model.seconds / self._threads / left
+        needed = self.queued * model.seconds / self.threads / left
         if not late and needed <= (asked or 1):
             return asked
         faster = [speed for speed in model.speeds if speed > (asked or 1)]
@@ -84,7 +84,7 @@ class BatchQueue:
             self._changed.wait_for(lambda: self._waiting)
             speed, settings = self._speed(self._waiting[0]), self._waiting[0].settings
             # Leave a share of the queue for the other threads.
-            remaining, batch = min(_BATCH_CHARACTERS, max(1, self.queued / self._threads)), []
+            remaining, batch = min(_BATCH_CHARACTERS, max(1, self.queued / self.threads)), []
             while self._waiting and remaining > 0 and self._waiting[0].settings == settings:
                 work = self._waiting.popleft()
                 self.queued -= work.size
@@ -103,7 +103,7 @@ class BatchQueue:
 
         for work in batch:
             work.future.add_done_callback(stop_if_abandoned)
-        records = model.pipeline.records(
+        records = model.route.records(
             [text for work in batch for text in work.texts],
             speed=speed,
             n_best=n_best if n_best > 1 else None,
@@ -113,9 +113,8 @@ class BatchQueue:
         )
         used = model.speed_of(speed)
         if self._latency and n_best == 1:
-            model.note_time(
-                (time.perf_counter() - started) * used, sum(work.size for work in batch)
-            )
+            seconds = time.perf_counter() - started
+            model.note_time(seconds * used, sum(work.size for work in batch))
         rest = iter(records)
         for work in batch:
             answer = Answer([next(rest) for _ in work.texts], used)

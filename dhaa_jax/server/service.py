@@ -4,20 +4,15 @@ import asyncio
 import html
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
+from dhaa_jax.errors import DhaaError
+from dhaa_jax.runtime import Progress
 from dhaa_jax.server.models import Models, ServedModel, language_code, language_name
-from dhaa_jax.server.protocol import (
-    MAX_ALTERNATIVES,
-    Detection,
-    FileRequest,
-    Refusal,
-    TranslateRequest,
-)
+from dhaa_jax.server.protocol import MAX_ALTERNATIVES, FileRequest, Refusal, TranslateRequest
 from dhaa_jax.server.scheduler import Answer, BatchQueue, Settings, size_of
 from dhaa_jax.text.languages import same_language
 from dhaa_jax.translation.documents.formats import format_of
@@ -32,33 +27,6 @@ SHORT_CHARACTERS = 5000
 MAX_DOCUMENTS = 32
 _FILE_THREADS = 2
 _PIECE_CHARACTERS = 4000
-_TAG = re.compile(r"<[^<>]*>")
-
-
-class TranslatedFile(NamedTuple):
-    """A file's translation, the job with its account, and the characters that were translated."""
-
-    data: bytes
-    job: Job
-    characters: int
-    model: ServedModel
-
-
-class FileProgress:
-    """The `share` of a file's texts that is translated. It is None while the file waits."""
-
-    def __init__(self) -> None:
-        self.share: float | None = None
-        self._total = 1.0
-
-    def set(self, _task: str, done: float, total: float | None) -> None:
-        """Note how far a job has come. This method is a `Progress` callback."""
-        self._total = total or 1
-        self.share = done / self._total
-
-    def advance(self, texts: int) -> None:
-        """Count some more texts as translated."""
-        self.share = min(1.0, (self.share or 0) + texts / self._total)
 
 
 def _settings(asked: FileRequest, model: ServedModel, n_best: int = 1) -> Settings:
@@ -67,17 +35,52 @@ def _settings(asked: FileRequest, model: ServedModel, n_best: int = 1) -> Settin
     return Settings(model, speed, n_best, tuple(asked.glossary.items()))
 
 
+def _without_markup(page: str) -> str:
+    return html.unescape(re.sub(r"<[^<>]*>", " ", page))
+
+
 def _in_target_language(language: str, asked: FileRequest) -> bool:
     return same_language(language, language_code(asked.target) or "")
 
 
+class _QueuedTexts:
+    """Passes a document's texts through a queue, and keeps their totals.
+
+    If the request is dropped, `dropped` completes, and that cancels the texts that are queued.
+    """
+
+    def __init__(self, settings: Settings, queue: BatchQueue, dropped: Future[None]) -> None:
+        self._settings, self._queue, self._dropped = settings, queue, dropped
+        self.characters, self.confidence = 0, 1.0
+        self.speed = settings.model.speed_of(settings.speed)
+
+    def job(self, name: str, data: bytes, **options: Any) -> Job:
+        """A job that keeps two pieces in the queue for each of the queue's threads."""
+        model, size = self._settings.model, 2 * self._queue.threads * _PIECE_CHARACTERS
+        options.update(target=model.target, source=model.source, batch_size=size)
+        return Job(name, data, self._records, **options)
+
+    def _records(self, texts: list[str]) -> list[Any]:
+        step = max(1, len(texts) * _PIECE_CHARACTERS // size_of(texts))
+        pieces = (texts[at : at + step] for at in range(0, len(texts), step))
+        futures = [self._queue.submit(self._settings, piece) for piece in pieces]
+        self._dropped.add_done_callback(lambda _: [future.cancel() for future in futures])
+        answers = [future.result() for future in futures]
+        records = [record for answer in answers for record in answer.records]
+        self.characters += sum(map(len, texts))
+        self.confidence = min(self.confidence, *(record["confidence"] for record in records))
+        self.speed = max(self.speed, *(answer.speed for answer in answers))
+        return records
+
+
 class Service:
-    """Short texts, long texts and files have a queue each, so that long work delays no short."""
+    """Short texts, long texts and files have a queue each, so long work delays no short work."""
 
     def __init__(
         self, models: Callable[[], Models], threads: int, capacity: int, latency: float | None
     ) -> None:
-        self._models, self._threads = models, threads
+        self.models = models
+        """Gives the models that are served now."""
         self.short = BatchQueue(threads, capacity, latency)
         self.long = BatchQueue(threads, 5 * capacity)
         # This queue has no limit, so that a file which was accepted is never refused half way.
@@ -89,10 +92,19 @@ class Service:
         )
         self.documents = 0  # that are under way
 
-    @property
-    def models(self) -> Models:
-        """The models that are served now."""
-        return self._models()
+    async def with_models(self, work: Callable[[Models], Awaitable[T]]) -> T:
+        """Do a request's work with the models that are served now.
+
+        A model may be removed or replaced while the request waits for it to load. The work then
+        starts again, and gets the answer that a later request would get.
+        """
+        while True:
+            models = self.models()
+            try:
+                return await work(models)
+            except (DhaaError, OSError):
+                if self.models() is models:
+                    raise
 
     async def _in_parser_thread(self, size: int, work: Callable[[Future[None]], T]) -> T:
         """Run work that parses, and give it a future that completes if the request is dropped."""
@@ -108,54 +120,21 @@ class Service:
             dropped.set_result(None)
             self.documents -= 1
 
-    def _translate_units(
-        self,
-        texts: list[str],
-        settings: Settings,
-        size: int,
-        dropped: Future[None],
-        progress: FileProgress | None = None,
-    ) -> Answer:
-        """Translate the units of a document of `size` bytes, queueing a few pieces at a time."""
-        queue = self.short if size <= SHORT_CHARACTERS else self._files
-        step = max(1, len(texts) * _PIECE_CHARACTERS // max(1, size_of(texts)))
-        pieces = [texts[at : at + step] for at in range(0, len(texts), step)]
-        answers: list[Answer] = []
-        for at in range(0, len(pieces), 2 * self._threads):
-            futures = [queue.submit(settings, p) for p in pieces[at : at + 2 * self._threads]]
-            for future in futures:
-                dropped.add_done_callback(partial(lambda f, _: f.cancel(), future))
-            for future in futures:
-                answers.append(future.result())
-                if progress:
-                    progress.advance(len(answers[-1].records))
-        records = [record for answer in answers for record in answer.records]
-        return Answer(records, max((answer.speed for answer in answers), default=1.0))
+    def _queue_for(self, document_size: int) -> BatchQueue:
+        return self.short if document_size <= SHORT_CHARACTERS else self._files
 
     def _translate_html(
         self, texts: list[str], settings: Settings, dropped: Future[None]
     ) -> Answer:
-        model, size = settings.model, size_of(texts)
-        speeds = [model.speed_of(settings.speed)]
-
-        def translate(text: str) -> dict[str, Any]:
-            confidences: list[float] = []
-
-            def records(units: list[str]) -> list[Any]:
-                answer = self._translate_units(units, settings, size, dropped)
-                confidences.extend(record["confidence"] for record in answer.records)
-                speeds.append(answer.speed)
-                return answer.records
-
-            job = Job("q", text.encode(), records, model.target, "utf-8", source=model.source)
-            return {
-                "text": translate_document(job, "html").decode(),
-                "confidence": min(confidences, default=1.0),
-                "flags": list(dict.fromkeys(chain(*(unit["flags"] for unit in job.flagged)))),
-                "sentences": [],
-            }
-
-        return Answer([translate(text) for text in texts], max(speeds))
+        records, speeds, queue = [], [], self._queue_for(size_of(texts))
+        for text in texts:
+            queued = _QueuedTexts(settings, queue, dropped)
+            job = queued.job("q", text.encode(), encoding="utf-8")
+            record = {"text": translate_document(job, "html").decode(), "sentences": []}
+            flags = dict.fromkeys(flag for unit in job.flagged for flag in unit["flags"])
+            records.append({**record, "confidence": queued.confidence, "flags": list(flags)})
+            speeds.append(queued.speed)
+        return Answer(records, max(speeds))
 
     async def _translate_with(
         self, model: ServedModel, texts: list[str], asked: TranslateRequest
@@ -168,82 +147,67 @@ class Service:
         queue = self.short if size * n_best <= SHORT_CHARACTERS else self.long
         return await asyncio.wrap_future(queue.submit(_settings(asked, model, n_best), texts))
 
-    def _detect_each(self, texts: list[str], is_html: bool, sources: list[str]) -> list[Detection]:
-        visible = (html.unescape(_TAG.sub(" ", text)) if is_html else text for text in texts)
-        models = self.models
-        return [models.detect(text, sources)[0] for text in visible]
-
-    async def translate(self, asked: TranslateRequest, texts: list[str]) -> dict[str, Any]:
+    async def translate(self, asked: TranslateRequest, texts: list[str], models: Models) -> Any:
         """The answer of /translate. With `auto`, each text goes to the model for its language."""
-        models = self.models.candidates(asked.source, asked.target)
-        columns: dict[str, Any] = {}
+        by_source = models.candidates(asked.source, asked.target)
+        columns: dict[str, list[Any]] = {}
         if asked.source == "auto":
-            columns["detectedLanguage"] = detected = await asyncio.to_thread(
-                self._detect_each, texts, asked.format == "html", list(models)
+            visible = map(_without_markup, texts) if asked.format == "html" else texts
+            detected = await asyncio.to_thread(
+                lambda: [models.detect(text, by_source)[0] for text in visible]
             )
+            columns["detectedLanguage"] = detected
             languages = [detection["language"] for detection in detected]
         else:
-            languages = [next(iter(models), language_code(asked.target) or "")] * len(texts)
+            languages = [next(iter(by_source), language_code(asked.target) or "")] * len(texts)
         records: list[Any] = [None] * len(texts)
         speeds = []
         for language in dict.fromkeys(languages):
             indices = [i for i, each in enumerate(languages) if each == language]
             group = [texts[i] for i in indices]
-            if language in models:
-                found, speed = await self._translate_with(models[language], group, asked)
+            if language in by_source:
+                found, speed = await self._translate_with(by_source[language], group, asked)
                 speeds.append(speed)
             else:
                 flag = "target language" if _in_target_language(language, asked) else "untranslated"
                 found = [copied_line(text, flag).record(False) for text in group]
             for i, record in zip(indices, found, strict=True):
                 records[i] = record
-        fields = {"translatedText": "text", "confidence": "confidence", "flags": "flags"}
-        fields |= {"sentences": "sentences"} if asked.sentences else {}
-        columns = {key: [r[field] for r in records] for key, field in fields.items()} | columns
+        columns["translatedText"] = [record["text"] for record in records]
+        for field in ["confidence", "flags", *(["sentences"] if asked.sentences else [])]:
+            columns[field] = [record[field] for record in records]
         if asked.alternatives > 0:
             columns["alternatives"] = [
                 [c["text"] for c in r.get("n_best", [])[1:]] for r in records
             ]
-        if isinstance(asked.q, str):
-            columns = {key: column[0] for key, column in columns.items()}
-        return columns | {"speed": max(speeds, default=1.0)}
-
-    def _detect_file(
-        self, asked: FileRequest, models: dict[str, ServedModel], job: Job, format: str
-    ) -> ServedModel:
-        """The model for the language of a file's text, which is sampled without its markup."""
-        language = self.models.detect(sample_text(job, format), models)[0]["language"]
-        if language in models:
-            return models[language]
-        cause = " already" if _in_target_language(language, asked) else ", which is not served"
-        raise Refusal(
-            400,
-            f"the file seems to be in {language_name(language)}{cause}; "
-            "if it is not, choose its language",
-        )
+        answer = {
+            k: column[0] if isinstance(asked.q, str) else column for k, column in columns.items()
+        }
+        return {**answer, "speed": max(speeds, default=1.0)}
 
     async def translate_file(
-        self, asked: FileRequest, name: str, data: bytes, progress: FileProgress
-    ) -> TranslatedFile:
-        """Translate a file in the format that its name shows."""
+        self, asked: FileRequest, name: str, data: bytes, progress: Progress, models: Models
+    ) -> tuple[bytes, Job, int]:
+        """A file's translation, its job, and the number of characters that were translated."""
         format = format_of(name, "", None)
-        if not (models := self.models.candidates(asked.source, asked.target)):
+        if not (by_source := models.candidates(asked.source, asked.target)):
             raise Refusal(400, "the source and target languages are the same")
 
-        def work(dropped: Future[None]) -> TranslatedFile:
-            model, characters = next(iter(models.values())), 0
-            progress.advance(0)
-
-            def records(units: list[str]) -> list[Any]:
-                nonlocal characters
-                characters += sum(map(len, units))
-                return self._translate_units(units, settings, len(data), dropped, progress).records
-
+        def work(dropped: Future[None]) -> tuple[bytes, Job, int]:
+            progress("reading", 0, None)
+            language = next(iter(by_source))
             if asked.source == "auto":
-                probe = Job(name, data, records, source=model.source)
-                model = self._detect_file(asked, models, probe, format)
-            settings = _settings(asked, model)
-            job = Job(name, data, records, model.target, progress=progress.set, source=model.source)
-            return TranslatedFile(translate_document(job, format), job, characters, model)
+                sample = sample_text(Job(name, data, list, source=language), format)
+                language = models.detect(sample, by_source)[0]["language"]
+            if language not in by_source:
+                cause = (
+                    " already" if _in_target_language(language, asked) else ", which is not served"
+                )
+                problem = f"the file seems to be in {language_name(language)}{cause}"
+                raise Refusal(400, f"{problem}; if it is not, choose its language")
+            settings = _settings(asked, by_source[language])
+            queued = _QueuedTexts(settings, self._queue_for(len(data)), dropped)
+            job = queued.job(name, data, progress=progress)
+            return translate_document(job, format), job, queued.characters
 
         return await self._in_parser_thread(len(data), work)

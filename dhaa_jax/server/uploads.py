@@ -4,11 +4,9 @@ import re
 from pathlib import PurePosixPath
 from typing import Any
 
-from dhaa_jax.server.models import ServedModel
 from dhaa_jax.server.protocol import MAX_FILE, Refusal
 from dhaa_jax.server.reading import Upload
 from dhaa_jax.text.files.reading import ReadError
-from dhaa_jax.text.languages import same_language
 from dhaa_jax.translation.documents.formats import SUFFIXES
 from dhaa_jax.translation.documents.job import Job
 from dhaa_jax.translation.documents.naming import translated_name
@@ -42,16 +40,16 @@ def upload_in(fields: dict[str, Any]) -> Upload:
     return Upload(path.stem[:_MAX_NAME] + path.suffix, upload.data)
 
 
-def download_name(name: str, model: ServedModel) -> str:
+def download_name(job: Job) -> str:
     """An upload's name with the target language in place of the source's, or else added."""
-    path = PurePosixPath(translated_name(name, model.source, model.target))
-    if path.stem != PurePosixPath(name).stem:
+    path = PurePosixPath(translated_name(job.name, job.source, job.target))
+    if path.stem != PurePosixPath(job.name).stem:
         return path.name
     # Media players also read names such as `Film.eng.srt` and `Film.en.forced.srt`.
     tagged = _SUBTITLE_TAG.search(path.stem)
-    if tagged and same_language(tagged[1], model.source):
-        return path.name[: tagged.start(1)] + model.target + path.name[tagged.end(1) :]
-    return f"{path.stem}.{model.target}{path.suffix}"
+    if tagged and job.is_source(tagged[1]):
+        return f"{path.name[: tagged.start(1)]}{job.target}{path.name[tagged.end(1) :]}"
+    return f"{path.stem}.{job.target}{path.suffix}"
 
 
 def without_flags(error: ReadError) -> ReadError:

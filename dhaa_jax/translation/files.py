@@ -24,6 +24,7 @@ from dhaa_jax.translation.documents.rewriting import translate_document
 from dhaa_jax.translation.documents.update import unit_hashes, update_document
 from dhaa_jax.translation.memory_files import files_of, load_memory
 from dhaa_jax.translation.outputs import Output, file_hash
+from dhaa_jax.translation.protocol import Route
 from dhaa_jax.translation.routes import NamedRoute, languages_of
 
 _BILINGUAL_SUFFIXES = {".po", *ALL_FORMATS["xliff"].suffixes}
@@ -89,8 +90,8 @@ class FileTranslator:
         With `check`, the report tells what would be written, and nothing is.
         """
         self._route, self._options = route, options
-        records = partial(route.records, **options)
-        records([])  # which refuses bad options before any work
+        records = partial(self._records, route)
+        records([])  # This refuses bad options before any work is done.
         source, target = map(language_tag, languages_of(route).names or ("", ""))
         self._template = Job("", b"", records, target, encoding, progress, source)
         self._template.memory = load_memory(memory, self._template) if memory else None
@@ -99,6 +100,10 @@ class FileTranslator:
         self._inputs = {identity(file) for spec in inputs for file in files_of(spec)}
         self._memory_files = set(map(identity, files_of(memory)))
         self.report = FileReport()
+
+    def _records(self, route: Route, texts: list[str]) -> list[Any]:
+        results = route.results(texts, complexity=False, **self._options)
+        return [{"text": result.text, "flags": result.flags} for result in results]
 
     def _account_for(self, job: Job) -> None:
         self.report.counts += job.counts
@@ -111,7 +116,7 @@ class FileTranslator:
             job.source = self._route.detect(sample)
             if not (route := self._route.routes.get(job.source)):
                 raise job.error(f"it {self._route.why_not(job.source)}")
-            job.records = partial(route.records, **self._options)
+            job.records = partial(self._records, route)
         return job
 
     def translate(self, name: str, data: bytes, format: str) -> bytes:

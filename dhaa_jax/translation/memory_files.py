@@ -1,13 +1,12 @@
 """Filling a translation memory from a corpus, or from an earlier source and its translation."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.text.files.reading import ReadError, files_below
 from dhaa_jax.translation.documents.formats import FORMATS, SUFFIXES, Document, format_of
 from dhaa_jax.translation.documents.job import Job, read_document
@@ -61,8 +60,9 @@ def _add_pair(memory: Memory, source: Path, output: Path, template: Job) -> None
     original.prepare()
     translated = open_output(template, output, read_document(output), format)
     if unmatched := memory.add_translation(original, translated, Output(output).records()):
-        message = f"{output}: {unmatched:,} of its paragraphs match none in {source}"
-        warnings.warn(f"{message}, and are not reused", DhaaWarning, stacklevel=2)
+        warn(
+            f"{output}: {unmatched:,} of its paragraphs match none in {source}, and are not reused"
+        )
 
 
 def load_memory(spec: Any, template: Job) -> Memory:
@@ -78,7 +78,7 @@ def load_memory(spec: Any, template: Job) -> Memory:
                 try:
                     _add_pair(memory, source, output, replace(template, path=str(relative)))
                 except DhaaError as error:
-                    warnings.warn(f"not in the memory: {error}", DhaaWarning, stacklevel=2)
+                    warn(f"not in the memory: {error}")
     elif len(paths) == 2 and format:
         _add_pair(memory, paths[0], paths[1], template)
     elif format and FORMATS[format].bilingual:

@@ -118,7 +118,7 @@ def test_progress_comes_in_lines_until_the_end(serve, monkeypatch, ending):
         eventually(lambda: not running.service.documents)
         seen_half.set()
         assert running.upload("a.txt", "Hi." + " " * 6000).ok
-        assert not any("number 1499" in text for text in model.pipeline.engine.seen)
+        assert not any("number 1499" in text for text in model.route.engine.seen)
 
 
 def test_a_small_file_does_not_wait_for_large_ones(serve):
@@ -132,5 +132,5 @@ def test_a_small_file_does_not_wait_for_large_ones(serve):
         eventually(lambda: running.service.documents == 3)
         small_is_queued.set()
         assert all(answer.result().ok for answer in (small, *large))
-    seen = model.pipeline.engine.seen
+    seen = model.route.engine.seen
     assert seen.index("I like tea.") < seen.index("The door number 1499 is open.")

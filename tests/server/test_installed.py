@@ -1,5 +1,7 @@
 """A server of all the installed models, which loads each on first use."""
 
+import shutil
+
 import pytest
 import requests
 
@@ -74,3 +76,41 @@ def test_removing_and_pulling_need_no_restart_and_leave_the_others_loaded(loads,
     (user_folder() / "de-en").symlink_to(BUNDLED / "en-es")
     assert server.post(q=GERMAN, source="de").json()["translatedText"] == "Me gusta el té."
     assert (sources(), loads) == ({"de", "en", "zh-Hant"}, ["en-es", "de-en"])
+
+
+@pytest.mark.parametrize("kind", ["text", "html", "file", "pivot"])
+def test_a_request_that_waits_while_its_model_is_removed_is_refused_like_a_later_one(
+    loads, serve, monkeypatch, kind
+):
+    load = Pipeline.load
+
+    def remove_and_load(folder, **options):
+        (user_folder() / "de-en").unlink(missing_ok=True)
+        return load(folder, **options)
+
+    monkeypatch.setattr(Pipeline, "load", remove_and_load)
+    server = serve(installed=InstalledModels(PipelinePool("auto", 1)))
+    fields = {"source": "de", "target": "es" if kind == "pivot" else "en"}
+    if kind == "file":
+        answer = server.upload("a.txt", GERMAN, **fields)
+    else:
+        answer = server.post(q=GERMAN, format="html" if kind == "html" else "text", **fields)
+    assert (answer.status_code, answer.json()) == (400, server.post(q=GERMAN, **fields).json())
+    assert "not served" in answer.json()["error"]
+
+
+def test_a_request_that_waits_while_its_model_is_replaced_gets_the_new_one(
+    loads, serve, monkeypatch
+):
+    load, link = Pipeline.load, user_folder() / "de-en"
+
+    def replace_while_loading(folder, **options):
+        if not link.is_symlink():
+            return load(folder, **options)
+        link.unlink()
+        shutil.copytree(BUNDLED / "en-es", link)
+        raise DhaaError(f"{folder} is damaged")
+
+    monkeypatch.setattr(Pipeline, "load", replace_while_loading)
+    server = serve(installed=InstalledModels(PipelinePool("auto", 1)))
+    assert server.post(q=GERMAN, source="de", target="en").json()["translatedText"] == "I like tea."

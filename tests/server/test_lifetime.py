@@ -65,7 +65,7 @@ def test_slow_work_is_not_taken_for_an_idle_connection(serve, monkeypatch):
 def test_a_long_request_is_dropped_when_its_client_leaves(serve, kind):
     begun, left = threading.Event(), threading.Event()
     model = stub_model("en", "es", lambda _: (begun.set(), left.wait(PATIENCE), "Hola.")[-1])
-    engine = model.pipeline.engine
+    engine = model.route.engine
     engine.chunk_count = lambda characters, _: 1 + characters // 500
     running, text = serve(model), " ".join(["The old door is open."] * 1000)
     if kind == "file":

@@ -16,7 +16,7 @@ class Held:
 
     def __init__(self):
         self.calls, self.begun, self.free = [], threading.Event(), threading.Event()
-        self.pipeline = SimpleNamespace(records=self.records)
+        self.route = SimpleNamespace(records=self.records)
 
     def speed_of(self, asked):
         return asked or 1

@@ -5,12 +5,11 @@ import shutil
 import stat
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 
 _LOCK = ".lock"
 _PARTIAL = ".partial"
@@ -89,8 +88,7 @@ def locked(folder: Path) -> Iterator[Callable[[], None]]:
         except portalocker.AlreadyLocked:
             raise DhaaError(f"{folder} is in use by another run") from None
         except portalocker.LockException:
-            message = f"{folder} cannot be locked on its file system; start no second run in it"
-            warnings.warn(message, DhaaWarning, stacklevel=3)
+            warn(f"{folder} cannot be locked on its file system; start no second run in it")
         yield check_lock
 
 

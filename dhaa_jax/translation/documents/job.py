@@ -113,7 +113,7 @@ class Job:
 
     name: str
     data: bytes
-    records: Callable[[list[str]], list[Any]]  # `Translator.records`
+    records: Callable[[list[str]], list[Any]]  # gives each text's translated `text` and `flags`
     target: str | None = None  # the model's languages, as tags, where they are known
     encoding: str | None = None  # the user's choice, which overrides all else
     progress: Progress = silent
