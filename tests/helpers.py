@@ -20,7 +20,7 @@ from dhaa_jax.storage.checkpoint_dir import saved_steps
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.compiled.loss import Totals
-from dhaa_jax.training.step import StepOutput, Stepper
+from dhaa_jax.training.stepper import StepOutput, Stepper
 
 ROOT = Path(__file__).parent.parent
 SMALL = {

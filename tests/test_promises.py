@@ -9,7 +9,7 @@ from dhaa_jax import Translator
 from dhaa_jax.cli.train_display import TrainDisplay
 from dhaa_jax.experiments.study.design import load_study, runs_of
 from dhaa_jax.model.settings.loading import dump_config, shipped_presets
-from dhaa_jax.model.settings.migration import FORMER_DEFAULTS, format_2_presets, with_defaults
+from dhaa_jax.model.settings.migration import FORMER_DEFAULTS
 from dhaa_jax.model.settings.schema import flatten, override
 from dhaa_jax.storage.lookup import BUNDLED, open_model
 from dhaa_jax.storage.run_folder import RunFolder
@@ -36,7 +36,7 @@ def test_a_stored_model_translates_its_grammar(stored, engine):
 def test_a_stored_run_resumes_from_its_own_config(dhaa, stored, tmp_path):
     run = shutil.copytree(stored, tmp_path / "run")
     before = newest(run)[1]["standing"]
-    status, _, err = dhaa("train", "--config", run / "config.yaml", "--out", run)
+    status, _, err = dhaa("train", "--out", run)
     after = newest(run)[1]["standing"]
     assert (status, before["finished"], after["finished"]) == (0, False, True)
     assert f"Resuming from step {before['step']:,}" in err
@@ -64,59 +64,41 @@ def improve_presets(monkeypatch):
         name: preset if "experiments" in preset else override(preset, {"train.rms_decay": 0.5})
         for name, preset in shipped_presets().items()
     }
-    return lambda: monkeypatch.setattr(
-        "dhaa_jax.model.settings.loading.shipped_presets", lambda: later
-    )
+
+    def improve():
+        for name, preset in later.items():
+            monkeypatch.setitem(shipped_presets(), name, preset)
+
+    return improve
 
 
-def as_format_2(run):
-    """Leave run.json as a release without pinned presets wrote it."""
-    info = json.loads((run / "run.json").read_bytes())
-    del info["presets"]
-    (run / "run.json").write_text(json.dumps(info | {"format_version": 2}))
-
-
-@pytest.mark.parametrize("recorded", [True, False])
 @pytest.mark.parametrize("fine_tuned", [True, False])
-def test_a_run_resumes_with_its_command_when_its_preset_and_its_start_have_changed(
-    dhaa, trained, tmp_path, monkeypatch, improve_presets, recorded, fine_tuned
+def test_a_run_resumes_when_its_preset_and_its_start_have_changed(
+    dhaa, trained, tmp_path, monkeypatch, improve_presets, fine_tuned
 ):
     run, start = tmp_path / "run", shutil.copytree(trained, tmp_path / "start")
     command = small_arguments(run, {"train.max_steps": 6})
     if fine_tuned:
-        settings = (
-            "train.max_steps=6",
-            "data.sample=600",
-            "data.held_out=40",
-            "train.batch_tokens=480",
-        )
-        if recorded:  # the other tests' optimiser, which is compiled already
-            settings += tuple(f"{key}={value}" for key, value in FORMER_DEFAULTS.items())
-        command = (
-            "train",
-            "--init",
-            start,
-            "--data",
-            "demo:",
-            "--out",
-            run,
-            *(f"--set={s}" for s in settings),
-        )
+        settings = {"train.max_steps": 6, "train.batch_tokens": 480, "data.sample": 600}
+        settings |= FORMER_DEFAULTS  # the other tests' optimiser, which is compiled already
+        flags = [f"--set={key}={value}" for key, value in settings.items()]
+        command = "train", "--init", start, "--data", "demo:", "--out", run, *flags
     with monkeypatch.context() as patch:
         patch.setattr(TrainDisplay, "stepped", lambda display, _: display.stop.set())
-        if not recorded:
-            then = {n: with_defaults(p, FORMER_DEFAULTS) for n, p in format_2_presets().items()}
-            patch.setattr("dhaa_jax.model.settings.loading.shipped_presets", lambda: then)
         assert dhaa(*command)[0] == 143
-    if not recorded:
-        as_format_2(run)
+    before = RunFolder(run).config
     improve_presets()
     shutil.rmtree(start)
     shutil.copytree(BUNDLED / "en-es", start)
     assert "train.epochs was" in dhaa(*command, "--set", "train.epochs=9")[2]
+    if not fine_tuned:  # The command names a preset, which now asks for another run.
+        status, _, err = dhaa(*command)
+        assert (status, "train.rms_decay was 0.98, is now 0.5" in err) == (1, True)
+        command = err.strip().rpartition(": dhaa ")[2].split()
     status, _, err = dhaa(*command)
     assert (status, "Resuming from step 3" in err) == (0, True)
     assert RunFolder(run).info.format_version == 5
+    assert RunFolder(run).config == before
 
 
 def test_a_study_keeps_its_presets_and_a_new_one_takes_today_s(tmp_path, improve_presets):
@@ -148,7 +130,7 @@ def test_the_published_study_s_report_is_that_of_its_results(dhaa, tmp_path):
     study = shutil.copytree(
         ROOT / "study", tmp_path / "study", ignore=shutil.ignore_patterns("runs")
     )
-    assert dhaa("study", "--config", "study", "--out", study, "--report-only")[0] == 0
+    assert dhaa("study", "--out", study, "--report-only")[0] == 0
     assert (study / "report.md").read_bytes() == (ROOT / "study" / "report.md").read_bytes()
 
 

@@ -26,7 +26,7 @@ COMMANDS = {
     "models": ("models", "show_models"),
     "import": ("convert", "import_"),
     "export": ("convert", "export"),
-    "study": ("train", "study_command"),
+    "study": ("study", "command"),
     "bench": ("bench", "command"),
 }
 

@@ -6,7 +6,6 @@ A checkpoint holds the state that resuming needs and, in formats 1 and 2, the be
 import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,19 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.model.model import Calibration, Languages, Model
+from dhaa_jax.model.model import Calibration, Model, Origin, SpeedPreset
 from dhaa_jax.model.network.params import to_params, to_weights
-from dhaa_jax.model.settings.model_settings import ARCHITECTURE, as_static, model_of, spec_of
+from dhaa_jax.model.settings.migration import migrate_checkpoint
+from dhaa_jax.model.settings.model_settings import ARCHITECTURE, ModelExtras, model_of, spec_of
 from dhaa_jax.model.settings.schema import Config, flatten
 from dhaa_jax.runtime import require_unforked
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
 from dhaa_jax.text.files.writing import atomic_write
+from dhaa_jax.text.languages import Langs
 from dhaa_jax.text.mapped_vocabulary import open_vocabulary
 from dhaa_jax.text.vocabulary import Vocabulary
 
+# Beside the shape, these settings decide what the weights mean, so config.yaml must keep them.
 _AS_TRAINED = "allocation.scope", "allocation.tiers", "allocation.normalise", "model.dtype"
 
 
@@ -45,15 +47,9 @@ def _checksum(arrays: dict[str, Any], record: dict[str, Any]) -> str:
     return state.hexdigest()
 
 
-def save(
-    checkpoint_dir: Path,
-    step: int,
-    arrays: dict[str, Any],
-    record: dict[str, Any],
-    max_to_keep: int,
-) -> None:
-    """Save a checkpoint, and delete all but the newest `max_to_keep`."""
-    with new_step(checkpoint_dir, step, max_to_keep) as staging:
+def save(checkpoint_dir: Path, step: int, arrays: dict[str, Any], record: dict[str, Any]) -> None:
+    """Save a checkpoint, and delete all but the newest two."""
+    with new_step(checkpoint_dir, step, max_to_keep=2) as staging:
         signed = {"record": record, "sha256": _checksum(arrays, record)}
         try:
             _checkpointer().save(staging / "arrays", ocp.args.PyTreeSave(arrays))
@@ -63,7 +59,7 @@ def save(
             size = sum(np.asarray(array).nbytes for array in jax.tree.leaves(arrays))
             (staging / "probe").write_bytes(bytes(size))
             raise
-        # Orbax writes the folder's absolute path there, which a shared run should not tell.
+        # Orbax writes the folder's absolute path there, which a shared run must not reveal.
         (staging / "arrays" / "commit_success.txt").write_bytes(b"")
         atomic_write(staging / "record.json", json.dumps(signed))
 
@@ -77,7 +73,7 @@ def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
         with ThreadPoolExecutor(1) as pool:  # in this thread, Orbax would replace the event loop
             arrays = pool.submit(restore, folder, ocp.args.PyTreeRestore()).result()
         if _checksum(arrays, signed["record"]) == signed["sha256"]:
-            return arrays, signed["record"]
+            return arrays, migrate_checkpoint(signed["record"])
         cause = "its checksum does not match"
     except Exception as error:  # Orbax raises many kinds, bare Exception among them
         cause = f"it cannot be read ({type(error).__name__})"
@@ -86,8 +82,8 @@ def load(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     raise DhaaError(f"{path}: the checkpoint is damaged: {cause}; {remedy}")
 
 
-def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arrays and the record that every checkpoint holds."""
+def model_contents(model: Model, extras: ModelExtras) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arrays and the record from which `read_model` and `read_extras` restore their parts."""
     params = to_params(model.spec, model.weights)
     record = {
         "length_ratio": model.limits.length_ratio,
@@ -95,33 +91,44 @@ def model_contents(model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
         "shape": {key: getattr(model.spec, key) for key in ARCHITECTURE},
         "elastic": model.allocation.elastic,
         "settings": {key: model.provenance.settings[key] for key in _AS_TRAINED},
-        "warm_start": msgspec.to_builtins(model.provenance.warm_start),
+        "warm_start": msgspec.to_builtins(extras.warm_start),
+        "speed_presets": msgspec.to_builtins(extras.speed_presets),
     }
     filters = {"words": model.words, "lexicon": model.lexicon}
     filters = {name: bits for name, bits in filters.items() if bits is not None}
     return {"params": params, "calibration": model.calibration._asdict(), **filters}, record
 
 
-def vocabulary_of(run: Path, config: Config, record: dict[str, Any]) -> Vocabulary:
+def read_extras(arrays: dict[str, Any], record: dict[str, Any], langs: Langs | None) -> ModelExtras:
+    """The parts of a checkpoint's model that no step changes."""
+    return ModelExtras(
+        langs,
+        record["length_ratio"],
+        msgspec.convert(record["warm_start"], Origin | None),
+        msgspec.convert(record["speed_presets"], tuple[SpeedPreset, ...]),
+        arrays.get("words"),
+        arrays.get("lexicon"),
+    )
+
+
+def read_vocabulary(run: Path, config: Config, record: dict[str, Any]) -> Vocabulary:
     """Load a run's vocabulary, after checking it and the config against a checkpoint's record."""
     file = run / "vocab.model"
     proto = file.read_bytes() if file.is_file() else b""
     if hashlib.sha256(proto).hexdigest() != record["vocabulary"]:
         raise DhaaError(f"{file} is missing, damaged, or from another run")
     trained = {f"model.{key}": value for key, value in record["shape"].items()}
-    for key, value in (trained | record.get("settings", {})).items():
+    for key, value in (trained | record["settings"]).items():
         if flatten(config)[key] != value:
             raise DhaaError(f"{run}/config.yaml: {key} must be {value}, as trained")
     return open_vocabulary(proto)
 
 
-def read_model(run: Path, config: Config, path: Path) -> Model:
-    """The model in one of a run's checkpoints."""
+def read_model(run: Path, config: Config, langs: Langs | None, path: Path) -> Model:
+    """The model in the checkpoint at `path`, which is one of the run's."""
     arrays, record = load(path)
-    vocabulary = vocabulary_of(run, config, record)
-    if config.train.elastic and not record.get("elastic", True):
-        config = as_static(config)
+    vocabulary = read_vocabulary(run, config, record)
     weights = to_weights(spec_of(config, vocabulary), arrays["params"])
-    calibration, ratio = Calibration(**arrays["calibration"]), record["length_ratio"]
-    model = model_of(config, vocabulary, weights, calibration, ratio, Languages(), int(path.name))
-    return replace(model, words=arrays.get("words"), lexicon=arrays.get("lexicon"))
+    calibration, extras = Calibration(**arrays["calibration"]), read_extras(arrays, record, langs)
+    step, before_elastic = int(path.name), config.train.elastic and not record["elastic"]
+    return model_of(config, vocabulary, weights, calibration, extras, step, before_elastic)

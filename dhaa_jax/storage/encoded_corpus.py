@@ -2,7 +2,6 @@
 
 import mmap
 import shutil
-import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import msgspec
 import numpy as np
 
 from dhaa_jax.data.batching.encoding import EncodedPairs, MappedIds
-from dhaa_jax.errors import DhaaWarning
+from dhaa_jax.errors import warn
 
 _SIDES = "sources", "targets"
 _BLOCK = 2**24
@@ -40,7 +39,7 @@ def remove_corpus(folder: Path) -> None:
 def save_corpus(folder: Path, stamp: str, pairs: EncodedPairs, knowledge: Any) -> None:
     """Keep the pairs, and what augmentation has learned from them, under the data's `stamp`.
 
-    A run can do without them, so a failure is only a warning.
+    A run can read its corpus again, so a failure is only a warning.
     """
     remove_corpus(folder)
     try:
@@ -55,8 +54,7 @@ def save_corpus(folder: Path, stamp: str, pairs: EncodedPairs, knowledge: Any) -
         (folder / "index.json").write_bytes(msgspec.json.encode(index))
     except OSError as error:
         remove_corpus(folder)
-        message = f"{folder} could not be written: {error.strerror}; resuming will read the corpus"
-        warnings.warn(message, DhaaWarning, stacklevel=2)
+        warn(f"{folder} could not be written: {error.strerror}; resuming will read the corpus")
 
 
 def _ids(folder: Path, side: str) -> MappedIds:
@@ -66,7 +64,7 @@ def _ids(folder: Path, side: str) -> MappedIds:
 
 
 def load_corpus(folder: Path, stamp: str, kind: type) -> tuple[EncodedPairs, Any] | None:
-    """The pairs, and the knowledge as a `kind`; None unless they are whole and have this stamp."""
+    """The pairs, and the knowledge as the type `kind`; None if they are damaged or stale."""
     try:
         index = msgspec.json.decode((folder / "index.json").read_bytes(), type=_Index)
         files = [file for file in folder.iterdir() if file.name in index.checksums]

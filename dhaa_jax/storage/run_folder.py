@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +12,9 @@ from dhaa_jax.data.corpus.corpus import Corpus, digest
 from dhaa_jax.data.corpus.pair_file import Pair
 from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.data.corpus.splits import Splits
-from dhaa_jax.errors import DhaaError, DhaaWarning
-from dhaa_jax.model.model import Languages, Model
-from dhaa_jax.model.settings.loading import dump_config, load_config, presets_used
-from dhaa_jax.model.settings.migration import Presets, migrate_presets
+from dhaa_jax.errors import DhaaError, warn
+from dhaa_jax.model.model import Model
+from dhaa_jax.model.settings.loading import dump_config, load_config
 from dhaa_jax.model.settings.schema import Config, differences
 from dhaa_jax.storage.checkpoint_dir import new_step, saved_steps
 from dhaa_jax.storage.model_folder import (
@@ -28,7 +26,6 @@ from dhaa_jax.storage.model_folder import (
     save_model,
 )
 from dhaa_jax.text.files.writing import atomic_write, require_unused
-from dhaa_jax.text.languages import source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 
 
@@ -42,7 +39,6 @@ class RunInfo(msgspec.Struct, omit_defaults=True):
     langs: tuple[str, str] | None
     corpus: str
     splits: dict[str, str]
-    presets: Presets | None = None
     model_only: bool = False
 
 
@@ -92,10 +88,6 @@ class RunFolder:
                 return None if record["standing"]["finished"] else int(checkpoint.name)
         return None
 
-    def pinned_presets(self) -> Presets:
-        """The presets and defaults as they were when the run began; empty if it has not begun."""
-        return migrate_presets(self.info.presets) if self.started else {}
-
     def check_config(self, config: Config) -> None:
         """Refuse to train here unless the folder is free or holds a run with these settings."""
         claimed = (self.path / "run.json").exists()
@@ -105,13 +97,15 @@ class RunFolder:
             require_unused(self.path)
         elif self.started and (changed := differences(self.config, config)):
             raise DhaaError(
-                f"{self.path} holds a run with a different config ({changed}); "
-                "repeat its settings to resume, or give a new folder"
+                f"{self.path} holds a run with a different config ({changed}); give a new folder, "
+                f"or resume the run with its own config: dhaa train --out {self.path}"
             )
 
     def check_data(self, splits: Splits) -> None:
         """Refuse to resume with other data than the run began with."""
-        for name, fingerprint in splits.fingerprints.items() if self.started else ():
+        if not self.started:
+            return
+        for name, fingerprint in splits.fingerprints.items():
             if fingerprint != self.info.splits.get(name):
                 raise DhaaError(
                     f"{self.path} holds a run on different data (the {name} split has changed); "
@@ -126,32 +120,25 @@ class RunFolder:
                 f"on from its best model in a new folder with --init {self.path}"
             )
 
-    def require_best(self, step: int | None, finished: bool) -> bool:
-        """Whether the best model, saved at `step`, is present. Raises if it is damaged."""
+    def has_best(self, step: int, finished: bool) -> bool:
+        """Whether the best model, saved at `step`, is still there. Raises if it is damaged."""
         if saved_steps(self.best):
             self.load_model()
-        elif step is not None:
-            missing = f"{self.best} is missing its model of step {step:,}"
-            if finished:
-                raise DhaaError(f"{missing}; restore it. Until then the last step's is used")
-            warnings.warn(f"{missing}; the next one takes its place", DhaaWarning, stacklevel=2)
-            return False
-        return True
+            return True
+        missing = f"{self.best} is missing its model of step {step:,}"
+        if finished:
+            raise DhaaError(f"{missing}; restore it. Until then the last step's is used")
+        warn(f"{missing}; the next one takes its place")
+        return False
 
     def _write_info(self, info: RunInfo) -> None:
         atomic_write(self.path / "run.json", msgspec.json.format(msgspec.json.encode(info)) + b"\n")
 
     def create(
-        self,
-        config: Config,
-        presets: Presets,
-        corpus: Corpus,
-        splits: Splits,
-        vocabulary: Vocabulary,
+        self, config: Config, corpus: Corpus, splits: Splits, vocabulary: Vocabulary
     ) -> None:
         """Write the files that never change. run.json is first, to claim the folder."""
-        digests, presets = splits.fingerprints, presets_used(presets, presets)
-        info = RunInfo(FORMAT_VERSION, corpus.langs, digest(corpus.pairs), digests, presets)
+        info = RunInfo(FORMAT_VERSION, corpus.langs, digest(corpus.pairs), splits.fingerprints)
         self._write_info(info)
         atomic_write(self.path / "config.yaml", dump_config(config))
         atomic_write(self.vocabulary, vocabulary.proto)
@@ -173,13 +160,9 @@ class RunFolder:
             )
         return pairs
 
-    def _with_corpus(self, model: Model) -> Model:
-        info = self.info
-        provenance = msgspec.structs.replace(
-            model.provenance, corpus=info.corpus, splits=info.splits
-        )
-        languages = Languages(info.langs, source_language(info.langs))
-        return replace(model, provenance=provenance, languages=languages)
+    def _with_fingerprints(self, model: Model) -> Model:
+        fingerprints = {"corpus": self.info.corpus, "splits": self.info.splits}
+        return replace(model, provenance=msgspec.structs.replace(model.provenance, **fingerprints))
 
     def save_best(self, model: Model) -> None:
         """Replace the best model. A run of an older format thereby becomes one of this format."""
@@ -189,7 +172,7 @@ class RunFolder:
             self.best.mkdir(parents=True, exist_ok=True)
             self.first_save.touch()
         with new_step(self.best, model.provenance.step, max_to_keep=1) as staging:
-            save_model(self._with_corpus(model), staging)
+            save_model(self._with_fingerprints(model), staging)
 
     def load_model(self) -> Model:
         """Load the best model, or the latest if none is validated, with config.yaml's search."""
@@ -201,4 +184,5 @@ class RunFolder:
             return load_model(saved[-1]).changed(search=config.search)
         from dhaa_jax.storage import checkpoint  # only an Orbax checkpoint needs JAX
 
-        return self._with_corpus(checkpoint.read_model(self.path, config, saved[-1]))
+        model = checkpoint.read_model(self.path, config, self.info.langs, saved[-1])
+        return self._with_fingerprints(model)

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
@@ -33,20 +32,11 @@ class Callbacks:
     def preparing(self, task: str, done: int, total: int | None) -> None:
         """Called as the data is read, tokenised and otherwise prepared."""
 
-    def chose(self, settings: dict[str, Any]) -> None:
-        """Called with the settings that were chosen to suit the corpus and `train.minutes`."""
-
-    def planned(self, steps: int) -> None:
-        """Called with the number of steps that will fit in `train.minutes`."""
+    def note(self, message: str) -> None:
+        """Called with a line for the user, such as the settings that were chosen."""
 
     def started(self, trainer: Trainer, summary: list[str]) -> None:
         """Called before the first step of a new or resumed run, with some lines on its data."""
-
-    def averaging(self, last_step: int) -> None:
-        """Called when a run has stalled, and goes on only to average its weights."""
-
-    def profiled(self, folder: Path) -> None:
-        """Called once a trace has been written under this folder."""
 
     def stepped(self, trainer: Trainer) -> None:
         """Called after each training step."""

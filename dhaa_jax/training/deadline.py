@@ -19,6 +19,8 @@ from dhaa_jax.training.hardware import SHARE_OF_PEAK, Machine, layer_parameters,
 from dhaa_jax.training.trainer import Trainer
 
 _FEWEST_STEPS, _LONGEST_ROW = 10, 256
+# A run's length is planned once this many steps, and this share of its time, have been timed. It is
+# planned at the latest share of its time in any case.
 _TIMED_STEPS, _TIMED_SHARE, _LATEST_SHARE = 20, 1 / 6, 1 / 2
 # Rough costs on a CPU: the FLOPs of Muon's iteration for each weight and unit of width, the seconds
 # to compile a block's gradient, and those to copy and save a weight with its optimiser state.
@@ -100,13 +102,15 @@ class Deadline:
         )
         if not (is_sure or (elapsed >= seconds * _LATEST_SHARE and self._seconds[2:])):
             return 0
-        step = float(np.mean(self._seconds[1:]))  # The first only set the device to work.
+        step = float(np.mean(self._seconds[1:]))  # The first step is started but not awaited.
         validation = self._costs.validation_seconds(step)
+        # Validation has a program to compile too, which has no backward pass.
         programs = max(0, self._costs.programs - trainer.stepper.compilations) + 0.5
         left = seconds - elapsed - step - validation - programs * self._costs.compile_seconds
         step += validation / (train.validate_every or trainer.epoch_steps)
-        # An elastic step makes two passes, and the timed steps may have made only one.
-        step *= 1 + 0.6 * (1 - train.elastic_from) * trainer.before_elastic * (not train.full_share)
+        if trainer.before_elastic and not train.full_share:
+            # The timed steps made one pass, and the elastic ones will make a second, narrower one.
+            step *= 1 + 0.6 * (1 - train.elastic_from)
         return trainer.progress.step + max(1, int(left / step))
 
     def stepped(self, trainer: Trainer, seconds: float) -> bool:

@@ -7,7 +7,6 @@ from typing import Any
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import ROUTED_POLICIES, Model, SpeedPreset
 from dhaa_jax.model.settings.loading import read_settings
-from dhaa_jax.model.settings.migration import DEFAULTS
 from dhaa_jax.model.settings.model_settings import ARCHITECTURE, config_of
 from dhaa_jax.model.settings.schema import Config, dotted, flatten, override, validate
 from dhaa_jax.storage import checkpoint
@@ -16,11 +15,15 @@ from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.run_folder import RunFolder
 
 _FIXED = *(f"model.{key}" for key in ARCHITECTURE), "data.vocab_size", "model.inherited"
-_INHERITED_SECTIONS = "model.", "allocation.", "search."
+# The sections and the single settings that `--init` takes from its model.
 _INHERITED = (
-    *("data.vocab_size", "data.max_length", "train.embedding_rate"),
-    *("train.elastic", "train.distillation", "train.full_share"),
+    *("model", "allocation", "search", "data.vocab_size", "data.max_length"),
+    *("train.embedding_rate", "train.elastic", "train.distillation", "train.full_share"),
 )
+
+
+def _is_inherited(key: str) -> bool:
+    return key in _INHERITED or key.partition(".")[0] in _INHERITED
 
 
 def _routers(settings: Mapping[str, Any]) -> tuple[str, str] | None:
@@ -45,49 +48,36 @@ def _require_same_shape(name: str, parent: Mapping[str, Any], settings: Mapping[
         )
 
 
-def fine_tuning_config(
-    model: str, name: str, overrides: Mapping[str, Any], run: RunFolder | None = None
-) -> Config:
-    """Layer a preset or YAML file and overrides over `model`'s shape, allocation and search.
-
-    A `run` that has started keeps what it inherited then, even if the model has changed since.
-    """
-    resumed = run if run and run.started else None
-    parent = flatten(resumed.config if resumed else config_of(open_model(model)))
-    inherited = (key for key in parent if key in _INHERITED or key.startswith(_INHERITED_SECTIONS))
-    pinned = resumed.pinned_presets() if resumed else {}
-    settings = pinned.get(DEFAULTS, {}) | {key: parent[key] for key in inherited}
-    settings |= dotted(override(read_settings(name, pinned), overrides))
+def fine_tuning_config(model: str, name: str, overrides: Mapping[str, Any]) -> Config:
+    """Layer a preset or YAML file and overrides over `model`'s shape, allocation and search."""
+    parent = flatten(config_of(open_model(model)))
+    settings = {key: value for key, value in parent.items() if _is_inherited(key)}
+    settings |= dotted(override(read_settings(name), overrides))
     settings["init"] = str(Path(model))
     _require_same_shape(model, parent, settings)
     return validate(Config, override({}, settings), f"config {name}")
 
 
-def continued_config(source: str, overrides: Mapping[str, Any], run: RunFolder) -> Config:
+def continued_config(source: str, overrides: Mapping[str, Any]) -> Config:
     """The config of the run at `source`, with the next seed and with dotted overrides."""
-    if run.started:
-        parent, seed = flatten(run.config), run.config.seed
-    else:
-        parent = flatten(_latest(source)[0].config)
-        seed = parent["seed"] + 1
-    new = {"seed": seed, "init": str(Path(source)), "train.keep_optimiser": True}
-    if not run.started:
-        new |= {"warm_start": None, "data.vocabulary": None, "train.elastic_from": 0.0}
+    _latest_checkpoint(source)  # raises if `source` is no run
+    parent = flatten(RunFolder(source).config)
+    new = {"seed": parent["seed"] + 1, "init": str(Path(source)), "train.keep_optimiser": True}
+    new |= {"warm_start": None, "data.vocabulary": None, "train.elastic_from": 0.0}
     settings = parent | new | dict(overrides)
     _require_same_shape(source, parent, settings)
     return validate(Config, override({}, settings), f"the config of {source}")
 
 
-def _latest(source: str) -> tuple[RunFolder, Path]:
-    run = RunFolder(source)
-    if not (saved := saved_steps(run.latest)):
+def _latest_checkpoint(source: str) -> Path:
+    if not (saved := saved_steps(RunFolder(source).latest)):
         raise DhaaError(f"{source} is no run with a saved optimiser; start from it with --init")
-    return run, saved[-1]
+    return saved[-1]
 
 
 def optimiser_arrays(config: Config) -> dict[str, Any]:
     """The arrays of the latest checkpoint of the run that `config.init` names."""
-    return checkpoint.load(_latest(str(config.init))[1])[0]
+    return checkpoint.load(_latest_checkpoint(str(config.init)))[0]
 
 
 def starting_model(config: Config) -> Model:

@@ -22,7 +22,7 @@ _BFLOAT16_SPEEDUP = 1.3
 SHARE_OF_PEAK = 0.6  # of the matmul rate, that a CPU's training step reaches
 # An automatic batch keeps a GPU busy, within the sizes at which a Transformer is known to train.
 _DEVICE_TOKENS, _LEAST_TOKENS, _MOST_TOKENS = 16_384, 32_768, 262_144
-# Compiled for an H100, a step holds under this many times the numbers that `_activations` counts.
+# When compiled for an H100, a step needs less than this many times the count of `_activations`.
 _ACTIVATION_FACTOR = 3
 # The makers' dense bfloat16 FLOP/s for one device, by JAX's name for it.
 PEAK_FLOPS = {
@@ -45,7 +45,7 @@ class Machine(NamedTuple):
 
 
 def _matmul_flops(seconds: float) -> list[float]:
-    """One device's FLOP/s in large matmuls, timed for so long in float32 and in bfloat16."""
+    """One device's FLOP/s in float32 and in bfloat16 matmuls, each timed for `seconds`."""
     size = 768 if jax.default_backend() == "cpu" else 4096
     multiply = jax.jit(lambda x: jnp.matmul(x, x, preferred_element_type=jnp.float32))
     rates = []
@@ -126,8 +126,11 @@ def fit_to_devices(
         if memory is None:  # CPU devices share the host's memory, with each other and the data.
             sharing = 2 * jax.local_device_count() if jax.default_backend() == "cpu" else 1
             memory = memory_limit() / sharing
-        number = 2 if config.model.dtype == "bfloat16" else 4
-        per_token = _ACTIVATION_FACTOR * number * _activations(config) * (1 + train.elastic)
+        number_bytes = 2 if config.model.dtype == "bfloat16" else 4
+        per_token = _ACTIVATION_FACTOR * number_bytes * _activations(config)
+        if train.elastic:  # It makes two passes.
+            per_token *= 2
+        # A parameter takes 24 bytes, with its gradient, its optimiser's state and their copies.
         fitting = max(train.row_length, (memory - 24 * parameter_count(config)) / per_token)
         parts = 2 ** max(0, math.ceil(math.log2(tokens / devices / fitting)))
     return replace(config, train=replace(train, batch_tokens=tokens, accumulate=parts))

@@ -43,7 +43,7 @@ def _tasks_on_this_machine(env: Mapping[str, str]) -> tuple[int, int]:
 
 
 def _own_gpus(env: Mapping[str, str]) -> list[int] | None:
-    """This task's share of the GPUs that several tasks on one machine see; None for all of them."""
+    """The GPUs that this task takes, where several tasks see the same ones; None takes all."""
     task, tasks = _tasks_on_this_machine(env)
     listed = env.get("CUDA_VISIBLE_DEVICES")
     visible = len(listed.split(",")) if listed else int(env.get("SLURM_GPUS_ON_NODE", tasks))
@@ -75,12 +75,12 @@ def join_hosts(coordinator: str, hosts: int, host_id: int) -> None:
     if host in _LOOPBACK:
         _keep_gloo_on_loopback()
     if jax.default_backend() != "cpu":
-        # GPU hosts compile together, and wait for ever for one that found the program in its cache.
+        # GPU hosts compile together. If one found a program in its cache, the others would hang.
         jax.config.update("jax_enable_compilation_cache", False)
 
 
 def require_joined() -> None:
-    """Refuse the hosts of a TPU pod, which find each other unasked but cannot save that way."""
+    """Refuse a TPU pod without a coordinator: its hosts could train, but could not save."""
     if jax.process_count() > 1 and not jax.distributed.is_initialized():
         raise DhaaError(
             f"this machine is one of {jax.process_count()} hosts; give each of them "

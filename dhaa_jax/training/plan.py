@@ -1,4 +1,4 @@
-"""The data's plan: which pairs each step trains on, and with how many heads."""
+"""Choosing the pairs that each step trains on, and their head counts."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,9 +16,9 @@ from dhaa_jax.training import hosts
 from dhaa_jax.training.pools import Pool, PoolMaker
 from dhaa_jax.training.progress import TrainProgress
 
-_STEPS_AHEAD = 200
+STEPS_AHEAD = 200  # the fewest steps, where a pool has so many, in which the next one is made
 WaitFor: TypeAlias = Callable[[Callable[[], Any]], Any]
-"""Calls a function that may take long, and may raise in place of waiting for it."""
+"""Calls a function that may take long, and returns its result, or raises to stop the run."""
 
 
 class StepInput(NamedTuple):
@@ -36,7 +36,7 @@ class StepInput(NamedTuple):
     @property
     def signature(self) -> tuple[Any, ...]:
         """Inputs with equal signatures share a compiled program."""
-        candidates = self.candidates and len(self.candidates.ids)
+        candidates = len(self.candidates.ids) if self.candidates else None
         return self.batch.labels.shape, self.tier, self.two_passes, candidates
 
 
@@ -52,20 +52,22 @@ class StepCounts(NamedTuple):
     flops: float
 
 
-def _time_for_next(pool: Pool) -> int:
-    """After how many of a pool's steps the next pool is begun.
+def _prefetch_step(pool: Pool) -> int:
+    """The step of a pool at which work on the next pool begins.
 
-    Half way keeps the embeddings fresh, but a few fast steps would not leave the host enough time.
+    Starting half way gives the next pool's pairs their heads by recent embeddings. A pool of few
+    steps starts earlier, so that the host has enough time.
     """
     steps = len(pool.batches)
-    return max(1, min(steps // 2, steps - _STEPS_AHEAD))
+    return max(1, min(steps // 2, steps - STEPS_AHEAD))
 
 
 class DataPlan:
-    """Gives the input of the step at which a run stands, while `maker` prepares the next pool.
+    """Gives the input of a run's next step, while `maker` prepares the next pool of batches.
 
-    During each pool the embedding `table` is copied, by which the next pool's pairs get their
-    heads. A checkpoint holds it and this pool's `heads`, so that resuming is exact.
+    The argument `at` is always the run's progress. Part of the way through each pool, the embedding
+    `table` is copied, and the next pool's pairs get their head counts from that copy. A checkpoint
+    holds the table and the current pool's `heads`, so that resuming is exact.
     """
 
     def __init__(self, config: Config, maker: PoolMaker, devices: int | None = None) -> None:
@@ -91,9 +93,10 @@ class DataPlan:
         number = self._number(at)
         if at.batch:  # The run was resumed inside this pool.
             pool = wait_for(self.maker.start(number, heads=self.heads).result)
-            # An earlier release's augmentation may have made a batch or two more of these pairs.
+            # If augmentation has changed since the run was saved, the pool may now be shorter.
             at.batch = min(at.batch, len(pool.batches) - 1)
-            if at.batch >= _time_for_next(pool) and (self.table is not None) == self._allocates:
+            has_its_table = (self.table is not None) == self._allocates
+            if at.batch >= _prefetch_step(pool) and has_its_table:
                 self._start_next(at)
         else:
             if self._allocates and self.table is None:
@@ -111,7 +114,8 @@ class DataPlan:
         tier = int(rng.choice(self._config.tiers[:-1]))
         if rng.random_sample() < (self._config.train.full_share or 0):
             return plan
-        return replace(plan, heads=np.full_like(plan.heads, tier), tier=plan.tier and tier)
+        heads = np.full_like(plan.heads, tier)
+        return replace(plan, heads=heads, tier=tier if plan.tier else None)
 
     def step_input(self, at: TrainProgress, elastic: bool) -> tuple[StepInput, StepCounts]:
         """Build the next step's arrays from `pool`."""
@@ -154,7 +158,7 @@ class DataPlan:
         at.batch += 1
         if at.batch == 1:
             self.table = None
-        if at.batch == _time_for_next(self.pool):
+        if at.batch == _prefetch_step(self.pool):
             self.table = embedding() if self._allocates else None
             self._start_next(at)
         if at.batch == len(self.pool.batches):

@@ -41,7 +41,7 @@ class PoolMaker:
 
     `workers` processes augment a pool's pairs, a thread gives them their heads, and a process for
     each tier packs them. By default there is a worker for each core, and a small pool gets no
-    processes. A vocabulary's size alone serves where nothing is augmented.
+    processes. Without augmentation, `vocabulary` may be just the number of pieces.
     """
 
     def __init__(
@@ -100,9 +100,10 @@ class PoolMaker:
                 self._gathered[wanted] = self._gathering.submit(self._gather, wanted)
         original, chunks = self._gathered.pop(number).result()
         pairs = EncodedPairs.joined(list(chunks))
-        if heads is None:
-            every_head = np.full(len(pairs), config.model.heads, np.int32)
-            heads = every_head if table is None else calibrate(config, table, pairs.sources)[1]
+        if heads is None and table is not None:
+            _, heads = calibrate(config, table, pairs.sources)
+        elif heads is None:
+            heads = np.full(len(pairs), config.model.heads, np.int32)
         pairs = pairs.prefixed(self.spec.prefix)
         batches = plan_batches(
             pairs.sources.lengths,
@@ -111,7 +112,7 @@ class PoolMaker:
             int(train.batch_tokens),
             config.allocation.fast_path,
             np.random.RandomState([config.seed, *divmod(number, self.per_epoch), 1]),
-            train.batch_pairs and -(-len(pairs) // train.batch_pairs),
+            -(-len(pairs) // train.batch_pairs) if train.batch_pairs else None,
             train.row_length,
             self._packers.executor.map,
         )

@@ -9,30 +9,28 @@ from typing import Any
 class TrainProgress:
     """All of a run's state but its arrays, stored as JSON in each `latest` checkpoint.
 
-    The next batch is number `batch` of pool `pool` of epoch `epoch`. `window` sums metrics since
-    the last row of `history`. `stale` counts validations since the best one, and `averaged` the
-    steps in the weight average. `stalled_at` is the step at which patience ran out. `planned_steps`
-    is how many steps fit in `train.minutes`, or are needed to average a stalled run.
-    `expected_steps` is how many the epochs and `train.max_steps` allow, as estimated at the first
-    step; a run that 4c8cf04 began has none, and so keeps its whole warm-up.
+    The names of the fields are stored keys. A field that an older checkpoint lacks has its default.
     """
 
     step: int = 0
+    # The next batch is number `batch` of pool number `pool` of this epoch.
     epoch: int = 0
     pool: int = 0
     batch: int = 0
     tokens: int = 0
     seconds: float = 0.0
     cpu_seconds: float = 0.0
-    window: dict[str, float] = field(default_factory=dict)
+    window: dict[str, float] = field(default_factory=dict)  # sums since the last row of `history`
     history: list[dict[str, Any]] = field(default_factory=list)
-    best: list[float] | None = None
+    best: list[float] | None = None  # the best validation's metric, and its negated loss
     best_step: int | None = None
-    stale: int = 0
-    averaged: int = 0
+    stale: int = 0  # the number of validations since the best one
+    averaged: int = 0  # the number of steps in the average of the weights
+    # The last step, if `train.minutes` has set it, or if a stalled run goes on only to average.
     planned_steps: int | None = None
+    # The steps that the epochs and `train.max_steps` allow, as estimated at the first step.
     expected_steps: int | None = None
-    stalled_at: int | None = None
+    stalled_at: int | None = None  # the step at which `train.patience` ran out
     learning_rate: float = 0.0
     finished: bool = False
 
@@ -47,21 +45,18 @@ class TrainProgress:
         return self.window.get("start_seconds", 0.0)
 
     def averages(self) -> dict[str, float]:
-        """The mean training metrics since the last row of `history`.
-
-        A checkpoint of an earlier release lacks some of the sums, which then count as 0.
-        """
-        w = defaultdict(float, self.window)
-        seconds = max(1e-9, w["seconds"] - self.start_seconds)
+        """The mean training metrics since the last row of `history`. A missing sum counts as 0."""
+        sums = defaultdict(float, self.window)
+        seconds = max(1e-9, sums["seconds"] - self.start_seconds)
         return {
-            "train_loss": w["nll"] / w["tokens"],
-            "train_accuracy": 100 * w["correct"] / w["tokens"],
-            "train_heads": (w["heads"] - w["skipped_heads"]) / w["source_tokens"],
-            "train_tokens_per_second": w["tokens"] / seconds,
+            "train_loss": sums["nll"] / sums["tokens"],
+            "train_accuracy": 100 * sums["correct"] / sums["tokens"],
+            "train_heads": (sums["heads"] - sums["skipped_heads"]) / sums["source_tokens"],
+            "train_tokens_per_second": sums["tokens"] / seconds,
             "train_learning_rate": self.learning_rate,
-            "train_gradient_norm": w["gradient_norm"] / max(1, w["steps"]),
-            "train_tflops_per_second": w["flops"] / seconds / 1e12,
-            "train_data_wait_share": min(1, w["data_seconds"] / seconds),
+            "train_gradient_norm": sums["gradient_norm"] / max(1, sums["steps"]),
+            "train_tflops_per_second": sums["flops"] / seconds / 1e12,
+            "train_data_wait_share": min(1, sums["data_seconds"] / seconds),
         }
 
     def record_validation(self, metric: str, scores: dict[str, float]) -> bool:

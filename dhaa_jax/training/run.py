@@ -4,7 +4,7 @@ import json
 import math
 import time
 import zlib
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,6 @@ import numpy as np
 
 from dhaa_jax.data.corpus.checks import PAIRS_CHECKED, warn_if_useless
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.settings.migration import Presets
 from dhaa_jax.model.settings.model_settings import PATHS
 from dhaa_jax.model.settings.schema import Config, flatten
 from dhaa_jax.storage.encoded_corpus import remove_corpus
@@ -56,11 +55,13 @@ class _Loop:
         self.saved_at, self.saved_step = time.perf_counter(), trainer.progress.step
 
     def save(self, model: Model, best: Model | None = None) -> None:
+        """Start to write a checkpoint, and any new `best` model."""
         self.saver.save(self.trainer, model, best)
         self.saved_at, self.saved_step = time.perf_counter(), self.trainer.progress.step
         self.trainer.requests.discard("save")
 
     def log(self, scores: dict[str, float]) -> dict[str, Any]:
+        """Log and return a row with the mean metrics since the last row, and any `scores`."""
         progress = self.trainer.progress
         progress.seconds += progress.window["seconds"]
         row = {"step": progress.step, "epoch": self.trainer.epochs_done}
@@ -85,7 +86,8 @@ class _Loop:
     def _decide_to_end(self) -> None:
         """Finish a run that is complete or has stalled.
 
-        A stalled run that has averaged nothing yet goes on to its last part, in which it does.
+        With `train.average`, a stalled run that has not begun to average its weights is not
+        finished. It is given just enough further steps for that.
         """
         progress, train = self.trainer.progress, self.trainer.config.train
         stalled = progress.stale == train.patience and not progress.stalled_at
@@ -98,12 +100,14 @@ class _Loop:
                 progress.finished = True
 
     def validate(self) -> None:
+        """Score the model, decide whether the run is over, and save."""
         progress, config = self.trainer.progress, self.trainer.config
         model = self.trainer.model()
         request = make_request(model, beam=1, plain=True, detailed=True)
         pipeline = Pipeline(model, self.engine)
         score = partial(evaluate, pipeline, self.valid, request)
         report, *_, translations = self.callbacks.wait_for(score)
+        # Hosts round differently, so all of them decide by the leader's scores.
         agreed = hosts.broadcast(np.array([report[name] for name in _SCORES]))
         scores = dict(zip(_SCORES, agreed.tolist(), strict=True))
         if not np.isfinite(agreed).all():
@@ -123,22 +127,28 @@ class _Loop:
         self.save(model, best)
         self.callbacks.validated(row, is_best, report.get("note"))
         if progress.stalled_at == progress.step and not progress.finished:
-            self.callbacks.averaging(progress.planned_steps or 0)
+            self.callbacks.note(
+                "The score has stalled. The weights are averaged from here to step "
+                f"{progress.planned_steps:,}"
+            )
 
     def step(self) -> None:
         """Take one step, and then log, validate or save as is due."""
         trainer, progress, callbacks = self.trainer, self.trainer.progress, self.callbacks
-        started, cpu, before = time.perf_counter(), time.process_time(), progress.start_seconds
-        overdue = started - self.saved_at > trainer.config.train.save_seconds
-        trainer.step(callbacks.stop.is_set() or self.saver.has_failed, overdue, callbacks.wait_for)
+        started, cpu_started = time.perf_counter(), time.process_time()
+        compiling_before = progress.start_seconds
+        must_stop = callbacks.stop.is_set() or self.saver.has_failed
+        must_save = started - self.saved_at > trainer.config.train.save_seconds
+        trainer.step(must_stop, must_save, callbacks.wait_for)
         due = self.validation_is_due
         if due or progress.step % LOG_EVERY == 0:
             trainer.wait()
-        progress.add(seconds=(seconds := time.perf_counter() - started))
-        progress.cpu_seconds += time.process_time() - cpu
-        if self.deadline.stepped(trainer, seconds - (progress.start_seconds - before)):
-            trainer.requests.add("save")
-            callbacks.planned(progress.planned_steps or 0)
+        seconds = time.perf_counter() - started
+        progress.add(seconds=seconds)
+        progress.cpu_seconds += time.process_time() - cpu_started
+        if self.deadline.stepped(trainer, seconds - (progress.start_seconds - compiling_before)):
+            trainer.requests.add("save")  # so that a resumed run keeps the planned length
+            callbacks.note(f"At this speed, {progress.planned_steps:,} steps fit in the time")
         if due:
             self.validate()
         elif progress.step % LOG_EVERY == 0:
@@ -147,33 +157,33 @@ class _Loop:
             self.save(trainer.model())
         callbacks.stepped(trainer)
 
-    def take_steps(self, count: float = math.inf) -> None:
-        """Take steps until the run is finished or stopped, or `count` of them."""
-        trainer, last = self.trainer, self.trainer.progress.step + count
-        while not (trainer.progress.finished or "stop" in trainer.requests):
-            if trainer.progress.step >= last:
-                return
-            self.step()
+    @property
+    def is_over(self) -> bool:
+        """Whether the run has finished, or has been asked to stop."""
+        return self.trainer.progress.finished or "stop" in self.trainer.requests
 
-    def warm_up(self) -> None:
-        """Take the steps that compile, but leave some of a short run for the profile."""
+    def profile(self, folder: Path) -> None:
+        """Trace a few steps. The first steps compile, so up to half of the run is skipped."""
         half_way = (1 + self.trainer.done) / 2
         for _ in range(_STEPS_BEFORE_PROFILE):
-            if self.trainer.done < half_way:
-                self.take_steps(1)
+            if self.trainer.done < half_way and not self.is_over:
+                self.step()
+        with jax.profiler.trace(folder):
+            for _ in range(_PROFILED_STEPS):
+                if not self.is_over:
+                    self.step()
+            self.trainer.wait()
+        self.callbacks.note(f"A trace of a few steps is in {folder / 'plugins' / 'profile'}")
 
-    def run(self, profile: Path | None) -> None:
+    def run(self, profile_folder: Path | None) -> None:
         """Train until the run is finished or stopped. In either case, every step is saved."""
         try:
-            if self.validation_is_due:  # the run was interrupted while it was validating
+            if self.validation_is_due:  # The run was interrupted while it was validating.
                 self.validate()
-            if profile:
-                self.warm_up()
-                with jax.profiler.trace(profile):
-                    self.take_steps(_PROFILED_STEPS)
-                    self.trainer.wait()
-                self.callbacks.profiled(profile)
-            self.take_steps()
+            if profile_folder:
+                self.profile(profile_folder)
+            while not self.is_over:
+                self.step()
         except Interrupted:
             pass
         if self.trainer.progress.step > self.saved_step:
@@ -205,33 +215,32 @@ def train(
     config: Config,
     out: Path,
     callbacks: Callbacks | None = None,
-    presets: Presets | None = None,
     fixed: set[str] | None = None,
     validation_engine: str = "auto",
     profile: bool = False,
 ) -> TrainProgress:
     """Train in `out`, from its latest checkpoint if it has one, until finished or stopped.
 
-    A new run pins the `presets` that its config came from. For `fixed`, see `start_run`. With
-    `profile`, a few steps are traced for TensorBoard.
+    For `fixed`, see `start_run`. With `profile`, a few steps are traced for TensorBoard.
     """
     callbacks, began, run = callbacks or Callbacks(), time.monotonic(), RunFolder(out)
     hosts.require_joined()
-    with ExitStack() as stack, advising_on_memory():
-        start = partial(start_run, config, presets or {}, fixed, run, callbacks, stack)
+    with closing(Saver(run)) as saver, advising_on_memory():
         try:
             with hosts.fail_together():
-                started, check_lock = callbacks.wait_for(start)
-            callbacks.wait_for(lambda: started.trainer.stepper)
+                start = partial(start_run, config, fixed, run, saver, callbacks)
+                started = callbacks.wait_for(start)
+            callbacks.wait_for(lambda: started.trainer.stepper)  # Drawing weights compiles.
         except Interrupted:
             return TrainProgress()
         trainer, progress = started.trainer, started.trainer.progress
         _require_agreement(started)
         callbacks.started(trainer, started.summary)
         if not progress.finished:
-            saver = stack.enter_context(closing(Saver(run, check_lock, progress.history)))
+            saver.open_log(progress.history)
             loop = _Loop(started, saver, callbacks, began, validation_engine)
-            loop.run(run.path / "tensorboard" if profile and hosts.is_leader() else None)
+            with closing(trainer.plan.maker):
+                loop.run(run.path / "tensorboard" if profile and hosts.is_leader() else None)
         if progress.finished and hosts.is_leader():
             remove_corpus(run.corpus)
             _warn_if_useless(trainer)

@@ -75,6 +75,10 @@ class Sizing:
         """What has been chosen, by dotted key."""
         return {key: self._choices[key] for key in CHOSEN if key in self._choices}
 
+    def __str__(self) -> str:
+        """The choices as `--set` would take them."""
+        return " ".join(f"{key}={'null' if v is None else v}" for key, v in self.choices.items())
+
     def _choose(self, section: str, **values: Any) -> None:
         new = {f"{section}.{key}": value for key, value in values.items()}
         self._choices |= {key: value for key, value in new.items() if key not in self._fixed}
@@ -83,7 +87,7 @@ class Sizing:
     def choose_vocabulary_size(self) -> Config:
         """Choose a vocabulary size that grows with the text that there is time to train on."""
         usable_tokens = min(self._estimated_per_epoch, self._seconds * self._machine.flops / 2e7)
-        # A pretrained row needs fewer examples, and a table knows most about whole words.
+        # A warm start gets more pieces: they need fewer examples, and whole words carry the most.
         size = (60 if self.config.warm_start else 25) * usable_tokens**0.43
         # An alphabet such as Chinese needs more pieces than a small corpus would get.
         alphabet = {character for pair in self._sample for character in "".join(pair)}
@@ -92,7 +96,10 @@ class Sizing:
         return self.config
 
     def _token_budget(self) -> float:
-        """Estimate how many tokens fit in the time. Other work counts as extra parameters."""
+        """Estimate how many tokens fit in the time, at six FLOPs for each parameter and token.
+
+        The output layer and attention's own arithmetic count as `others` more rows of parameters.
+        """
         model, train = self.config.model, self.config.train
         attentions = model.encoder_layers + 2 * model.decoder_layers
         others = min(1200, self.config.data.vocab_size) + attentions * (600 + 15 * train.row_length)
@@ -108,9 +115,8 @@ class Sizing:
             head_width = max(1, model.width // model.heads)
             self._choose("model", ff_width=2 * model.width, head_width=head_width)
             by_time = self._token_budget() / _TOKENS_PER_PARAMETER
-            if layer_parameters(self.config) <= min(
-                by_time, per_epoch * _PARAMETERS_PER_CORPUS_TOKEN
-            ):
+            by_corpus = per_epoch * _PARAMETERS_PER_CORPUS_TOKEN
+            if layer_parameters(self.config) <= min(by_time, by_corpus):
                 return
 
     def _choose_batch(

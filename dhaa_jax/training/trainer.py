@@ -1,25 +1,25 @@
-"""Feeding the data's plan to the step. The result does not depend on interruptions."""
+"""Taking a run's steps, and saving and restoring its state. Stops do not change the result."""
 
 import math
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict
 from functools import cached_property, partial
 from itertools import compress
 from operator import call
 from typing import Any
 
 import jax
-import msgspec
 import numpy as np
 
 from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.model.model import Languages, Model, Origin, SpeedPreset
-from dhaa_jax.model.network.params import to_params, to_weights
-from dhaa_jax.model.settings.model_settings import as_static, model_of
+from dhaa_jax.model.model import Model
+from dhaa_jax.model.network.params import Params, to_params, to_weights
+from dhaa_jax.model.settings.model_settings import ModelExtras, model_of
 from dhaa_jax.model.settings.schema import Config
 from dhaa_jax.model.weights import named_arrays
-from dhaa_jax.storage.checkpoint import model_contents
+from dhaa_jax.storage.checkpoint import model_contents, read_extras
+from dhaa_jax.text.languages import Langs
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.text.vocabulary import Vocabulary
 from dhaa_jax.training import hosts
@@ -30,28 +30,17 @@ from dhaa_jax.training.fine_tuning import inherited_speed_presets
 from dhaa_jax.training.plan import DataPlan, StepCounts, StepInput, WaitFor
 from dhaa_jax.training.pools import PoolMaker
 from dhaa_jax.training.progress import TrainProgress
-from dhaa_jax.training.step import StepOutput, Stepper, network_of
+from dhaa_jax.training.stepper import StepOutput, Stepper, network_of
 from dhaa_jax.training.warm_start import WarmStart, initial_table
 
 CALIBRATION_SAMPLE = 20_000
 
 
-@dataclass
-class ModelExtras:
-    """The parts of a run's model that its steps do not change."""
-
-    languages: Languages
-    length_ratio: float
-    warm_origin: Origin | None = None
-    speed_presets: tuple[SpeedPreset, ...] = ()
-    words: np.ndarray | None = field(default=None, repr=False)
-    lexicon: np.ndarray | None = field(default=None, repr=False)
-
-
 class Trainer:
     """Takes the steps of a run: `plan` gives their inputs, and `stepper` computes them.
 
-    It starts from the weights of `start`, from the table of `warm`, or at random.
+    The weights start as those of the model `start`, or else at random, with the embedding table of
+    `warm` if that is given. `requests` holds "stop" or "save" once any host has asked for it.
     """
 
     def __init__(
@@ -60,7 +49,7 @@ class Trainer:
         vocabulary: Vocabulary,
         pairs: EncodedPairs,
         start: Model | None = None,
-        languages: Languages | None = None,
+        langs: Langs | None = None,
         warm: WarmStart | None = None,
     ) -> None:
         self.config, self.vocabulary, self.pairs = config, vocabulary, pairs
@@ -68,14 +57,14 @@ class Trainer:
         self.plan = DataPlan(config, PoolMaker(config, vocabulary, pairs))
         self.progress = TrainProgress()
         self.requests: set[str] = set()
-        self.extras = ModelExtras(languages or Languages(), pairs.length_ratio())
+        self.extras = ModelExtras(langs, pairs.length_ratio(), warm.origin if warm else None)
         if start:
-            self.extras.length_ratio = max(self.extras.length_ratio, start.limits.length_ratio)
-            self.extras.warm_origin = start.provenance.warm_start
-            self.extras.speed_presets = inherited_speed_presets(start, config)
-        if warm:
-            self.extras.warm_origin = warm.origin
-        self.epoch_steps = 0  # as the latest pool suggests
+            self.extras = self.extras._replace(
+                length_ratio=max(self.extras.length_ratio, start.limits.length_ratio),
+                warm_start=start.provenance.warm_start,
+                speed_presets=inherited_speed_presets(start, config),
+            )
+        self.epoch_steps = 0  # an estimate, from the number of batches in the latest pool
         self._start, self._warm = start, warm
         self._all_tokens = pairs.tokens_in(config.train.epochs)
         self._in_flight: tuple[int, StepOutput, StepCounts] | None = None
@@ -119,8 +108,7 @@ class Trainer:
         if progress.step == 0:
             steps = self.epoch_steps * train.epochs
             progress.expected_steps = min(steps, train.max_steps or steps)
-        schedule = msgspec.structs.replace(train, warmup_steps=self.warmup_steps)
-        return learning_rate(schedule, progress.step, self.done)
+        return learning_rate(train, progress.step, self.warmup_steps, self.done)
 
     def _next_input(self, wait_for: WaitFor) -> tuple[StepInput, StepCounts]:
         """Build the next step's input, and count the time that the devices wait for it."""
@@ -131,7 +119,8 @@ class Trainer:
         elastic = self.config.train.elastic and not self.before_elastic
         work, counts = self.plan.step_input(self.progress, elastic)
         last: Any = self._in_flight[1].gradient_norm if self._in_flight else None
-        if not hasattr(last, "is_ready") or last.is_ready():
+        devices_are_idle = not hasattr(last, "is_ready") or last.is_ready()
+        if devices_are_idle:
             kind = "start_seconds" if is_first else "data_seconds"
             self.progress.add(**{kind: time.perf_counter() - started})
         return work, counts
@@ -193,48 +182,29 @@ class Trainer:
         if not all(np.isfinite(array).all() for _, array in named_arrays(weights)):
             raise diverged(self.progress.step)
         calibration, _ = calibrate(self.config, weights.embedding, self._calibration_sample)
-        config = as_static(self.config) if self.before_elastic else self.config
-        extras, step = self.extras, self.progress.step
-        ratio, languages = extras.length_ratio, extras.languages
-        model = model_of(config, self.vocabulary, weights, calibration, ratio, languages, step)
-        return replace(
-            model,
-            provenance=msgspec.structs.replace(model.provenance, warm_start=extras.warm_origin),
-            speed_presets=() if self.before_elastic else extras.speed_presets,
-            words=extras.words,
-            lexicon=extras.lexicon,
-        )
+        parts = self.config, self.vocabulary, weights, calibration, self.extras
+        return model_of(*parts, self.progress.step, self.before_elastic)
 
-    def contents(self, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The arrays and the record from which `restore` carries on."""
-        arrays, record = model_contents(model)
+    def checkpoint(self, model: Model) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arrays and the record from which `restore` carries on. `model` is `self.model()`."""
+        arrays, record = model_contents(model, self.extras)
         arrays |= {"optimiser": self.stepper.moments(), "heads": self.plan.heads}
         if self.plan.table is not None:
             arrays["allocation_table"] = self.plan.table
-        if self.progress.averaged:
+        if self.progress.averaged:  # Then "params" holds the average.
             arrays["unaveraged"] = self.stepper.params()
-        record |= {"speed_presets": msgspec.to_builtins(self.extras.speed_presets)}
         return arrays, record | {"standing": asdict(self.progress)}
 
-    def adopt_optimiser(self, arrays: dict[str, Any]) -> None:
-        """Take the weights and optimiser state, but not the progress, from another run."""
+    def adopt_optimiser(self, arrays: dict[str, Any], mean: Params | None = None) -> None:
+        """Take the weights and the optimiser's state, but not the progress, from a checkpoint."""
         params = arrays.get("unaveraged", arrays["params"])
-        self.stepper = Stepper(self.config.train, self.network, params, arrays["optimiser"])
+        self.stepper = Stepper(self.config.train, self.network, params, arrays["optimiser"], mean)
 
     def restore(self, arrays: dict[str, Any], record: dict[str, Any]) -> None:
-        """Resume from what `contents` gave, on any number of devices."""
-        params = arrays.get("unaveraged", arrays["params"])
-        mean = arrays["params"] if "unaveraged" in arrays else None
-        self.stepper = Stepper(self.config.train, self.network, params, arrays["optimiser"], mean)
+        """Resume from what `checkpoint` gave, on any number of devices."""
+        self.adopt_optimiser(arrays, mean=arrays["params"] if "unaveraged" in arrays else None)
         self.plan.heads, self.plan.table = arrays["heads"], arrays.get("allocation_table")
-        self.extras = ModelExtras(
-            self.extras.languages,
-            record["length_ratio"],
-            msgspec.convert(record.get("warm_start"), Origin | None),
-            msgspec.convert(record.get("speed_presets", ()), tuple[SpeedPreset, ...]),
-            arrays.get("words"),
-            arrays.get("lexicon"),
-        )
+        self.extras = read_extras(arrays, record, self.extras.langs)
         self.progress = TrainProgress(**record["standing"])
 
 

@@ -20,14 +20,14 @@ def test_a_pair_file_reads_as_the_list_that_filled_it(pairs, data):
 
 def test_two_readers_of_a_file_on_disk_do_not_disturb_each_other(monkeypatch):
     monkeypatch.setattr(pair_file, "IN_MEMORY", 100)
-    monkeypatch.setattr(pair_file, "_BLOCK", 50)
+    monkeypatch.setattr(pair_file, "BLOCK", 50)
     pairs = [(f"é{i}", f"{i}") for i in range(5000)]
     stored = PairFile(pairs)
     assert list(zip(stored, stored, strict=True)) == list(zip(pairs, pairs, strict=True))
 
 
 def test_mapped_ids_give_what_ids_in_memory_give(monkeypatch):
-    monkeypatch.setattr(encoding, "_WINDOW", 64)
+    monkeypatch.setattr(encoding, "WINDOW", 64)
     rng, writer = np.random.default_rng(0), encoding.IdWriter()
     parts = [TokenIds.of([rng.integers(0, 99, n) for n in range(1, 20)]) for _ in range(3)]
     for part in parts:

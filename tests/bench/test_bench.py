@@ -16,7 +16,7 @@ from dhaa_jax.model.model import Languages
 from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.runtime import silent
 from dhaa_jax.storage.model_folder import export_model
-from dhaa_jax.training.step import lower_step, network_of
+from dhaa_jax.training.stepper import lower_step, network_of
 from tests.helpers import assert_close, small_arguments, small_config, write_pairs
 
 SMALL = "--config", "demo", *small_arguments("")[5:]

@@ -70,7 +70,7 @@ import jax, numpy as np
 from dhaa_jax.model.settings.schema import TrainConfig
 from dhaa_jax.model.network.params import to_params, to_weights
 from dhaa_jax.training.compiled.step import batch_loss
-from dhaa_jax.training.step import Stepper
+from dhaa_jax.training.stepper import Stepper
 from tests.network import toy
 from tests.helpers import assert_close
 

@@ -21,7 +21,7 @@ from dhaa_jax.storage.convert.to_ctranslate2 import export_ctranslate2
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.training.compiled.step import batch_loss
 from dhaa_jax.training.evaluation.routing import heads_used
-from dhaa_jax.training.step import Stepper
+from dhaa_jax.training.stepper import Stepper
 from dhaa_jax.translation.options import make_request
 from tests import routing
 from tests.engines import reference

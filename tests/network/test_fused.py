@@ -13,7 +13,7 @@ from dhaa_jax.model.network.params import to_params
 from dhaa_jax.model.settings.schema import TrainConfig
 from dhaa_jax.training.compiled.initial_weights import initial_weights
 from dhaa_jax.training.compiled.step import batch_loss
-from dhaa_jax.training.step import Stepper
+from dhaa_jax.training.stepper import Stepper
 from tests.helpers import assert_close
 from tests.network import toy
 

@@ -9,12 +9,11 @@ from msgspec import structs
 
 from dhaa_jax.experiments.study.design import load_study, runs_of
 from dhaa_jax.model.model import Origin
-from dhaa_jax.model.settings.loading import dump_config, load_config, presets_used, read_settings
-from dhaa_jax.model.settings.migration import DEFAULTS
+from dhaa_jax.model.settings.loading import dump_config, load_config
 from dhaa_jax.model.settings.model_settings import inherited_of, spec_of
-from dhaa_jax.model.settings.schema import Config, changed, differences, dotted, flatten
+from dhaa_jax.model.settings.schema import Config, changed, flatten
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.training.fine_tuning import fine_tuning_config
+from dhaa_jax.training.progress import TrainProgress
 from tests.helpers import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -26,18 +25,21 @@ def optimiser_of(config):
     return {key: flatten(config)[key] for key in CURRENT}
 
 
-def as_resumed(name, run, overrides=None):
-    return load_config(name, overrides, presets_used([name], run.pinned_presets()))
-
-
 @pytest.fixture
-def old_run(tmp_path):
-    """A run that pinned its presets, but not the defaults."""
-    run = shutil.copytree(FIXTURES / "format-3", tmp_path / "run")
-    info = json.loads((run / "run.json").read_bytes())
-    presets = {"minutes": {"train": {"momentum": 0.9, "orthogonal": True}}, "fine-tune": {}}
-    (run / "run.json").write_text(json.dumps(info | {"presets": presets}))
-    return RunFolder(run)
+def config_of_command(dhaa, monkeypatch):
+    """Gives the config that `dhaa train` would train with these arguments."""
+    seen = []
+
+    def train(config, *_, **__):
+        seen.append(config)
+        return TrainProgress(finished=True, best_step=0)
+
+    def run(*arguments):
+        assert dhaa("train", *arguments)[0] == 0
+        return seen.pop()
+
+    monkeypatch.setattr("dhaa_jax.training.run.train", train)
+    return run
 
 
 def test_a_stored_config_that_lacks_a_key_has_its_former_default():
@@ -45,21 +47,24 @@ def test_a_stored_config_that_lacks_a_key_has_its_former_default():
     assert optimiser_of(load_config(FIXTURES / "format-1" / "config.yaml")) == FORMER
 
 
-def test_a_user_s_file_resumes_its_old_run_and_gives_a_new_run_the_new_defaults(tmp_path, trained):
-    file = str(shutil.copy(FIXTURES / "format-1" / "config.yaml", tmp_path / "mine.yaml"))
-    run = RunFolder(FIXTURES / "format-1")
-    assert not differences(run.config, as_resumed(file, run))
-    assert "momentum" in differences(run.config, as_resumed(file, run, {"train.momentum": 0.9}))
-    for new in (tmp_path / "new", trained):
-        assert optimiser_of(as_resumed(file, RunFolder(new))) == CURRENT
+def test_a_user_s_file_resumes_its_old_run_and_gives_a_new_run_the_new_defaults(
+    config_of_command, tmp_path
+):
+    old = FIXTURES / "format-1"
+    file = shutil.copy(old / "config.yaml", tmp_path / "mine.yaml")
+    assert config_of_command("--config", file, "--out", old) == RunFolder(old).config
+    assert optimiser_of(config_of_command("--config", file, "--out", tmp_path / "new")) == CURRENT
 
 
-def test_a_pinned_preset_has_the_former_defaults_and_a_shipped_one_does_not(old_run):
-    assert optimiser_of(as_resumed("minutes", old_run)) == CURRENT | {"train.weight_decay": 0}
-    assert optimiser_of(fine_tuning_config("x", "fine-tune", {}, old_run)) == FORMER
-    assert as_resumed("demo", old_run) == load_config("demo")
-    # `--minutes` chooses only the keys that its preset does not name.
-    assert "train.weight_decay" not in dotted(read_settings("minutes", old_run.pinned_presets()))
+def test_a_run_that_stored_presets_resumes_from_its_config_alone(config_of_command, tmp_path):
+    run = shutil.copytree(FIXTURES / "format-3", tmp_path / "run")
+    presets = {"minutes": {"train": {"epochs": 9}}, "<defaults>": CURRENT}
+    info = json.loads((run / "run.json").read_bytes()) | {"format_version": 4, "presets": presets}
+    (run / "run.json").write_text(json.dumps(info))
+    for arguments in (), ("--data", "demo:"), ("--config", run / "config.yaml"):
+        config = config_of_command(*arguments, "--out", run)
+        assert config == RunFolder(run).config
+        assert (config.data.rules_version, config.train.weight_decay) == (1, 0.01)
 
 
 def test_a_stored_study_keeps_its_optimiser_in_any_folder(tmp_path):
@@ -90,11 +95,19 @@ def test_inherited_settings_are_yaml_and_their_former_json_string_is_read(tmp_pa
         assert spec_of(load_config(file), 300) == spec
 
 
-def test_a_run_that_pinned_only_some_defaults_keeps_its_rules_for_splitting(old_run, trained):
-    info = json.loads((old_run.path / "run.json").read_bytes())
-    info["presets"][DEFAULTS] = CURRENT
-    (old_run.path / "run.json").write_text(json.dumps(info))
-    resumed = as_resumed("minutes", old_run)
-    assert (resumed.data.rules_version, optimiser_of(resumed)) == (1, CURRENT)
-    assert old_run.config.data.rules_version == 1
-    assert as_resumed("demo", RunFolder(trained)).data.rules_version == 2
+@pytest.mark.parametrize("config", ["demo", "mine.yaml"])
+def test_a_study_keeps_the_defaults_that_it_stored_among_its_presets(tmp_path, monkeypatch, config):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.yaml").write_text("seed: 0")
+    (tmp_path / "runs").mkdir()
+    study = {
+        "corpora": {"c": "demo:"},
+        "experiments": {"e": {"config": config, "arms": ["static"]}},
+        "presets": {"demo": {}, "<defaults>": CURRENT},
+    }
+    (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
+    for _ in "as it was stored", "as resuming stores it again":
+        loaded = load_study(tmp_path / "study.yaml", {}, tmp_path)
+        (run,) = runs_of(loaded)
+        assert (run.config.data.rules_version, optimiser_of(run.config)) == (1, CURRENT)
+        (tmp_path / "study.yaml").write_text(dump_config(loaded))

@@ -21,7 +21,7 @@ from dhaa_jax.training import start, trainer
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.plan import DataPlan
 from dhaa_jax.training.run import train
-from dhaa_jax.training.step import Stepper
+from dhaa_jax.training.stepper import Stepper
 from tests.helpers import (
     At,
     assert_close,

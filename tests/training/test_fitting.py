@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 
@@ -11,7 +10,7 @@ from dhaa_jax.data.batching.batches import plan_batches
 from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.training import deadline, hardware, start
+from dhaa_jax.training import deadline, start
 from dhaa_jax.training.deadline import Costs, Deadline
 from dhaa_jax.training.hardware import Machine, fit_to_devices
 from dhaa_jax.training.progress import TrainProgress
@@ -43,12 +42,11 @@ def test_base_compiles_one_program_for_each_tier_whatever_the_lengths():
 
 def test_a_run_keeps_its_automatic_batch_on_other_devices(tmp_path, monkeypatch):
     steps = skip_steps(monkeypatch)
+    train(small_config({"train.max_steps": 5}), tmp_path, At(1))  # as if `auto` had given 480
     settings = {"train.batch_tokens": "auto", "train.accumulate": "auto", "train.max_steps": 5}
-    monkeypatch.setattr(hardware, "_LEAST_TOKENS", 1)
-    for device_tokens, callbacks in (480, At(1)), (960, None):
-        monkeypatch.setattr(hardware, "_DEVICE_TOKENS", device_tokens)
-        train(small_config(settings), tmp_path, callbacks)
-    assert RunFolder(tmp_path).config.train.batch_tokens == 480 * jax.device_count()
+    assert fit_to_devices(small_config(settings)).train.batch_tokens > 480
+    train(small_config(settings), tmp_path)
+    assert RunFolder(tmp_path).config.train.batch_tokens == 480
     assert (len(steps), len({work.batch.labels.shape for work, _ in steps})) == (5, 1)
 
 

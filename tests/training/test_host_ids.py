@@ -1,11 +1,13 @@
 """On a TPU, the process index need not be the `--host-id`. These tests imitate such hosts."""
 
+import importlib
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from jax.experimental import multihost_utils
+from jaxlib import _jax as jaxlib_bindings
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.training import hosts
@@ -13,13 +15,20 @@ from dhaa_jax.training.run import train
 from tests.helpers import small_config
 
 
-@pytest.fixture(params=[0, 1])
-def host_id(request, monkeypatch):
-    """Join as one of two hosts, which JAX numbers the other way round."""
-    monkeypatch.setattr(hosts, "_joined_as", None)
-    monkeypatch.setattr(hosts, "_keep_gloo_on_loopback", lambda: None)
+@pytest.fixture
+def joining(monkeypatch):
+    """Let `join_hosts` connect to nothing, and undo it afterwards. Gives the options for JAX."""
+    options = {}
+    monkeypatch.setattr(jaxlib_bindings, "make_gloo_tcp_collectives", lambda **_: None)
     monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **__: None)
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **given: options.update(given))
+    yield options
+    importlib.reload(hosts)
+
+
+@pytest.fixture(params=[0, 1])
+def host_id(request, joining, monkeypatch):
+    """Join as one of two hosts, which JAX numbers the other way round."""
     monkeypatch.setattr(jax, "process_count", lambda: 2)
     monkeypatch.setattr(jax, "process_index", lambda: 1 - request.param)
     hosts.join_hosts("127.0.0.1:1", 2, request.param)
@@ -58,18 +67,11 @@ SLURM = {"SLURM_STEP_TASKS_PER_NODE": "4(x2),1", "SLURM_NODEID": "1", "SLURM_LOC
         ({"OMPI_COMM_WORLD_LOCAL_RANK": "1", "OMPI_COMM_WORLD_LOCAL_SIZE": "2"}, [1]),
     ],
 )
-def test_tasks_that_share_a_machine_each_take_their_own_gpus(monkeypatch, env, gpus):
-    options = {}
+def test_tasks_that_share_a_machine_each_take_their_own_gpus(joining, monkeypatch, env, gpus):
     monkeypatch.setattr(hosts, "os", SimpleNamespace(environ=env))
-    monkeypatch.setattr(hosts, "_joined_as", None)
-    monkeypatch.setattr(hosts, "_keep_gloo_on_loopback", lambda: None)
-    monkeypatch.setattr(jax.config, "update", lambda *_: None)
-    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **given: options.update(given))
     hosts.join_hosts("127.0.0.1:1", 9, 6)
-    assert (options["local_device_ids"], options["cluster_detection_method"]) == (
-        gpus,
-        "deactivate",
-    )
+    assert joining["local_device_ids"] == gpus
+    assert joining["cluster_detection_method"] == "deactivate"
 
 
 def test_a_pod_without_a_coordinator_is_refused_before_anything_is_written(monkeypatch, tmp_path):

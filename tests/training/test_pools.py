@@ -51,7 +51,7 @@ def batches(plan, at, until=2):
 
 @pytest.mark.parametrize("steps_ahead", [1, 200])
 def test_resuming_at_any_step_gives_the_same_batches(new_plan, monkeypatch, steps_ahead):
-    monkeypatch.setattr("dhaa_jax.training.plan._STEPS_AHEAD", steps_ahead)
+    monkeypatch.setattr("dhaa_jax.training.plan.STEPS_AHEAD", steps_ahead)
     plan, at = new_plan(), TrainProgress()
     whole, saved = zip(
         *((batch, (copy(at), plan.heads, plan.table)) for batch in batches(plan, at)), strict=True

@@ -8,9 +8,8 @@ import pytest
 from dhaa_jax import DhaaError
 from dhaa_jax.algorithm.budget import tier_shares
 from dhaa_jax.data.corpus.readers.demo import demo_pairs
-from dhaa_jax.model.model import Languages
 from dhaa_jax.model.settings.loading import load_config
-from dhaa_jax.model.settings.model_settings import config_of, model_of, spec_of
+from dhaa_jax.model.settings.model_settings import ModelExtras, config_of, model_of, spec_of
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.training.fine_tuning import fine_tuning_config
 from tests.helpers import metrics, small_arguments, small_config
@@ -68,7 +67,7 @@ def test_each_layer_meets_its_own_budget(scope):
 def test_a_narrow_model_s_layers_get_exactly_their_heads_and_so_does_a_run_that_it_starts(model):
     settings = {"allocation.layer_budgets": [0.25, 0.75], "allocation.scope": "all"}
     config = small_config(settings)
-    parts = model.vocabulary, model.weights, model.calibration, 1.0, Languages(), 0
+    parts = model.vocabulary, model.weights, model.calibration, ModelExtras(None, 1.0), 0
     made = model_of(config, *parts)
     assert [made.spec.block_width(block, 2) for block in made.spec.allocated_blocks] == [1, 3, 3]
     assert config_of(made).model.inherited is None

@@ -51,7 +51,7 @@ def test_the_warm_up_takes_at_most_half_of_a_run(model, steps, settings, planned
 def test_a_resumed_run_keeps_the_warm_up_that_it_began_with(model, steps, expected_steps, rate):
     first, resumed = (trainer_for(model, LONG_WARM_UP | {"train.max_steps": 10}) for _ in "ab")
     first.step()
-    arrays, record = first.contents(first.model())
+    arrays, record = first.checkpoint(first.model())
     if record["standing"]["expected_steps"] != expected_steps:  # as earlier releases saved it
         del record["standing"]["expected_steps"]
     resumed.restore(arrays, record)

@@ -11,7 +11,7 @@ from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.data.corpus.splits import Part, Splits
 from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.storage.run_folder import RunFolder
-from dhaa_jax.training import deadline, sizing
+from dhaa_jax.training import deadline
 from dhaa_jax.training.hardware import Machine, parameter_count
 from dhaa_jax.training.run import train
 from dhaa_jax.training.sizing import CHOSEN, Sizing
@@ -106,7 +106,7 @@ def test_a_given_length_is_kept_and_the_schedule_suits_it(limit):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("begun_with", [(), ("--config", "tiny")], ids=["auto", "former default"])
+@pytest.mark.parametrize("begun_with", [(), ("--config", "tiny")], ids=["auto", "a preset"])
 def test_the_default_command_resumes_and_never_times_the_machine(
     dhaa, tmp_path, monkeypatch, begun_with
 ):
@@ -119,6 +119,6 @@ def test_the_default_command_resumes_and_never_times_the_machine(
     config = RunFolder(run).config
     assert status == 143
     assert (f"train.epochs={config.train.epochs} " in err) == (not begun_with)
-    monkeypatch.setattr(sizing, "_default_seconds", lambda _: 10**6)  # a later release's rule
+    monkeypatch.setattr("dhaa_jax.training.start.Sizing", None)  # A later rule must not be asked.
     assert "Resuming from step 3" in dhaa(*command)[2]
     assert RunFolder(run).config == config

@@ -23,7 +23,7 @@ from dhaa_jax.text.files.writing import locked
 from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.compiled import parallel
 from dhaa_jax.training.run import train
-from dhaa_jax.training.step import Stepper
+from dhaa_jax.training.stepper import Stepper
 from dhaa_jax.training.trainer import Trainer
 from tests.helpers import (
     At,
@@ -139,7 +139,7 @@ def test_accumulation_equals_one_large_batch(model):
         {k: v for k, v in t.progress.window.items() if "second" not in k} for t in (parts, whole)
     )
     assert_close(*sums, 1e-4)
-    squares = (t.contents(t.model())[0]["optimiser"]["nu"] for t in (whole, parts))
+    squares = (t.checkpoint(t.model())[0]["optimiser"]["nu"] for t in (whole, parts))
     assert_close(*(jax.tree.map(np.sqrt, tree) for tree in squares), 1e-5)
 
 

@@ -20,7 +20,11 @@ _MIN_DRAWN = 1 / 8  # the smallest share of a sampled softmax's candidates that 
 
 
 class Batch(NamedTuple):
-    """Arrays whose first axis is the rows. `source` and `target` are [rows, 3, row_length]."""
+    """Arrays whose first axis is the rows.
+
+    `source` and `target` are [rows, 3, row_length]: the tokens, the number of each token's sentence
+    in its row, and its position in that sentence. `seeds` has each row's seed for dropout.
+    """
 
     source: np.ndarray
     target: np.ndarray
@@ -72,6 +76,7 @@ def _batch_counts(
     sizes = range(shortest, int((rows * row_lengths).max()) + 1, shortest)
     smallest = bisect_left(sizes[:-1], True, key=lambda tokens: bool(at(tokens)[1].sum() <= steps))
     row_counts, counts = at(sizes[smallest])
+    # Each step that is left over goes to the tier and length whose batches are the fullest.
     for _ in range(min(steps, rows.sum()) - counts.sum()):
         counts[np.argmax((counts < rows) * rows * row_lengths / counts)] += 1
     return row_counts, counts
@@ -102,7 +107,7 @@ def plan_batches(
     packings = map_packing(pack, *sides, [int(row_lengths[group[0]]) for group in groups])
     for members, packed in zip(groups, packings, strict=True):
         rows[members] = rows.max() + 1 + packed
-    kinds = list(group_by(row_lengths, heads * by_tier))
+    kinds = list(group_by(row_lengths, heads if by_tier else np.zeros_like(heads)))
     totals = np.array(
         [(len(np.unique(rows[members])), row_length) for (row_length, _), members in kinds]
     )

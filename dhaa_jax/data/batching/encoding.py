@@ -1,7 +1,6 @@
 """Learning a vocabulary, and encoding pairs as token ids in memory or in a temporary file."""
 
 import mmap
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -12,7 +11,7 @@ import numpy as np
 
 from dhaa_jax.data.corpus.mixture import epoch_members, times_seen
 from dhaa_jax.data.corpus.pair_file import Pair, pairs_at, temporary_file_error
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.model.model import LENGTH_SLACK
 from dhaa_jax.model.settings.schema import DataConfig
 from dhaa_jax.runtime import Progress, silent
@@ -21,7 +20,7 @@ from dhaa_jax.text.vocabulary import Vocabulary
 
 VOCABULARY_SAMPLE = 300_000
 _CHUNK = 20_000
-_WINDOW = 2**24  # the number of ids of a file that are resident in memory at once
+WINDOW = 2**24  # the number of ids of a file that are resident in memory at once
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ class MappedIds(TokenIds):
     def take(self, index: np.ndarray) -> TokenIds:
         """Gather sentences in one pass over the file, releasing each window's pages after use."""
         order = np.argsort(index, kind="stable")
-        windows = self.starts[index[order]] // _WINDOW
+        windows = self.starts[index[order]] // WINDOW
         parts = []
         for inside in np.split(index[order], np.flatnonzero(np.diff(windows)) + 1):
             parts.append(super().take(inside))
@@ -95,8 +94,8 @@ class MappedIds(TokenIds):
     def save(self, path: Path) -> None:
         """Copy the ids to a file, without keeping more than a window of them in memory."""
         with path.open("wb") as file:
-            for start in range(0, len(self.ids), _WINDOW):
-                file.write(self.ids[start : start + _WINDOW].data)
+            for start in range(0, len(self.ids), WINDOW):
+                file.write(self.ids[start : start + WINDOW].data)
                 self._release()
 
     def _release(self) -> None:
@@ -151,8 +150,8 @@ def learn_vocabulary(
 def encode_pairs(pairs: Iterable[Pair], vocabulary: Vocabulary) -> EncodedPairs:
     """Encode both sides, in memory."""
     pairs = list(pairs)
-    sources, targets = (vocabulary.encode([p[side] for p in pairs], side == 1) for side in (0, 1))
-    return EncodedPairs(sources, targets)
+    sources, targets = [source for source, _ in pairs], [target for _, target in pairs]
+    return EncodedPairs(vocabulary.encode(sources), vocabulary.encode(targets, True))
 
 
 def encode_for_training(
@@ -182,5 +181,5 @@ def encode_for_training(
     if not len(encoded):
         raise DhaaError(f"{fault}; raise it with --set data.max_length=N")
     if len(encoded) < len(pairs):
-        warnings.warn(f"{fault} and are left out", DhaaWarning, stacklevel=2)
+        warn(f"{fault} and are left out")
     return encoded

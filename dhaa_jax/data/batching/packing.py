@@ -9,7 +9,7 @@ from dhaa_jax.text.tokens import TokenIds, group_by
 
 def bucket_length(lengths: np.ndarray, smallest: int, factor: int) -> np.ndarray:
     """The first of smallest, smallest * factor, ... that holds each length."""
-    buckets = smallest * factor ** np.arange(16 // (factor // 2), dtype=np.int64)
+    buckets = smallest * factor ** np.arange(16, dtype=np.int64)
     return buckets[np.searchsorted(buckets, lengths)]
 
 

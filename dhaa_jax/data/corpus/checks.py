@@ -1,7 +1,6 @@
 """Warnings about a corpus that reads well, but from which a model would learn the wrong thing."""
 
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count, islice
@@ -10,7 +9,7 @@ import numpy as np
 
 from dhaa_jax.data.corpus.corpus import Corpus
 from dhaa_jax.data.corpus.pair_file import Pair
-from dhaa_jax.errors import DhaaWarning
+from dhaa_jax.errors import warn
 from dhaa_jax.text.identify import language_probabilities
 from dhaa_jax.text.languages import source_language
 from dhaa_jax.text.words import LETTERS, UNSPACED
@@ -25,12 +24,8 @@ _LETTERS_TO_IDENTIFY, _LINES_IDENTIFIED = 80, 40
 _ALIKE = "bs hr sr sh", "id ms", "da nb nn no", "zh yue wuu", "ar ary arz", "fil tl", "fa prs"
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, DhaaWarning, stacklevel=3)
-
-
 def _word_pairs_by_shift(pairs: Sequence[Pair]) -> dict[int, int]:
-    """How many source and target words mostly occur together, if targets are taken lines later."""
+    """For each shift of the targets by some lines, count the word pairs that mostly co-occur."""
     from scipy.sparse import csr_array  # slow to import
 
     def incidence(side: int) -> csr_array:
@@ -50,13 +45,14 @@ def _word_pairs_by_shift(pairs: Sequence[Pair]) -> dict[int, int]:
 
 
 def misalignment(pairs: Sequence[Pair]) -> str | None:
-    """Say so if the sources match the targets of nearby lines better than their own."""
+    """A message if the sources match the targets of nearby lines better than their own."""
     matches = _word_pairs_by_shift(pairs)
     shift = max(matches, key=lambda shift: matches[shift])
     if matches[shift] < 1.5 * matches[0] + 8:
         return None
-    lines = f"{abs(shift)} line{'s' * (abs(shift) > 1)} {'later' if shift > 0 else 'earlier'}"
-    return f"the sides seem to be shifted: each source matches the target {lines}"
+    distance = "1 line" if abs(shift) == 1 else f"{abs(shift)} lines"
+    direction = "later" if shift > 0 else "earlier"
+    return f"the sides seem to be shifted: each source matches the target {distance} {direction}"
 
 
 def _other_language(name: str, texts: list[str]) -> str | None:
@@ -81,9 +77,9 @@ def check_corpus(corpus: Corpus) -> None:
         if (found := _other_language(name, [pair[side][:200] for pair in spread]))
     ]
     if faults:
-        _warn(f"{corpus.name}: {', and '.join(faults)}; if so, correct its header or file names")
+        warn(f"{corpus.name}: {', and '.join(faults)}; if so, correct its header or file names")
     if shifted := misalignment(pairs):
-        _warn(f"{corpus.name}: {shifted}")
+        warn(f"{corpus.name}: {shifted}")
 
 
 def warn_if_useless(bleu: float, chrf: float, first: list[Pair], size: int, steps: int) -> None:
@@ -101,7 +97,7 @@ def warn_if_useless(bleu: float, chrf: float, first: list[Pair], size: int, step
             f"{steps:,} steps were too few, or the pairs are not translations of each other; "
             "`dhaa data` shows some"
         )
-    _warn(
+    warn(
         f"this model hardly translates (BLEU {bleu:.1f}, chrF {chrf:.1f} on the validation pairs). "
         f"Likely cause: {cause}"
     )

@@ -42,10 +42,8 @@ class Cleaning:
 
 def _length_ratio(pair: Pair, median_ratio: float) -> float:
     """The longer side's length over the shorter's, corrected for the corpus's median ratio."""
-    source, target = (
-        len(pair[0]) * median_ratio**0.5 + _SLACK,
-        len(pair[1]) / median_ratio**0.5 + _SLACK,
-    )
+    source = len(pair[0]) * median_ratio**0.5 + _SLACK
+    target = len(pair[1]) / median_ratio**0.5 + _SLACK
     return float(max(source / target, target / source))
 
 
@@ -57,6 +55,7 @@ def _digits(text: str) -> list[int]:
 def _fault(
     pair: Pair, languages: list[str | None], median_ratio: float, version: int
 ) -> str | None:
+    """The name of the first rule that the pair breaks, or None."""
     source, target = pair
     if source.casefold() == target.casefold() and _TWO_WORDS.search(source):
         return "untranslated"
@@ -88,8 +87,8 @@ def _sentences(pair: Pair, languages: list[str | None], median_ratio: float) -> 
 def cleaned(
     pairs: Sequence[Pair], langs: Langs | None, report: Cleaning, version: int = 2
 ) -> PairFile:
-    """The sentence pairs that pass a `version` of the rules."""
-    languages = [source_language(langs and (langs[side], "")) for side in (0, 1)]
+    """The sentence pairs that pass a `version` of the rules. The others are noted in `report`."""
+    languages = [source_language(langs), source_language(langs[::-1] if langs else None)]
     ratios = np.fromiter((len(target) / len(source) for source, target in pairs), float)
     median_ratio, kept = float(np.median(ratios)) if pairs else 1, PairFile()
     for pair in pairs:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dhaa_jax.data.corpus.pair_file import Pair, PairFile
@@ -35,10 +35,14 @@ class Corpus:
         else:
             self.dropped["one side blank" if source or target else "blank row"] += 1
 
+    def training_part(self) -> Sequence[Pair]:
+        """The data set's own training split if it defines splits, and otherwise all its pairs."""
+        return self.pairs[self.parts.get("train", slice(0))] if self.parts else self.pairs
+
     def reverse(self) -> None:
         """Swap the source and the target of every pair."""
         self.pairs = PairFile((target, source) for source, target in self.pairs)
-        self.langs = self.langs and (self.langs[1], self.langs[0])
+        self.langs = self.langs[::-1] if self.langs else None
 
     def orient(self, langs: Langs | None) -> None:
         """Reverse the pairs if their languages are known to be the reverse of `langs`."""

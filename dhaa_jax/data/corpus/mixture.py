@@ -49,7 +49,7 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
     sources = weighted_sources(config)
     if not config.clean and [weight for _, weight in sources] == [1]:
         return split_corpus(first, config)
-    splits = split_corpus(first, config, warn=False)
+    splits = split_corpus(first, config, warn_of_training=False)
     held_out: dict[str, set[str]] = {}
     for source, target in chain(splits.pairs["valid"], splits.pairs["test"]):
         held_out.setdefault(_match_key(source), set()).add(_match_key(target))
@@ -57,14 +57,13 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
 
     def is_held_out(pair: Pair) -> bool:
         key = _match_key(pair[0])
+        # Most pairs fail the first test, which saves making their target's key.
         is_reverse = key in held_targets and key in held_out.get(_match_key(pair[1]), ())
         return key in held_out or is_reverse
 
     train, parts, cleaning = PairFile(), [], Cleaning()
     for corpus, weight in chain([(first, sources[0][1])], read_others(first, config)):
-        pairs = splits.pairs["train"]
-        if corpus is not first:
-            pairs = corpus.pairs[corpus.parts.get("train", slice(0 if corpus.parts else None))]
+        pairs = splits.pairs["train"] if corpus is first else corpus.training_part()
         if config.clean:
             first.progress("cleaning", 0, None)
             pairs = cleaned(pairs, corpus.langs or first.langs, cleaning, config.rules_version)
@@ -89,6 +88,7 @@ def training_data(first: Corpus, config: DataConfig) -> Splits:
 
 def times_seen(weights: np.ndarray, epochs: int) -> np.ndarray:
     """How often each pair is seen in the first `epochs`. Weight 0.5 means every other epoch."""
+    # Multiples of the golden ratio give the pairs evenly spread phases, so epochs have equal sizes.
     return np.floor(epochs * weights + np.arange(len(weights)) * _GOLDEN % 1).astype(np.int64)
 
 

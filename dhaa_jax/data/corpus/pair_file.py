@@ -12,8 +12,9 @@ from dhaa_jax.errors import DhaaError
 
 Pair: TypeAlias = tuple[str, str]
 
-IN_MEMORY = 2**26
-_BLOCK, _BUFFERED_PAIRS = 2**20, 4096
+IN_MEMORY = 2**26  # the bytes of text above which a corpus goes to disk
+BLOCK = 2**20  # the bytes that are read at once
+_BUFFERED_PAIRS = 4096
 
 
 def temporary_file_error(error: OSError) -> DhaaError:
@@ -56,7 +57,7 @@ class PairFile(Sequence[Pair]):
     def __iter__(self) -> Iterator[Pair]:
         self._flush()
         self._file.seek(at := 0)
-        while block := self._file.read(_BLOCK) + self._file.readline():
+        while block := self._file.read(BLOCK) + self._file.readline():
             at += len(block)
             cells = block.decode().replace("\n", "\t").split("\t")
             yield from zip(cells[:-1:2], cells[1::2], strict=True)

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,11 +17,13 @@ from dhaa_jax.data.corpus.cleaning import Cleaning
 from dhaa_jax.data.corpus.corpus import Corpus, digest
 from dhaa_jax.data.corpus.pair_file import Pair, PairFile, pairs_at
 from dhaa_jax.data.corpus.readers import DEMO, files_of, read_corpus
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.model.settings.schema import DataConfig
 from dhaa_jax.runtime import Progress, silent
 
 SPLITS = ("train", "valid", "test")
+MAX_WEIGHT = 100
+_WEIGHTED = re.compile(r"(.+)@(-?(?:\d+\.?\d*|\.\d+))", re.DOTALL)
 
 
 class TooFewSourcesError(DhaaError):
@@ -32,7 +33,7 @@ class TooFewSourcesError(DhaaError):
 def source_keys(pairs: Sequence[Pair], seed: int = 0, side: int = 0) -> np.ndarray:
     """A seeded 64-bit hash of each source, which ignores case, spacing and Unicode form.
 
-    With `side` 1, it is that which each target would have as a source.
+    With `side` 1, the targets are hashed in the same way.
     """
 
     def key(text: str) -> int:
@@ -43,7 +44,8 @@ def source_keys(pairs: Sequence[Pair], seed: int = 0, side: int = 0) -> np.ndarr
 
 
 def _has_reverse(keys: Sequence[np.ndarray], among: Sequence[np.ndarray]) -> np.ndarray:
-    """Which pairs are the reverse of one `among` others. Each comes as its two sides' keys."""
+    """Mark the pairs whose reverse is `among` other pairs. Both are [source keys, target keys]."""
+    # A pair's key is 3 * source + target, which differs from the key of its reverse.
     return np.isin(3 * keys[1] + keys[0], 3 * among[0] + among[1])
 
 
@@ -66,7 +68,10 @@ def _groups(distinct: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> n
 
 
 def _first_groups(groups: np.ndarray, size: int) -> np.ndarray:
-    """Which sources are in the first whole groups, of `size` sources in all, or the first group."""
+    """Mark the sources of the first whole groups that hold at most `size` sources together.
+
+    A group that is too large by itself is skipped, but at least one group is taken.
+    """
     sizes = np.bincount(groups)
     sizes[sizes > max(size, sizes[sizes > 0].min(initial=len(groups)))] = 0
     before = np.cumsum(sizes) - sizes
@@ -108,8 +113,9 @@ class Splits:
     @cached_property
     def fingerprints(self) -> dict[str, str]:
         """A digest of each split. The training split's digest also covers its weights."""
-        weighted = self.weights is not None
-        weights = [(str(part.size), str(part.weight)) for part in self.parts if weighted]
+        weights = []
+        if self.weights is not None:
+            weights = [(str(part.size), str(part.weight)) for part in self.parts]
         return {
             name: digest(chain(pairs, weights if name == "train" else ()))
             for name, pairs in self.pairs.items()
@@ -136,24 +142,38 @@ def read_data(config: DataConfig, progress: Progress = silent) -> Corpus:
     return read_checked(weighted_sources(config)[0][0], config, progress)
 
 
-def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Splits:
+def _overlap(keys: dict[str, list[np.ndarray]], warn_of_training: bool) -> dict[str, int]:
+    """Count the sources that each two splits share, from the keys of their two sides, and warn."""
+    overlap, faults = {}, []
+    for one, other in combinations(SPLITS, 2):
+        is_shared = np.isin(keys[other][0], keys[one][0]) | _has_reverse(keys[other], keys[one])
+        overlap[f"{one} and {other}"] = count = len(np.unique(keys[other][0][is_shared]))
+        if count and (warn_of_training or one != "train"):
+            faults.append(f"{one} and {other} share {count:,}")
+    if faults:
+        warn(f"sources in two splits will flatter the scores: {'; '.join(faults)}")
+    return overlap
+
+
+def split_corpus(corpus: Corpus, config: DataConfig, warn_of_training: bool = True) -> Splits:
     """Take supplied sets as they are, and hold the others out of the training pairs.
 
     Sources are held out in the order of their hashes, so the choice does not depend on the
     file's order. A pair and its reverse share a split, and a held-out source keeps its first
-    translation only. With folds, the fold is the test set. `warn` is false where the caller will
-    remove training's overlap.
+    translation only. With folds, the fold is the test set. Sources that two splits share get a
+    warning, but a caller that removes them from training turns off `warn_of_training`.
     """
     corpus.progress("splitting", 0, None)
-    pairs: dict[str, Sequence[Pair]] = {n: corpus.pairs[part] for n, part in corpus.parts.items()}
+    pairs: dict[str, Sequence[Pair]] = {
+        name: corpus.pairs[part] for name, part in corpus.parts.items() if name != "train"
+    }
     for name, spec in (("valid", config.valid), ("test", config.test)):
         if spec:
             supplied = read_checked(spec, config)
             supplied.orient(corpus.langs)
             pairs[name] = supplied.pairs
-    pool = pairs.get("train", []) if corpus.parts else corpus.pairs
-    pool = sample(pool, config.sample, config.split_seed)
     seed = config.split_seed
+    pool = sample(corpus.training_part(), config.sample, seed)
     sources = source_keys(pool, seed)
     # The first version of the rules took no notice of a pair's reverse.
     targets = source_keys(pool, seed, 1) if config.rules_version > 1 else sources
@@ -180,20 +200,9 @@ def split_corpus(corpus: Corpus, config: DataConfig, warn: bool = True) -> Split
 
     keys = {n: [source_keys(pairs[n], seed, side) for side in (0, 1)] for n in ("valid", "test")}
     keys["train"] = [sources[kept], targets[kept]]
-    overlap = {}
-    for one, other in combinations(SPLITS, 2):
-        is_shared = np.isin(keys[other][0], keys[one][0]) | _has_reverse(keys[other], keys[one])
-        overlap[f"{one} and {other}"] = len(np.unique(keys[other][0][is_shared]))
-    left = {names: count for names, count in overlap.items() if warn or "train" not in names}
-    if shared := [f"{names} share {count:,}" for names, count in left.items() if count]:
-        message = f"sources in two splits will flatter the scores: {'; '.join(shared)}"
-        warnings.warn(message, DhaaWarning, stacklevel=2)
+    overlap = _overlap(keys, warn_of_training)
     held_out = {name: list(pairs[name]) for name in ("valid", "test")}
     return Splits({"train": pairs["train"], **held_out}, overlap)
-
-
-MAX_WEIGHT = 100
-_WEIGHTED = re.compile(r"(.+)@(-?(?:\d+\.?\d*|\.\d+))", re.DOTALL)
 
 
 def _weighted(spec: str) -> tuple[str, float]:

@@ -15,7 +15,7 @@ _SAMPLE_WIDTH = 100
 
 
 def _shown(label: str, pair: Pair) -> list[tuple[str, str]]:
-    source, target = (t[:_SAMPLE_WIDTH] + "…" * (len(t) > _SAMPLE_WIDTH) for t in pair)
+    source, target = (t if len(t) <= _SAMPLE_WIDTH else f"{t[:_SAMPLE_WIDTH]}…" for t in pair)
     return [(label, source), ("", target)]
 
 
@@ -61,7 +61,8 @@ def summarise(corpus: Corpus, config: DataConfig) -> list[tuple[str, str]]:
         sizes = (f"{len(part):,} {name}" for name, part in splits.pairs.items())
         shared = (f"{count:,} in {names}" for names, count in splits.overlap.items())
         lines += [("splits", ", ".join(sizes)), ("overlap", f"sources: {', '.join(shared)}")]
-        lines += [("training", str(part)) for part in splits.parts if splits.is_mixture]
+        if splits.is_mixture:
+            lines += [("training", str(part)) for part in splits.parts]
         cleaning = splits.cleaning
         if not config.clean:
             cleaned(splits.pairs["train"], corpus.langs, cleaning, config.rules_version)

@@ -20,7 +20,7 @@ from dhaa_jax.model.settings.schema import Config, changed
 from dhaa_jax.runtime import Progress
 from dhaa_jax.training.compiled.initial_weights import initial_weights
 from dhaa_jax.training.hardware import PEAK_FLOPS, peak_flops
-from dhaa_jax.training.step import Stepper, lower_step, network_of
+from dhaa_jax.training.stepper import Stepper, lower_step, network_of
 
 _ATTENTION = Column("attention", "attention"), Column("head_share", "heads", ".0%")
 _COMPILING = Column("compilations", "programs", "d"), Column("compile_seconds", "compile s", ".0f")

@@ -10,8 +10,8 @@ from msgspec import Meta, convert, field, structs
 
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import ROUTED_POLICIES, Seed
-from dhaa_jax.model.settings.loading import load_config, presets_used, read_settings
-from dhaa_jax.model.settings.migration import Presets, migrate_presets
+from dhaa_jax.model.settings.loading import make_config, read_settings, shipped_presets
+from dhaa_jax.model.settings.migration import FORMER_DEFAULTS, migrate_study
 from dhaa_jax.model.settings.schema import (
     Config,
     Section,
@@ -20,6 +20,7 @@ from dhaa_jax.model.settings.schema import (
     flatten,
     override,
     validate,
+    with_defaults,
 )
 
 BASELINE = "static"
@@ -60,15 +61,18 @@ class Experiment(Section, frozen=True):
 
 
 class Study(Section, frozen=True):
-    """A study's config: named corpora, named experiments on them, and its pinned presets.
+    """A study's config: named corpora, and named experiments on them.
 
-    `arms` defines arms beyond the built-in ones, each as the settings that it changes.
+    `arms` defines arms beyond the built-in ones, each as the settings that it changes. A study
+    stores the `presets` that it uses, and the `defaults` that differ between releases, so that
+    runs which it starts after an upgrade have the same settings as its earlier runs.
     """
 
     corpora: Annotated[dict[Name, str], Meta(min_length=1)]
     experiments: Annotated[dict[Name, Experiment], Meta(min_length=1)]
     arms: dict[Name, dict[str, Any]] = field(default_factory=dict)
-    presets: Presets = field(default_factory=dict)
+    presets: dict[str, dict[str, Any]] = field(default_factory=dict)
+    defaults: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if taken := set(self.arms) & set(ARMS):
@@ -169,10 +173,16 @@ def _require_comparable(config: Config, shared: Config, place: str) -> None:
             raise DhaaError(f"{place}: arms share their pairs and seeds, so none may set {key}")
 
 
+def base_config(study: Study, name: str, overrides: Mapping[str, Any]) -> Config:
+    """The config that the preset or file `name` stands for in a study, with dotted overrides."""
+    settings = study.presets[name] if name in study.presets else read_settings(name)
+    return make_config(with_defaults(override(settings, overrides), study.defaults), name)
+
+
 def runs_of(study: Study) -> Iterator[Run]:
     """Yield all runs, ordered so that the arms of one seed and fold finish together."""
     for name, experiment in study.experiments.items():
-        base = load_config(experiment.config, experiment.set, study.presets)
+        base = base_config(study, experiment.config, experiment.set)
         folds: list[int | None] = [*range(experiment.folds)] if experiment.folds else [None]
         corpora = experiment.corpora or study.corpora
         for corpus, seed, fold, arm in product(corpora, experiment.seeds, folds, experiment.arms):
@@ -211,14 +221,9 @@ def has_begun(out: Path) -> bool:
     return has_jobs and (out / "study.yaml").is_file()
 
 
-def _pinned_presets(out: Path) -> Presets:
-    """The presets that the study in `out` pinned; empty until one of its jobs has begun."""
-    if not has_begun(out):
-        return {}
-    settings = read_settings(out / "study.yaml")
-    if "presets" not in settings:
-        return migrate_presets(None)
-    return migrate_presets(validate(Study, settings, f"study {out / 'study.yaml'}").presets)
+def _read_study(name: str | Path, overrides: Mapping[str, Any], begun: bool) -> Study:
+    settings = migrate_study(override(read_settings(name), overrides), begun)
+    return validate(Study, settings, f"study {name}")
 
 
 def load_study(
@@ -226,12 +231,17 @@ def load_study(
 ) -> Study:
     """Read a study's preset or YAML file, and apply dotted overrides.
 
-    A study that has begun in `out` keeps the presets that it began with.
+    A study that has begun in `out` keeps the presets and the defaults that it began with.
     """
-    pinned = _pinned_presets(out) if out else {}
-    study = validate(Study, override(read_settings(name, pinned), overrides or {}), f"study {name}")
-    pinned = (migrate_presets(study.presets) if study.presets else {}) | pinned
-    # The preset that defined the study stays pinned when it is resumed from its study.yaml.
-    names = [*(key for key, value in pinned.items() if "experiments" in value), name]
-    names += [experiment.config for experiment in study.experiments.values()]
-    return structs.replace(study, presets=presets_used(names, pinned))
+    study = _read_study(name, overrides or {}, begun=False)
+    current = {key: flatten(Config())[key] for key in FORMER_DEFAULTS}
+    presets, defaults = study.presets, study.defaults or current
+    if out and has_begun(out):
+        stored = _read_study(out / "study.yaml", {}, begun=True)
+        presets, defaults = presets | stored.presets, stored.defaults
+    shipped = shipped_presets()
+    if defaults != current:  # A shipped preset is written against this release's defaults.
+        shipped = {key: with_defaults(preset, current) for key, preset in shipped.items()}
+    names = {experiment.config for experiment in study.experiments.values()}
+    used = {key: preset for key, preset in (shipped | presets).items() if key in names}
+    return structs.replace(study, presets=used, defaults=defaults)

@@ -11,8 +11,7 @@ from dhaa_jax.data.corpus.corpus import Corpus
 from dhaa_jax.data.corpus.mixture import training_data
 from dhaa_jax.data.corpus.splits import read_data, sample
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.experiments.study.design import Study, has_begun, load_study
-from dhaa_jax.model.settings.loading import load_config, read_settings
+from dhaa_jax.experiments.study.design import Study, base_config, has_begun, load_study
 from dhaa_jax.model.settings.schema import Config, dotted
 from dhaa_jax.training.sizing import Sizing
 
@@ -39,13 +38,13 @@ def with_corpus(study: Study, spec: str, reading: dict[str, Any], out: Path) -> 
     corpus, experiments = None, {}
     for name, experiment in study.experiments.items():
         settings = dotted(experiment.set) | reading
-        config = load_config(experiment.config, settings | {"data.source": spec}, study.presets)
+        config = base_config(study, experiment.config, settings | {"data.source": spec})
         if begun and name in begun.experiments:
             settings = begun.experiments[name].set | settings
         else:
             corpus = corpus or read_data(config.data)
             if experiment.config == "auto":
-                fixed = {*settings, *dotted(read_settings("auto", study.presets))}
+                fixed = {*settings, *dotted(study.presets["auto"])}
                 settings = _sized(config, fixed, corpus) | settings
         experiments[name] = replace(experiment, corpora=None, set=settings)
     languages = re.sub(r"[\W_]+", "-", "-".join((corpus and corpus.langs) or ()))[:60].strip("-")

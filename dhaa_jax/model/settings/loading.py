@@ -9,9 +9,15 @@ import yaml
 
 from dhaa_jax.algorithm.policies import is_user_policy
 from dhaa_jax.errors import DhaaError
-from dhaa_jax.model.settings import migration
-from dhaa_jax.model.settings.migration import DEFAULTS, FORMER_DEFAULTS, Presets, with_defaults
-from dhaa_jax.model.settings.schema import Config, Section, as_dict, flatten, override, validate
+from dhaa_jax.model.settings.migration import migrate_config_file, migrate_settings
+from dhaa_jax.model.settings.schema import (
+    Config,
+    Section,
+    as_dict,
+    override,
+    validate,
+    with_defaults,
+)
 
 # RMSprop moves a rare row by about its own length in a step, which would erase a pretrained one.
 _WARM_DEFAULTS = {"train.embedding_rate": 0.2}
@@ -42,38 +48,25 @@ def _parse(text: str | bytes, place: str) -> Any:
 
 
 @cache
-def shipped_presets() -> Presets:
+def shipped_presets() -> dict[str, dict[str, Any]]:
     """This release's presets, from inside the installed package or from beside it in a clone."""
     folder = next(f for f in (_PACKAGE / "configs", _PACKAGE.parent / "configs") if f.is_dir())
     return {f.stem: _parse(f.read_bytes(), f.stem) for f in sorted(folder.glob("*.yaml"))}
 
 
-def presets_used(names: Iterable[str | Path], pinned: Presets) -> Presets:
-    """The presets among `names`, and the defaults, for a run or study to pin. `pinned` ones win."""
-    current = {key: flatten(Config())[key] for key in FORMER_DEFAULTS}
-    defaults, known = pinned.get(DEFAULTS, current), shipped_presets()
-    if defaults != current:  # a shipped preset is written against this release's defaults
-        known = {
-            name: preset if "experiments" in preset else with_defaults(preset, current)
-            for name, preset in known.items()
-        }
-    known = known | pinned
-    used = {name: known[name] for name in names if isinstance(name, str) and name in known}
-    return used | {DEFAULTS: defaults}
-
-
-def read_settings(name: str | Path, pinned: Presets | None = None) -> dict[str, Any]:
-    """The raw settings of a preset or a YAML file. `pinned` presets replace the shipped ones."""
-    if isinstance(name, str) and name in (presets := presets_used([name], pinned or {})):
-        return presets[name]
-    if not Path(name).is_file():
+def read_settings(name: str | Path) -> dict[str, Any]:
+    """The nested settings that a preset or a YAML file gives, not yet validated."""
+    if isinstance(name, str) and name in shipped_presets():
+        return shipped_presets()[name]
+    file = Path(name)
+    if not file.is_file():
         raise DhaaError(f"{name}: no such config file or preset ({', '.join(shipped_presets())})")
-    settings = _parse(Path(name).read_bytes(), str(name))
+    settings = _parse(file.read_bytes(), str(name))
     if not isinstance(settings, dict):
         raise DhaaError(f"{name}: expected settings as 'key: value' lines")
-    if Path(name).name == "config.yaml" and _is_stored(Path(name)):
-        return migration.migrate_settings(settings)
-    return migration.migrate_inherited(settings)
+    if file.name == "config.yaml" and _is_stored(file):
+        return migrate_settings(settings)
+    return migrate_config_file(settings)
 
 
 def _is_stored(file: Path) -> bool:
@@ -83,10 +76,10 @@ def _is_stored(file: Path) -> bool:
 
 
 def policies_named(name: str | None, overrides: Mapping[str, Any]) -> list[str]:
-    """The policies of their own that a user names, in overrides or in a config file.
+    """The MODULE:FUNCTION policies in the config `name` and in `overrides`, which may be imported.
 
-    The files that a study's experiments name as their `config` count too. A config that a run or a
-    study has stored does not, since its folder may have come from someone else.
+    The files that a study's experiments name as their `config` are searched too. A config that a
+    run or a study has stored is not, since its folder may have come from someone else.
     """
     found: list[str] = []
     seen: dict[str | int, Any] = {}
@@ -120,14 +113,16 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
     return overrides
 
 
-def load_config(
-    name: str | Path, overrides: Mapping[str, Any] | None = None, pinned: Presets | None = None
-) -> Config:
-    """Read a preset or YAML file, and apply dotted overrides."""
-    settings = override(read_settings(name, pinned), overrides or {})
-    settings = with_defaults(settings, (pinned or {}).get(DEFAULTS, {}))
-    settings = with_defaults(settings, _WARM_DEFAULTS if settings.get("warm_start") else {})
+def make_config(settings: Mapping[str, Any], name: str | Path) -> Config:
+    """Validate nested settings, which came from the preset or file `name`."""
+    if settings.get("warm_start"):
+        settings = with_defaults(settings, _WARM_DEFAULTS)
     return validate(Config, settings, f"config {name}")
+
+
+def load_config(name: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Read a preset or YAML file, and apply dotted overrides."""
+    return make_config(override(read_settings(name), overrides or {}), name)
 
 
 def dump_config(config: Section) -> str:

@@ -1,21 +1,17 @@
-"""Reading settings that earlier releases stored, with the meaning that they had then.
+"""The one reader of what earlier releases stored differently in configs, runs and studies.
 
-A run or study pins the presets that it began with, and under the name `DEFAULTS` it also pins
-the defaults that have ever changed. Those that a folder lacks were as in `FORMER_DEFAULTS`.
+Each function takes stored data of any format, and returns it in today's form with the meaning that
+it had when it was stored. No other module needs to know about an earlier format.
 """
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from dhaa_jax.model.settings.schema import override
+from dhaa_jax.model.settings.schema import override, with_defaults
 
-Presets: TypeAlias = dict[str, dict[str, Any]]
-"""The raw settings of each preset, by name."""
-
-DEFAULTS = "<defaults>"
+# The settings whose default has changed. Stored settings that lack one of them had this value.
 FORMER_DEFAULTS = {
     "train.momentum": 0.0,
     "train.orthogonal": False,
@@ -24,35 +20,35 @@ FORMER_DEFAULTS = {
 }
 
 
-def with_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of nested settings in which each dotted key that is left out has its default."""
-    missing = {}
-    for key, value in defaults.items():
-        name, _, field = key.partition(".")
-        section = settings.get(name, {})
-        if isinstance(section, dict) and field not in section:
-            missing[key] = value
-    return override(settings, missing)
-
-
-def migrate_inherited(settings: dict[str, Any]) -> dict[str, Any]:
-    """Unpack a `model.inherited` that is JSON in a string. Validation refuses any other string."""
-    with suppress(KeyError, TypeError, ValueError, RecursionError):
+def migrate_config_file(settings: dict[str, Any]) -> dict[str, Any]:
+    """Read any config file, in which `model.inherited` may be JSON in a string."""
+    with suppress(KeyError, TypeError, ValueError, RecursionError):  # Validation reports these.
         return override(settings, {"model.inherited": json.loads(settings["model"]["inherited"])})
     return settings
 
 
 def migrate_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Complete the settings of a stored run, model or result, which lack the keys added since."""
-    return with_defaults(migrate_inherited(settings), FORMER_DEFAULTS)
+    """Read the settings of a run, a model or a study's result, which lack the keys added since."""
+    return with_defaults(migrate_config_file(settings), FORMER_DEFAULTS)
 
 
-def format_2_presets() -> Presets:
-    """The presets that format 2 shipped. They never change."""
-    return dict(json.loads(Path(__file__).with_name("format_2_presets.json").read_bytes()))
+def migrate_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
+    """Read a checkpoint's record, which lacks the fields added since."""
+    return {"settings": {}, "elastic": True, "warm_start": None, "speed_presets": []} | record
 
 
-def migrate_presets(presets: Presets | None) -> Presets:
-    """Complete a run's or study's pinned presets. Formats 1 and 2 pinned none: give None."""
-    presets = format_2_presets() if presets is None else presets
-    return presets | {DEFAULTS: FORMER_DEFAULTS | presets.get(DEFAULTS, {})}
+def migrate_study(study: dict[str, Any], has_begun: bool) -> dict[str, Any]:
+    """Read a study's file, whose `presets` and `defaults` give the settings of its runs.
+
+    A study that began in format 1 or 2 stored neither section, and used the presets of that time.
+    Format 4 stored the defaults as one of the presets.
+    """
+    if has_begun and "presets" not in study:
+        shipped_then = Path(__file__).with_name("format_2_presets.json").read_bytes()
+        study = study | {"presets": json.loads(shipped_then)}
+    presets, defaults = study.get("presets", {}), study.get("defaults", {})
+    if not (has_begun or presets or defaults):
+        return study
+    with suppress(AttributeError, TypeError):  # Validation reports a section that is no mapping.
+        defaults = FORMER_DEFAULTS | presets.get("<defaults>", {}) | defaults
+    return study | {"defaults": defaults}

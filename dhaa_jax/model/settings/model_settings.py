@@ -1,8 +1,9 @@
 """Converting between a run's config and the records that describe its model."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 
 from dhaa_jax.algorithm.budget import layer_widths, shared_head_count
 from dhaa_jax.errors import DhaaError
@@ -13,12 +14,14 @@ from dhaa_jax.model.model import (
     Model,
     Origin,
     Provenance,
+    SpeedPreset,
     TextLimits,
 )
 from dhaa_jax.model.settings.migration import migrate_settings
 from dhaa_jax.model.settings.schema import Config, as_dict, changed, flatten, override, validate
 from dhaa_jax.model.spec import ModelSpec, RouterSpec
 from dhaa_jax.model.weights import Weights
+from dhaa_jax.text.languages import Langs, source_language
 from dhaa_jax.text.vocabulary import Vocabulary
 
 ARCHITECTURE = (
@@ -35,8 +38,25 @@ PATHS = "init", "warm_start", "data.source", "data.valid", "data.test", "data.vo
 _UNRECORDED = *PATHS, "model.inherited"
 
 
+class ModelExtras(NamedTuple):
+    """The parts of a run's model that come from its corpus or its start, and that no step changes.
+
+    `words` and `lexicon` are as in `Model`, and `warm_start` as in `Provenance`.
+    """
+
+    langs: Langs | None
+    length_ratio: float
+    warm_start: Origin | None = None
+    speed_presets: tuple[SpeedPreset, ...] = ()
+    words: np.ndarray | None = None
+    lexicon: np.ndarray | None = None
+
+
 def inherited_of(spec: ModelSpec, origin: Origin | None) -> dict[str, Any] | None:
-    """`model.inherited`: an imported or pruned model's origin, and its spec beyond the settings."""
+    """The setting `model.inherited`: a model's origin, and the fields that no other setting gives.
+
+    Only an imported or a pruned model has any.
+    """
     if not (origin or spec.block_widths):
         return None
     settable = {*ARCHITECTURE, "vocab_size", "tiers", "scope", "dtype", "router"}
@@ -96,31 +116,39 @@ def model_of(
     vocabulary: Vocabulary,
     weights: Weights,
     calibration: Calibration,
-    length_ratio: float,
-    languages: Languages,
+    extras: ModelExtras,
     step: int,
+    before_elastic: bool = False,
 ) -> Model:
-    """The model that a run with this config has reached."""
+    """The model that a run has reached. Before its first elastic step, the model is static."""
+    if before_elastic:
+        config, extras = as_static(config), extras._replace(speed_presets=())
     settings = {key: value for key, value in flatten(config).items() if key not in _UNRECORDED}
     origin = msgspec.convert((config.model.inherited or {}).get("origin"), Origin | None)
-    spec, allocation = spec_of(config, vocabulary), allocation_of(config)
-    limits = TextLimits(config.data.max_length, length_ratio)
-    provenance = Provenance(step, settings, origin=origin)
-    records = spec, allocation, limits, languages, config.search, provenance
-    return Model(*records, vocabulary, weights, calibration)
+    return Model(
+        spec=spec_of(config, vocabulary),
+        allocation=allocation_of(config),
+        limits=TextLimits(config.data.max_length, extras.length_ratio),
+        languages=Languages(extras.langs, source_language(extras.langs)),
+        search=config.search,
+        provenance=Provenance(step, settings, origin=origin, warm_start=extras.warm_start),
+        vocabulary=vocabulary,
+        weights=weights,
+        calibration=calibration,
+        speed_presets=extras.speed_presets,
+        words=extras.words,
+        lexicon=extras.lexicon,
+    )
 
 
 def config_of(model: Model) -> Config:
     """The settings that a model was trained with, without paths, and with its current search."""
     search = {"search": msgspec.structs.asdict(model.search)}
     settings = model.provenance.settings | search | {"train.keep_optimiser": False}
-    spec = model.spec
-    budgets = settings.get("allocation.layer_budgets")
-    if (
-        isinstance(budgets, list)
-        and len(set(map(str, budgets))) > 1
-        and model.allocation.budget < 1
-    ):
-        spec = msgspec.structs.replace(spec, block_widths=())  # The budgets give them again.
+    spec, budgets = model.spec, settings.get("allocation.layer_budgets")
+    budgets_differ = isinstance(budgets, list) and len(set(map(str, budgets))) > 1
+    if budgets_differ and model.allocation.budget < 1:
+        # These widths come from the layers' budgets, and not from pruning, so none is inherited.
+        spec = msgspec.structs.replace(spec, block_widths=())
     settings["model.inherited"] = inherited_of(spec, model.provenance.origin)
     return validate(Config, migrate_settings(override({}, settings)), "model.json")

@@ -98,6 +98,7 @@ class ModelConfig(Section, frozen=True):
     decoder: Decoder = "attention"
     dropout: Rate = 0.1
     dtype: Dtype = "float32"
+    # What else describes an imported or pruned model that this run starts from.
     inherited: dict[str, Any] | None = None
 
 
@@ -204,7 +205,9 @@ class Config(Section, frozen=True):
     def layer_budgets(self) -> tuple[float, ...]:
         """The budget of each layer within the scope, the encoder's first."""
         model, allocation = self.model, self.allocation
-        layers = model.encoder_layers + model.decoder_layers * (allocation.scope != "encoder")
+        layers = model.encoder_layers
+        if allocation.scope != "encoder":
+            layers += model.decoder_layers
         if allocation.policy == "static":
             return (1.0,) * layers
         budgets = allocation.layer_budgets or (allocation.budget,) * layers
@@ -256,8 +259,19 @@ def override(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[
     return result
 
 
+def with_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of nested `settings` in which each dotted key that is left out has its default."""
+    missing = {}
+    for key, value in defaults.items():
+        name, _, field = key.partition(".")
+        section = settings.get(name, {})
+        if isinstance(section, dict) and field not in section:
+            missing[key] = value
+    return override(settings, missing)
+
+
 def dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested settings under dotted keys."""
+    """Turn nested settings into a flat mapping with keys such as `train.epochs`."""
     flat = {}
     for name, value in settings.items():
         if isinstance(value, dict):

@@ -47,12 +47,12 @@ def _describe(info: inspect.Type) -> str:
     return f"{_TYPE_NAMES.get(type(info), 'a list')} {text}".strip()
 
 
-def _fault(key: str, message: object) -> DhaaError:
+def _error(key: str, message: object) -> DhaaError:
     return DhaaError(f"{key}: {message}" if key else str(message))
 
 
 def _convert(hint: Any, value: Any, key: str) -> Any:
-    """The value of the setting `key`, as the type `hint`."""
+    """Convert the value of the setting `key` to the type `hint`, or raise a `DhaaError`."""
     info = inspect.type_info(hint)
     if isinstance(info, inspect.StructType):
         return _section(hint, value, key)
@@ -73,21 +73,21 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
         value = float(value) if is_number else value  # PyYAML reads 1e-3 as a string
         if not is_number or math.isfinite(value):
             return msgspec.convert(value, hint)
-    raise _fault(key, f"expected {_describe(info)} (got {given!r})")
+    raise _error(key, f"expected {_describe(info)} (got {given!r})")
 
 
 def _section(kind: type[S], settings: Any, key: str) -> S:
     """Build a struct. Its `parsers`, if it has any, first read the fields that they name."""
     if not isinstance(settings, Mapping):
-        raise _fault(key, f"expected a section of 'key: value' lines (got {settings!r})")
+        raise _error(key, f"expected a section of 'key: value' lines (got {settings!r})")
     fields = {field.name: field for field in msgspec.structs.fields(kind)}
     for name in settings:
         if name not in fields:
             close = difflib.get_close_matches(str(name), fields, n=1)
             known = f"the keys here are {', '.join(fields)}"
             hint = f"did you mean '{close[0]}'?" if close else known
-            raise _fault(key, f"unknown key '{name}'; {hint}")
-    values, faults = {}, []
+            raise _error(key, f"unknown key '{name}'; {hint}")
+    values, errors = {}, []
     for name, field in fields.items():
         path, value = f"{key}.{name}".lstrip("."), settings.get(name)
         try:
@@ -96,17 +96,17 @@ def _section(kind: type[S], settings: Any, key: str) -> S:
             if name in settings:
                 values[name] = _convert(field.type, value, path)
             elif field.required:
-                faults.append(f"{path}: this key is required")
+                errors.append(f"{path}: this key is required")
         except DhaaError as error:
-            faults.append(str(error))
+            errors.append(str(error))
         except (ValueError, msgspec.ValidationError) as error:
-            faults.append(f"{path}: {error} (got {value!r})")
-    if faults:
-        raise DhaaError("; ".join(faults))
+            errors.append(f"{path}: {error} (got {value!r})")
+    if errors:
+        raise DhaaError("; ".join(errors))
     try:
         return kind(**values)
     except ValueError as error:
-        raise _fault(key, error) from None
+        raise _error(key, error) from None
 
 
 def validate(kind: type[S], settings: Mapping[str, Any], place: str) -> S:

@@ -22,7 +22,10 @@ class Totals(NamedTuple):
 def _forward(
     states: Array, table: Array, targets: Array, mask: Array, smoothing: float, exact: bool = False
 ) -> tuple[tuple[Array, Totals], tuple[Array, ...]]:
-    """Unless they must be `exact`, an accelerator writes the logits in the states' precision."""
+    """The loss and its totals, and the arrays that the backward pass needs.
+
+    An accelerator keeps the logits in the states' precision, unless they must be `exact`.
+    """
     if exact or jax.default_backend() == "cpu":
         logits = contract_columns(states, table.astype(states.dtype))
     else:
@@ -30,9 +33,8 @@ def _forward(
     top = logits.max(-1).astype(jnp.float32)
     unnormalised = jnp.exp(logits - top[:, None])
     mass = unnormalised.sum(-1)
-    gold = jnp.take_along_axis(logits, targets[:, None], axis=1, mode="clip")[:, 0].astype(
-        jnp.float32
-    )
+    gold = jnp.take_along_axis(logits, targets[:, None], axis=1, mode="clip")
+    gold = gold[:, 0].astype(jnp.float32)
     # The mean logit is linear in the table, so it needs no pass over the logits.
     mean = states.astype(jnp.float32) @ table.mean(0)
     nll = top + jnp.log(mass) - gold

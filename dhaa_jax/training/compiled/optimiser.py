@@ -33,7 +33,7 @@ def orthogonalise(matrix: Float[Array, "I O"]) -> Float[Array, "I O"]:
 
 
 def orthogonalise_in_bfloat16(matrix: Float[Array, "I O"]) -> Float[Array, "I O"]:
-    """`orthogonalise` in products that a CPU's bfloat16 kernel takes, as Optax's are not.
+    """Like `orthogonalise`, but with matmuls in a form that a CPU's fast bfloat16 kernel accepts.
 
     Each step is X <- (a + b G + c G^2) X, where G = X X'.
     """
@@ -54,14 +54,13 @@ def orthogonalise_in_bfloat16(matrix: Float[Array, "I O"]) -> Float[Array, "I O"
 
 
 def _orthogonalise_all(matrices: Float[Array, "N I O"], products: str) -> Float[Array, "N I O"]:
-    """An accelerator takes all the matrices at once and, as Muon's authors do, in bfloat16.
+    """Orthogonalise each matrix: in turn on a CPU, and all at once on an accelerator.
 
-    It keeps to float32 if JAX's default matmul precision has been set, as the tests set it.
+    An accelerator uses bfloat16, as Muon's authors do, unless JAX's matmul precision has been set.
     """
     if jax.default_backend() == "cpu":
-        return lax.map(
-            orthogonalise if products == "float32" else orthogonalise_in_bfloat16, matrices
-        )
+        function = orthogonalise if products == "float32" else orthogonalise_in_bfloat16
+        return lax.map(function, matrices)
     dtype = matrices.dtype if jax.config.values["jax_default_matmul_precision"] else jnp.bfloat16
     return jax.vmap(orthogonalise)(matrices.astype(dtype)).astype(matrices.dtype)
 
@@ -76,6 +75,10 @@ def _orthogonalise_kernels(products: str, updates: Stacks, _: Any) -> Stacks:
 
 def _is_decayed(stacks: Stacks) -> dict[str, bool]:
     return {name: name.startswith((KERNELS, "embedding")) for name in stacks}
+
+
+def _is_embedding(stacks: Stacks) -> dict[str, bool]:
+    return {name: name == "embedding" for name in stacks}
 
 
 def _rmsprop(config: StepSettings) -> list[optax.GradientTransformation]:
@@ -117,16 +120,11 @@ def optimiser(
     if config.weight_decay:
         chain.append(optax.add_decayed_weights(-config.weight_decay, _is_decayed))
     if config.embedding_rate != 1:
-        chain.append(
-            optax.masked(
-                optax.scale(config.embedding_rate),
-                lambda stacks: {k: k == "embedding" for k in stacks},
-            )
-        )
+        chain.append(optax.masked(optax.scale(config.embedding_rate), _is_embedding))
     return optax.chain(*chain)
 
 
-def learning_rate(config: TrainConfig, step: int, done: float) -> float:
+def learning_rate(config: TrainConfig, step: int, warmup_steps: int, done: float) -> float:
     """The learning rate at `step`, counted from 0, when a fraction `done` of the run is over."""
-    warm = min(1.0, (step + 1) / max(1, config.warmup_steps))
+    warm = min(1.0, (step + 1) / max(1, warmup_steps))
     return config.learning_rate * warm * (1 - done if config.schedule == "linear" else 1)

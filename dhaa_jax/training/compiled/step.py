@@ -108,7 +108,7 @@ class _Sharing:
         return collective(x, AXIS, tiled=True, axis_index_groups=self._within)
 
     def gather(self, share: Stacks) -> Weights:
-        """Return all the weights. Tables are widened again, since their gradients are long sums."""
+        """Return all the weights. Tables are float32, since their gradients are long sums."""
         stacks = {}
         for name, x in share.items():
             x = x if name == VECTORS else x.astype(self._spec.dtype)
@@ -128,10 +128,10 @@ class _Sharing:
         return lax.psum(share, AXIS, axis_index_groups=self._across) if self._across else share
 
     def norm(self, share: Stacks) -> Array:
-        """Return the norm of the whole of which this is a share."""
+        """Return the norm over all the shares of a host."""
         return jnp.sqrt(lax.psum(optax.tree.norm(share, squared=True), AXIS) / jax.process_count())
 
-    def moved(self, share: Stacks, steps: dict[str, Array]) -> Stacks:
+    def add_to_vectors(self, share: Stacks, steps: dict[str, Array]) -> Stacks:
         """Add `steps` to the vectors that they name."""
         whole = assemble(self._spec, lambda path, shape: steps.get(path, jnp.zeros(shape)))
         vectors = stack(self._spec, whole, self._shares)[VECTORS].reshape(self._shares, -1)
@@ -173,7 +173,8 @@ def train_step(
     updates, opt_state = update(grads, state.opt_state, state.params)
     params = optax.tree.add_scale(state.params, rate, updates)
     if seen := lax.all_gather(seen, AXIS):
-        params = sharing.moved(params, routers.threshold_steps(network.spec, weights, seen))
+        steps = routers.threshold_steps(network.spec, weights, seen)
+        params = sharing.add_to_vectors(params, steps)
         totals = RoutedTotals._make((*totals, routers.skipped_heads(network.spec, seen)))
     return TrainState(params, opt_state), totals, sharing.norm(grads), flags
 

@@ -1,7 +1,6 @@
 """From a `--data` specification to a corpus."""
 
 import re
-import warnings
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.data.corpus.readers.localisation import read_po, tmx_records, xliff_records
 from dhaa_jax.data.corpus.readers.records import array_records, json_records, read_records
 from dhaa_jax.data.corpus.readers.tables import read_table
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.text.files import xliff
 from dhaa_jax.text.files.reading import open_file, read_lines, read_whole
@@ -124,8 +123,7 @@ def read_corpus(
         raise DhaaError(f"{corpus.name}: holds no sentence pairs")
     for reason in ("one side blank", "a language missing"):
         if count := corpus.dropped[reason]:
-            message = f"{corpus.name}: dropped {count:,} of the pairs for {reason}"
-            warnings.warn(message, DhaaWarning, stacklevel=2)
+            warn(f"{corpus.name}: dropped {count:,} of the pairs for {reason}")
     return corpus
 
 

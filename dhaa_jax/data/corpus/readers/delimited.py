@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -15,9 +14,11 @@ from dhaa_jax.data.corpus.readers.tables import (
     read_table,
     usual_width,
 )
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.text.languages import Langs
 
+# A spreadsheet puts a cell in quotes if it holds one, and doubles the quotes inside. `_ROW` matches
+# such a row, and `_OPEN_ROW` one whose last cell goes on in the next line.
 _QUOTED = r'"(?:[^"]|"")*+"'
 _CELLS = rf'(?:(?:{_QUOTED}|[^"\t\n]*+)\t)*+'
 _ROW = re.compile(rf'{_CELLS}(?:{_QUOTED}|[^"\t\n]*+)')
@@ -43,11 +44,9 @@ def _quoted_like_a_spreadsheet(lines: Iterator[str], held: list[str], name: str,
         elif not _OPEN_ROW.fullmatch(row) or row.count("\n") > _MOST_LINES_IN_A_ROW:
             break
     if row and doubled:
-        warnings.warn(
+        warn(
             f"{name}: quotes are kept as text, since line {at + len(held) - 1} is not quoted as "
-            "a spreadsheet would, though earlier ones are",
-            DhaaWarning,
-            stacklevel=1,
+            "a spreadsheet would, though earlier ones are"
         )
     return not row and (doubled or every)
 

@@ -62,12 +62,12 @@ _DETERMINERS = {
 def _noun_phrase(rng: random.Random, nouns: list[tuple[str, str, bool]]) -> tuple[str, str, bool]:
     noun, sustantivo, feminine = rng.choice(nouns)
     (determiner, plural), forms = rng.choice(list(_DETERMINERS.items()))
-    s = "s" * plural
+    s = "s" if plural else ""
     english, spanish = [determiner, noun + s], [forms[feminine], sustantivo + s]
     if rng.random() < 0.6:
         adjective, stem = rng.choice(list(_ADJECTIVES.items()))
         english.insert(1, adjective)
-        spanish.append(stem + "oa"[feminine] + s)
+        spanish.append(stem + ("a" if feminine else "o") + s)
     return " ".join(english), " ".join(spanish), plural
 
 
@@ -75,7 +75,8 @@ def _sentence(rng: random.Random) -> Pair:
     subject, sujeto, plural = _noun_phrase(rng, _ANIMALS)
     thing, cosa, _ = _noun_phrase(rng, _THINGS)
     verb, verbo = rng.choice(list(_VERBS.items()))
-    verbo += "n" * plural
+    if plural:
+        verbo += "n"
     if rng.random() < 0.25:
         verb, verbo = f"{'do' if plural else 'does'} not {verb}", f"no {verbo}"
     elif not plural:

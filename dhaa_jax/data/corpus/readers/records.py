@@ -30,11 +30,12 @@ def read_records(records: Iterable[Record], corpus: Corpus, langs: Langs | None)
     keys_for: dict[tuple[str, ...], Langs | None] = {}
 
     def choose(names: tuple[str, ...], place: str) -> Langs | None:
+        """The source's and the target's key among a record's keys; None if it lacks one."""
         wanted = named or corpus.langs
         if len(names) < 2 or (wanted and not all(find(names, name) for name in wanted)):
             return None
         if wanted and not langs and len(language_columns(names)) > 2:
-            wanted = None
+            wanted = None  # With a third language, `pick` asks for --langs.
         source, target = pick(names, wanted or langs, place)
         corpus.langs = corpus.langs or (names[source], names[target])
         return names[source], names[target]

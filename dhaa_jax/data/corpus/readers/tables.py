@@ -1,7 +1,6 @@
 """Rows of cells: finding the header, and the source's and the target's column."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -9,7 +8,7 @@ from typing import TypeAlias
 
 from dhaa_jax.data.corpus.columns import column_numbers, find, language_columns, pick
 from dhaa_jax.data.corpus.corpus import Corpus
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.text.files.reading import ONLY_CR, ReadError
 from dhaa_jax.text.languages import Langs
 
@@ -23,10 +22,6 @@ _ATTRIBUTION = re.compile(r"CC[- 0]")
 
 def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, DhaaWarning, stacklevel=2)
 
 
 def _is_comment(cells: list[str]) -> bool:
@@ -69,6 +64,7 @@ def _text_columns(rows: list[list[str]]) -> list[int]:
 
 
 def _unnamed_columns(head: list[Row], langs: Langs | None, name: str) -> tuple[int, int]:
+    """The source's and the target's column in a table with no header; the first two by default."""
     width, _ = usual_width(head)
     if column_numbers(langs):
         return pick([""] * width, langs, name)
@@ -81,14 +77,14 @@ def _unnamed_columns(head: list[Row], langs: Langs | None, name: str) -> tuple[i
         if text[:2] != [0, 1] and (width > 2 or counted):
             likely = ",".join(str(i + 1) for i in text[:2]) if len(text) > 1 else "2,3"
             raise ReadError(
-                f"{name}: column {1 + (0 in text)} holds no sentences; ",
+                f"{name}: column {2 if 0 in text else 1} holds no sentences; ",
                 f"pick the source and target columns by number, as in --langs {likely}",
                 f". They begin {listed}",
             )
         if len(text) > 2:
-            _warn(f"{name}: columns 1 and 2 are taken; --langs picks others of {listed}")
+            warn(f"{name}: columns 1 and 2 are taken; --langs picks others of {listed}")
     if langs:
-        _warn(
+        warn(
             f"{name} has no header that names {langs[0]} and {langs[1]}, so column 1 is taken as "
             f"{langs[0]} and column 2 as {langs[1]}; --langs 2,1 reads it the other way"
         )
@@ -131,7 +127,7 @@ def read_table(rows: Iterator[Row], corpus: Corpus, langs: Langs | None, separat
             longer.append(line)
         corpus.add(*(("", "") if short else (cells[source], cells[target])))
     if longer:
-        _warn(
+        warn(
             f"{corpus.name}: what follows column {width} is taken for a note and ignored, on "
             f"line {longer[0]} and {len(longer) - 1:,} more; a stray tab would look the same"
         )

@@ -1,7 +1,6 @@
 """Translation sets from TensorFlow Datasets, read without TensorFlow."""
 
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout, suppress
 from importlib import import_module
@@ -14,7 +13,7 @@ from tensorflow_datasets.core import naming, read_only_builder, registered
 from dhaa_jax.data.corpus.corpus import Corpus
 from dhaa_jax.data.corpus.readers.records import Record, read_records
 from dhaa_jax.data.corpus.readers.tatoeba import CORPORA, DhaaTatoeba
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.text.languages import Langs
 
 # Both are read without TensorFlow. TFDS installs array_record on Linux alone.
@@ -93,13 +92,11 @@ def read_tfds(scheme: str, name: str, corpus: Corpus, langs: Langs | None) -> No
     except ImportError as error:
         remedy = how if error.name == "tensorflow" else "install it"
         raise DhaaError(f"{corpus.name}: its builder needs {error.name}; {remedy}") from None
-    except Exception as error:  # a builder is anybody's code, and may raise anything
+    except Exception as error:  # A builder is third-party code, and may raise anything.
         cause = " ".join(str(error).split())[:400]
         raise DhaaError(f"{corpus.name}: {cause.removeprefix(f'{corpus.name}: ')}") from None
     if scheme == "tatoeba" and len(corpus.pairs) != CORPORA[name][1]:
-        warnings.warn(
+        warn(
             f"{corpus.name} holds {len(corpus.pairs):,} pairs, not the {CORPORA[name][1]:,} of the "
-            f"published corpus; remove {builder.data_dir} to download it again",
-            DhaaWarning,
-            stacklevel=2,
+            f"published corpus; remove {builder.data_dir} to download it again"
         )

@@ -23,7 +23,7 @@ from dhaa_jax.training.plan import StepInput
 
 
 class StepOutput(NamedTuple):
-    """A step's totals, its gradient's norm, and how many devices were given each flag."""
+    """A step's totals, its gradient's norm, and how many devices asked to stop and to save."""
 
     totals: Any
     gradient_norm: Array
@@ -76,7 +76,7 @@ class Stepper:
             if key in state_keys(config)
         }
         self._state = parallel.share_out(TrainState(stacks, optax.tree.set(opt_state, **known)))
-        self._mean = mean and parallel.share_out(self._stacked(mean))
+        self._mean = parallel.share_out(self._stacked(mean)) if mean else None
         self._compiled: set[tuple[Any, ...]] = set()
         self.size = sum(array.size for array in jax.tree.leaves(params))
 
@@ -107,10 +107,10 @@ class Stepper:
 
     def mean(self) -> Params | None:
         """A copy of the average of the weights, if `average` has been called."""
-        return self._mean and self._on_host(self._mean)
+        return self._on_host(self._mean) if self._mean else None
 
     def average(self, count: int) -> None:
-        """Add the weights to their average, of which they are number `count`."""
+        """Add the current weights to the average, which then is of `count` steps."""
         params = self._state.params
         self._mean = _running_mean(self._mean or params, params, np.float32(count))
 
