@@ -1,4 +1,4 @@
-# A Transformer-base for millions of pairs on accelerators; see docs/training.md.
+# A Transformer-base for millions of pairs on accelerators; see docs/accelerators.md.
 #   dhaa train --config base --data train.en,train.de --valid dev.en,dev.de --out runs/wmt
 # These are customary settings. We have not trained this preset, and claim no score for it.
 data:

@@ -1,6 +1,6 @@
-# A few passes over your own pairs. The shape, vocabulary and dial come from the model.
+# A few passes over your own pairs. The shape, vocabulary and head allocation come from the model.
 #   dhaa train --init en-es --data your-pairs.tsv --out runs/mine
-# docs/training.md has a measured example.
+#   dhaa eval runs/mine en-es    # compares the two models on the held-out pairs
 train:
   epochs: 3
   batch_tokens: 640
