@@ -9,7 +9,7 @@ from dhaa_jax.errors import DhaaError
 from dhaa_jax.translation.documents.formats import SUFFIXES, format_of
 from dhaa_jax.translation.documents.job import MAX_DOCUMENT
 from dhaa_jax.translation.files import FileReport, FileTranslator
-from dhaa_jax.translation.routes import NamedRoute, languages_of
+from dhaa_jax.translation.protocol import Route
 
 _LONGEST_EXCERPT = 70
 
@@ -69,7 +69,7 @@ def _is_behind(report: FileReport) -> bool:
 
 
 def translate_documents(
-    route: NamedRoute,
+    route: Route,
     file: Path | None,
     out: Path | None,
     format: str | None,
@@ -82,7 +82,7 @@ def translate_documents(
     source = file if file and not piped else Path("standard input")
     folder = not piped and source.is_dir()
     if not folder:
-        language = languages_of(route).source
+        language = route.languages.source
         format = format_of(source.name, out.name if out else "", format, language)
     if search.get("plain") and format != "text":
         raise DhaaError("a document's markup needs the text handling that --plain turns off")

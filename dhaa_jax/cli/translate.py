@@ -89,7 +89,7 @@ def command(
             "--format text reads any file as lines"
         )
     process.tune(threads)
-    from dhaa_jax.translation.routes import languages_of, open_route, route_folders
+    from dhaa_jax.translation.routes import open_route, route_folders
 
     route = open_route(model, engine, threads)
     asked = options.given(**search, n_best=n_best, align=align)
@@ -107,7 +107,7 @@ def command(
     if file and file.is_file() and not format:
         from dhaa_jax.translation.documents.formats import format_of
 
-        format_of(file.name, "", None, languages_of(route).source)  # It refuses other formats.
+        format_of(file.name, "", None, route.languages.source)  # It refuses other formats.
     from dhaa_jax.cli.lines import translate_lines
 
     flagged, total = translate_lines(route, file, encoding or "utf-8", asked, as_json)

@@ -8,12 +8,13 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from dhaa_jax.engines.protocol import Engine
-from dhaa_jax.errors import DhaaError
+from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.translation.streaming import LineFeed
 
 T = TypeVar("T")
@@ -36,6 +37,7 @@ def _exit_with_parent() -> None:
 def _start_worker(work: Work[T], stop: Any, engine: Engine) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent sets `stop`.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    warnings.simplefilter("ignore", DhaaWarning)  # The parent has already warned of the options.
     engine.concurrency = 1
     _inherited[:] = work, stop
 

@@ -182,8 +182,9 @@ class SegmentTranslator:
                     candidates[text] = Candidate(text, scores[i][rank])
                     attention = attentions[rank] if attentions else None
                     traces.append((Trace(source, tokens, attention, flags, unattended[i][rank]),))
-            fields: Any = line, start, end, [*candidates.values()], traces, *measures
-            results.append(SentenceResult(*fields, traces[0][0].flags))
+            flags = traces[0][0].flags
+            fields: Any = line, start, end, [*candidates.values()], traces, *measures, flags
+            results.append(SentenceResult(*fields))
         return results
 
     def __call__(

@@ -25,7 +25,6 @@ from dhaa_jax.translation.documents.update import unit_hashes, update_document
 from dhaa_jax.translation.memory_files import files_of, load_memory
 from dhaa_jax.translation.outputs import Output, file_hash
 from dhaa_jax.translation.protocol import Route
-from dhaa_jax.translation.routes import NamedRoute, languages_of
 
 _BILINGUAL_SUFFIXES = {".po", *ALL_FORMATS["xliff"].suffixes}
 _SAMPLED_UNITS = 30
@@ -75,7 +74,7 @@ class FileTranslator:
 
     def __init__(
         self,
-        route: NamedRoute,
+        route: Route,
         options: dict[str, Any],
         *,
         encoding: str | None = None,
@@ -92,7 +91,7 @@ class FileTranslator:
         self._route, self._options = route, options
         records = partial(self._records, route)
         records([])  # This refuses bad options before any work is done.
-        source, target = map(language_tag, languages_of(route).names or ("", ""))
+        source, target = map(language_tag, route.languages.names or ("", ""))
         self._template = Job("", b"", records, target, encoding, progress, source)
         self._template.memory = load_memory(memory, self._template) if memory else None
         self._overwrite, self._check = overwrite, check

@@ -33,7 +33,7 @@ class Pipeline(Route):
         if model.allocation.budget < 1:  # At budget 1 only a request for less needs the policy.
             require_policy(model.allocation.policy)
         self.model, self.engine = model, make_engine(model, engine, threads)
-        self.knowledge = WordKnowledge(model)
+        self.languages, self.knowledge = model.languages, WordKnowledge(model)
         self._finder = SentenceFinder(model, self.knowledge)
         self._glossaries = GlossaryCache(model.languages)
 

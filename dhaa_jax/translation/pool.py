@@ -77,7 +77,7 @@ class PooledPipeline(Route):
     """The route of one installed model, which a pool loads when it is needed."""
 
     def __init__(self, pool: PipelinePool, model: ModelSummary) -> None:
-        self._pool, self.model = pool, model
+        self._pool, self.model, self.languages = pool, model, model.languages
 
     def results(self, lines: list[str], **options: Any) -> list[LineResult]:
         """See `Route.results`."""

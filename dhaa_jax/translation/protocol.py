@@ -6,11 +6,14 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from dhaa_jax.model.model import Languages
 from dhaa_jax.translation.results import LineResult
 
 
 class Route(ABC):
     """A way to translate lines, with one model or with several. Threads may share a route."""
+
+    languages: Languages  # The source's name is empty if it is to be detected.
 
     @abstractmethod
     def results(self, lines: list[str], **options: Any) -> list[LineResult]:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.model.model import Languages
@@ -23,14 +23,7 @@ from dhaa_jax.translation.pivot import Pivot
 from dhaa_jax.translation.pool import PipelinePool, PooledPipeline
 from dhaa_jax.translation.protocol import Route
 
-NamedRoute: TypeAlias = Pipeline | Pivot | AutoSource
-
 _AUTO = "auto-"
-
-
-def languages_of(route: NamedRoute) -> Languages:
-    """A route's languages. The source's name is empty if it is to be detected."""
-    return route.model.languages if isinstance(route, Pipeline) else route.languages
 
 
 def _tags(codes: Iterable[str]) -> Langs:
@@ -109,7 +102,7 @@ def route_folders(name: str | os.PathLike[str]) -> list[Path]:
 
 def open_route(
     name: str | os.PathLike[str], engine: str = "auto", threads: int | None = None
-) -> NamedRoute:
+) -> Route:
     """Open a model's folder, a run's best model, an installed pair, or `auto-` and a target."""
     if target := _auto_target(name):
         return _open_auto(target, engine, threads)

@@ -15,8 +15,9 @@ from dhaa_jax.translation.options import (
     is_count_for_each_text,
     refuse_unknown_options,
 )
+from dhaa_jax.translation.protocol import Route
 from dhaa_jax.translation.results import LineRecord, LineResult
-from dhaa_jax.translation.routes import NamedRoute, open_route
+from dhaa_jax.translation.routes import open_route
 
 if TYPE_CHECKING:
     from dhaa_jax.translation.files import FileReport, FileTranslator
@@ -66,7 +67,7 @@ class Translator:
     raises `DhaaError` if the model cannot serve them.
     """
 
-    def __init__(self, route: NamedRoute) -> None:
+    def __init__(self, route: Route) -> None:
         self._route = route
 
     @classmethod

@@ -35,8 +35,10 @@ def is_running(pid):
 def test_workers_print_what_one_thread_prints_up_to_a_bad_line(tmp_path):
     lines = [*LINES, "and then " * 90, "", "The end."]
     (file := tmp_path / "in.en").write_bytes("\n".join(lines).encode() + b"\n\xff\n")
-    one, three = (finish(spawn([*COMMAND, n, file, "--n-best", 1]), 1) for n in (1, 3))
+    flags = "--n-best", 1, "--heads", 3  # The model was not trained with three, and warns once.
+    one, three = (finish(spawn([*COMMAND, n, file, *flags]), 1) for n in (1, 3))
     assert three == one
+    assert one[1].count("may do badly") == 1
     assert [row.split("\t")[0] for row in one[0].splitlines()] == [str(n) for n in range(1, 6004)]
     assert "warning: line 6001 has" in one[1]
     assert "line 6004: not utf-8" in one[1]
