@@ -59,7 +59,7 @@ def first_outputs(projection: Projection, count: int) -> Projection:
 
 
 def project_heads(
-    x: Float[Array, "*N D"], projections: Sequence[Projection], head_width: int, project: Project
+    x: Array, projections: Sequence[Projection], head_width: int, project: Project = affine
 ) -> list[Float[Array, "*N H E"]]:
     """Apply projections to one input in one product, and split each result into heads."""
     kernels, biases = zip(*projections, strict=True)

@@ -17,28 +17,15 @@ if TYPE_CHECKING:
     from dhaa_jax.experiments.bench.report import Report
 
 
-class Several(click.ParamType[Any]):
-    """Values of one type, separated by commas."""
-
-    def __init__(self, kind: Any) -> None:
-        self._kind = click.types.convert_type(kind)
-        self.name = self._kind.name
-
-    def convert(self, value: Any, param: Any, context: Any) -> list[Any]:
-        return [self._kind.convert(part, param, context) for part in str(value).split(",")]
-
-
 def sweep(flag: str, kind: Any, metavar: str, text: str, default: Any = None) -> Any:
     """An option that takes a list of values, which are repeated or separated by commas."""
-    return click.option(
-        flag,
-        type=Several(kind),
-        multiple=True,
-        default=() if default is None else [default],
-        callback=lambda _context, _option, given: list(dict.fromkeys(sum(given, []))),  # noqa: RUF017
-        metavar=f"{metavar},...",
-        help=text,
-    )
+
+    def split(context: click.Context, option: click.Parameter, given: list[str]) -> list[Any]:
+        parts = (part for value in given for part in value.split(","))
+        values = (click.types.convert_type(kind)(part, option, context) for part in parts)
+        return list(dict.fromkeys(values)) or ([] if default is None else [default])
+
+    return click.option(flag, multiple=True, callback=split, metavar=f"{metavar},...", help=text)
 
 
 def _target(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
@@ -86,7 +73,7 @@ def command() -> None:
     """Measure speed on this machine's devices, or estimate it for GPUs."""
 
 
-_SIZE = click.IntRange(1, 2**20)
+_SIZE, _DTYPE = click.IntRange(1, 2**20), click.Choice(["float32", "bfloat16", "float16"])
 
 
 @command.command()
@@ -95,13 +82,7 @@ _SIZE = click.IntRange(1, 2**20)
 @sweep("--length", _SIZE, "N", "Tokens in an example; by default 64.", 64)
 @sweep("--batch", _SIZE, "N", "Examples, over all devices; by default 64.", 64)
 @sweep("--budget", float, "SHARE", "By default 0.5.", 0.5)
-@sweep(
-    "--dtype",
-    click.Choice(["float32", "bfloat16", "float16"]),
-    "NAME",
-    "float32, bfloat16 or float16.",
-    "float32",
-)
+@sweep("--dtype", _DTYPE, "NAME", "float32, bfloat16 or float16.", "float32")
 @click.option("--causal", is_flag=True, help="Hide each token's later ones.")
 @compile_for_option
 @benchmark
@@ -113,10 +94,10 @@ def layer(causal: bool, target: Any, rounds: int, progress: Any, **values: list[
     return measure([Case._make((*each, causal)) for each in swept], target, rounds, progress)
 
 
-def _config(name: str, settings: tuple[str, ...], **data: Any) -> Any:
+def _config(config: str, settings: tuple[str, ...], **data: Any) -> Any:
     from dhaa_jax.model.settings.loading import load_config, policies_named
 
-    name, overrides = options.requested_settings(name, settings, **data)
+    name, overrides = options.requested_settings(config, settings, **data)
     options.allow_policies(policies_named(name, overrides))
     return load_config(name, overrides)
 
@@ -133,20 +114,17 @@ def _config(name: str, settings: tuple[str, ...], **data: Any) -> Any:
 @compile_for_option
 @benchmark
 def train(
-    config: str,
-    settings: tuple[str, ...],
     data: str | None,
-    langs: str | None,
-    encoding: str | None,
     budget: list[float],
     scope: list[str],
     steps: int,
     target: Any,
     rounds: int,
     progress: Any,
+    **given: Any,
 ) -> "Report":
     """Time training steps with static attention and with DHAA, on made-up batches or --data."""
-    resolved = _config(config, settings, source=data, langs=langs, encoding=encoding)
+    resolved = _config(source=data, **given)
     from dhaa_jax.experiments.bench import samples
     from dhaa_jax.experiments.bench import train as bench
     from dhaa_jax.experiments.bench.estimate import USABLE_BYTES
@@ -164,7 +142,7 @@ def train(
         return bench.measure(arms, sample, steps, rounds, progress)
 
 
-@command.command("data")
+@command.command()
 @click.argument("spec", help=options.DATA_HELP)
 @click.option("--config", default="auto", metavar="NAME", help="A preset's name or a YAML file.")
 @options.set_option
@@ -172,18 +150,9 @@ def train(
 @options.encoding_option
 @sweep("--workers", click.IntRange(1, 61), "N", "By default 1, and one for each core.")
 @benchmark
-def data_command(
-    spec: str,
-    config: str,
-    settings: tuple[str, ...],
-    langs: str | None,
-    encoding: str | None,
-    workers: list[int],
-    rounds: int,
-    progress: Any,
-) -> "Report":
+def data(spec: str, workers: list[int], rounds: int, progress: Any, **given: Any) -> "Report":
     """Time how fast the host augments a corpus and makes batches of it."""
-    resolved = _config(config, settings, source=spec, langs=langs, encoding=encoding)
+    resolved = _config(source=spec, **given)
     from dhaa_jax.experiments.bench.data import measure
     from dhaa_jax.experiments.bench.samples import from_corpus
     from dhaa_jax.training.hardware import fit_to_devices
@@ -202,15 +171,8 @@ def data_command(
 @options.threads_option
 @options.policy_option
 @benchmark
-def translate(
-    model: str,
-    file: str | None,
-    engine: list[str],
-    beam: list[int],
-    budget: list[float],
-    **rest: Any,
-) -> "Report":
+def translate(model: str, **given: Any) -> "Report":
     """Time a model with each engine, beam and budget."""
     from dhaa_jax.experiments.bench.translate import measure
 
-    return measure(model, file, engine, beam, budget, **rest)
+    return measure(model, **given)

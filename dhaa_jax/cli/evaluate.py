@@ -9,18 +9,22 @@ from typing import Any
 import click
 
 from dhaa_jax.cli import options, process
-from dhaa_jax.cli.terminal import printable, say, show_table
+from dhaa_jax.cli.terminal import say, show_table
 from dhaa_jax.errors import DhaaError
 
-
-def _rows_without_a_model(r: dict[str, Any]) -> list[tuple[str, str]]:
-    return [
-        ("split", f"{r['split']}, {r['sentences']:,} sentences"),
-        ("BLEU", f"{r['bleu']:.2f}  {r['bleu_signature']}"),
-        ("chrF", f"{r['chrf']:.2f}  {r['chrf_signature']}"),
-        ("confidence", f"{r['flagged']:,} lines flagged"),
-        ("time", f"{r['seconds']:.1f} s to translate, with any compilation"),
-    ]
+# The heading and format of each column in a comparison of models.
+_COMPARED = {
+    "model": ("model", ""),
+    "bleu": ("  BLEU", "6.2f"),
+    "bleu_p": ("p", ".3f"),
+    "chrf": ("  chrF", "6.2f"),
+    "chrf_p": ("p", ".3f"),
+    "f1": ("    F1", "6.2f"),
+    "precision": ("precision", "9.2f"),
+    "recall": ("recall", "6.2f"),
+    "head_share": (" heads", "6.1%"),
+    "seconds": ("seconds", "7.1f"),
+}
 
 
 def _evaluate_route(
@@ -37,44 +41,35 @@ def _evaluate_route(
     return {"sentences": len(pairs), **scores, "seconds": seconds, "flagged": flagged}, lines
 
 
-def _show(r: dict[str, Any]) -> None:
-    if "loss" not in r:
-        show_table(_rows_without_a_model(r))
-        return
-    forced = "every pair is past the model's length"
-    if r["loss"] is not None:
-        forced = f"{r['accuracy']:.1f}% teacher-forced, loss {r['loss']:.3f}"
-    ranks = r["confidence_correlation"]
-    ranks = "" if ranks is None else f"; rank correlation with chrF {ranks:.2f}"
-    pruned = "" if r["margin"] is None else f", margin {r['margin']:g}"
+def _show(report: dict[str, Any]) -> None:
     rows = {
-        "split": f"{r['split']}, {r['sentences']:,} sentences, beam {r['beam']}{pruned}",
-        "engine": r["engine"],
-        "BLEU": f"{r['bleu']:.2f}  {r['bleu_signature']}",
-        "chrF": f"{r['chrf']:.2f}  {r['chrf_signature']}",
-        "tokens": f"precision {r['precision']:.1f}, recall {r['recall']:.1f}, F1 {r['f1']:.1f}",
-        "accuracy": forced,
-        "confidence": f"{r['flagged']:,} lines flagged{ranks}",
-        "time": f"{r['seconds']:.1f} s to translate, with any compilation",
-        "tiers": ", ".join(f"{n:,} with {heads} heads" for heads, n in r["tiers"].items()),
-        "compute": f"{r['head_share']:.1%} of heads, {r['flop_share']:.1%} of FLOPs",
+        "split": "{split}, {sentences:,} sentences",
+        "BLEU": "{bleu:.2f}  {bleu_signature}",
+        "chrF": "{chrf:.2f}  {chrf_signature}",
+        "tokens": "precision {precision:.1f}, recall {recall:.1f}, F1 {f1:.1f}",
+        "confidence": "{flagged:,} lines flagged",
+        "time": "{seconds:.1f} s to translate, with any compilation",
     }
-    show_table(rows.items())
+    if "engine" in report:  # A path through several models has none of these.
+        rows["split"] += ", beam {beam}"
+        if report["margin"] is not None:
+            rows["split"] += ", margin {margin:g}"
+        if report["confidence_correlation"] is not None:
+            rows["confidence"] += "; rank correlation with chrF {confidence_correlation:.2f}"
+        rows["engine"], rows["accuracy"] = "{engine}", "every pair is past the model's length"
+        if report["loss"] is not None:
+            rows["accuracy"] = "{accuracy:.1f}% teacher-forced, loss {loss:.3f}"
+        rows["tiers"] = ", ".join(f"{n:,} with {h} heads" for h, n in report["tiers"].items())
+        rows["compute"] = "{head_share:.1%} of heads, {flop_share:.1%} of FLOPs"
+    show_table((name, template.format_map(report)) for name, template in rows.items())
 
 
 def _compare(reports: list[dict[str, Any]]) -> None:
-    def cell(report: dict[str, Any], name: str) -> str:
-        p = report.get(f"{name}_p")
-        return f"{report[name]:6.2f}  {'' if p is None else f'{p:.3f}':5}"
-
-    scores = f"{'BLEU':>6}  {'p':5}  {'chrF':>6}  {'p':5}  {'F1':>6}  precision  recall"
-    rows = [("model", f"{scores}  {'heads':>6}  seconds")]
-    for r in reports:
-        share = f"{r['head_share']:.1%}" if "head_share" in r else ""
-        tokens = f"{r['f1']:6.2f}  {r['precision']:9.2f}  {r['recall']:6.2f}"
-        cells = cell(r, "bleu"), cell(r, "chrf"), tokens, f"{share:>6}", f"{r['seconds']:7.1f}"
-        rows.append((printable(r["model"]), "  ".join(cells)))
-    show_table(rows)
+    columns = [
+        [heading, *(format(report[key], form) if key in report else "" for report in reports)]
+        for key, (heading, form) in _COMPARED.items()
+    ]
+    show_table(zip(*columns, strict=True))
     first = reports[0]
     say(
         f"{first['split']}, {first['sentences']:,} sentences; {first['bleu_signature']}. Each p is "
@@ -123,7 +118,7 @@ def command(
     for path in outputs:
         if path.is_file() or outputs.count(path) > 1:
             raise DhaaError(f"{path} would be overwritten; give a new file")
-    if hypotheses and models[1:]:
+    if hypotheses and len(models) > 1:
         raise DhaaError("--hypotheses holds one model's translations; give one model")
     process.tune(threads)
     from dhaa_jax.storage.lookup import model_folder, open_model
@@ -157,17 +152,18 @@ def command(
             report, lines = _evaluate_route(route, pairs, search)
         reports.append({"split": split, **report, **unfinished_note(model_folder(name))})
         systems.append(lines)
-    if models[1:]:
+    if len(models) > 1:
         tests = [{}, *paired_p_values(systems, [target for _, target in pairs])]
         reports = [{"model": m} | r | p for m, r, p in zip(models, reports, tests, strict=True)]
     if as_json:
         print("\n".join(map(json.dumps, reports)))
-    elif models[1:]:
-        _compare(reports)
     else:
-        _show(reports[0])
-    for note in () if as_json else dict.fromkeys(r["note"] for r in reports if "note" in r):
-        say(f"{note}.")
+        if len(models) > 1:
+            _compare(reports)
+        else:
+            _show(reports[0])
+        for note in dict.fromkeys(report["note"] for report in reports if "note" in report):
+            say(f"{note}.")
     for file, lines in ((hypotheses, systems[0]), (references, [t for _, t in pairs])):
         if file:
             file.parent.mkdir(parents=True, exist_ok=True)

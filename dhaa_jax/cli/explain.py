@@ -1,7 +1,7 @@
 """`dhaa explain`, which shows how one sentence gets its heads."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from itertools import count, groupby
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +11,7 @@ import click
 
 from dhaa_jax.algorithm.policies import is_user_policy
 from dhaa_jax.cli import options, process
-from dhaa_jax.cli.terminal import printable, say, show_table
+from dhaa_jax.cli.terminal import say, show_table
 from dhaa_jax.errors import DhaaError
 
 if TYPE_CHECKING:
@@ -25,52 +25,48 @@ def _free_name() -> Path:
     return next(name for name in names if not name.exists())
 
 
-def _show_routing(e: "Explanation") -> None:
+def _show_routing(found: "Explanation") -> None:
     """Print a row for each piece and a column for each block, with a mark for each head in use."""
-    for _, group in groupby(e.routing, lambda block: block.block.split()[0]):
-        blocks = list(group)
-        columns = [
-            [
-                b.block,
-                *("".join(".#"[h in used] for h in range(1, e.heads + 1)) for used in b.heads),
-            ]
-            for b in blocks
-        ]
-        columns = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-        rows = ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
-        show_table(zip(["piece", *map(printable, blocks[0].pieces)], rows, strict=True))
+
+    def marks(used: list[int]) -> str:
+        return "".join("#" if head in used else "." for head in range(1, found.heads + 1))
+
+    for _, stack in groupby(found.routing, lambda block: block.block.split()[0]):
+        blocks = list(stack)
+        columns = [[block.block, *map(marks, block.heads)] for block in blocks]
+        show_table(zip(["piece", *blocks[0].pieces], *columns, strict=True))
         print()
-    [outcome] = e.tiers
-    mean = fmean(fmean(map(len, block.heads)) for block in e.routing)
-    rows_below = {
-        "heads": f"{mean:.1f} of {e.heads} for a piece, marked #",
+    [outcome] = found.tiers
+    mean = fmean(fmean(map(len, block.heads)) for block in found.routing)
+    rows = {
+        "heads": f"{mean:.1f} of {found.heads} for a piece, marked #",
         "MFLOPs": f"{outcome.mflops:.1f}, {outcome.flop_share:.0%} of those with all heads",
         "translation": outcome.text,
     }
-    show_table(rows_below.items())
+    show_table(rows.items())
 
 
-def _show(e: "Explanation", policy: str, total: int, why: str) -> None:
+def _show(found: "Explanation", policy: str, total: int, why: str) -> None:
     ranked_by = _RANKED_BY.get(policy, "C")
     if is_user_policy(policy):
-        ranked_by = f"{policy}, which gives {e.policy_score:.4g}"
-    scaled = f"V / {e.scale[0]:.3f} and L / {e.scale[1]:.3f}"
-    above = f"above {e.rank:.0%} of the training sentences, weighted by length"
+        ranked_by = f"{policy}, which gives {found.policy_score:.4g}"
+    scaled = f"V / {found.scale[0]:.3f} and L / {found.scale[1]:.3f}"
+    above = f"above {found.rank:.0%} of the training sentences, weighted by length"
     steps = {
-        "pieces": " ".join(e.pieces),
-        "variance V": f"{e.variance:.3f}",
-        "length L": f"{e.length} pieces",
-        "complexity C": f"{e.complexity:.3f}, the harmonic mean of {scaled}",
+        "pieces": " ".join(found.pieces),
+        "variance V": f"{found.variance:.3f}",
+        "length L": f"{found.length} pieces",
+        "complexity C": f"{found.complexity:.3f}, the harmonic mean of {scaled}",
         "rank": f"by {ranked_by}, {above}",
-        "heads": f"{e.heads} of {total}, {why}",
+        "heads": f"{found.heads} of {total}, {why}",
     }
     show_table(steps.items())
     print()
-    rows = []
-    for t in e.tiers:
-        label = f"{'*' if t.heads == e.heads else ' '} {t.heads}"
-        rows.append((label, f"{t.mflops:6.1f}  {t.flop_share:5.0%}  {t.score:6.2f}  {t.text}"))
-    show_table([("heads", "MFLOPs  share   score  translation"), *rows])
+    rows = [("heads", "MFLOPs", "share", " score", "translation")]
+    for heads, text, score, mflops, share in map(astuple, found.tiers):
+        label = f"* {heads}" if heads == found.heads else f"  {heads}"
+        rows.append((label, f"{mflops:6.1f}", f"{share:5.0%}", f"{score:6.2f}", text))
+    show_table(rows)
 
 
 @click.command()
@@ -80,10 +76,7 @@ def _show(e: "Explanation", policy: str, total: int, why: str) -> None:
 @options.engine_option
 @options.threads_option
 @click.option(
-    "--png",
-    type=options.PATH,
-    metavar="FILE",
-    help="A new file for the picture; by default attention.png.",
+    "--png", type=options.PATH, metavar="FILE", help="A new file; by default attention.png."
 )
 @options.json_option
 @options.translation_flags(without=("plain", "glossary"))

@@ -38,12 +38,12 @@ def flushing_output() -> Iterator[None]:
         raise
 
 
-def show_table(rows: Iterable[tuple[str, str]]) -> None:
-    """Names and values in two columns on standard output."""
-    rows = list(rows)
-    width = max(len(name) for name, _ in rows)
-    for name, value in rows:
-        print(f"{name:{width}}  {printable(value)}".rstrip())
+def show_table(rows: Iterable[Iterable[str]]) -> None:
+    """Print rows of cells on standard output, in columns."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def clock(seconds: float) -> str:

@@ -10,7 +10,7 @@ import pytest
 from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.experiments.bench import estimate, layer, samples
 from dhaa_jax.experiments.bench.harness import speeds
-from dhaa_jax.experiments.bench.report import Column, Report
+from dhaa_jax.experiments.bench.report import Report
 from dhaa_jax.experiments.bench.train import arms
 from dhaa_jax.model.model import Languages
 from dhaa_jax.model.settings.loading import load_config
@@ -34,10 +34,11 @@ def test_the_first_call_is_kept_apart_and_contenders_are_compared_round_by_round
 
 
 def test_a_report_shows_ranges_calls_an_estimate_so_and_keeps_text_as_text():
-    columns = Column("name", "name"), Column("rate", "rate", ",.0f"), Column("fits", "fits", "s")
-    rows = [{"name": r"$\no$", "rate": {"median": 2e3, "low": 1, "high": 3e3}, "fits": False}]
-    report = Report(r"$\bad$", columns, rows, "rate", estimated_for="8 x H100")
-    assert report.lines()[-1] == r"| $\no$ | 2,000 (1 to 3,000) |   no |"
+    rate = {"median": 2e3, "low": 1, "high": 3e3}
+    rows = [{"name": r"$\no$", "tokens_per_second": rate, "fits": False}]
+    report = Report(r"$\bad$", rows, "tokens_per_second", "", estimated_for="8 x H100")
+    assert report.lines()[3] == "| name  | estimated tokens/s | fits |"
+    assert report.lines()[5] == r"| $\no$ | 2,000 (1 to 3,000) |   no |"
     assert "estimate for 8 x H100" in report.lines()[1]
     assert json.loads(report.json())["rows"] == rows
     assert report.png().startswith(b"\x89PNG")

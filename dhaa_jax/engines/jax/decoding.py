@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from dhaa_jax.algorithm.attention import Heads
-from dhaa_jax.algorithm.projections import affine
+from dhaa_jax.algorithm.projections import project_heads
 from dhaa_jax.engines.jax.search import DecodeStep, Scorer
 from dhaa_jax.engines.protocol import alignment_layer
 from dhaa_jax.model.network.blocks import Context, PackedRows, Trace, run_stack
@@ -56,9 +56,7 @@ def project_memory(
     """Each layer's cross-attention keys and values, which are the same at every step."""
 
     def by_head(linear: Linear) -> Array:
-        return (
-            affine(encoded, linear).reshape(*encoded.shape[:2], -1, spec.head_width).swapaxes(1, 2)
-        )
+        return project_heads(encoded, [linear], spec.head_width)[0].swapaxes(1, 2)
 
     blocks = (layer.cross_attention for layer in weights.stack.layers)
     return [KeyValue(by_head(cross.key), by_head(cross.value)) for cross in blocks if cross]

@@ -37,20 +37,16 @@ def _hypotheses(found: SearchResult, sources: Sources) -> Hypotheses:
     """Strip the padding from one job's results."""
     best = found.finished
     counts = np.maximum(1, (best.scores > -np.inf).sum(1))
-    columns = (array.tolist() for array in (best.tokens, best.lengths, counts))
     tokens = [
-        [rows[k][: lengths[k]] for k in range(count)]
-        for rows, lengths, count in zip(*columns, strict=True)
+        [ids[:length] for ids, length in zip(rows[:count], lengths, strict=False)]
+        for rows, lengths, count in zip(best.tokens.tolist(), best.lengths, counts, strict=True)
     ]
     attention = None
     if found.attention is not None:
-        starts, ends = sources.starts.tolist(), (sources.starts + sources.lengths).tolist()
-        attention = [
-            [weights[k, : len(text) + 1, start:end].copy() for k, text in enumerate(texts)]
-            for texts, weights, start, end in zip(
-                tokens, found.attention, starts, ends, strict=False
-            )
-        ]
+        attention = []
+        for i, texts in enumerate(tokens):
+            weights = found.attention[i, :, :, sources.starts[i] :][:, :, : sources.lengths[i]]
+            attention.append([weights[k, : len(text) + 1].copy() for k, text in enumerate(texts)])
     scores = np.asarray(best.scores)
     least = np.where(scores > -np.inf, best.least_logp, -np.inf)
     return Hypotheses(tokens, scores, attention, least, np.asarray(found.gap))
@@ -85,10 +81,9 @@ class _Replica:
         spec, shape, row_count = self._model.spec, job.shape, job.shape.encoder_rows
         used = self._tier(job.decoder_heads) or spec.heads
         weights = self._weights(job.decoder_heads)
+        rows_held = shape.capacity + row_count - 1  # The last call may write past the capacity.
         with jax.default_device(self._device):
-            memory = programs.empty_memory(
-                spec, used, shape.capacity + row_count - 1, shape.row_length
-            )
+            memory = programs.empty_memory(spec, used, rows_held, shape.row_length)
         memory = jax.device_put(memory, self._device)
         spans = np.zeros((3, shape.capacity), np.int32)
         offset = 0

@@ -85,9 +85,8 @@ def shape_for(
         tokens //= 2
     if count > capacity // 16:
         return largest
-    return Shape(
-        row_length, capacity // 16, max(1, capacity // 256), max(1, capacity // 128), steps
-    )
+    few = capacity // 16
+    return Shape(row_length, few, max(1, few // 16), max(1, few // 8), steps)
 
 
 empty_memory = jax.jit(empty_cache, static_argnums=(0, 1, 2, 3))

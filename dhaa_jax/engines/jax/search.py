@@ -20,10 +20,10 @@ from dhaa_jax.engines.protocol import SearchOptions
 
 
 class DecodeStep(NamedTuple):
-    """What a scorer is told at each step. B counts slots, T is the ring's size, and
-    `cursor` is the index of the ring to write at.
+    """What a scorer is told at each step, for B slots and a ring of size T.
 
-    Hypothesis k of slot b sees what beam j wrote at index t if backpointers[b, k, t] == j.
+    `cursor` is the index of the ring to write at. Hypothesis k of slot b sees what beam j wrote at
+    index t if backpointers[b, k, t] == j.
     """
 
     sentence: Int[Array, "B"]
@@ -134,15 +134,12 @@ def _advance(
     beam, steps = s.history.shape[1:]
     # Forbid empty output: mask EOS until a visible token is written, which the second must be.
     all_blank = (s.position[:, None] == 1) & jnp.asarray(rules.blank)[s.tokens]
+    reserved, normalise = (*rules.banned, rules.eos), options.scored or beam > 1
     logp, parent, tokens, offsets, second_logp = best_continuations(
-        logits,
-        s.logp,
-        (*rules.banned, rules.eos),
-        rules.blank,
-        all_blank,
-        options.scored or beam > 1,
+        logits, s.logp, reserved, rules.blank, all_blank, normalise
     )
 
+    # A hypothesis finishes if its end marker ranks among the continuations, and within the margin.
     ended = offsets + logits[:, :, rules.eos]
     floor = jnp.maximum(logp[:, -1:], logp[:, :1] - options.margin)
     ended = jnp.where((s.position[:, None] > 0) & ~all_blank, ended, -jnp.inf)
@@ -173,6 +170,7 @@ def _advance(
     )
     if beam > 1 and options.recombine:
         s = _recombine(s, options.recombine)
+
     any_finished = s.best.scores[:, 0] > -jnp.inf
     # A log-probability only falls, so this is the most that a live hypothesis could score.
     upper_bound = logp[:, 0] / max_lengths.astype(jnp.float32) ** options.length_penalty
@@ -180,6 +178,7 @@ def _advance(
     done = settled | (length >= max_lengths)
     unfinished = jnp.where((done & ~any_finished)[:, None], s.logp, -jnp.inf)
     s = _finish(s, unfinished, penalty, s.least_logp)
+    # The gap is how close the search came to choosing another translation.
     if beam == 1:
         rival = jnp.maximum(second_logp, jnp.minimum(best_logp, end_logp))
         gap = jnp.minimum(s.gap, jnp.maximum(best_logp, end_logp) - rival)
@@ -231,30 +230,28 @@ def search(
         gap=jnp.full(slots, jnp.inf, jnp.float32),
     )
 
-    def step(
-        state: tuple[Array, BeamState, Any, Any, Any],
-    ) -> tuple[Array, BeamState, Any, Any, Any]:
-        index, s, cache, found, attention = state
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        cursor, s, cache, found, attention = state
         beams = jnp.arange(beam, dtype=jnp.int32)[None, :, None]
-        s = s._replace(
-            backpointers=jnp.where(jnp.arange(steps)[None, None] == index, beams, s.backpointers)
-        )
+        at_cursor = jnp.arange(steps)[None, None] == cursor
+        s = s._replace(backpointers=jnp.where(at_cursor, beams, s.backpointers))
         if s.path is not None:
             now = jnp.arange(steps)[None, None] == s.position[:, None, None]
             s = s._replace(path=jnp.where(now, beams, s.path))
         sentence = jnp.minimum(s.sentence, count - 1)
         logits, weights, cache = scorer(
-            cache, DecodeStep(sentence, s.position, s.tokens, index, s.backpointers)
+            cache, DecodeStep(sentence, s.position, s.tokens, cursor, s.backpointers)
         )
         if options.attention:
             row = jnp.where(s.sentence < count, s.sentence, len(max_lengths))
             attention = attention.at[row, s.position].set(weights, mode="drop")
         s, done = _advance(s, logits, max_lengths[sentence], rules, options)
+        # A slot that is done hands in its results, and takes the next sentence of the queue.
         place = jnp.where(done & (s.sentence < count), s.sentence, len(max_lengths))
         found = jax.tree.map(lambda x, y: x.at[place].set(y, mode="drop"), found, (s.best, s.gap))
         waiting = s.sentence.max() + jnp.cumsum(done, dtype=jnp.int32)
         s = _where(done, fresh._replace(sentence=waiting), s)
-        return (index + 1) % steps, s, cache, found, attention
+        return (cursor + 1) % steps, s, cache, found, attention
 
     # Every beam's attention is logged where it is computed, and picked out by `path` at the end.
     log_shape = len(max_lengths), steps + 1, beam, source_places

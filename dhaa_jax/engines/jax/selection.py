@@ -1,4 +1,4 @@
-"""Exact top-k over a vocabulary that reads it once, with `max`.
+"""An exact top-k over the vocabulary, which reads the logits once, with `max`.
 
 On CPU, XLA's `argmax` and `top_k` are many times slower than `max`. The k best entries lie
 in the k blocks with the best maxima, so the slow operations only ever see a few blocks.
@@ -34,7 +34,7 @@ def top_k(values: Float[Array, "B N"], k: int) -> tuple[Float[Array, "B k"], Int
     """The k highest values of each row, and their indices; the earlier wins a tie."""
     if k == 1:
         return values.max(1, keepdims=True), values.argmax(1, keepdims=True).astype(jnp.int32)
-    # Unless its results are fenced off, XLA may turn `top_k` into a full sort.
+    # Without the barrier, XLA may turn `top_k` into a full sort.
     scores, indices = lax.optimization_barrier(lax.top_k(values, k))
     return scores, indices
 
@@ -72,9 +72,8 @@ def best_continuations(
         """The maxima, with forbidden tokens left out of the first few blocks."""
         tokens = jnp.arange(leading * block).reshape(1, 1, leading, block)
         masked = forbidden(tokens, no_blanks[:, :, None, None])
-        return maxima.at[:, :, :leading].set(
-            jnp.where(masked, -jnp.inf, blocks[:, :, :leading]).max(-1)
-        )
+        allowed = jnp.where(masked, -jnp.inf, blocks[:, :, :leading])
+        return maxima.at[:, :, :leading].set(allowed.max(-1))
 
     # Reserved ids mostly lie in the first block, so only the rare `no_blanks` needs a second pass.
     leading = max(reserved) // block + 1
@@ -89,9 +88,8 @@ def best_continuations(
 
     parents, starts = chosen // count, chosen % count * block
     inside = at(blocks.reshape(rows, -1, block), chosen) + at(offsets, parents)[:, :, None]
-    masked = forbidden(
-        starts[:, :, None] + jnp.arange(block)[None, None], at(no_blanks, parents)[:, :, None]
-    )
+    ids = starts[:, :, None] + jnp.arange(block)[None, None]
+    masked = forbidden(ids, at(no_blanks, parents)[:, :, None])
     candidates = jnp.where(masked, -jnp.inf, inside).reshape(rows, -1)
     scores, index = top_k(candidates, beams)
     runner_up = jnp.maximum(

@@ -5,20 +5,13 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from dhaa_jax.experiments.bench.harness import speeds, timed
-from dhaa_jax.experiments.bench.report import Column, Report
+from dhaa_jax.experiments.bench.report import Report
 from dhaa_jax.experiments.bench.samples import Sample, walk
 from dhaa_jax.model.settings.model_settings import as_static
 from dhaa_jax.model.settings.schema import Config, as_dict, changed
 from dhaa_jax.runtime import Progress
 from dhaa_jax.training.plan import DataPlan
 from dhaa_jax.training.pools import PoolMaker
-
-_COLUMNS = (
-    Column("workers", "workers"),
-    Column("tokens_per_second", "target tokens/s", ",.0f"),
-    Column("relative_time", "relative time", ".2f"),
-    Column("start_seconds", "start s", ".1f"),
-)
 
 
 def _build_steps(config: Config, maker: PoolMaker, sample: Sample) -> None:
@@ -50,14 +43,12 @@ def measure(
         }
         for count, result in results.items()
     ]
-    used = [name for name, share in as_dict(config.augment).items() if share]
-    title = (
-        f"Making batches of {len(sample.pairs):,} pairs of {sample.name}, with "
-        f"{'augmentation of ' + ', '.join(used) if used else 'no augmentation'}"
-    )
+    used = ", ".join(name for name, share in as_dict(config.augment).items() if share)
+    augmentation = f"augmentation of {used}" if used else "no augmentation"
+    title = f"Making batches of {len(sample.pairs):,} pairs of {sample.name}, with {augmentation}"
     note = (
         f"Medians and ranges of {rounds} rounds of augmenting, packing and filling rows. Scoring "
         "the pairs for their heads is the device's work, and is left out. The start is the time to "
-        "learn the corpus's words and to launch the workers."
+        "learn the corpus's words and to launch the workers. Tokens are those of the targets."
     )
-    return Report(title, _COLUMNS, rows, "tokens_per_second", [note])
+    return Report(title, rows, "tokens_per_second", note)

@@ -15,7 +15,6 @@ from unittest import mock
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.experiments.bench.harness import peak_gigabytes
 from dhaa_jax.experiments.bench.hlo import Kernel, Program
-from dhaa_jax.experiments.bench.report import Column
 
 MAX_DEVICES = 8
 DEVICE_KIND = "NVIDIA H100 80GB HBM3"
@@ -53,14 +52,6 @@ METHOD = (
     "its memory traffic at 3 TB/s, and 2 microseconds. It leaves out the L2 cache, the traffic "
     f"between devices, and the host. A program fits if it needs under {USABLE_BYTES / 1e9:.0f} GB, "
     "which is JAX's default share of an H100."
-)
-COLUMNS = (
-    Column("milliseconds", "estimated ms", ".2f"),
-    Column("kernels", "kernels", ",.0f"),
-    Column("gigabytes_moved", "GB moved", ",.1f"),
-    Column("teraflops", "TFLOP", ",.2f"),
-    Column("peak_gigabytes", "peak GB", ",.2f"),
-    Column("fits", "fits", "s"),
 )
 
 
@@ -117,7 +108,7 @@ def kernel_seconds(kernel: Kernel) -> float:
 
 
 def estimate(compiled: Any) -> dict[str, Any]:
-    """One device's work for one call of a compiled program, under the keys of `COLUMNS`."""
+    """Estimate one device's work for one call of a compiled program."""
     kernels = list(Program(compiled.as_text(), kernel_seconds).kernels())
     peak = peak_gigabytes(compiled)
     return {

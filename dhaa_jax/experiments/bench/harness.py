@@ -1,4 +1,4 @@
-"""Timing contenders in turn, and summing up their speeds. `benchmarks/` uses it too."""
+"""Timing contenders in turn, and summing up their speeds and the machine."""
 
 import platform
 import re
@@ -27,6 +27,12 @@ def spread(values: Sequence[float]) -> dict[str, float]:
     return {"median": statistics.median(values), "low": min(values), "high": max(values)}
 
 
+def spread_text(found: Mapping[str, float], form: str) -> str:
+    """A `spread` as its median, followed by its range if it has one."""
+    median, low, high = (format(found[key], form) for key in ("median", "low", "high"))
+    return median if found["low"] == found["high"] else f"{median} ({low} to {high})"
+
+
 def timed(work: Callable[[], Any], amount: float) -> Contender:
     """A contender that does `amount` of work in each call. `work` must wait for its result."""
 
@@ -44,7 +50,7 @@ def speeds(
     """Run the contenders in turn, once to warm up and then `rounds` times.
 
     Each result has the `spread` of its `seconds` and its `rate`. `speed_of_first` compares the
-    first contender with this one round by round, which cancels a drifting machine.
+    first contender with this one round by round, so a machine's changing speed cancels out.
     `warm_up_seconds` is how much longer the first call took, which is mostly compiling.
     """
     calls = count()
@@ -96,3 +102,11 @@ def machine() -> dict[str, Any]:
         "dhaa-jax": __version__,
         **{name: version(name) for name in ("jax", "flax")},
     }
+
+
+def machine_in_words() -> str:
+    """Describe the hardware and JAX's version in a phrase."""
+    found = machine()
+    host = "1 core" if found["cores"] == 1 else f"{found['cores']} cores"
+    devices = f"{found['devices']} x {found['device']}"
+    return f"{devices}, with {host} of {found['cpu']}; JAX {found['jax']}"

@@ -17,22 +17,13 @@ from dhaa_jax.algorithm.layer import DynamicHeadAttention
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.experiments.bench import estimate
 from dhaa_jax.experiments.bench.harness import peak_gigabytes, speeds, timed
-from dhaa_jax.experiments.bench.report import Column, Report
+from dhaa_jax.experiments.bench.report import Report
 from dhaa_jax.model.network.fused import cudnn_attention, cudnn_suits
 from dhaa_jax.runtime import Progress
 from dhaa_jax.training.hardware import memory_limit
 
 PASSES = "forward", "forward and backward"
-_BATCHES = 4  # A round has several, since a frozen calibration's slices do not fit every one.
-_RELATIVE = Column("relative_time", "relative time", ".2f")
-_COMPILING = Column("compile_seconds", "compile s", ".1f")
-_MEASURED = (
-    Column("milliseconds", "ms", ",.1f"),
-    _RELATIVE,
-    Column("tokens_per_second", "tokens/s", ",.0f"),
-    Column("peak_gigabytes", "peak GB", ",.2f"),
-    _COMPILING,
-)
+_BATCHES = 4  # in a round, since some batches overflow the slices of a frozen calibration
 _ABOUT = (
     "The narrow layer is Flax's with the budget's share of the heads. The forward pass has a "
     "frozen calibration, and the backward one updates it."
@@ -111,14 +102,17 @@ def _function(case: Case, layer: Any, backward: bool) -> Callable[..., Any]:
 
 
 def programs(
-    case: Case, devices: Sequence[Any], are_real: bool, progress: Progress
+    case: Case, devices: Sequence[Any], with_arrays: bool, progress: Progress
 ) -> Iterator[tuple[dict[str, Any], Any, list[Any]]]:
-    """Yield each pass of each layer: its row so far, its program, and the arguments of a round."""
+    """Yield each pass of each layer: its row so far, its program, and the arguments of a round.
+
+    Without `with_arrays` the arguments are only shapes, so the devices need not exist.
+    """
     mesh, key = Mesh(np.array(devices), ("batch",)), jax.random.key(0)
 
     def placed(make: Callable[[], Any], *axes: str) -> Any:
         sharding = NamedSharding(mesh, PartitionSpec(*axes))
-        if are_real:
+        if with_arrays:
             return jax.jit(make, out_shardings=sharding)()
         shapes = jax.eval_shape(make)
         return jax.tree.map(lambda x: x.update(sharding=sharding), shapes)
@@ -133,13 +127,13 @@ def programs(
         return layer.init(key, inputs(_BATCHES, rows), **_options(case, layer))
 
     batches = [placed(partial(inputs, seed), "batch") for seed in range(_BATCHES)]
-    layers = _layers(case, are_real)
+    layers = _layers(case, with_arrays)
     for done, (name, layer) in enumerate(layers.items()):
         progress(f"compiling: {name}", done, len(layers))
         state = placed(partial(initial, layer))
         params = state.pop("params")
-        for backward, title in enumerate(PASSES):
-            started, function = time.perf_counter(), _function(case, layer, bool(backward))
+        for title in PASSES:
+            started, function = time.perf_counter(), _function(case, layer, title != "forward")
             compiled = jax.jit(function).lower(params, state, batches[0]).compile()
             row = case._asdict() | {"pass": title, "layer": name}
             row["compile_seconds"] = time.perf_counter() - started
@@ -152,16 +146,13 @@ def _round(compiled: Any, arguments: list[Any]) -> None:
 
 def _measured(case: Case, rounds: int, progress: Progress) -> Iterator[dict[str, Any]]:
     built = list(programs(case, jax.local_devices(), True, progress))
+    tokens = _BATCHES * case.batch * case.length
     progress("timing", 0, None)
     for title in PASSES:
-        chosen = [program for program in built if program[0]["pass"] == title]
-        tokens = _BATCHES * case.batch * case.length
-        contenders = {
-            i: timed(partial(_round, *rest), tokens) for i, (_, *rest) in enumerate(chosen)
-        }
-        for (row, compiled, _), result in zip(
-            chosen, speeds(contenders, rounds).values(), strict=True
-        ):
+        chosen = {i: program for i, program in enumerate(built) if program[0]["pass"] == title}
+        contenders = {i: timed(partial(_round, *rest), tokens) for i, (_, *rest) in chosen.items()}
+        for i, result in speeds(contenders, rounds).items():
+            row, compiled, _ = chosen[i]
             yield row | {
                 "milliseconds": 1e3 * result["seconds"]["median"] / _BATCHES,
                 "relative_time": result["speed_of_first"],
@@ -187,21 +178,14 @@ def measure(
     devices = target.devices if target else jax.local_device_count()
     for case in cases:
         case.check(devices, math.inf if target else memory_limit())
-    rows = [
-        row
-        for case in cases
-        for row in (
-            _estimated(case, target, progress) if target else _measured(case, rounds, progress)
-        )
-    ]
-    varying = [key for key in Case._fields if len({row[key] for row in rows}) > 1]
-    fixed = {key: value for key, value in cases[0]._asdict().items() if key not in varying}
-    kind = "Causal self-attention" if fixed.pop("causal", False) else "Self-attention"
-    title = ", ".join([kind, *(f"{key} {value}" for key, value in fixed.items())])
-    named = [Column(key, key) for key in (*varying, "pass", "layer")]
-    if not target:
-        note = f"Medians and ranges of {rounds} rounds of {_BATCHES} batches, without compiling."
-        return Report(title, [*named, *_MEASURED], rows, "relative_time", [f"{note} {_ABOUT}"])
-    notes = [f"{_ABOUT} cuDNN does not compile without a GPU.", estimate.METHOD]
-    columns = [*named, _RELATIVE, *estimate.COLUMNS, _COMPILING]
-    return Report(title, columns, rows, "relative_time", notes, str(target))
+    columns = zip(Case._fields, zip(*cases, strict=True), strict=True)
+    fixed = {key: values[0] for key, values in columns if len(set(values)) == 1}
+    kind = "Causal self-attention" if fixed.get("causal") else "Self-attention"
+    title = ", ".join([kind, *(f"{key} {x}" for key, x in fixed.items() if key != "causal")])
+    if target:
+        rows = [row for case in cases for row in _estimated(case, target, progress)]
+        note = f"{_ABOUT} cuDNN does not compile without a GPU. {estimate.METHOD}"
+        return Report(title, rows, "relative_time", note, str(target), in_title=fixed)
+    rows = [row for case in cases for row in _measured(case, rounds, progress)]
+    note = f"Medians and ranges of {rounds} rounds of {_BATCHES} batches, without compiling."
+    return Report(title, rows, "relative_time", f"{note} {_ABOUT}", in_title=fixed)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from dhaa_jax.experiments.bench import estimate
 from dhaa_jax.experiments.bench.harness import peak_gigabytes, speeds, timed
-from dhaa_jax.experiments.bench.report import Column, Report
+from dhaa_jax.experiments.bench.report import Report
 from dhaa_jax.experiments.bench.samples import Sample, Step, one_pool
 from dhaa_jax.model.network.params import to_params
 from dhaa_jax.model.settings.model_settings import as_static
@@ -21,25 +21,6 @@ from dhaa_jax.runtime import Progress
 from dhaa_jax.training.compiled.initial_weights import initial_weights
 from dhaa_jax.training.hardware import PEAK_FLOPS, peak_flops
 from dhaa_jax.training.stepper import Stepper, lower_step, network_of
-
-_ATTENTION = Column("attention", "attention"), Column("head_share", "heads", ".0%")
-_COMPILING = Column("compilations", "programs", "d"), Column("compile_seconds", "compile s", ".0f")
-_MEASURED = (
-    *_ATTENTION,
-    Column("tokens_per_second", "target tokens/s", ",.0f"),
-    Column("relative_time", "relative time", ".2f"),
-    Column("milliseconds", "ms a step", ",.1f"),
-    Column("mfu", "MFU", ".1%"),
-    Column("peak_gigabytes", "peak GB", ",.2f"),
-    *_COMPILING,
-)
-_ESTIMATED = (
-    *_ATTENTION,
-    Column("tokens_per_second", "estimated tokens/s", ",.0f"),
-    Column("mfu", "estimated MFU", ".1%"),
-    *estimate.COLUMNS,
-    *_COMPILING,
-)
 
 
 def arms(config: Config, budgets: Sequence[float], scopes: Sequence[str]) -> dict[str, Config]:
@@ -61,14 +42,13 @@ def arms(config: Config, budgets: Sequence[float], scopes: Sequence[str]) -> dic
 
 def _title(config: Config, sample: Sample) -> str:
     model, train = config.model, config.train
-    parts = f" in {train.accumulate} parts" * (train.accumulate != 1)
-    size = (
-        f"{train.batch_pairs} pairs" if train.batch_pairs else f"{train.batch_tokens:,} positions"
-    )
+    parts = "" if train.accumulate == 1 else f" in {train.accumulate} parts"
+    size = f"{train.batch_tokens:,} positions"
+    if train.batch_pairs:
+        size = f"{train.batch_pairs} pairs"
     return (
         f"Training {model.encoder_layers}+{model.decoder_layers} layers of width {model.width:,} "
-        f"in {model.dtype}, on {sample.name}: {size} a step{parts}, "
-        f"in rows of {train.row_length}"
+        f"in {model.dtype}, on {sample.name}: {size} a step{parts}, in rows of {train.row_length}"
     )
 
 
@@ -92,6 +72,19 @@ def _run(stepper: Stepper, steps: Sequence[Step]) -> None:
     jax.block_until_ready(before)
 
 
+def _compile(
+    name: str, pool: Sequence[Step], compile_step: Callable[[Any], Any], progress: Progress
+) -> tuple[list[Any], dict[str, Any]]:
+    """Compile each distinct program of a pool. Return the results, and the arm's row so far."""
+    programs = {work.signature: work for work, _ in pool}
+    started, results = time.perf_counter(), list[Any]()
+    for work in programs.values():
+        progress(f"compiling: {name}", len(results), len(programs))
+        results.append(compile_step(work))
+    seconds = time.perf_counter() - started
+    return results, {"attention": name, "compilations": len(results), "compile_seconds": seconds}
+
+
 def measure(
     configs: dict[str, Config], sample: Sample, steps: int, rounds: int, progress: Progress
 ) -> Report:
@@ -104,20 +97,10 @@ def measure(
         network = network_of(config, sample.vocabulary)
         params = to_params(network.spec, initial_weights(network.spec, config.seed))
         stepper = Stepper(config.train, network, params)
-        programs = {work.signature: work for work, _ in pool}
-        started, peaks = time.perf_counter(), list[float]()
-        for work in programs.values():
-            progress(f"compiling: {name}", len(peaks), len(programs))
-            peaks.append(peak_gigabytes(stepper.compile(work)))
-        tokens, flops[name], head_share = _totals(config, chosen)
+        programs, rows[name] = _compile(name, pool, stepper.compile, progress)
+        tokens, flops[name], rows[name]["head_share"] = _totals(config, chosen)
+        rows[name]["peak_gigabytes"] = max(map(peak_gigabytes, programs))
         contenders[name] = timed(partial(_run, stepper, chosen), tokens)
-        rows[name] = {
-            "attention": name,
-            "head_share": head_share,
-            "peak_gigabytes": max(peaks),
-            "compilations": len(programs),
-            "compile_seconds": time.perf_counter() - started,
-        }
     peak = peak_flops()
     for name, result in speeds(contenders, rounds, progress).items():
         seconds = result["seconds"]["median"]
@@ -130,12 +113,16 @@ def measure(
     kind = jax.devices()[0].device_kind
     basis = "published bfloat16 peak" if kind in PEAK_FLOPS else "measured matmul rate"
     note = (
-        f"Medians and ranges of {rounds} rounds of {steps} steps, without compiling. MFU is the "
-        f"model's FLOPs on real tokens, over the devices' {basis} of {peak / 1e12:,.2f} TFLOP/s. "
-        "Peak memory is one device's, as the compiler plans it."
+        f"Medians and ranges of {rounds} rounds of {steps} steps, without compiling. Tokens are "
+        "those of the targets, and ms are for one step. MFU is the model's FLOPs on real tokens, "
+        f"over the devices' {basis} of {peak / 1e12:,.2f} TFLOP/s. Peak memory is one device's, as "
+        "the compiler plans it."
     )
-    title = _title(configs["static"], sample)
-    return Report(title, _MEASURED, list(rows.values()), "tokens_per_second", [note])
+    return Report(_title(configs["static"], sample), [*rows.values()], "tokens_per_second", note)
+
+
+def _estimate_step(config: Config, network: Any, devices: Any, work: Any) -> dict[str, Any]:
+    return estimate.estimate(lower_step(config.train, network, work, devices).compile())
 
 
 def compile_for(
@@ -147,34 +134,21 @@ def compile_for(
         progress(f"planning batches: {name}", 0, None)
         pool = one_pool(config, sample, target.devices)
         network = network_of(config, sample.vocabulary)
-        programs = {work.signature: work for work, _ in pool}
-        started, estimates = time.perf_counter(), list[dict[str, Any]]()
         with target.compiling() as devices:
-            for work in programs.values():
-                progress(f"compiling: {name}", len(estimates), len(programs))
-                compiled = lower_step(config.train, network, work, devices).compile()
-                estimates.append(estimate.estimate(compiled))
+            estimate_step = partial(_estimate_step, config, network, devices)
+            estimates, row = _compile(name, pool, estimate_step, progress)
         uses = list(Counter(work.signature for work, _ in pool).values())
-        row: dict[str, Any] = {
-            key: float(np.average([each[key] for each in estimates], weights=uses))
-            for key in ("milliseconds", "kernels", "gigabytes_moved", "teraflops")
-        }
-        tokens, flops, head_share = _totals(config, pool)
+        for key in ("milliseconds", "kernels", "gigabytes_moved", "teraflops"):
+            row[key] = float(np.average([each[key] for each in estimates], weights=uses))
+        tokens, flops, row["head_share"] = _totals(config, pool)
         seconds = row["milliseconds"] / 1e3 * len(pool)
-        row |= {
-            "tokens_per_second": tokens / seconds,
-            "mfu": flops / seconds / target.devices / PEAK_FLOPS[estimate.DEVICE_KIND],
-            "peak_gigabytes": max(each["peak_gigabytes"] for each in estimates),
-            "fits": all(each["fits"] for each in estimates),
-            "compilations": len(programs),
-            "compile_seconds": time.perf_counter() - started,
-        }
-        rows.append({"attention": name, "head_share": head_share} | row)
-    notes = [
-        "Tokens a second and MFU are of all the devices, and the rest is of one step on one. "
-        + estimate.METHOD
-    ]
+        row["tokens_per_second"] = tokens / seconds
+        row["mfu"] = flops / seconds / target.devices / PEAK_FLOPS[estimate.DEVICE_KIND]
+        row["peak_gigabytes"] = max(each["peak_gigabytes"] for each in estimates)
+        row["fits"] = all(each["fits"] for each in estimates)
+        rows.append(row)
+    note = "Target tokens a second and MFU are of all the devices, and the rest is of one step on "
+    note += f"one device. {estimate.METHOD}"
     if not all(row["fits"] for row in rows):
-        notes.append("To make a step fit, raise train.accumulate or lower train.batch_tokens.")
-    title = _title(configs["static"], sample)
-    return Report(title, _ESTIMATED, rows, "tokens_per_second", notes, str(target))
+        note += " To make a step fit, raise train.accumulate or lower train.batch_tokens."
+    return Report(_title(configs["static"], sample), rows, "tokens_per_second", note, str(target))

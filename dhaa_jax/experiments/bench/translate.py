@@ -11,22 +11,13 @@ from dhaa_jax.data.corpus.readers import read_corpus, source_lines
 from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.experiments.bench.harness import speeds, timed
-from dhaa_jax.experiments.bench.report import Column, Report
+from dhaa_jax.experiments.bench.report import Report
 from dhaa_jax.model.model import Model
 from dhaa_jax.runtime import Progress
 from dhaa_jax.storage.lookup import find_model, is_run, open_model
 from dhaa_jax.storage.run_folder import RunFolder
 from dhaa_jax.translation.options import Request, make_request
 from dhaa_jax.translation.pipeline import Pipeline
-
-_COLUMNS = (
-    Column("engine", "engine"),
-    Column("beam", "beam"),
-    Column("budget", "budget"),
-    Column("sentences_per_second", "sentences/s", ",.1f"),
-    Column("relative_time", "relative time", ".2f"),
-    Column("compile_seconds", "compile s", ".1f"),
-)
 
 
 def _text(name: str, model: Model, file: str | None, most: int) -> tuple[str, list[str]]:
@@ -52,10 +43,9 @@ def _translate(pipeline: Pipeline, lines: list[str], request: Request) -> list[s
 def measure(
     name: str,
     file: str | None,
-    engines: Sequence[str],
-    beams: Sequence[int],
-    budgets: Sequence[float],
-    *,
+    engine: Sequence[str],
+    beam: Sequence[int],
+    budget: Sequence[float],
     lines: int,
     threads: int | None,
     rounds: int,
@@ -68,31 +58,26 @@ def measure(
     """
     model = open_model(name)
     native = ["native"] if find_spec("_dhaa_native") and not model.spec.router else []
-    beams = beams or sorted({1, model.search.beam})
     half = [max(0.5, model.spec.lowest_budget)] if model.allocation.elastic else []
-    budgets = budgets or [model.allocation.budget, *half]
+    beams = beam or sorted({1, model.search.beam})
+    budgets = budget or [model.allocation.budget, *half]
     with warnings.catch_warnings(action="ignore", category=DhaaWarning):  # They are about quality.
         requests = {
-            (beam, budget): make_request(model, beam=beam, budget=budget)
-            for beam, budget in product(beams, budgets)
+            (width, share): make_request(model, beam=width, budget=share)
+            for width, share in product(beams, budgets)
         }
     source, text = _text(name, model, file, lines)
-    pipelines = {engine: Pipeline(model, engine, threads) for engine in engines or [*native, "jax"]}
+    pipelines = {each: Pipeline(model, each, threads) for each in engine or [*native, "jax"]}
     contenders = {
-        (engine, *search): timed(partial(_translate, pipeline, text, request), len(text))
-        for engine, pipeline in pipelines.items()
+        (each, *search): timed(partial(_translate, pipeline, text, request), len(text))
+        for each, pipeline in pipelines.items()
         for search, request in requests.items()
     }
     rows = [
-        {
-            "engine": engine,
-            "beam": beam,
-            "budget": budget,
-            "sentences_per_second": result["rate"],
-            "relative_time": result["speed_of_first"],
-            "compile_seconds": result["warm_up_seconds"],
-        }
-        for (engine, beam, budget), result in speeds(contenders, rounds, progress).items()
+        dict(zip(("engine", "beam", "budget"), settings, strict=True))
+        | {"sentences_per_second": result["rate"], "relative_time": result["speed_of_first"]}
+        | {"compile_seconds": result["warm_up_seconds"]}
+        for settings, result in speeds(contenders, rounds, progress).items()
     ]
     words = sum(len(line.split()) for line in text) / len(text)
     title = f"Translating {len(text):,} lines of {source} with {name}; {words:.1f} words a line"
@@ -100,4 +85,4 @@ def measure(
         f"Medians and ranges of {rounds} rounds, in which a line counts as a sentence. Compiling "
         "is the time by which the first call was longer, and is left out of the rest."
     )
-    return Report(title, _COLUMNS, rows, "sentences_per_second", [note])
+    return Report(title, rows, "sentences_per_second", note)

@@ -1,6 +1,5 @@
 """The study's figures, with a column of panels for each experiment and corpus."""
 
-import io
 from collections.abc import Callable
 from itertools import cycle
 from typing import TypeAlias
@@ -8,10 +7,10 @@ from typing import TypeAlias
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from dhaa_jax.experiments.study.design import ARMS
 from dhaa_jax.experiments.study.results import Block, mean_dial
+from dhaa_jax.training.evaluation.figures import as_png
 
 Panel: TypeAlias = Callable[[Axes, Block], None]
 _PALETTE = *(f"C{i}" for i in range(10)), "black", "navy", "gold", "teal", "lime", "magenta"
@@ -44,7 +43,7 @@ def _curves(name: str) -> Panel:
                     [(p["epoch"], p[f"{split}_{name}"]) for p in u["curve"]] for u in units.values()
                 ]
                 axes.plot(*np.mean(points, 0).T, style, color=_colours(block)[arm], label=label)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.locator_params("x", integer=True)
         axes.set(xlabel="epoch", ylabel=f"{name} (dotted: training; solid: validation)")
 
     return draw
@@ -57,7 +56,7 @@ def _folds(axes: Axes, block: Block) -> None:
         accuracy = [(run.fold, units[run.unit]["scores"]["accuracy"]) for run in done]
         means = [np.mean([value for fold, value in accuracy if fold == f]) for f in folds]
         axes.plot(np.add(folds, 1), means, "o-", color=_colours(block)[arm], label=arm)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.locator_params("x", integer=True)
     axes.set(xlabel="fold", ylabel="token accuracy on the fold (%)")
 
 
@@ -73,7 +72,7 @@ def _heads(axes: Axes, block: Block) -> None:
     for arm, units in block.results.items():
         by_length = next(iter(units.values()))["heads_by_length"]
         axes.plot(*zip(*by_length, strict=True), ".-", color=_colours(block)[arm], label=arm)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.locator_params("x", integer=True)
     axes.set(xlabel="source length (tokens)", ylabel="mean heads", ylim=(0, None))
 
 
@@ -102,9 +101,7 @@ def _grid(blocks: list[Block], *rows: Panel) -> bytes:
             axes.set_title(block.title, parse_math=False)
             axes.grid(alpha=0.3)
             axes.legend(fontsize=8)
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=100)
-    return image.getvalue()
+    return as_png(figure)
 
 
 def draw_figures(blocks: list[Block]) -> dict[str, tuple[str, bytes]]:

@@ -90,25 +90,20 @@ def bootstrap(block: Block) -> list[Comparison]:
     return _corrected(found)
 
 
-def _judged_arms(block: Block) -> list[str]:
-    """The built-in arms with the paper's score that have results."""
-    return [arm for arm in block.results if arm in ARMS and arm.startswith("dhaa-")]
-
-
 def verdicts(block: Block, bootstrapped: list[Comparison]) -> Iterator[tuple[str, str, str, str]]:
     """For each DHAA arm and claim: the arm, the claim, the verdict and its evidence.
 
     `bootstrapped` is the block's `bootstrap`, which judges BLEU where there is one run.
     """
-    judged = _judged_arms(block)
+    judged = [arm for arm in block.results if arm in ARMS and arm.startswith("dhaa-")]
+    of_one_run = {c.arm: c for c in bootstrapped if c.other == BASELINE}
     for claim, (metric, sign) in _CLAIMS.items():
-        found = [(c, "t-test") for c in compare(block, metric)]
-        if metric == "bleu":
-            sampled = {c[:2]: (c, "bootstrap of one run") for c in bootstrapped}
-            found = [sampled.get(c[:2], (c, how)) if c.size == 1 else (c, how) for c, how in found]
-        for c, how in found:
-            if not (c.arm in judged and c.other == BASELINE):
+        for c in compare(block, metric):
+            if c.arm not in judged or c.other != BASELINE:
                 continue
+            how = "t-test"
+            if metric == "bleu" and c.size == 1 and c.arm in of_one_run:
+                c, how = of_one_run[c.arm], "bootstrap of one run"
             evidence = f"{c.difference:+.2f}"
             if metric in _TIMED:
                 evidence = f"{np.exp(c.difference):.2f} of the {_TIMED[metric][1]}"
@@ -120,6 +115,6 @@ def verdicts(block: Block, bootstrapped: list[Comparison]) -> Iterator[tuple[str
                 verdict = "reproduced" if held else "not reproduced"
                 yield c.arm, claim, verdict, f"{evidence}, {p_text(c.p)} ({how})"
     for arm in judged:
-        share = np.mean(block.paired("flop_share", arm))
+        share = block.mean("flop_share", arm)
         evidence = f"the paper does not define it; {share:.1%} of the baseline's FLOPs"
         yield arm, "lower resource use", "not testable as stated", evidence

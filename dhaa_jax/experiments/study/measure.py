@@ -1,8 +1,6 @@
 """The work of a study's jobs: training and scoring one run, and timing the arms side by side."""
 
 import math
-import os
-import platform
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +9,6 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-import jax
 import numpy as np
 import psutil
 from msgspec import structs
@@ -19,6 +16,7 @@ from msgspec import structs
 from dhaa_jax.data.batching.encoding import EncodedPairs, encode_pairs, learn_vocabulary
 from dhaa_jax.data.corpus.pair_file import Pair
 from dhaa_jax.data.corpus.splits import read_data, sample, split_corpus
+from dhaa_jax.experiments.bench.harness import machine_in_words
 from dhaa_jax.experiments.study.results import Dial, with_times
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.settings.schema import Config, DataConfig
@@ -44,12 +42,6 @@ _TIMED_STEPS, _TIMED_SENTENCES, _ROUNDS = 60, 2000, 5
 _exact_request = partial(make_request, margin=math.inf, plain=True)
 
 
-def machine() -> str:
-    """The hardware and the version of JAX."""
-    device = jax.devices()[0].device_kind
-    return f"{platform.machine()}, {os.cpu_count()} cores, {device}, JAX {jax.__version__}"
-
-
 def _peak_bytes() -> int:
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
@@ -60,7 +52,7 @@ def _peak_bytes() -> int:
 
 
 def _curve(history: list[dict[str, Any]]) -> list[dict[str, float]]:
-    """At each validation, its scores and the training scores since the one before."""
+    """Return each validation's scores, and the mean training scores since the validation before."""
     points, rows, weights, epoch = [], [], [], 0.0
     for row in history:
         rows.append(row)
@@ -90,7 +82,7 @@ def measure_run(
         return None
     run = RunFolder(folder)
     pipeline, pairs = Pipeline.load(folder, engine="jax"), run.held_out_pairs(split)
-    request = _exact_request(pipeline.model)
+    model, request = pipeline.model, _exact_request(pipeline.model)
     report, hypotheses, lengths, heads, _ = evaluate(pipeline, pairs, request)
     started = time.perf_counter()  # once more, now that nothing needs compiling
     _translate(pipeline, [source for source, _ in pairs], request)
@@ -104,16 +96,14 @@ def measure_run(
     }
     by_length = group_by(lengths)
     result = {
-        "machine": machine(),
+        "machine": machine_in_words(),
         "data": run.info.splits,
         "scores": report,
         "curve": _curve(progress.history),
         "heads_by_length": [[n, round(heads[members].mean(), 3)] for (n,), members in by_length],
     }
-    if pipeline.model.spec.router:
-        result["routing"] = routing_summary(
-            pipeline.model, encode_pairs(pairs, pipeline.model.vocabulary)
-        )
+    if model.spec.router:
+        result["routing"] = routing_summary(model, encode_pairs(pairs, model.vocabulary))
     if config.train.elastic:
         result["dial"] = measure_dial(pipeline, pairs)
     if not config.data.folds:
@@ -215,4 +205,4 @@ def time_arms(
         }
     except Stopped:
         return None
-    return {"machine": machine(), "times": times, "dials": dials}
+    return {"machine": machine_in_words(), "times": times, "dials": dials}

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dhaa_jax.experiments.bench.harness import spread, spread_text
 from dhaa_jax.experiments.study.design import BASELINE, Study
 from dhaa_jax.experiments.study.figures import draw_figures
 from dhaa_jax.experiments.study.findings import (
@@ -24,8 +25,8 @@ from dhaa_jax.experiments.study.results import Block, Dial, load_blocks, mean_di
 from dhaa_jax.experiments.study.statistics import p_text, repeated_anova
 from dhaa_jax.text.files.writing import atomic_write
 
-_QUALITY = {"bleu": "BLEU", "f1": "F1"}
-_QUALITY |= {name: name for name in ("precision", "recall", "accuracy")} | {"chrf": "chrF"}
+_PAPER_SCORES = {"bleu": "BLEU", "f1": "F1", "precision": "precision", "recall": "recall"}
+_QUALITY = _PAPER_SCORES | {"accuracy": "accuracy", "chrf": "chrF"}
 _COST = {
     "steps": ("steps", ",.0f"),
     "head_share": ("heads", ".1%"),
@@ -68,7 +69,8 @@ def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
 
 def _quality(block: Block) -> Iterator[str]:
     def summary(values: list[float]) -> str:
-        return f"{np.mean(values):.2f}" + (f" ± {np.std(values, ddof=1):.2f}" if values[1:] else "")
+        mean = f"{np.mean(values):.2f}"
+        return f"{mean} ± {np.std(values, ddof=1):.2f}" if len(values) > 1 else mean
 
     rows = [
         [arm, len(units), *(summary(*block.paired(metric, arm)) for metric in _QUALITY)]
@@ -78,13 +80,13 @@ def _quality(block: Block) -> Iterator[str]:
     corpus = block.runs[0].corpus
     published = [[arm, *row] for (name, arm), row in PUBLISHED.items() if name == corpus]
     if published:
-        header = ["published", "BLEU", "F1", "precision", "recall", "time (s)", "resource use (%)"]
+        header = ["published", *_PAPER_SCORES.values(), "time (s)", "resource use (%)"]
         yield table(header, published)
 
 
 def _cost(block: Block) -> str:
     rows = [
-        [arm, *(format(np.mean(block.paired(m, arm)), f) for m, (_, f) in _COST.items())]
+        [arm, *(format(block.mean(metric, arm), form) for metric, (_, form) in _COST.items())]
         for arm in block.results
     ]
     return table(["arm", *(title for title, _ in _COST.values())], rows)
@@ -94,14 +96,10 @@ def _routing(block: Block) -> Iterator[str]:
     """For each routed arm, what its routers chose in its first run."""
     for arm, units in block.results.items():
         unit, result = next(iter(units.items()))
-        rows = [
-            [
-                name,
-                f"{found['mean']:.2f} ± {found['deviation']:.2f}",
-                " ".join(f"{share:.0%}" for share in found["load"]),
-            ]
-            for name, found in result.get("routing", {}).items()
-        ]
+        rows = []
+        for name, found in result.get("routing", {}).items():
+            load = " ".join(f"{share:.0%}" for share in found["load"])
+            rows.append([name, f"{found['mean']:.2f} ± {found['deviation']:.2f}", load])
         if rows:
             yield table([f"{arm}, {unit}", "heads for a token", "tokens that use each head"], rows)
 
@@ -118,8 +116,7 @@ def _side_by_side(block: Block) -> Iterator[str]:
             return "not measured"
         if arm == first:
             return f"{np.median(times[arm]):.2f} s"
-        ratios = np.divide(times[arm], times[first])
-        return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+        return spread_text(spread(np.divide(times[arm], times[first]).tolist()), ".2f")
 
     yield (
         f"Timed side by side on {escape(block.timing['machine'])}, as shares of {escape(first)}: "
@@ -204,20 +201,15 @@ def _section(block: Block) -> Iterator[str]:
 
 def summary_rows(blocks: list[Block]) -> list[list[str]]:
     """The paper's Table 2, under its header: a row for each arm of each experiment and corpus."""
-    scores = {"bleu": "BLEU", "f1": "F1", "precision": "precision", "recall": "recall"}
     costs = "training (s)", "translating (s)", "FLOPs (%)"
-    rows = [["experiment", "corpus", "model", *scores.values(), *costs]]
+    rows = [["experiment", "corpus", "model", *_PAPER_SCORES.values(), *costs]]
     for block in blocks:
         for arm in block.results:
-            means = {
-                metric: np.mean(block.paired(metric, arm))
-                for metric in (*scores, "train_seconds", "translate_seconds", "flop_share")
-            }
-            run, cells = block.runs[0], [f"{means[metric]:.1f}" for metric in scores]
-            cells += f"{means['train_seconds']:,.0f}", f"{means['translate_seconds']:.2f}"
-            rows.append(
-                [run.experiment, run.corpus, arm, *cells, f"{100 * means['flop_share']:.1f}"]
-            )
+            row = [block.runs[0].experiment, block.runs[0].corpus, arm]
+            row += [f"{block.mean(metric, arm):.1f}" for metric in _PAPER_SCORES]
+            row.append(f"{block.mean('train_seconds', arm):,.0f}")
+            row.append(f"{block.mean('translate_seconds', arm):.2f}")
+            rows.append([*row, f"{100 * block.mean('flop_share', arm):.1f}"])
     return rows
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -101,6 +102,10 @@ class Block:
         times = self.timing["times"] if self.timing else {}
         return {arm: measured[name] for arm, measured in times.items() if name in measured}
 
+    def mean(self, metric: str, arm: str) -> float:
+        """The mean of a metric over an arm's finished runs."""
+        return float(np.mean(self.paired(metric, arm)))
+
     def paired(self, metric: str, *arms: str) -> list[list[float]]:
         """Each arm's values of a metric, over the seeds and folds that all these arms finished."""
         units = [u for u in self.results[arms[0]] if all(u in self.results[arm] for arm in arms)]
@@ -109,16 +114,15 @@ class Block:
 
 def load_blocks(study: Study, out: Path) -> Iterator[Block]:
     """Load the results of all finished jobs, grouped by experiment and corpus."""
-    block, data = Block([], {}, None), dict[int | None, Any]()
-    for job in jobs_of(study):
-        run, result = job.runs[0], stored(out, job)
-        if job.is_timing:  # the last job of its block
-            pairs = study.experiments[run.experiment].compare
-            yield Block(block.runs, block.results, result, pairs)
-            block, data = Block([], {}, None), {}
-            continue
-        block.runs.append(run)
-        if result:
-            if data.setdefault(run.fold, result["data"]) != result["data"]:
-                raise DhaaError(f"{out}: {run.name} ran on other data than the runs before it")
-            block.results.setdefault(run.arm, {})[run.unit] = result
+    for (experiment, _), group in groupby(jobs_of(study), lambda job: job.runs[0][:2]):
+        *jobs, timing_job = group
+        results: dict[str, dict[str, Any]] = {}
+        data_by_fold: dict[int | None, Any] = {}
+        for job in jobs:
+            if result := stored(out, job):
+                [run] = job.runs
+                if data_by_fold.setdefault(run.fold, result["data"]) != result["data"]:
+                    raise DhaaError(f"{out}: {run.name} ran on other data than the runs before it")
+                results.setdefault(run.arm, {})[run.unit] = result
+        runs, pairs = [job.runs[0] for job in jobs], study.experiments[experiment].compare
+        yield Block(runs, results, stored(out, timing_job), pairs)

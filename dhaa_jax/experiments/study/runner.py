@@ -125,6 +125,7 @@ def _run_job(
     stop: threading.Event,
     update: Callable[[float], None],
 ) -> dict[str, Any] | None:
+    """Run a job in a new process, and return its result, or None if `stop` was set first."""
     context = multiprocessing.get_context("spawn")
     parent_end, child_end = context.Pipe()
     child = context.Process(target=_work, args=(job, out, sharing, child_end, set_up))
@@ -138,15 +139,17 @@ def _run_job(
                 asked = True
                 with suppress(OSError):
                     parent_end.send(None)
-            message = parent_end.recv() if parent_end.poll(0.2) else ...
-            if isinstance(message, DhaaError):
-                raise message
-            if isinstance(message, DhaaWarning):
-                warnings.warn(message, stacklevel=1)
-            elif isinstance(message, float):
-                update(message)
-            elif message is not ...:
-                return message
+            if not parent_end.poll(0.2):
+                continue
+            match message := parent_end.recv():
+                case DhaaError():
+                    raise message
+                case DhaaWarning():
+                    warnings.warn(message, stacklevel=1)
+                case float():
+                    update(message)
+                case _:
+                    return message
     except (EOFError, ConnectionError):
         raise DhaaError(f"{job.name}: its process died; run the same command to resume") from None
     finally:

@@ -81,4 +81,6 @@ def paired_bootstrap(first: Sequence[str], second: Sequence[str]) -> tuple[float
 
 def p_text(p: float | None) -> str:
     """A p-value as it is reported: to three places, and never as zero. None gives no text."""
-    return "" if p is None else "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+    if p is None:
+        return ""
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"

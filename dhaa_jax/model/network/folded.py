@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from dhaa_jax.algorithm.attention import Heads, computed_heads, mask_heads
-from dhaa_jax.algorithm.projections import affine, combine_heads, project_heads
+from dhaa_jax.algorithm.projections import combine_heads, project_heads
 from dhaa_jax.model.weights import Attention
 
 
@@ -45,7 +45,7 @@ def folded_attention(
     value_out = jnp.einsum("dhe,fhe->hdf", by_head(weights.value.kernel), out).reshape(-1, width)
     value_bias = jnp.einsum("he,fhe->hf", by_head(weights.value.bias), out)
 
-    [query] = project_heads(x, [(query_key, query_bias)], width, affine)
+    [query] = project_heads(x, [(query_key, query_bias)], width)
     attended, _ = attend(query, memory[..., None, :], memory[..., None, :])
     y = combine_heads(attended, (value_out, weights.out.bias), heads)
     value_bias = value_bias.reshape(*[1] * (x.ndim - 1), used, width)

@@ -1,6 +1,5 @@
 """cuDNN's fused attention on packed rows, and the check that it must pass before it is used."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from dhaa_jax.algorithm.attention import apply_attention
-from dhaa_jax.errors import DhaaWarning
+from dhaa_jax.errors import warn
 from dhaa_jax.model.spec import ModelSpec
 
 cudnn_attention = partial(jax.nn.dot_product_attention, implementation="cudnn")
@@ -56,9 +55,8 @@ def _largest_error(spec: ModelSpec, length: int) -> float:
 def can_fuse(spec: ModelSpec, length: int) -> bool:
     """Tell whether cuDNN suits rows of this length, and gives the reference's results here."""
     is_plain = spec.positions.kind != "relative" and spec.head_width < spec.width
-    if not (
-        is_plain and length >= SHORTEST_ROW and cudnn_suits(spec.dtype, spec.head_width, length)
-    ):
+    suits = length >= SHORTEST_ROW and cudnn_suits(spec.dtype, spec.head_width, length)
+    if not (is_plain and suits):
         return False
     try:
         if (error := _largest_error(spec, length)) < _TOLERANCE:
@@ -67,5 +65,5 @@ def can_fuse(spec: ModelSpec, length: int) -> bool:
     except (RuntimeError, ValueError) as failure:  # An older GPU or cuDNN has no such kernel.
         first_line = str(failure).partition("\n")[0]
         reason = f"does not run ({first_line})"
-    warnings.warn(f"training uses XLA's attention, since cuDNN's {reason}", DhaaWarning, 2)
+    warn(f"training uses XLA's attention, since cuDNN's {reason}")
     return False

@@ -2,7 +2,7 @@
 
 A weight's gradient contracts the rows of two arrays, for which XLA falls back on a slower kernel.
 Writing out the transpose of the narrower array first costs less than it saves. The bfloat16 kernel,
-which is twice as fast where the processor has it, takes no transposed array and sums to float32.
+which is twice as fast where the processor has it, takes no transposed array and sums in float32.
 """
 
 import jax

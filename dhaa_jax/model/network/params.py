@@ -46,8 +46,7 @@ def to_weights(spec: ModelSpec, params: Params) -> Weights:
     """The inverse of `to_params`, as float32 copies on the host."""
 
     def fetch(path: str, shape: tuple[int, ...]) -> np.ndarray:
-        return np.array(
-            reduce(getitem, checkpoint_keys(path), params), np.float32, order="C"
-        ).reshape(shape)
+        array = reduce(getitem, checkpoint_keys(path), params)
+        return np.array(array, np.float32, order="C").reshape(shape)
 
     return assemble(spec, fetch)

@@ -1,4 +1,4 @@
-"""A routed model's routers: as a policy for tokens, and in training.
+"""A routed model's routers: the gates that they give, and how training moves their thresholds.
 
 A threshold gets no gradient. After each step it moves part of the way to the quantile of that
 step's scores which meets the budget. A threshold that the optimiser moved could not keep up with a
@@ -31,6 +31,7 @@ def own_policy(spec: ModelSpec) -> TokenPolicy:
         scores, threshold = router_scores(x, weights.router.kernel), weights.router.threshold
         if threshold is not None and 0 < share < 1:
             return Choice(scores, scores >= threshold[0]).gates(spec.heads)
+        # The random control chooses by a hash, as does a budget that takes all heads or none.
         seeds = mix(mix(rows.tokens.astype(jnp.uint32)) + rows.positions.astype(jnp.uint32))
         bits = random_bits(seeds, f"{block.stack}/{block.name}", spec.routed_heads)
         return Choice(scores, (bits >> 8) < round(share * 2**24)).gates(spec.heads)

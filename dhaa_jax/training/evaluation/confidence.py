@@ -51,8 +51,7 @@ def calibrate_confidence(
     signs = np.array(list(FEATURES.values()))
     limits = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
     weights = optimize.least_squares(residuals, 0.01 * signs, bounds=limits).x.round(4)
-    # The cap keeps a model that is nearly always right from flagging 5% of its sentences anyway,
-    # and the floor keeps one that is nearly always wrong from flagging no more than those.
+    # The lowest 5% are flagged, but fewer for a very good model, and more for a very bad one.
     low = float(np.clip(np.quantile(expected_quality(weights, rows), _LOW_SHARE), LEAST_LOW, 0.5))
     return Confidence(
         tuple(weights.tolist()), round(low, 4), _common_words(sources), _common_words(references)
@@ -65,9 +64,6 @@ def confidence_report(translations: Translations, pairs: list[Pair]) -> dict[str
     confidence = [result.confidence for result in results]
     quality = sentence_chrf([result.text for result in results], [target for _, target in pairs])
     varies = len(set(confidence)) > 1 and len(set(quality)) > 1
-    return {
-        "flagged": sum(bool(result.flags) for result in results),
-        "confidence_correlation": float(stats.spearmanr(confidence, quality)[0])
-        if varies
-        else None,
-    }
+    correlation = float(stats.spearmanr(confidence, quality)[0]) if varies else None
+    flagged = sum(bool(result.flags) for result in results)
+    return {"flagged": flagged, "confidence_correlation": correlation}

@@ -1,7 +1,5 @@
 """Explaining one sentence: its head count, its translation at each tier, and its attention."""
 
-import io
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,6 +19,7 @@ from dhaa_jax.model.network.transformer import Transformer, source_and_target
 from dhaa_jax.model.spec import Block
 from dhaa_jax.model.weights import Weights
 from dhaa_jax.text.tokens import TokenIds
+from dhaa_jax.training.evaluation.figures import as_png
 from dhaa_jax.training.evaluation.report import compute_used
 from dhaa_jax.training.evaluation.routing import block_title, heads_used
 from dhaa_jax.translation.options import Request
@@ -148,12 +147,10 @@ def explain(
         if heads == given:
             routed, pieces = heads_used(model, pair), _pieces(model, pair)
             maps = _attention(model, pair, heads, routed)
-    routing = [
-        BlockRouting(
-            block_title(b), pieces[b.stack], [(1 + np.flatnonzero(t)).tolist() for t in used]
-        )
-        for b, used in routed.items()
-    ]
+    routing = []
+    for block, used in routed.items():
+        numbers = [(1 + np.flatnonzero(token)).tolist() for token in used]
+        routing.append(BlockRouting(block_title(block), pieces[block.stack], numbers))
     score = float(policy_scores(model, source)[0])
     explanation = Explanation(
         pieces=maps[0].keys[len(spec.prefix) :],
@@ -199,8 +196,4 @@ def draw_attention(maps: list[AttentionMap], heads: int) -> bytes:
         _label(panels[0].set_yticks, block.queries)
         panels[0].set_ylabel(block.title)
     figure.suptitle("Attention from each row's piece to the source's pieces (white 0, dark blue 1)")
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(image, format="png", dpi=100)
-    return image.getvalue()
+    return as_png(figure)

@@ -88,19 +88,19 @@ def compute_used(
 ) -> tuple[dict[str, Any], np.ndarray]:
     """Compute the shares of all heads and all FLOPs that the pairs use, given their heads.
 
-    The share of heads is a mean over the attention blocks within the model's scope. That of FLOPs
-    is against the same model with all its heads and no router. Second in the result are the pairs'
-    mean heads: those given, or those that the routers chose.
+    The share of heads is a mean over the attention blocks within the model's scope. The share of
+    FLOPs is relative to the same model with all its heads and no router. Also return each pair's
+    mean head count, which is `heads` unless routers chose.
     """
     spec, routed = model.spec, routed_heads(model, pairs)
     lengths = pairs.sources.lengths, pairs.targets.lengths
     flops = forward_flops(spec, *lengths, heads, routed)
-    by_block = [
-        np.average(routed[block], weights=lengths[block.stack == "decoder"])
-        if routed
-        else np.average(spec.block_width(block, heads), weights=lengths[0])
-        for block in spec.allocated_blocks
-    ]
+    if routed:
+        tokens = {"encoder": pairs.sources.lengths, "decoder": pairs.targets.lengths}
+        by_block = [np.average(used, weights=tokens[b.stack]) for b, used in routed.items()]
+    else:
+        widths = (spec.block_width(block, heads) for block in spec.allocated_blocks)
+        by_block = [np.average(used, weights=pairs.sources.lengths) for used in widths]
     figures = {
         "head_share": float(np.mean(by_block) / spec.heads),
         "flop_share": flops / forward_flops(spec, *lengths, spec.heads),

@@ -16,7 +16,8 @@ from dhaa_jax.model.weights import Weights
 
 def block_title(block: Block) -> str:
     """A block's name for a reader, such as "decoder 2, cross"."""
-    return f"{block.stack} {block.layer + 1}" + f", {block.kind}" * (block.stack == "decoder")
+    title = f"{block.stack} {block.layer + 1}"
+    return f"{title}, {block.kind}" if block.stack == "decoder" else title
 
 
 @partial(jax.jit, static_argnums=0)
@@ -30,17 +31,18 @@ def heads_used(model: Model, pairs: EncodedPairs) -> dict[Block, np.ndarray]:
 
     The tokens are the sources', with any prefix, or in the decoder the targets', all in order.
     """
+    if not model.spec.router:
+        return {}
     spec, prefixed = model.spec, pairs.prefixed(model.spec.prefix)
     sides = {"encoder": prefixed.sources, "decoder": prefixed.targets}
-    blocks = spec.allocated_blocks if spec.router else ()
-    found = {b: np.zeros((len(sides[b.stack].ids), spec.heads), bool) for b in blocks}
+    found = {
+        b: np.zeros((len(sides[b.stack].ids), spec.heads), bool) for b in spec.allocated_blocks
+    }
     heads = np.full(len(pairs), spec.heads, np.int32)
-    for plan, batch, used in forced_batches(model, pairs, heads, _heads_used) if blocks else ():
+    for plan, batch, used in forced_batches(model, pairs, heads, _heads_used):
         for block, by_row in used.items():
-            side, rows = (
-                sides[block.stack],
-                batch.target if block.stack == "decoder" else batch.source,
-            )
+            side = sides[block.stack]
+            rows = batch.target if block.stack == "decoder" else batch.source
             part = side.take(plan.members)
             places = np.repeat(side.starts[plan.members], part.lengths) + part.positions()
             found[block][places] = by_row[rows[:, 1] > 0]
