@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from dhaa_jax.cli import options, process
-from dhaa_jax.cli.terminal import Bar, clock, printable, say
+from dhaa_jax.cli.terminal import Bar, clock, say, show_table
 from dhaa_jax.errors import DhaaError
 
 
@@ -44,7 +44,8 @@ def command(
 
     if (langs or encoding) and not data:
         raise DhaaError("--langs and --encoding say how to read --data; give that too")
-    config = config or (data and "study-table")
+    if data and not config:
+        config = "study-table"
     if (not config or report_only) and not (out / "study.yaml").is_file():
         raise DhaaError(f"{out} holds no study yet; start one with --data or --config study-demo")
     overrides = parse_overrides(settings)
@@ -68,9 +69,8 @@ def command(
     with Bar() as bar, process.handling_signals(on_signal):
         finished = report_only or run_study(study, out, stop, show, process.tune, jobs)
     rows = write_report(study, out)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows if rows[1:] else []:
-        print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+    if len(rows) > 1:
+        show_table(rows)
     say(f"The report is in {out / 'report.md'}.")
     if not finished:
         say("The study was stopped. Run the same command again to resume.")

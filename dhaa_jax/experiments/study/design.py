@@ -198,9 +198,10 @@ def runs_of(study: Study) -> Iterator[Run]:
             of_arm = dotted(study.arms[arm]) if arm in study.arms else _arm_settings(arm, base)
             config = changed(shared, of_arm, place)
             _require_comparable(config, shared, place)
-            if (tokens := config.train.batch_tokens) == "auto":
-                config = changed(config, {"train.batch_tokens": (tokens := _AUTOMATIC_BATCH)})
-            pairs = config.train.batch_pairs or tokens // _TOKENS_PER_PAIR
+            if config.train.batch_tokens == "auto":
+                config = changed(config, {"train.batch_tokens": _AUTOMATIC_BATCH})
+            # A fixed number of pairs gives all arms the same steps, however their rows are packed.
+            pairs = config.train.batch_pairs or int(config.train.batch_tokens) // _TOKENS_PER_PAIR
             config = changed(config, {"train.batch_pairs": max(1, pairs)}, place)
             yield Run(name, corpus, arm, seed, fold, config, experiment.split)
 
@@ -210,9 +211,8 @@ def jobs_of(study: Study) -> Iterator[Job]:
     for (experiment, corpus), group in groupby(runs_of(study), lambda r: (r.experiment, r.corpus)):
         runs = list(group)
         yield from (Job(run.name, [run]) for run in runs)
-        yield Job(
-            f"{experiment}/{corpus}/timing", [r for r in runs if r.unit == runs[0].unit], True
-        )
+        one_of_each_arm = [run for run in runs if run.unit == runs[0].unit]
+        yield Job(f"{experiment}/{corpus}/timing", one_of_each_arm, is_timing=True)
 
 
 def has_begun(out: Path) -> bool:
