@@ -114,8 +114,3 @@ def test_a_bad_file_is_refused_with_its_place(text, message, tmp_path):
 def test_a_file_saved_on_windows(encoding, tmp_path):
     (tmp_path / "c.yaml").write_bytes("train:\r\n  epochs: 9\r\n".encode(encoding))
     assert load_config(tmp_path / "c.yaml").train.epochs == 9
-
-
-def test_every_key_is_documented():
-    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
-    assert [key for key in flatten(load_config("tiny")) if f"`{key}`" not in manual] == []

@@ -72,7 +72,7 @@ def _resolve(
     metavar="RUN",
     help="Train this run further, with its settings and optimiser.",
 )
-@click.option("--minutes", type=float, help="Choose the model and schedule to take this long.")
+@click.option("--minutes", type=float, help="Size the model and schedule to take this long.")
 @click.option(
     "--warm-start",
     is_flag=False,
