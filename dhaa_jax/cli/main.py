@@ -59,7 +59,8 @@ def _application(arguments: list[str]) -> click.Group:
         epilog=_EXAMPLES,
         context_settings={"show_default": True, "help_option_names": ["-h", "--help"]},
     )
-    for name in COMMANDS.keys() & arguments[:1] or COMMANDS:
+    names = arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS
+    for name in names:
         module, function = COMMANDS[name]
         command = getattr(import_module(f"dhaa_jax.cli.{module}"), function)
         for option in command.params:
@@ -86,7 +87,6 @@ def main(arguments: list[str] | None = None) -> None:
         except DhaaError as error:
             say(f"error: {error}")
         except OSError as error:
-            say(
-                f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}"
-            )
+            place = f"{error.filename}: " if error.filename else ""
+            say(f"error: {place}{error.strerror or error}")
     sys.exit(1)

@@ -1,6 +1,6 @@
 """`dhaa pull` and `dhaa models`, which install, list and remove published models."""
 
-from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,20 +9,27 @@ from dhaa_jax.cli.convert import QUANTIZATIONS, Quantization
 from dhaa_jax.cli.terminal import Bar, printable, say
 from dhaa_jax.errors import DhaaError
 
+if TYPE_CHECKING:
+    from dhaa_jax.translation.pulling.installing import Receipt
+    from dhaa_jax.translation.pulling.sources import Offer
 
-def _show_columns(rows: Iterable[tuple[str, ...]]) -> None:
-    cells = [list(map(printable, row)) for row in rows]
+
+def _show_models(heading: str, rows: list[tuple[str, ...]]) -> None:
+    """Print a table of `_row`s, with `heading` above their names."""
+    header = heading, "source", "size", "licence", "published score"
+    cells = [list(map(printable, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _megabytes(size: float) -> str:
-    return f"{size / 1e6:3,.0f} MB"
-
-
-def _source(name: str, released: bool) -> str:
-    return name if released else f"{name}, unreleased"
+def _row(name: str, size: int, published: "Offer | Receipt | str") -> tuple[str, ...]:
+    """A model's row. For one that was not pulled, `published` says where it is from."""
+    megabytes = f"{size / 1e6:3,.0f} MB"
+    if isinstance(published, str):
+        return name, published, megabytes, "", ""
+    source = published.source if published.released else f"{published.source}, unreleased"
+    return name, source, megabytes, published.origin.licence or "", published.score or ""
 
 
 def _interrupt(number: int, _: object) -> None:
@@ -70,27 +77,17 @@ def pull(pair: str, source: str | None, quantization: Quantization | None) -> No
 
 def _show_available() -> None:
     from dhaa_jax.translation.pulling.download import SourceError
-    from dhaa_jax.translation.pulling.sources import Firefox
+    from dhaa_jax.translation.pulling.sources import firefox_offers
 
     others = (
         "t5-base and t5-small have en-de, en-fr and en-ro, and opus-mt has most pairs of common "
         "languages but lists none"
     )
     try:
-        offers = [offer for _, offer in sorted(Firefox().offers.items())]
+        offers = [offer for _, offer in sorted(firefox_offers().items())]
     except SourceError as error:
         raise DhaaError(f"firefox: {error}. Of the other sources, {others}") from None
-    rows = [
-        (
-            o.name,
-            _source(o.source, o.released),
-            _megabytes(o.size),
-            o.origin.licence or "",
-            o.score or "",
-        )
-        for o in offers
-    ]
-    _show_columns([("pair", "source", "size", "licence", "published score"), *rows])
+    _show_models("pair", [_row(offer.name, offer.size, offer) for offer in offers])
     say(f"Also, {others}. A pair with no model of its own goes through English.")
 
 
@@ -98,16 +95,12 @@ def _show_installed() -> None:
     from dhaa_jax.storage.lookup import BUNDLED, installed_models, user_folder
     from dhaa_jax.translation.pulling.installing import read_receipt
 
-    rows = [("model", "source", "size", "licence", "published score")]
+    rows = []
     for name, folder in installed_models().items():
-        size = _megabytes(sum(file.stat().st_size for file in folder.iterdir() if file.is_file()))
-        if receipt := read_receipt(folder):
-            licence = receipt.origin.licence or ""
-            source = _source(receipt.source, receipt.released)
-            rows.append((name, source, size, licence, receipt.score or ""))
-        else:
-            rows.append((name, "bundled" if folder.parent == BUNDLED else "yours", size, "", ""))
-    _show_columns(rows)
+        size = sum(file.stat().st_size for file in folder.iterdir() if file.is_file())
+        otherwise = "bundled" if folder.parent == BUNDLED else "yours"
+        rows.append(_row(name, size, read_receipt(folder) or otherwise))
+    _show_models("model", rows)
     if BUNDLED / "en-es" in installed_models().values():
         say(hints.BETTER_MODEL)
     say(f"Pulled models are kept in {user_folder()}.")
@@ -118,11 +111,13 @@ def _show_installed() -> None:
 @click.option("--remove", metavar="PAIR", help="Delete a model that was pulled.")
 def show_models(available: bool, remove: str | None) -> None:
     """List the installed models, or remove one."""
-    if remove is None:
-        (_show_available if available else _show_installed)()
-        return
-    if available:
+    if available and remove is not None:
         raise DhaaError("give --available or --remove, not both")
-    from dhaa_jax.translation.pulling import installing
+    if available:
+        _show_available()
+    elif remove is None:
+        _show_installed()
+    else:
+        from dhaa_jax.translation.pulling import installing
 
-    say(f"Removed {installing.remove(remove, say)}.")
+        say(f"Removed {installing.remove(remove, say)}.")

@@ -39,9 +39,9 @@ class Allocation(Record, frozen=True):
     """How attention heads are allocated to sentences.
 
     `budget` is the default share of heads, and `seed` seeds the hash that the `length` and
-    `shuffled` policies use. An `elastic` model was trained at every tier. Without `fast_path`, JAX
-    computes all heads and masks the unused ones. A routed model gives every sentence all its heads,
-    from which its tokens choose, so its `budget` is 1 and its spec has the router's budgets.
+    `shuffled` policies use. An `elastic` model was trained or pruned for every tier. Without
+    `fast_path`, JAX computes all heads and masks the unused ones. In a routed model each token
+    chooses among all the heads, so `budget` is 1, and the router's budgets are in the spec.
     """
 
     policy: str

@@ -54,8 +54,9 @@ class Norm(Record, frozen=True):
 
 
 class Positions(Record, frozen=True):
-    """A `sinusoidal` code is added to a token's embedding, once that is scaled by sqrt(width).
+    """How the network learns of positions.
 
+    A `sinusoidal` code is added to a token's embedding, after that is scaled by sqrt(width).
     With `relative` positions, each self-attention adds a bias to its scores for a key's distance.
     """
 
@@ -65,13 +66,18 @@ class Positions(Record, frozen=True):
     max_distance: Count = 128
 
     def bucket(self, ahead: np.ndarray, causal: bool) -> np.ndarray:
-        """T5's bucket for a key that is so far `ahead` of its query: exact nearby, then by log."""
+        """T5's bucket for a key that is `ahead` of its query by that many positions.
+
+        Near distances have a bucket each, and far ones share buckets on a logarithmic scale. Unless
+        attention is `causal`, the second half of the buckets is for keys after the query.
+        """
         count = self.buckets if causal else self.buckets // 2
         distance, exact = np.maximum(-ahead, 0) if causal else np.abs(ahead), count // 2
         scaled = np.log(np.maximum(distance, 1).astype(np.float32) / np.float32(exact))
         scaled = scaled / np.float32(math.log(max(self.max_distance, exact + 1) / exact))
         far = np.minimum(exact + (scaled * (count - exact)).astype(int), count - 1)
-        return np.where(distance < exact, distance, far) + count * ((ahead > 0) & (not causal))
+        buckets = np.where(distance < exact, distance, far)
+        return buckets if causal else np.where(ahead > 0, buckets + count, buckets)
 
 
 class RouterSpec(Record, frozen=True):
@@ -184,11 +190,11 @@ class ModelSpec(Record, frozen=True):
     @property
     def layers_in_scope(self) -> int:
         """The number of layers whose heads are allocated."""
-        return self.encoder_layers + self.decoder_layers * (self.scope != "encoder")
+        return self.encoder_layers + (0 if self.scope == "encoder" else self.decoder_layers)
 
     def layer_index(self, block: Block) -> int:
         """The place of a block's layer among all layers, the encoder's first."""
-        return block.layer + self.encoder_layers * (block.stack == "decoder")
+        return block.layer + (self.encoder_layers if block.stack == "decoder" else 0)
 
     @property
     def allocated_blocks(self) -> tuple[Block, ...]:
@@ -229,10 +235,11 @@ class ModelSpec(Record, frozen=True):
 
     def block_width(self, block: Block, heads: Any) -> Any:
         """The heads or units that a block uses at a head count, or at each of an array of them."""
-        if not self.block_widths:
-            return self.ff_units(heads) if block.is_feed_forward else heads
-        row = self.block_widths[self.blocks.index(block)]
-        return sum((heads > i) * step for i, step in enumerate(np.diff(row, prepend=0).tolist()))
+        if self.block_widths:
+            # A sum of steps, and not a lookup, so that `heads` may be an int or any kind of array.
+            steps = np.diff(self.block_widths[self.blocks.index(block)], prepend=0).tolist()
+            return sum((heads > i) * step for i, step in enumerate(steps))
+        return self.ff_units(heads) if block.is_feed_forward else heads
 
     @property
     def lowest_budget(self) -> float:
@@ -300,7 +307,7 @@ def forward_flops(
         used = spec.block_width(block, spec.decoder_heads(heads) if decodes else heads)
         queries = target if decodes else source
         if block.is_feed_forward:
-            total = total + queries * (2 + spec.gated) * spec.width * used
+            total = total + queries * (3 if spec.gated else 2) * spec.width * used
         else:
             total = total + attention(block, queries, used)
     return 2 * float(total.sum())

@@ -50,7 +50,7 @@ def parse_pair(name: str | os.PathLike[str]) -> Langs | None:
 
 def spellings(pair: Langs) -> Iterator[Langs]:
     """The pairs whose models serve this one, best first: itself, and then more general ones."""
-    yield pair  # The others need tables that are slow to load.
+    yield pair  # first, since the others need language tables that are slow to load
     sides = (dict.fromkeys([code, general_code(code)]) for code in pair)
     yield from ((source, target) for source, target in product(*sides) if (source, target) != pair)
 
@@ -106,10 +106,10 @@ def manifest_folder(folder: Path) -> Path | None:
 
 
 def open_model(name: str | os.PathLike[str]) -> Model:
-    """Load the model that `name` resolves to. A run gives its best model."""
+    """Load the model that `name` resolves to, in any stored format. A run gives its best model."""
     folder = find_model(name)
     if not is_run(folder):
         return load_model(folder)
-    from dhaa_jax.storage.run_folder import RunFolder  # reading a config is slow to import
+    from dhaa_jax.storage.run_folder import RunFolder  # which is slow to import
 
     return RunFolder(folder).load_model()

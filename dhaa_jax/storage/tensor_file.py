@@ -146,9 +146,10 @@ class TensorFile:
             self._fetch("calibration.scale", (2,), float),
             self._fetch("calibration.quantiles", (quantiles,), float),
         )
-        fields = {"weights": assemble(spec, self._fetch), "calibration": calibration}
+        weights = assemble(spec, self._fetch)
+        fields = {"weights": weights, "calibration": calibration}
         for name, size in _WORD_LISTS.items():
             if name in self._tensors:
                 fields[name] = self._fetch(name, (size,), np.uint8)
-        tiers = {heads: self._adapters(heads, fields["weights"]) for heads in spec.tiers[:-1]}
+        tiers = {heads: self._adapters(heads, weights) for heads in spec.tiers[:-1]}
         return fields | {"adapters": {heads: found for heads, found in tiers.items() if found}}

@@ -17,6 +17,7 @@ from dhaa_jax.text.vocabulary import Vocabulary
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "swish": "swish", "silu": "swish"}
 _ACTIVATIONS |= {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _MARIAN_BLOCKS = {"self_attention": "self_attn", "cross_attention": "encoder_attn"}
+_MARIAN_PARTS = {"query": "q_proj", "key": "k_proj", "value": "v_proj", "out": "out_proj"}
 _T5_BLOCKS = {"self_attention": "SelfAttention", "cross_attention": "EncDecAttention"}
 
 
@@ -58,9 +59,9 @@ def _marian_vocabulary(repository: Repository) -> MappedVocabulary:
     ids = repository.json("vocab.json")
     if sorted(ids.values()) != list(range(len(ids))):
         raise DhaaError("its vocab.json does not number its pieces from 0, each once")
-    sides = (repository.path(f"{side}.spm").read_bytes() for side in ("source", "target"))
+    source, target = (repository.path(f"{side}.spm").read_bytes() for side in ("source", "target"))
     try:
-        return MappedVocabulary.of(next(sides), next(sides), sorted(ids, key=ids.__getitem__))
+        return MappedVocabulary.of(source, target, sorted(ids, key=ids.__getitem__))
     except RuntimeError:
         raise DhaaError("its source.spm or target.spm is not a SentencePiece model") from None
 
@@ -120,9 +121,7 @@ def marian(repository: Repository, config: dict[str, Any]) -> PretrainedModel:
         at, hf_name = f"{stack}.layers.{layer}", _MARIAN_BLOCKS.get(block, "final")
         if part == "norm":
             return np.stack([tensors[f"{at}.{hf_name}_layer_norm.{x}"] for x in ("weight", "bias")])
-        name = {"up": "fc1", "down": "fc2"}.get(
-            part
-        ) or f"{hf_name}.{'out' if part == 'out' else part[0]}_proj"
+        name = {"up": "fc1", "down": "fc2"}.get(part) or f"{hf_name}.{_MARIAN_PARTS[part]}"
         return tensors[f"{at}.{name}.{'bias' if kind == ['bias'] else 'weight'}"].T
 
     return PretrainedModel(spec, vocabulary, fetch)
@@ -176,7 +175,8 @@ def t5(repository: Repository, config: dict[str, Any]) -> PretrainedModel:
             case [*_, "bias"]:
                 return np.zeros(shape, np.float32)
         stack, _, layer, block, part, *_ = path.split(".")
-        place = {"self_attention": 0, "cross_attention": 1}.get(block, 1 + (stack == "decoder"))
+        last = 2 if stack == "decoder" else 1  # the feed-forward block's place in its layer
+        place = {"self_attention": 0, "cross_attention": 1}.get(block, last)
         at = f"{stack}.block.{layer}.layer.{place}"
         if part == "norm":
             return weight(f"{at}.layer_norm")

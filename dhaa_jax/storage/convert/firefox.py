@@ -179,7 +179,8 @@ def _tensor_names(spec: ModelSpec, path: str) -> list[str]:
     if part == "norm":
         after = "ffn" if recurs or block == "feed_forward" else "Wo"
         return [f"{prefix}_{after}_ln_scale", f"{prefix}_{after}_ln_bias"]
-    name = _LINEARS[part][leaf == ["bias"]]
+    kernel, bias = _LINEARS[part]
+    name = bias if leaf == ["bias"] else kernel
     return [f"{prefix}_{name}"] if name else []
 
 

@@ -107,12 +107,6 @@ class Repository:
             if t["dtype"] in _DTYPES
         }
 
-    def _pickled(self, path: Path) -> dict[str, np.ndarray]:
-        try:
-            return read_state_dict(path)
-        except DhaaError as error:
-            raise HubError(f"{self.name}: {path.name} {error}") from None
-
     def tensors(self) -> dict[str, np.ndarray]:
         """All the weights, by their names in transformers."""
         if self.find("model.safetensors"):
@@ -120,9 +114,12 @@ class Repository:
         if self.find(index := "model.safetensors.index.json"):
             shards = sorted(set(self.json(index)["weight_map"].values()))
             return {name: x for shard in shards for name, x in self._safetensors(shard).items()}
-        if path := self.find("pytorch_model.bin"):
-            return self._pickled(path)
-        raise self._missing("model.safetensors or pytorch_model.bin")
+        if not (path := self.find("pytorch_model.bin")):
+            raise self._missing("model.safetensors or pytorch_model.bin")
+        try:
+            return read_state_dict(path)
+        except DhaaError as error:
+            raise HubError(f"{self.name}: {path.name} {error}") from None
 
     def origin(self) -> Origin:
         """The model's name (or folder name), revision, and the licence that its card states."""

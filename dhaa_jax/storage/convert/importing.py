@@ -1,7 +1,6 @@
 """Importing a pretrained translation model."""
 
 import re
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.model.model import (
     Allocation,
     Calibration,
@@ -37,10 +36,10 @@ def _prefix_ids(vocabulary: Vocabulary, prefix: str) -> tuple[int, ...]:
     pieces = vocabulary.pieces()
     tokens = [piece for piece in pieces if _LANGUAGE_TOKEN.fullmatch(piece)]
     asked = _LANGUAGE_TOKEN.match(prefix := prefix.strip())
-    if (asked or tokens[1:]) and (not asked or asked[0] not in tokens):
-        listed = " ".join(tokens[:12]) + " ..." * (len(tokens) > 12)
-        if not tokens:
-            raise DhaaError("it has no target tokens; leave the token out of --prefix")
+    if asked and not tokens:
+        raise DhaaError("it has no target tokens; leave the token out of --prefix")
+    if (asked[0] not in tokens) if asked else len(tokens) > 1:
+        listed = " ".join(tokens if len(tokens) <= 12 else [*tokens[:12], "..."])
         raise DhaaError(f"name its target language with --prefix, as one of: {listed}")
     rest = vocabulary.encode([prefix[asked.end() if asked else 0 :].strip()]).ids[:-1].tolist()
     if len(rest) > _LIMITS.max_length:
@@ -64,8 +63,7 @@ def _family_reader(repository: Repository, prefix: str) -> Callable[[], Pretrain
     if (kind := str(config.get("model_type"))) not in _FAMILIES:
         raise DhaaError(f"{repository.name} is a {kind} model; only Marian and T5 can be imported")
     if kind == "t5" and not prefix.strip():
-        example = '--prefix "translate English to German: "'
-        warnings.warn(f"T5 is told its task by a prefix, such as {example}", DhaaWarning, 3)
+        warn('T5 is told its task by a prefix, such as --prefix "translate English to German: "')
     return partial(_FAMILIES[kind], repository, config)
 
 

@@ -24,10 +24,6 @@ _INT8 = 0x4101  # int8 values, and then the float32 by which they were multiplie
 _CUT_OFF = "it is cut off, or its header is damaged"
 
 
-class _BadFileError(Exception):
-    """The cause of a refusal, to which the caller adds the file's name."""
-
-
 def read_bytes(file: Path, limit: int, starts: tuple[bytes, ...] = (b"",)) -> bytes:
     """The content of a file, gzipped or not, which must begin with one of `starts`.
 
@@ -55,8 +51,9 @@ def _dequantised(name: str, shape: tuple[int, ...], block: memoryview) -> np.nda
     count = math.prod(shape)
     (multiplier,) = struct.unpack_from("<f", block, count)
     if not 1e-30 < multiplier < 1e30:
-        raise _BadFileError(f"the scale of {name!r} is impossible")
-    # A step of 17 bits times a value of 7 is exact in float32, so the values can be stored again.
+        raise DhaaError(f"the scale of {name!r} is impossible")
+    # The step is rounded to 17 bits. Its product with a value of 7 bits is then exact in float32,
+    # so saving the model finds the int8 values again.
     fraction, exponent = math.frexp(1 / multiplier)
     step = np.float32(math.ldexp(round(fraction * 2**17), exponent - 17))
     values = np.frombuffer(block, np.int8, count)
@@ -69,15 +66,15 @@ def _binary_tensors(data: bytes) -> dict[str, np.ndarray]:
     def take(size: int) -> memoryview:
         nonlocal position
         if (position := position + size) > len(view):
-            raise _BadFileError(_CUT_OFF)
+            raise DhaaError(_CUT_OFF)
         return view[position - size : position]
 
     (count,) = struct.unpack("<Q", take(8))
     if count > _MAX_ITEMS:
-        raise _BadFileError(f"its header lists {count:,} tensors, and the limit is {_MAX_ITEMS:,}")
+        raise DhaaError(f"its header lists {count:,} tensors, and the limit is {_MAX_ITEMS:,}")
     headers = list(struct.iter_unpack("<4Q", take(32 * count)))
     if any(name > _MAX_NAME or rank > _MAX_RANK for name, _, rank, _ in headers):
-        raise _BadFileError("its header is damaged")
+        raise DhaaError("its header is damaged")
     names = [bytes(take(size)).rstrip(b"\0").decode(errors="replace") for size, *_ in headers]
     shapes = [struct.unpack(f"<{rank}i", take(4 * rank)) for _, _, rank, _ in headers]
     take(*struct.unpack("<Q", take(8)))
@@ -87,10 +84,11 @@ def _binary_tensors(data: bytes) -> dict[str, np.ndarray]:
     ]
     for name, kind, shape, block in items:
         if kind != _INT8 and kind not in _PLAIN_TYPES:
-            raise _BadFileError(f"{name!r} is packed as {kind:#x}, which is not Firefox's int8")
-        needed = math.prod(shape) * (kind & 0xFF) + 4 * (kind == _INT8)
+            raise DhaaError(f"{name!r} is packed as {kind:#x}, which is not Firefox's int8")
+        # The low byte of a kind is the size of one value.
+        needed = math.prod(shape) * (kind & 0xFF) + (4 if kind == _INT8 else 0)
         if min(shape, default=1) < 1 or needed > len(block):
-            raise _BadFileError(f"the shape of {name!r} does not fit its data")
+            raise DhaaError(f"the shape of {name!r} does not fit its data")
     return {
         name: _dequantised(name, shape, block)
         if kind == _INT8
@@ -107,7 +105,7 @@ def _npy(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
         shape, by_columns, dtype = np.lib.format.read_array_header_1_0(stream)
         size = member.file_size - stream.tell()
         if dtype.kind not in "fiu" or math.prod(shape) * dtype.itemsize != size:
-            raise _BadFileError(f"the shape or type of {member.filename!r} does not fit its data")
+            raise DhaaError(f"the shape or type of {member.filename!r} does not fit its data")
         values = np.frombuffer(stream.read(size), dtype)
         return values.reshape(shape, order="F" if by_columns else "C")
 
@@ -117,12 +115,12 @@ def _npz_tensors(data: bytes) -> dict[str, np.ndarray]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             members = archive.infolist()
             if len(members) > _MAX_ITEMS or sum(m.file_size for m in members) > MAX_BYTES:
-                raise _BadFileError(f"it unpacks to over the limit of {MAX_BYTES:,} bytes")
+                raise DhaaError(f"it unpacks to over the limit of {MAX_BYTES:,} bytes")
             return {m.filename.removesuffix(".npy"): _npy(archive, m) for m in members}
-    except _BadFileError:
+    except DhaaError:
         raise
     except Exception:  # zipfile and NumPy's header parser raise many kinds
-        raise _BadFileError(_CUT_OFF) from None
+        raise DhaaError(_CUT_OFF) from None
 
 
 def read_tensors(file: Path) -> dict[str, np.ndarray]:
@@ -130,5 +128,5 @@ def read_tensors(file: Path) -> dict[str, np.ndarray]:
     data = read_bytes(file, MAX_BYTES, (_VERSION_1, _ZIP))
     try:
         return _npz_tensors(data) if data.startswith(_ZIP) else _binary_tensors(data)
-    except _BadFileError as error:
+    except DhaaError as error:
         raise DhaaError(f"{file.name}: {error}") from None

@@ -127,7 +127,7 @@ def _array(view: _View, storages: dict[str, bytes]) -> np.ndarray:
 
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
-    """Read a file's tensors by name. An error's message is a predicate, to follow the file's."""
+    """Read a file's tensors by name. An error's message is worded to follow the file's name."""
     with path.open("rb") as stream:
         try:
             is_zip = stream.read(4) == b"PK\3\4"

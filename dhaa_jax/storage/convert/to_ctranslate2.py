@@ -1,6 +1,7 @@
 """Writing a model at one fixed width for CTranslate2."""
 
 import json
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def _fill_stack(ct2: Any, stack: Stack, spec: ModelSpec, length: int) -> None:
 def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -> None:
     """Write a new folder in which every sentence gets `heads` heads within the model's scope."""
     specs = extra("ctranslate2", "ctranslate2", "export").specs
-    spec, weights, decoder_heads = model.spec, model.weights, model.spec.decoder_heads(heads)
+    spec, decoder_heads = model.spec, model.spec.decoder_heads(heads)
     if spec.decoder == "ssru":
         raise DhaaError("this model's decoder is an SSRU, which CTranslate2 cannot run")
     if spec.router:
@@ -78,6 +79,7 @@ def export_ctranslate2(model: Model, heads: int, out: Path, quantization: str) -
             "this model's layers keep different numbers of heads, which CTranslate2 cannot run; "
             "leave out --heads"
         )
+    weights = deepcopy(model.weights)  # CTranslate2 quantises arrays in place.
     activation = "GELUTanh" if spec.activation == "gelu_tanh" else spec.activation.upper()
     common = {
         "rms_norm": spec.norm.kind == "rms",

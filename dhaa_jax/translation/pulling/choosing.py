@@ -1,8 +1,6 @@
 """Choosing the models to pull for a pair: one of its own, or two that lead through English."""
 
-import warnings
-
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.storage.lookup import BUNDLED, PIVOT, installed_models, pivot_names, spellings
 from dhaa_jax.text.languages import Langs
 from dhaa_jax.translation.pulling.download import SourceError
@@ -26,7 +24,10 @@ def other_sources(source: str, pair: Langs) -> str:
 
 
 def _best_offer(sources: dict[str, Source], pair: Langs) -> Offer | None:
-    """A source that fails is not passed over, since the next one's model is worse or larger."""
+    """The offer of the first source that has the pair.
+
+    A source that fails is not passed over, since the next one's model is worse or larger.
+    """
     for name, source in sources.items():
         try:
             for spelling in filter(source.may_have, spellings(pair)):
@@ -70,6 +71,6 @@ def choose_offers(pair: Langs, only: str | None = None) -> list[Offer]:
             offers = _pivot_offers(sources, pair)
         except SourceError:
             raise error from None
-        warnings.warn(f"going through English, after a failure of {error}", DhaaWarning, 2)
+        warn(f"going through English, after a failure of {error}")
         return offers
     return [offer] if offer else _pivot_offers(sources, pair)

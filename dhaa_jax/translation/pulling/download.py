@@ -29,7 +29,7 @@ class SourceError(DhaaError):
 class RemoteFile(NamedTuple):
     """A file to download. `size` and `sha256`, where published, are those of the unpacked file.
 
-    `name` is the name to save it under, which is ours and never the source's.
+    It is saved as `name`, which this package chooses, so a source cannot name a path here.
     """
 
     name: str

@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -13,7 +12,7 @@ from typing import IO
 import msgspec
 import portalocker
 
-from dhaa_jax.errors import DhaaError, DhaaWarning
+from dhaa_jax.errors import DhaaError, warn
 from dhaa_jax.model.model import Origin
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.storage.convert.families import target_token
@@ -77,7 +76,7 @@ def _scratch_under_lock(report: Callable[[str], None]) -> Iterator[Path]:
         try:
             _wait_for_lock(lock, report)
         except portalocker.LockException:
-            warnings.warn(f"{folder} cannot be locked; start no second pull", DhaaWarning, 3)
+            warn(f"{folder} cannot be locked; start no second pull")
         else:
             for left_by_a_kill in folder.glob(f"{_SCRATCH}*"):
                 shutil.rmtree(left_by_a_kill, ignore_errors=True)
@@ -159,12 +158,8 @@ def install(
     """
     for offer in offers:
         if not offer.released:
-            warnings.warn(
-                f"{offer.source} has not released {offer.name}, so expect more mistakes"
-                + other_sources(offer.source, offer.pair),
-                DhaaWarning,
-                2,
-            )
+            advice = other_sources(offer.source, offer.pair)
+            warn(f"{offer.source} has not released {offer.name}, so expect more mistakes{advice}")
     with _scratch_under_lock(report) as scratch:
         needed = [offer for offer in offers if not _is_installed(offer, precision)]
         for offer in needed:

@@ -1,6 +1,6 @@
 """Checking that a model translates at all, on a few texts whose translations are known.
 
-A hash shows that a file arrived whole, and not that we read its weights rightly. The probes are
+A hash shows that a file arrived whole, but not that its weights were read correctly. The probes are
 lists of common words from the Unicode CLDR, which has them in nearly every language, and whole
 sentences in some. The bar is low: it is meant to stop nonsense, and never a weak model.
 """

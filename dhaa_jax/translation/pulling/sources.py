@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
-from typing import Annotated, Any, NamedTuple, Protocol
+from functools import cache, partial
+from itertools import chain
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -36,7 +37,7 @@ _CARD_SCORE = re.compile(r"^\| *([\w.-]{1,60})[ \t]*\| *(\d\d?\.\d+)[ \t]*\| *0\
 
 
 class Offer(NamedTuple):
-    """A model that can be pulled. `score` is what its publisher measured, in words.
+    """A model that can be pulled. `score` is what its publisher measured, as text.
 
     A model that is not `released` is one that its publisher lists, but does not give its own users.
     """
@@ -60,14 +61,15 @@ class Offer(NamedTuple):
         return sum(file.size or 0 for file in self.files)
 
 
-class Source(Protocol):
-    """A publisher of models. Both methods raise `SourceError` if it cannot be reached."""
+class Source(NamedTuple):
+    """A publisher of models.
 
-    def may_have(self, pair: Langs) -> bool:
-        """Whether it is worth asking for a pair. This uses no network."""
+    `may_have` tells, with no network, whether it is worth asking for a pair. `offer` gives the best
+    model for a pair, if there is any, and raises `SourceError` if the publisher cannot be reached.
+    """
 
-    def offer(self, pair: Langs) -> Offer | None:
-        """Its best model for a pair, if it has any."""
+    may_have: Callable[[Langs], bool]
+    offer: Callable[[Langs], Offer | None]
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -119,57 +121,47 @@ class _Registry(msgspec.Struct, rename="camel"):
     models: dict[str, list[Any]]
 
 
-class Firefox:
-    """Firefox's models. DHAA_MIRROR names a copy of their bucket, which then serves every file."""
+def _firefox_offer(entry: _Entry, pair: Langs, base: str) -> Offer:
+    files, letters = entry.files, "".join(pair)
+    named = {f"model.{letters}.intgemm.alphas.bin": files.model}
+    if files.src_vocab and files.trg_vocab:
+        named[f"srcvocab.{letters}.spm"] = files.src_vocab
+        named[f"trgvocab.{letters}.spm"] = files.trg_vocab
+    elif files.vocab:
+        named[f"vocab.{letters}.spm"] = files.vocab
+    remote = []
+    for name, file in named.items():
+        chunks = partial(http_chunks, f"{base}/{quote(file.path)}")
+        size, sha256 = file.uncompressed_size, file.uncompressed_hash
+        remote.append(RemoteFile(name, chunks, size, sha256, gzipped=True))
+    title = f"Firefox Translations {entry.architecture[:20]}"
+    origin = Origin(title, files.model.uncompressed_hash, "MPL-2.0")
+    return Offer("firefox", pair, origin, remote, entry.score(), released=entry.released)
 
-    def __init__(self) -> None:
-        self._mirror = os.environ.get("DHAA_MIRROR", "").strip().rstrip("/")
 
-    def _offer_of(self, entry: _Entry, pair: Langs, base: str) -> Offer:
-        files, letters = entry.files, "".join(pair)
-        named = {f"model.{letters}.intgemm.alphas.bin": files.model}
-        if files.src_vocab and files.trg_vocab:
-            named[f"srcvocab.{letters}.spm"] = files.src_vocab
-            named[f"trgvocab.{letters}.spm"] = files.trg_vocab
-        elif files.vocab:
-            named[f"vocab.{letters}.spm"] = files.vocab
-        remote = []
-        for name, file in named.items():
-            chunks = partial(http_chunks, f"{base}/{quote(file.path)}")
-            size, sha256 = file.uncompressed_size, file.uncompressed_hash
-            remote.append(RemoteFile(name, chunks, size, sha256, gzipped=True))
-        title = f"Firefox Translations {entry.architecture[:20]}"
-        origin = Origin(title, files.model.uncompressed_hash, "MPL-2.0")
-        return Offer("firefox", pair, origin, remote, entry.score(), released=entry.released)
+def firefox_offers() -> dict[Langs, Offer]:
+    """Firefox's best model for each pair. An entry that cannot be used is passed over.
 
-    @cached_property
-    def offers(self) -> dict[Langs, Offer]:
-        """The best model for each pair. An entry that we cannot use does not spoil the others."""
-        url = f"{self._mirror or FIREFOX_URL}/db/models.json"
-        text = b"".join(bounded(http_chunks(url), url, MAX_SMALL_FILE))
-        try:
-            registry = msgspec.json.decode(text, type=_Registry)
-        except (ValueError, RecursionError, msgspec.MsgspecError):
-            raise SourceError(f"{url} is cut off, or is not a registry of models") from None
-        entries = []
-        for fields in (fields for listed in registry.models.values() for fields in listed):
-            with suppress(msgspec.ValidationError):
-                entries.append(msgspec.convert(fields, _Entry))
-        offers, base = {}, self._mirror or registry.base_url.rstrip("/")
-        for entry in sorted(entries, key=_Entry.rank):
-            codes = (c.replace("-", "_") for c in (entry.source_language, entry.target_language))
-            if (pair := parse_pair("-".join(codes))) and entry.files.model.uncompressed_hash:
-                for source in pair[0], *_ALSO_READS.get(pair[0], ()):
-                    offers[source, pair[1]] = self._offer_of(entry, (source, pair[1]), base)
-        return offers
-
-    def may_have(self, pair: Langs) -> bool:
-        """See `Source.may_have`."""
-        return True
-
-    def offer(self, pair: Langs) -> Offer | None:
-        """See `Source.offer`."""
-        return self.offers.get(pair)
+    DHAA_MIRROR names a copy of Firefox's bucket, which then serves every file.
+    """
+    mirror = os.environ.get("DHAA_MIRROR", "").strip().rstrip("/")
+    url = f"{mirror or FIREFOX_URL}/db/models.json"
+    text = b"".join(bounded(http_chunks(url), url, MAX_SMALL_FILE))
+    try:
+        registry = msgspec.json.decode(text, type=_Registry)
+    except (ValueError, RecursionError, msgspec.MsgspecError):
+        raise SourceError(f"{url} is cut off, or is not a registry of models") from None
+    entries = []
+    for fields in chain.from_iterable(registry.models.values()):
+        with suppress(msgspec.ValidationError):
+            entries.append(msgspec.convert(fields, _Entry))
+    offers, base = {}, mirror or registry.base_url.rstrip("/")
+    for entry in sorted(entries, key=_Entry.rank):
+        codes = (c.replace("-", "_") for c in (entry.source_language, entry.target_language))
+        if (pair := parse_pair("-".join(codes))) and entry.files.model.uncompressed_hash:
+            for source in pair[0], *_ALSO_READS.get(pair[0], ()):
+                offers[source, pair[1]] = _firefox_offer(entry, (source, pair[1]), base)
+    return offers
 
 
 def _hub_chunks(url: str) -> Iterator[bytes]:
@@ -227,36 +219,27 @@ def _hub_offer(source: str, pair: Langs, repository: str, *vocabulary: str) -> O
     return Offer(source, pair, Origin(repository, hub.revision, card_licence(text)), files, score)
 
 
-class OpusMt:
-    """The Marian models of the University of Helsinki, each for one pair."""
-
-    def may_have(self, pair: Langs) -> bool:
-        """See `Source.may_have`."""
-        return all(code.isalpha() for code in pair)
-
-    def offer(self, pair: Langs) -> Offer | None:
-        """See `Source.offer`."""
-        repository = f"Helsinki-NLP/opus-mt-{'-'.join(pair)}"
-        return _hub_offer("opus-mt", pair, repository, "vocab.json", "source.spm", "target.spm")
+def _opus_mt_offer(pair: Langs) -> Offer | None:
+    repository = f"Helsinki-NLP/opus-mt-{'-'.join(pair)}"
+    return _hub_offer("opus-mt", pair, repository, "vocab.json", "source.spm", "target.spm")
 
 
-class T5:
-    """One size of T5, which was trained to translate English into three languages."""
+def _t5_offer(name: str, pair: Langs) -> Offer | None:
+    offer = _hub_offer(name, pair, f"google-t5/{name}", "spiece.model")
+    return offer and offer._replace(prefix=f"translate English to {_T5_TARGETS[pair[1]]}: ")
 
-    def __init__(self, name: str) -> None:
-        self._name = name
 
-    def may_have(self, pair: Langs) -> bool:
-        """See `Source.may_have`."""
-        return pair[0] == "en" and pair[1] in _T5_TARGETS
-
-    def offer(self, pair: Langs) -> Offer | None:
-        """See `Source.offer`."""
-        offer = _hub_offer(self._name, pair, f"google-t5/{self._name}", "spiece.model")
-        return offer and offer._replace(prefix=f"translate English to {_T5_TARGETS[pair[1]]}: ")
+def _t5_has(pair: Langs) -> bool:
+    return pair[0] == "en" and pair[1] in _T5_TARGETS
 
 
 def all_sources() -> dict[str, Source]:
-    """The sources by name, best first."""
-    t5 = {name: T5(name) for name in ("t5-base", "t5-small")}
-    return {"firefox": Firefox(), "opus-mt": OpusMt(), **t5}
+    """The sources by name, best first. They fetch Firefox's registry at most once."""
+    registry = cache(firefox_offers)
+    return {
+        "firefox": Source(lambda _: True, lambda pair: registry().get(pair)),
+        # OPUS-MT's repositories are named by plain language codes, with no script or region.
+        "opus-mt": Source(lambda pair: "".join(pair).isalpha(), _opus_mt_offer),
+        "t5-base": Source(_t5_has, partial(_t5_offer, "t5-base")),
+        "t5-small": Source(_t5_has, partial(_t5_offer, "t5-small")),
+    }
