@@ -65,6 +65,10 @@ class NativeEngine:
             np.flatnonzero(model.vocabulary.blank()[: spec.output_size]).tolist(),
         )
         self._stacks: dict[tuple[str, int], Any] = {}
+        if model.allocation.budget == 1 and not model.allocation.elastic:
+            # Only one head count is in use. Processes that are forked later share its packing.
+            self._stack("encoder", spec.heads)
+            self._stack("decoder", spec.heads)
 
     def _stack(self, name: str, heads: int) -> Any:
         if (name, heads) not in self._stacks:
