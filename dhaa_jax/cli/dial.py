@@ -30,7 +30,7 @@ def _describe(preset: "SpeedPreset") -> str:
     help="Write a copy to this new folder, and leave MODEL alone.",
 )
 @click.option(
-    "--minutes", type=float, help="With --out, spend this long distilling the narrow tiers."
+    "--minutes", type=float, help="With --out, also spend this long distilling the lower tiers."
 )
 @options.langs_option
 @options.encoding_option
@@ -66,14 +66,19 @@ def command(
             f"went from {before:.3f} to {after:.3f}"
             f"{'' if after < before else ', so the adapters are not kept'}."
         )
+    for heads, agreement in result.agreement.items():
+        verdict = "" if heads in result.tiers else ", so that tier is not offered"
+        say(f"With {heads} heads, {agreement:.0f}% of words agree with the full model's{verdict}.")
     rows = [(f"{preset.speed:5.2f}", _describe(preset)) for preset in result.presets]
     show_table([("speed", " BLEU  beam  margin  budget"), *rows])
     say(
         f"The default settings score {result.default_bleu:.2f}, at speed 1 with the "
         f"{result.engine} engine. The speed presets and ladder.png are in {result.folder}."
     )
-    if minutes:
-        say(f"They are measured on {result.lines:,} lines that were held out from distillation.")
+    if result.is_held_out:
+        say(f"They are measured on {result.lines:,} lines that were held out from the fitting.")
+        if min(result.agreement) < result.tiers[0]:
+            say("More text, or distilling with --minutes 10, may save a tier that is not offered.")
     if not result.has_references:
         say("With no references, BLEU is against the full model's own translations.")
     if result.can_be_pruned:

@@ -147,11 +147,11 @@ def assemble(spec: ModelSpec, fetch: Callable[[str, tuple[int, ...]], Any]) -> W
         maps = (linear(f"{name}.{part}", width, width) for part in ("candidate", "forget"))
         return Recurrence(norm(name), *maps)
 
-    def layer(name: str, crosses: bool) -> Layer:
-        first, in_scope = f"{name}.self_attention", not crosses or spec.scope != "encoder"
+    def layer(name: str, decodes: bool) -> Layer:
+        first, in_scope = f"{name}.self_attention", not decodes or spec.scope != "encoder"
         return Layer(
-            recurrence(first) if crosses and spec.decoder == "ssru" else attention(first, in_scope),
-            attention(f"{name}.cross_attention", in_scope) if crosses else None,
+            recurrence(first) if decodes and spec.decoder == "ssru" else attention(first, in_scope),
+            attention(f"{name}.cross_attention", in_scope) if decodes else None,
             feed_forward(f"{name}.feed_forward"),
         )
 
@@ -194,16 +194,13 @@ def select_units(stack: Stack, spec: ModelSpec, choose: Callable[[Block], Any]) 
         gate = outputs(block.gate, units) if block.gate else None
         return FeedForward(block.norm, outputs(block.up, units), down, gate)
 
-    layers = [
-        Layer(
-            first
-            if isinstance(first, Recurrence)
-            else attention(first, choose(Block(name, "self", i))),
-            attention(cross, choose(Block(name, "cross", i))) if cross else None,
-            feed_forward(ffn, choose(Block(name, "feed", i))),
-        )
-        for i, (first, cross, ffn) in enumerate(stack.layers)
-    ]
+    layers = []
+    for i, (first, cross, feed) in enumerate(stack.layers):
+        if isinstance(first, Attention):  # An SSRU has no heads.
+            first = attention(first, choose(Block(name, "self", i)))
+        if cross:
+            cross = attention(cross, choose(Block(name, "cross", i)))
+        layers.append(Layer(first, cross, feed_forward(feed, choose(Block(name, "feed", i)))))
     return Stack(layers, stack.norm)
 
 
@@ -224,6 +221,10 @@ class LoraAdapter(NamedTuple):
     left: np.ndarray
     right: np.ndarray
 
+    def applied_to(self, kernel: Any) -> Any:
+        """The kernel with this adapter merged into it."""
+        return self.scale[:, None] * kernel + self.left @ self.right
+
 
 # What one tier uses in place of the model's own arrays, by their paths: a LoRA adapter for a
 # kernel, or a whole new array.
@@ -235,8 +236,6 @@ def with_adapters(spec: ModelSpec, arrays: Mapping[str, Any], adapters: Adapters
 
     def fetch(name: str, _: tuple[int, ...]) -> Any:
         adapter = adapters.get(name, arrays[name])
-        if isinstance(adapter, LoraAdapter):
-            return adapter.scale[:, None] * arrays[name] + adapter.left @ adapter.right
-        return adapter
+        return adapter.applied_to(arrays[name]) if isinstance(adapter, LoraAdapter) else adapter
 
     return assemble(spec, fetch)

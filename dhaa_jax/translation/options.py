@@ -68,7 +68,7 @@ class Request(NamedTuple):
 def _untrained_heads_warning(model: Model, budget: float | None, heads: int | None) -> str | None:
     spec, allocation = model.spec, model.allocation
     if allocation.elastic:
-        if spec.block_widths or heads in (None, *spec.tiers):
+        if heads in (None, *spec.tiers):
             return None
         trained = ", ".join(map(str, spec.tiers))
         return f"this model was trained with {trained} heads, and may do badly with {heads}"

@@ -14,7 +14,6 @@ from dhaa_jax.storage.model_folder import export_model
 from dhaa_jax.training.dial import distillation, presets
 from dhaa_jax.training.evaluation.likelihood import teacher_forced
 from dhaa_jax.training.evaluation.scores import score_text
-from dhaa_jax.translation.pipeline import Pipeline
 from tests.engines.random_models import with_corrections
 from tests.helpers import assert_close, variant
 
@@ -44,9 +43,8 @@ def test_distillation_improves_narrow_tiers_and_leaves_budget_one(dial, tmp_path
     distilled = open_model(tmp_path / "distilled")
     assert set(distilled.adapters) == {2}
     full = Translator.load(tmp_path / "static").translate(UNSEEN)
-    after, before = (
-        Translator(Pipeline(one, "auto", 1)) for one in (distilled, replace(distilled, adapters={}))
-    )
+    assert dial("--out", tmp_path / "pruned")[0] == 0
+    before, after = (Translator.load(tmp_path / name) for name in ("pruned", "distilled"))
     assert after.translate(UNSEEN) == full
     chrf = [score_text(one.translate(UNSEEN, budget=0.5), full)["chrf"] for one in (before, after)]
     assert chrf[0] + 5 < chrf[1]
@@ -57,7 +55,9 @@ def test_adapters_that_do_harm_are_not_kept(dial, tmp_path, monkeypatch):
     monkeypatch.setattr(distillation, "_RATE", -0.1)
     status, _, err = dial("--out", tmp_path / "distilled", "--minutes", 0.1)
     assert (status, err.count("not kept")) == (0, 1), err
-    assert not open_model(tmp_path / "distilled").adapters
+    assert dial("--out", tmp_path / "pruned")[0] == 0
+    files = (tmp_path / name / "model.safetensors" for name in ("pruned", "distilled"))
+    assert len({file.read_bytes() for file in files}) == 1
 
 
 def test_what_cannot_be_distilled_is_refused_and_leaves_no_folder(dial, model, tmp_path):

@@ -2,7 +2,9 @@ import json
 import math
 import shutil
 from dataclasses import replace
+from itertools import pairwise, product
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,7 +16,12 @@ from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.model import SpeedPreset
 from dhaa_jax.storage.lookup import BUNDLED, open_model
 from dhaa_jax.training.dial import presets
-from dhaa_jax.training.dial.presets import pareto_front
+from dhaa_jax.training.dial.presets import (
+    MIN_STEP,
+    choose_presets,
+    pareto_front,
+    with_consistent_speeds,
+)
 from dhaa_jax.translation.options import make_request
 from tests.helpers import contents, variant, write_pairs
 
@@ -32,6 +39,32 @@ def test_the_pareto_front_holds_just_the_settings_that_no_other_beats(measured):
         if not any(q != p and q[0] >= p[0] and q[1] >= p[1] for q in points)
     ]
     assert [(preset.speed, preset.bleu) for preset in pareto_front(measured)] == best
+
+
+@given(st.integers(0, 10**6))
+def test_presets_are_distinct_and_in_order_of_work_whatever_the_noise(seed):
+    rng, measured = np.random.default_rng(seed), []
+    for beam, budget in product((4, 2, 1), (1, 0.875, 0.75, 0.625, 0.5)):
+        speed = (4 / beam) ** 0.4 / budget**0.3 * (rng.lognormal(0, 0.1) if measured else 1)
+        bleu = 40 + beam / 2 + 4 * budget + rng.normal(0, 0.5)
+        measured.append(SpeedPreset(beam, 1.0 if beam > 1 else None, budget, bleu, speed))
+    chosen = choose_presets(with_consistent_speeds(measured))
+    for slower, faster in pairwise(chosen):
+        assert faster.speed >= MIN_STEP * slower.speed
+        assert faster.bleu < slower.bleu
+        assert faster.beam < slower.beam or faster.budget < slower.budget
+    for preset in chosen:
+        assert (preset.beam, preset.budget, preset.speed) == (4, 1, 1) or preset.speed >= MIN_STEP
+
+
+def test_speeds_that_agree_with_the_work_are_left_as_measured():
+    measured = [
+        SpeedPreset(4, 2.0, 1.0, 50, 1.0),
+        SpeedPreset(4, None, 1.0, 50, 0.6),
+        SpeedPreset(2, 0.5, 0.5, 45, 1.9),
+        SpeedPreset(1, None, 1.0, 48, 1.7),
+    ]
+    assert with_consistent_speeds(measured) == measured
 
 
 def test_a_speed_takes_the_best_preset_that_is_fast_enough(model):

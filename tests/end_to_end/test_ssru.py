@@ -1,5 +1,7 @@
 """Using, pruning and training SSRU models. The fixture is a toy that Marian trained, in int8."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.storage.lookup import open_model
 from dhaa_jax.storage.model_folder import WEIGHTS, export_model
 from dhaa_jax.training.augmentation.pool import piece_halves, sampled
-from dhaa_jax.training.dial.pruning import prune_by_importance
+from dhaa_jax.training.dial.pruning import prune
 from dhaa_jax.training.evaluation.scores import score_text
 from dhaa_jax.translation.pipeline import Pipeline
 from tests.helpers import ROOT, small_arguments, write_pairs
@@ -34,14 +36,14 @@ def test_an_export_stays_in_int8_and_ctranslate2_is_refused(dhaa, tmp_path):
 
 @pytest.mark.slow
 def test_pruning_keeps_the_alignment_head_though_it_adds_nothing(tmp_path):
-    model = open_model(IMPORTED)
+    model = replace(open_model(IMPORTED))  # with weights that can be written
     before = model.weights.decoder.layers[-1].cross_attention
     before.out.kernel[: model.spec.head_width] = 0
-    pruned = prune_by_importance(Pipeline(model, "auto", 1), SOURCES)
+    pruned = prune(Pipeline(model, "auto", 1), SOURCES)
     after = pruned.weights.decoder.layers[-1].cross_attention
     first_head = np.s_[:, : model.spec.head_width]
     np.testing.assert_array_equal(after.query.kernel[first_head], before.query.kernel[first_head])
-    export_model(pruned, tmp_path / "pruned")
+    export_model(pruned.changed(adapters={}), tmp_path / "pruned")
     assert (tmp_path / "pruned" / WEIGHTS).stat().st_size < 1.2 * (
         IMPORTED / WEIGHTS
     ).stat().st_size

@@ -273,7 +273,7 @@ def feed_forward(
     return context.project(y, (weights.down.kernel[:computed], weights.down.bias)), {}
 
 
-_BRANCHES: dict[type, Callable[..., tuple[Array, dict[str, Any]]]] = {
+BRANCHES: dict[type, Callable[..., tuple[Array, dict[str, Any]]]] = {
     Attention: attention,
     Recurrence: recurrence,
     FeedForward: feed_forward,
@@ -299,7 +299,7 @@ def run_stack(
         if not isinstance(weights, Recurrence):
             gates = context.policy(block, weights, seen, rows)
         flat_gates = None if gates is None else context.flat(gates)
-        y, found = _BRANCHES[type(weights)](context, block, weights, y, flat_gates)
+        y, found = BRANCHES[type(weights)](context, block, weights, y, flat_gates)
         trace[block] = BlockTrace(seen, gates, **found)
         x = x + drop(y, block.name)
         x = normalise(spec, x, weights.norm) if spec.post_norm else x

@@ -1,4 +1,4 @@
-"""Distilling a pruned model's narrow tiers from its full width, into LoRA adapters.
+"""Distilling a pruned model's lower tiers from its full width, into LoRA adapters.
 
 No references are needed: the full model's greedy translations serve as pseudo-targets, here and in
 pruning. All batches have one shape, so that each step is compiled once.
@@ -6,7 +6,6 @@ pruning. All batches have one shape, so that each step is compiled once.
 
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from dhaa_jax.data.batching.batches import Batch, plan_batches
 from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.data.batching.packing import bucket_length
 from dhaa_jax.errors import DhaaError
+from dhaa_jax.model.matrices import quantised
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.network.matmul import contract_columns
 from dhaa_jax.model.network.transformer import Transformer, output_layer, source_and_target
@@ -167,20 +167,21 @@ class _Teacher:
 
 
 class _Student:
-    """One narrow tier and its LoRA adapters, which start as the identity."""
+    """One lower tier and its LoRA adapters, which start as the identity."""
 
-    def __init__(self, teacher: _Teacher, heads: int) -> None:
-        self._inputs = teacher.spec, heads, teacher.arrays, teacher.kernel_rms
-        self._kernel_rms, self.heads, rng = teacher.kernel_rms, heads, np.random.default_rng(heads)
-        rank = min(_RANK, teacher.spec.width // 2)
+    def __init__(self, teacher: _Teacher, model: Model, heads: int) -> None:
+        self.heads, self._fitted = heads, model.adapters.get(heads, {})
+        self._kernel_rms = teacher.kernel_rms
+        own = dict(named_arrays(model.weights_at(heads)))
+        self._arrays = teacher.arrays | {name: jnp.asarray(own[name]) for name in self._fitted}
+        self._inputs = model.spec, heads, self._arrays, self._kernel_rms
+        rank, rng = min(_RANK, model.spec.width // 2), np.random.default_rng(heads)
 
         def identity_adapter(inputs: int, outputs: int) -> LoraAdapter:
             left = rng.standard_normal((inputs, rank), np.float32) / rank**0.5
             return LoraAdapter(np.ones(inputs, "f"), left, np.zeros((rank, outputs), "f"))
 
-        self._learned = {
-            name: identity_adapter(*teacher.arrays[name].shape) for name in teacher.kernel_rms
-        }
+        self._learned = {name: identity_adapter(*own[name].shape) for name in self._kernel_rms}
         self._state = jax.jit(_OPTIMISER.init)(self._learned)
 
     def divergence(self, examples: list[tuple[Batch, Predictions]]) -> float:
@@ -193,7 +194,11 @@ class _Student:
         self._learned, self._state = jax.block_until_ready(stepped)
 
     def adapters(self) -> Adapters:
-        return rescaled(jax.device_get(self._learned), self._kernel_rms)
+        """The tier's adapters. One for a kernel that the tier had replaced is merged into it."""
+        learned = rescaled(jax.device_get(self._learned), self._kernel_rms)
+        for name in learned.keys() & self._fitted.keys():
+            learned[name] = quantised(learned[name].applied_to(np.asarray(self._arrays[name])))
+        return self._fitted | learned
 
 
 def held_out_indices(lines: list[str]) -> list[int]:
@@ -201,7 +206,7 @@ def held_out_indices(lines: list[str]) -> list[int]:
     distinct = list({line: i for i, line in enumerate(lines)}.values())
     if len(distinct) < _MIN_LINES:
         raise DhaaError(
-            f"distillation needs at least {_MIN_LINES} different lines; 5,000 is better"
+            f"pruning and distilling need at least {_MIN_LINES} different lines; 2,500 are better"
         )
     return distinct[:: max(5, -(-len(distinct) // _MAX_HELD_OUT))]
 
@@ -213,7 +218,7 @@ def distill(
     minutes: float,
     progress: Progress = silent,
 ) -> tuple[Model, list[DistillResult]]:
-    """Train LoRA adapters on `lines` for each tier that has at least half the heads.
+    """Train LoRA adapters on `lines` for each lower tier.
 
     The returned model keeps only the adapters that lower their tier's divergence on `held_out`.
     """
@@ -221,8 +226,7 @@ def distill(
     progress("compiling", 0, None)
     teacher = _Teacher(pipeline, held_out)
     checked = list(islice(teacher.examples(held_out), _CHECKED_BATCHES))
-    tiers = [heads for heads in model.spec.tiers[:-1] if 2 * heads >= model.spec.heads]
-    students = [_Student(teacher, heads) for heads in tiers or model.spec.tiers[-2:-1]]
+    students = [_Student(teacher, model, heads) for heads in model.spec.tiers[:-1]]
     before = [student.divergence(checked) for student in students]
     first, steps = time.monotonic(), 0
     seconds = max(1.0, 60 * minutes - (first - started))
@@ -239,4 +243,4 @@ def distill(
     ]
     helped = {result.heads for result in results if result.after < result.before}
     adapters = {s.heads: s.adapters() for s in students if s.heads in helped}
-    return replace(model, adapters=adapters), results
+    return model.changed(adapters=model.adapters | adapters), results

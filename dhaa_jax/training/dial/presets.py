@@ -2,10 +2,12 @@
 
 import io
 import math
+import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import count, pairwise, product
 
+import msgspec
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
@@ -21,7 +23,7 @@ from dhaa_jax.training.evaluation.timing import time_alternately
 from dhaa_jax.translation.options import DEFAULT_MARGIN, Request, make_request
 from dhaa_jax.translation.pipeline import Pipeline
 
-ROUNDS = 5
+_ROUNDS = 5
 MAX_PAIRS = 2000
 _TIMED_LINES = 250
 _BEAMS = 2, 3, 4
@@ -29,15 +31,18 @@ _MARGINS = 0.5, 1.0, 1.5, DEFAULT_MARGIN
 # The cost of one pass over the text is counted as parameters times characters. Above this cost,
 # fewer settings are tried, and they are timed on a part of the text.
 _THOROUGH_COST = 5 * 10**11
+# Each preset is at least this many times as fast as the one before. Less may be only noise.
+MIN_STEP = 1.1
 
 
-def _requests(model: Model, thorough: bool) -> list[Request]:
+def _requests(model: Model, tiers: Sequence[int], thorough: bool) -> list[Request]:
     """List the settings to try, the default first. Only an elastic model's budget is varied."""
     default, budgets = make_request(model), [model.allocation.budget]
-    exact = [make_request(model, margin=math.inf)] if thorough else []
-    requests = [default, *exact, make_request(model, beam=1)]
+    requests = [default, make_request(model, beam=1)]
+    if thorough:
+        requests.append(make_request(model, margin=math.inf))
     if model.allocation.elastic:
-        budgets = [tier / model.spec.heads for tier in model.spec.tiers]
+        budgets = [tier / model.spec.heads for tier in tiers]
         between = [(low + high) / 2 for low, high in pairwise(budgets)]
         requests += [make_request(model, beam=1, budget=budget) for budget in budgets + between]
     beams = sorted({*_BEAMS, default.search.beam}) if thorough else [2]
@@ -51,21 +56,22 @@ def _requests(model: Model, thorough: bool) -> list[Request]:
 
 
 def measure_settings(
-    pipeline: Pipeline, pairs: list[Pair], progress: Progress = silent, rounds: int = ROUNDS
+    pipeline: Pipeline, pairs: list[Pair], tiers: Sequence[int], progress: Progress = silent
 ) -> list[SpeedPreset]:
     """Measure the BLEU and speed of each candidate setting. The first result is the default's.
 
-    The settings take turns, and a speed is the median over the rounds of the default's time divided
-    by the setting's. A long text is timed in more rounds on a part of it, because a machine's speed
-    drifts within a long round.
+    An elastic model is tried at `tiers`, and between them. The settings take turns, and a speed is
+    the median over the rounds of the default's time divided by the setting's. A long text is timed
+    in more rounds on a part of it, because a machine's speed drifts within a long round.
     """
     pairs = list(sample(pairs, MAX_PAIRS, 0))
     sources, references = [source for source, _ in pairs], [target for _, target in pairs]
-    size = sum(array.size for _, array in named_arrays(pipeline.model.weights))
+    size = sum(array.size for _, array in named_arrays(pipeline.model.stored_weights))
     cost = size * sum(map(len, sources)) / _THOROUGH_COST
-    requests, parts = _requests(pipeline.model, cost <= 1), len(sources) // _TIMED_LINES
-    timed = sources[:: max(parts, math.ceil(cost))]
-    rounds *= max(1, parts // 2) if cost <= 1 else 1
+    thorough, parts = cost <= 1, len(sources) // _TIMED_LINES
+    requests = _requests(pipeline.model, tiers, thorough)
+    timed = sources[:: max(1, parts, math.ceil(cost))]
+    rounds = _ROUNDS * max(1, parts // 2) if thorough else _ROUNDS
     texts: dict[Request, list[str]] = {}
     done, passes = count(), 1 + rounds + (timed != sources)
 
@@ -74,19 +80,47 @@ def measure_settings(
         texts[request] = pipeline.run(lines, request).texts()
 
     times = time_alternately({r: partial(translate, timed, r) for r in requests}, rounds)
-    for request in requests if timed != sources else ():
-        translate(sources, request)
-    default = np.array(times[requests[0]]["seconds"])
-    return [
+    if timed != sources:
+        for request in requests:
+            translate(sources, request)
+    # Other programs disturb CPU time far less than the clock. But CPU time leaves out an
+    # accelerator's work, and Windows counts it too coarsely.
+    clock = "cpu_seconds" if pipeline.engine.name == "native" and os.name != "nt" else "seconds"
+    default = np.array(times[requests[0]][clock])
+    measured = [
         SpeedPreset(
             beam=request.search.beam,
             margin=finite_or_none(request.search.margin),
             recombine=request.search.recombine,
             budget=request.budget,
             bleu=round(bleu, 2),
-            speed=max(0.01, round(float(np.median(default / times[request]["seconds"])), 2)),
+            speed=float(np.median(default / times[request][clock])),
         )
         for request, bleu in zip(requests, bleu_of_each(texts.values(), references), strict=True)
+    ]
+    return with_consistent_speeds(measured)
+
+
+def _does_no_more_work(first: SpeedPreset, second: SpeedPreset) -> bool:
+    margins = [math.inf if preset.margin is None else preset.margin for preset in (first, second)]
+    is_narrower = first.beam == 1 or (first.beam <= second.beam and margins[0] <= margins[1])
+    return is_narrower and first.budget <= second.budget
+
+
+def with_consistent_speeds(measured: list[SpeedPreset]) -> list[SpeedPreset]:
+    """Correct timing noise by which a setting seems slower than one that does more work.
+
+    A setting's speed is bounded below by those that do more work, and above by those that do less.
+    It becomes the mean of the two tightest bounds, relative to that of the first setting.
+    """
+    speeds = []
+    for preset in measured:
+        at_least = max(other.speed for other in measured if _does_no_more_work(preset, other))
+        at_most = min(other.speed for other in measured if _does_no_more_work(other, preset))
+        speeds.append((at_least + at_most) / 2)
+    return [
+        msgspec.structs.replace(preset, speed=max(0.01, round(speed / speeds[0], 2)))
+        for preset, speed in zip(measured, speeds, strict=True)
     ]
 
 
@@ -99,8 +133,22 @@ def pareto_front(measured: list[SpeedPreset]) -> tuple[SpeedPreset, ...]:
     return tuple(reversed(front))
 
 
+def choose_presets(measured: list[SpeedPreset]) -> tuple[SpeedPreset, ...]:
+    """Thin out the Pareto front, so that speeds differ by `MIN_STEP` from each other and from 1.
+
+    `measured[0]` is the default, which is the only setting that may have a speed near 1.
+    """
+    default, *others = measured
+    distinct = [other for other in others if max(other.speed, 1 / other.speed) >= MIN_STEP]
+    presets: list[SpeedPreset] = []
+    for preset in pareto_front([default, *distinct]):
+        if not presets or preset.speed >= MIN_STEP * presets[-1].speed:
+            presets.append(preset)
+    return tuple(presets)
+
+
 def presets_png(measured: list[SpeedPreset], front: Sequence[SpeedPreset]) -> bytes:
-    """Plot BLEU against speed, marking the Pareto front. `measured[0]` is the default."""
+    """Plot BLEU against speed, marking the presets. `measured[0]` is the default."""
     figure, image = Figure(figsize=(7, 4.5), layout="constrained"), io.BytesIO()
     axes = figure.subplots()
     speeds, scores = [r.speed for r in measured], [r.bleu for r in measured]

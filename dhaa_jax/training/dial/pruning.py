@@ -1,39 +1,29 @@
 """Structured pruning, which lets a static model run at lower budgets with no training.
 
-The heads and feed-forward units of each block are sorted by importance, so that each head count
-uses a prefix of the block. Importance is measured on the model's translations of plain text, and
-measured again after each tier is pruned. No weight changes its value, and a head that was trained
-as a word alignment is never pruned.
+The heads and feed-forward units of each block are sorted by importance, so that each tier uses a
+prefix of the block, and each lower tier is then refitted. Both steps need only the model's own
+translations of plain text. With all its heads, the model computes what it did before.
 """
 
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from msgspec.structs import replace
 
-import jax
-import jax.numpy as jnp
-import msgspec
-import numpy as np
-from jax import Array
-
-from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.network.blocks import same_sentence
-from dhaa_jax.model.network.transformer import Transformer, output_layer, source_and_target
 from dhaa_jax.model.settings.model_settings import config_of
-from dhaa_jax.model.settings.schema import changed
-from dhaa_jax.model.spec import Block, ModelSpec
-from dhaa_jax.model.weights import Weights, select_units
+from dhaa_jax.model.weights import select_units
 from dhaa_jax.runtime import Progress, silent
 from dhaa_jax.training.calibration import calibrate
-from dhaa_jax.training.compiled.loss import cross_entropy
 from dhaa_jax.training.dial.distillation import fixed_shape_batches, pseudo_targets, row_length_for
+from dhaa_jax.training.dial.importance import rank_units
+from dhaa_jax.training.dial.refitting import refit
+from dhaa_jax.training.evaluation.scores import score_text
+from dhaa_jax.translation.options import make_request
 from dhaa_jax.translation.pipeline import Pipeline
 
-_MAX_SENTENCES, _MIN_SENTENCES = 500, 10
-_BATCH_TOKENS = 768
-_UNIT_GROUP = 16  # the native engine pads a block's units to a multiple of this
+_MAX_LINES, _BATCH_TOKENS, _MAX_BATCHES = 2000, 768, 48
+_MAX_CHECKED_LINES = 200
+# A tier is broken if its words agree less than this with the full model's: their F1, out of 100.
+MIN_AGREEMENT = 70
 
 
 def can_be_pruned(model: Model) -> bool:
@@ -42,119 +32,61 @@ def can_be_pruned(model: Model) -> bool:
     return allocation.budget == 1 and not allocation.elastic and len(model.spec.tiers) > 1
 
 
-def _importance(
-    model: Model, pairs: EncodedPairs, alive: dict[Block, np.ndarray], progress: Progress
-) -> dict[Block, np.ndarray]:
-    """Sum `batch_importance` over the pairs."""
-    spec = model.spec
-    batch_list = fixed_shape_batches(spec, pairs, row_length_for(spec, pairs), _BATCH_TOKENS)
-    weights = jax.device_put(model.weights)
-    total = {block: np.zeros(len(gate)) for block, gate in alive.items()}
-    for done, batch in enumerate(batch_list):
-        progress("pruning", done, len(batch_list))
-        for block, importance in batch_importance(Transformer(spec), weights, alive, batch).items():
-            total[block] += np.asarray(importance)
-    return total
-
-
-def _pruned_widths(
-    share: float, importance: dict[Block, np.ndarray], widths: dict[Block, int], group: int
-) -> dict[Block, int]:
-    """Narrow the blocks until together they have `share` of their full width.
-
-    The least important groups of `group` units go first, whichever block they are in, but each
-    block keeps one group. Within a block's current width, `importance` must be in falling order.
-    """
-    groups = [
-        (-values[at : min(at + group, widths[block])].mean(), at, block)
-        for block, values in importance.items()
-        for at in range(group, widths[block], group)
-    ]
-    counts = {block: min(group, widths[block]) for block in importance}
-    remaining = round(share * sum(map(len, importance.values()))) - sum(counts.values())
-    for *_, block in sorted(groups)[: max(0, round(remaining / group))]:
-        counts[block] = min(counts[block] + group, widths[block])
-    return counts
-
-
-def _sort_and_prune(
-    model: Model, pairs: EncodedPairs, progress: Progress
-) -> tuple[dict[Block, np.ndarray], ModelSpec]:
-    """Return each block's order of importance, and a spec with its width at each head count."""
-    spec = model.spec
-    orders = {b: np.arange(spec.full_width(b)) for b in spec.blocks}
-    widths = {block: len(order) for block, order in orders.items()}
-    columns = [widths]
-    for count in range(spec.heads - 1, 0, -1):
-        if count + 1 in spec.tiers[1:]:
-            alive = {b: (np.argsort(order) < widths[b]).astype("f") for b, order in orders.items()}
-            importance = _importance(model, pairs, alive, progress)
-            if spec.guided_layer is not None:  # a block always keeps its first head
-                importance[Block("decoder", "cross", spec.guided_layer)][0] = np.inf
-            for block, order in orders.items():
-                live = order[: widths[block]]
-                live[:] = live[np.argsort(-importance[block][live], kind="stable")]
-        widths = dict(widths)
-        for feed_forward, group in ((False, 1), (True, _UNIT_GROUP)):
-            blocks = [block for block in orders if block.is_feed_forward == feed_forward]
-            ordered = {block: importance[block][orders[block]] for block in blocks}
-            widths |= _pruned_widths(count / spec.heads, ordered, widths, group)
-        columns.append(widths)
-    rows = tuple(tuple(column[block] for column in reversed(columns)) for block in spec.blocks)
-    return orders, msgspec.structs.replace(spec, block_widths=rows, scope="blocks")
-
-
-def prune_by_importance(pipeline: Pipeline, lines: list[str], progress: Progress = silent) -> Model:
-    """Prune and calibrate a model on a sample of `lines`. Its output at budget 1 is unchanged."""
-    progress("translating", 0, None)
-    lines = lines[:: -(-len(lines) // _MAX_SENTENCES)]
-    model, pairs = pipeline.model, pseudo_targets(pipeline, lines)
-    if len(pairs) < _MIN_SENTENCES:
-        raise DhaaError(f"pruning needs at least {_MIN_SENTENCES} sentences; 500 are better")
-    orders, spec = _sort_and_prune(model, pairs, progress)
-    weights = model.weights._replace(
-        encoder=select_units(model.weights.encoder, spec, orders.__getitem__),
-        decoder=select_units(model.weights.decoder, spec, orders.__getitem__),
-    )
-    dial = {"allocation.policy": "dhaa", "allocation.budget": 1.0, "allocation.scope": "blocks"}
-    dial["train.elastic"] = True
-    config = changed(config_of(model), dial, "model.json")
-    return replace(
-        model,
-        spec=spec,
-        weights=weights,
-        allocation=msgspec.structs.replace(model.allocation, policy="dhaa", elastic=True),
-        provenance=msgspec.structs.replace(
-            model.provenance, settings=model.provenance.settings | dial
-        ),
-        calibration=calibrate(config, weights.embedding, pairs.sources)[0],
-    )
-
-
-@partial(jax.jit, static_argnums=0)
-def batch_importance(
-    network: Transformer, weights: Weights, alive: dict[Block, Array], batch: Any
-) -> dict[Block, Array]:
-    """Compute each unit's importance: (d loss / d gate)^2, summed over the batch's sentences.
-
-    A gate multiplies the output of a head or feed-forward unit. `alive` holds the gates' values,
-    which are 0 for the units already pruned and 1 for the rest.
-    """
-    source, target = source_and_target(batch)
-
-    def loss(gates: dict[Block, Array]) -> Array:
-        inputs = weights, source, target, network.spec.heads
-        states, _ = network(*inputs, policy=lambda block, *_: gates[block])
-        states, table = output_layer(weights, states.reshape(-1, states.shape[-1]))
-        real = target.segments.ravel() > 0
-        return cross_entropy(states, table, batch.labels.ravel(), real, 0.0)[0]
-
-    def summed(block: Block, by_token: Array) -> Array:
-        segments = (target if block.stack == "decoder" else source).segments
-        by_sentence = same_sentence(segments, segments)[:, 0].astype(by_token.dtype) @ by_token
-        return (by_token * by_sentence).sum((0, 1))
-
-    gates = {
-        b: jnp.broadcast_to(gate, (*batch.labels.shape, len(gate))) for b, gate in alive.items()
+def with_tiers(model: Model, tiers: tuple[int, ...]) -> Model:
+    """The model with a dial of these tiers. With only its top tier, it is static."""
+    allocation, elastic = model.allocation, len(tiers) > 1
+    budget = max(allocation.budget, tiers[0] / tiers[-1])
+    policy = allocation.policy if allocation.elastic else "dhaa"
+    policy = policy if elastic else "static"
+    settings = model.provenance.settings | {
+        "allocation.policy": policy,
+        "allocation.budget": budget,
+        "allocation.scope": "blocks",
+        "allocation.tiers": list(tiers),
+        "train.elastic": elastic,
     }
-    return {block: summed(block, gradient) for block, gradient in jax.grad(loss)(gates).items()}
+    return model.changed(
+        spec=replace(model.spec, tiers=tiers, scope="blocks"),
+        allocation=replace(allocation, policy=policy, budget=budget, elastic=elastic),
+        provenance=replace(model.provenance, settings=settings),
+        adapters={heads: found for heads, found in model.adapters.items() if heads in tiers},
+    )
+
+
+def prune(pipeline: Pipeline, lines: list[str], progress: Progress = silent) -> Model:
+    """Prune, refit and calibrate a static model on a sample of `lines`.
+
+    The lower tiers are those with at least half the heads, or else the highest one.
+    """
+    progress("translating", 0, None)
+    pairs = pseudo_targets(pipeline, lines[:: -(-len(lines) // _MAX_LINES)])
+    if not len(pairs):
+        raise DhaaError("pruning needs sentences, and this text has nothing to translate")
+    *lower, top = pipeline.model.spec.tiers
+    model = with_tiers(pipeline.model, (*([h for h in lower if 2 * h >= top] or lower[-1:]), top))
+    spec, stored = model.spec, model.stored_weights
+    batches = fixed_shape_batches(spec, pairs, row_length_for(spec, pairs), _BATCH_TOKENS)
+    batches = batches[:_MAX_BATCHES]
+    orders, block_widths = rank_units(spec, pipeline.model.weights, batches, progress)
+    model = model.changed(
+        spec=replace(spec, block_widths=block_widths),
+        weights=stored._replace(
+            encoder=select_units(stored.encoder, spec, orders.__getitem__),
+            decoder=select_units(stored.decoder, spec, orders.__getitem__),
+        ),
+    )
+    return model.changed(
+        adapters=refit(model.spec, model.weights, batches, progress),
+        calibration=calibrate(config_of(model), model.weights.embedding, pairs.sources)[0],
+    )
+
+
+def tier_agreement(pipeline: Pipeline, lines: list[str]) -> dict[int, float]:
+    """For each lower tier, the F1 of the words in its greedy translations and the full model's."""
+    model, lines = pipeline.model, lines[:: -(-len(lines) // _MAX_CHECKED_LINES)]
+    *lower, full = (
+        pipeline.run(lines, make_request(model, beam=1, heads=heads, plain=True)).texts()
+        for heads in model.spec.tiers
+    )
+    tiers = zip(model.spec.tiers[:-1], lower, strict=True)
+    return {heads: score_text(texts, full)["f1"] for heads, texts in tiers}

@@ -1,7 +1,6 @@
 """The work of `dhaa dial`: prune and distil a model, measure its speed presets, and store them."""
 
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +13,14 @@ from dhaa_jax.storage.lookup import BUNDLED, find_model, is_run, manifest_folder
 from dhaa_jax.storage.model_folder import save_measurements, save_model
 from dhaa_jax.text.files.writing import atomic_write, locked, new_folder
 from dhaa_jax.training.dial.distillation import MAX_LINES, DistillResult, distill, held_out_indices
-from dhaa_jax.training.dial.presets import MAX_PAIRS, measure_settings, pareto_front, presets_png
-from dhaa_jax.training.dial.pruning import can_be_pruned, prune_by_importance
+from dhaa_jax.training.dial.presets import MAX_PAIRS, choose_presets, measure_settings, presets_png
+from dhaa_jax.training.dial.pruning import (
+    MIN_AGREEMENT,
+    can_be_pruned,
+    prune,
+    tier_agreement,
+    with_tiers,
+)
 from dhaa_jax.training.evaluation.confidence import calibrate_confidence
 from dhaa_jax.training.evaluation.report import pairs_to_score
 from dhaa_jax.translation.options import make_request
@@ -30,8 +35,11 @@ class DialResult(NamedTuple):
     default_bleu: float
     engine: str
     lines: int  # the number of lines that the presets' sample was drawn from
+    is_held_out: bool  # whether the model was pruned or distilled, on other lines
     has_references: bool  # if not, BLEU is against the full model's translations
     distilled: list[DistillResult]
+    agreement: dict[int, float]  # of each lower tier with the full model; see `tier_agreement`
+    tiers: tuple[int, ...]  # those that are not broken
     can_be_pruned: bool  # whether a copy of the model could still gain lower budgets
 
 
@@ -41,7 +49,37 @@ def recalibrated(pipeline: Pipeline, pairs: list[Pair]) -> Model:
     request = make_request(model, detailed=True)
     translations = pipeline.run([source for source, _ in pairs], request)
     confidence = calibrate_confidence(pipeline, translations, pairs)
-    return replace(model, confidence=confidence or model.confidence)
+    return model.changed(confidence=confidence or model.confidence)
+
+
+def _is_pruned(model: Model) -> bool:
+    """Whether `block_widths` come from pruning, and not from a budget for each layer."""
+    has_layer_budgets = model.provenance.settings.get("allocation.layer_budgets")
+    return bool(model.spec.block_widths and model.allocation.elastic and not has_layer_budgets)
+
+
+def _read_text(
+    folder: Path, pipeline: Pipeline, data: dict[str, Any], is_fitted: bool
+) -> tuple[list[str], list[Pair], bool]:
+    """Return the lines to fit on, the pairs to measure on, and whether those have references.
+
+    If the model `is_fitted` to the text, the pairs are held out from the lines. The targets of
+    plain text are the model's own translations.
+    """
+    spec, limit = data.get("source"), MAX_LINES if is_fitted else MAX_PAIRS
+    if lines := spec and source_lines(spec, data["encoding"], limit):
+        pairs = [(line, "") for line in lines]
+    else:
+        _, pairs = pairs_to_score(folder, pipeline.model, data, None, default="valid")
+    sources = [source for source, _ in pairs]
+    if is_fitted:
+        pairs = [pairs[i] for i in held_out_indices(sources)]
+    held_out = [source for source, _ in pairs]
+    if lines:
+        targets = pipeline.run(held_out, make_request(pipeline.model)).texts()
+        pairs = list(zip(held_out, targets, strict=True))
+    excluded = set(held_out)
+    return [source for source in sources if source not in excluded], pairs, not lines
 
 
 def run_dial(
@@ -57,7 +95,7 @@ def run_dial(
 
     `data` overrides the model's data settings, and its `source` may be pairs or plain text. If
     `out` names a folder for a copy, a static model is pruned first, and `minutes` is the time to
-    spend on distilling its narrow tiers.
+    spend on distilling its lower tiers. No preset uses a broken tier, and a pruned copy has none.
     """
     folder = find_model(name)
     stored = None if folder.parent == BUNDLED else manifest_folder(folder)
@@ -67,36 +105,30 @@ def run_dial(
     in_place = locked(folder) if is_run(folder) and not out else nullcontext()
     with in_place, new_folder(out) if out else nullcontext() as copy:
         pipeline = Pipeline.load(folder, engine=engine, threads=threads)
-        prune = bool(copy) and can_be_pruned(pipeline.model)
-        is_pruned = pipeline.model.spec.block_widths and pipeline.model.allocation.elastic
-        if minutes and not (prune or is_pruned):
+        prunes = bool(copy) and can_be_pruned(pipeline.model)
+        if minutes and not (prunes or _is_pruned(pipeline.model)):
             raise DhaaError(
                 f"--minutes distils a static model, and {name} was trained with fewer heads too; "
                 "train it further with `dhaa train --init`"
             )
-        limit, spec = MAX_LINES if minutes else MAX_PAIRS, data.get("source")
-        if lines := source_lines(spec, data["encoding"], limit) if spec else None:
-            pairs = [(line, "") for line in lines]
-        else:
-            _, pairs = pairs_to_score(folder, pipeline.model, data, None, default="valid")
-        sources = held_out = [source for source, _ in pairs]
-        if minutes:
-            pairs = [pairs[i] for i in held_out_indices(sources)]
-            excluded = set(held_out := [source for source, _ in pairs])
-            sources = [source for source in sources if source not in excluded]
-        if lines:
-            progress("translating", 0, None)
-            references = pipeline.run(held_out, make_request(pipeline.model)).texts()
-            pairs = list(zip(held_out, references, strict=True))
-        if prune:
-            pipeline = Pipeline(prune_by_importance(pipeline, sources, progress), engine, threads)
+        progress("translating", 0, None)
+        is_fitted = prunes or bool(minutes)
+        lines, pairs, has_references = _read_text(folder, pipeline, data, is_fitted)
+        held_out = [source for source, _ in pairs]
+        if prunes:
+            pipeline = Pipeline(prune(pipeline, lines, progress), engine, threads)
         distilled: list[DistillResult] = []
         if minutes:
-            model, distilled = distill(pipeline, sources, held_out, minutes, progress)
+            model, distilled = distill(pipeline, lines, held_out, minutes, progress)
             pipeline = Pipeline(model, engine, threads)
-        measured = measure_settings(pipeline, pairs, progress)
-        model = pipeline.model if lines else recalibrated(pipeline, pairs)
-        model = replace(model, speed_presets=pareto_front(measured))
+        agreement = tier_agreement(pipeline, held_out) if pipeline.model.allocation.elastic else {}
+        broken = max((heads for heads, f1 in agreement.items() if f1 < MIN_AGREEMENT), default=0)
+        tiers = tuple(heads for heads in pipeline.model.spec.tiers if heads > broken)
+        if broken and copy and _is_pruned(pipeline.model):
+            pipeline = Pipeline(with_tiers(pipeline.model, tiers), engine, threads)
+        measured = measure_settings(pipeline, pairs, tiers, progress)
+        model = recalibrated(pipeline, pairs) if has_references else pipeline.model
+        model = model.changed(speed_presets=choose_presets(measured))
         if copy:
             # Rounding to float16 would change a pruned model's translations at budget 1.
             save_model(model, copy, "float32" if model.spec.block_widths else "float16")
@@ -109,7 +141,10 @@ def run_dial(
         default_bleu=measured[0].bleu,
         engine=pipeline.engine.name,
         lines=len(pairs),
-        has_references=not lines,
+        is_held_out=is_fitted,
+        has_references=has_references,
         distilled=distilled,
+        agreement=agreement,
+        tiers=tiers,
         can_be_pruned=can_be_pruned(model),
     )
