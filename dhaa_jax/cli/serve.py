@@ -41,16 +41,19 @@ def _exit_cleanly_on_signals() -> None:
     "--latency",
     type=click.FloatRange(min=1),
     metavar="MS",
-    help="Turn the dial to answer within this.",
+    help="Use faster presets when needed to answer within this time.",
 )
 @click.option(
-    "--queue", type=click.IntRange(min=1), default=200_000, help="The characters that may wait."
+    "--queue",
+    type=click.IntRange(min=1),
+    default=200_000,
+    help="How many characters may wait in the queue.",
 )
 @click.option(
     "--memory",
     type=click.IntRange(min=1),
     metavar="MB",
-    help="With no MODEL, for loaded models; by default 2000.",
+    help="With no MODEL, the memory for loaded models; by default 2000.",
 )
 @click.option(
     "--keys",
@@ -66,7 +69,10 @@ def _exit_cleanly_on_signals() -> None:
     help="A site that may call it, or its address behind a proxy; may be repeated.",
 )
 @click.option(
-    "--files", type=options.PATH, metavar="DIR", help="Where translated files wait; for replicas."
+    "--files",
+    type=options.PATH,
+    metavar="DIR",
+    help="A folder for translated files, which replicas may share.",
 )
 @options.policy_option
 @options.engine_option

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
@@ -46,11 +46,11 @@ _PAGE_HEADERS = {
 }
 
 
-def _page_files() -> dict[str, Response]:
-    """The web page and its style sheet and scripts, by their paths."""
+def _page_files() -> dict[str, Callable[[], Response]]:
+    """What makes the response for the web page, its style sheet and each script, by their paths."""
     return {
-        "/" if file.name == "index.html" else f"/page/{file.name}": Response(
-            file.read_bytes(), headers=_PAGE_HEADERS, media_type=media_type
+        "/" if file.name == "index.html" else f"/page/{file.name}": partial(
+            Response, file.read_bytes(), headers=_PAGE_HEADERS, media_type=media_type
         )
         for file in files("dhaa_jax.server").joinpath("page").iterdir()
         if (media_type := _MEDIA_TYPES.get(PurePosixPath(file.name).suffix))
@@ -202,14 +202,6 @@ class Routes:
         wants_progress = _JSON_LINES in request.headers.get("accept", "")
         return await (_with_progress(answer, progress) if wants_progress else answer)
 
-    async def languages(self, _: Request) -> list[protocol.ServedLanguage]:
-        """GET /languages."""
-        return self._service.models().languages()
-
-    async def settings(self, _: Request) -> dict[str, Any]:
-        """GET /frontend/settings."""
-        return _frontend_settings(self._service.models(), bool(self._access.keys))
-
     async def download(self, request: Request) -> Response:
         """GET /download_file/TOKEN/NAME. The name is only for the client to save it under."""
         data = await asyncio.to_thread(self._downloads.read, request.path_params["token"])
@@ -222,11 +214,12 @@ class Routes:
         return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
 
 
-def _frontend_settings(models: Models, keyed: bool) -> dict[str, Any]:
+def _settings(models: Models, access: Access) -> dict[str, Any]:
+    """The answer of /frontend/settings."""
     sides = {"source": models.all[0].source, "target": models.all[0].target}
     return {
-        "apiKeys": keyed,
-        "keyRequired": keyed,
+        "apiKeys": bool(access.keys),
+        "keyRequired": bool(access.keys),
         "charLimit": protocol.MAX_CHARACTERS,
         "fileSizeLimit": MAX_FILE,
         "flagsLimit": MAX_FLAGGED,
@@ -249,9 +242,9 @@ def _frontend_settings(models: Models, keyed: bool) -> dict[str, Any]:
     }
 
 
-def _constant(value: Any) -> Handler:
+def _answering(make: Callable[[], Any]) -> Handler:
     async def handler(_: Request) -> Any:
-        return value
+        return make()
 
     return handler
 
@@ -275,12 +268,12 @@ def make_app(service: Service, downloads: Downloads, access: Access) -> Starlett
         api.route("/translate_file", api.translate_file, "POST"),
         api.route("/detect", api.detect, "POST"),
         api.route("/download_file/{token}/{name}", api.download),
-        api.route("/languages", api.languages, "GET", "POST"),
-        api.route("/frontend/settings", api.settings),
-        api.route("/health", _constant({"status": "ok"})),
-        api.route("/openapi.json", _constant(protocol.openapi())),
+        api.route("/languages", _answering(lambda: service.models().languages()), "GET", "POST"),
+        api.route("/frontend/settings", _answering(lambda: _settings(service.models(), access))),
+        api.route("/health", _answering(lambda: {"status": "ok"})),
+        api.route("/openapi.json", _answering(cache(protocol.openapi))),
         api.route("/metrics", api.metrics),
-        *(api.route(path, _constant(file)) for path, file in _page_files().items()),
+        *(api.route(path, _answering(send)) for path, send in _page_files().items()),
     ]
     cors = Middleware(
         CORSMiddleware, access.origins, allow_methods=["GET", "POST"], allow_headers=["*"]

@@ -109,7 +109,8 @@ def parse_catalogue(text: str, name: str) -> list[Entry]:
         line_start = text.rfind("\n", counted, keywords_start) + 1 or counted
         is_obsolete = text.startswith("#~", line_start)
         line, counted = line + text.count("\n", counted, keywords_start), keywords_start
-        flags = ",".join(_FLAGS.findall(comments)).split(",") if "#," in comments else ()
+        head = text[start : found.start("msgstr")]
+        flags = ",".join(_FLAGS.findall(head)).split(",") if "#," in head else ()
         forms = (form["strings"] for form in _EACH_FORM.finditer(msgstr)) if plural else [msgstr]
         entry = Entry(
             start=line_start if is_obsolete and not comments else start,
