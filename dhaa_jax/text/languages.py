@@ -20,6 +20,8 @@ ko la lt lv mr ms ne nl no pl pt ro ru sk sl sq sr sv sw ta te th tl tr uk ur vi
 """
 # These codes are standard tags as they stand, so they need no langcodes, which is slow to load.
 _PLAIN_TAGS = frozenset(_LANGUAGES.split()) - {"tl"}
+# These languages have the same script in every region.
+_WITH_REGION = re.compile(r"\A(de|en|es|fr|it|nl|pt)[-_][A-Za-z]{2}\Z")
 _WITH_AUTONYM = "ca cs da de es fi fr hu it ja ko nl no pl pt ro ru sv tr uk zh"
 _ALIASES = {
     "bn": "bengali",
@@ -136,6 +138,7 @@ def known_language(name: str) -> str | None:
 @lru_cache(1024)
 def same_language(first: str, second: str) -> bool:
     """Whether two tags or names mean the same language in the same script, in any regions."""
+    first, second = (_WITH_REGION.sub(r"\1", name) for name in (first, second))
     if first in _PLAIN_TAGS and second in _PLAIN_TAGS:
         return first == second
     from langcodes import Language

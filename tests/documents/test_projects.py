@@ -3,6 +3,7 @@
 # Sample files keep their long lines.
 # ruff: noqa: E501
 
+import itertools
 import json
 import os
 import socket
@@ -12,9 +13,11 @@ import threading
 
 import polib
 import pytest
+from langcodes import Language
 
 from dhaa_jax import DhaaError, DhaaWarning
 from dhaa_jax.text.files.writing import atomic_write
+from dhaa_jax.text.languages import same_language
 from dhaa_jax.translation.documents.formats import format_of
 from dhaa_jax.translation.documents.naming import translated_name
 from tests.stubs import writing
@@ -294,3 +297,12 @@ def test_an_update_flags_a_key_whose_source_has_changed(files, translator):
     flagged = translator.translate_file("en.json", "es.json", memory=("old.json", "es.json"))
     assert [(unit["place"], unit["flags"]) for unit in flagged] == [("b", ["outdated"])]
     assert files()["es.json"] == spanish
+
+
+def test_languages_that_are_compared_without_langcodes_agree_with_it():
+    tags = "en en-US en_gb es-MX pt-BR pt de-CH zh zh-TW zh-CN sr sr-ME".split()  # noqa: SIM905
+    full = {tag: Language.get(tag).maximize() for tag in tags}
+    for first, second in itertools.product(tags, repeat=2):
+        one, other = full[first], full[second]
+        is_same = (one.language, one.script) == (other.language, other.script)
+        assert same_language(first, second) == is_same

@@ -154,7 +154,7 @@ class _OpenElements:
             return "excluded"
         if outer == "excluded":
             return "prose" if translate == "yes" else "excluded"
-        is_foreign = job.source and language_tag(lang) and not job.is_source(lang)
+        is_foreign = job.source and not job.is_source(lang) and language_tag(lang)
         is_target = lang == (job.target or "").lower()
         return "excluded" if is_foreign and not is_target and tag not in ("html", "body") else outer
 

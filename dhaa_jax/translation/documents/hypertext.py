@@ -32,6 +32,7 @@ from dhaa_jax.translation.documents.job import (
 
 _READABLE = "alt", "title", "placeholder", "aria-label", "aria-description", "label"
 _MAY_BE_READABLE = re.compile("|".join([*_READABLE, "content", "value"]))  # a quick test
+_MAY_BE_A_SETTING = re.compile(r"(?i)<(?:!doctype|html|head|title|meta|body|option)|lang\s*=")
 _DESCRIPTIONS = re.compile(r"(?:(?:og|twitter):)?(?:title|description|image:alt)")
 _CHARSET = re.compile(r"""(?i)<meta\s[^>]{0,200}charset\s*=\s*["']?([\w-]+)""")
 _SPACES = re.compile(r"[ \t\r\n\f]+")
@@ -68,7 +69,10 @@ def prepare(text: str, job: Job) -> str:
     text = front_matter.prepare(declare_utf8(text), job)
     changes, page, declared = list[Change](), dict[str, int](), False
     found = job.limited(chain(tokens(text, job), [Token(len(text), "", None, "code")]))
+    last = max((setting.start() for setting in _MAY_BE_A_SETTING.finditer(text)), default=-1)
     for token, following in pairwise(found):
+        if token.start > last:
+            break
         tag = "!" if token.raw[:9].lower() == "<!doctype" else token.tag
         if tag in ("head", "html", "!", "title", "body"):
             page.setdefault(tag, token.start if tag in ("title", "body") else token.end)
