@@ -1,4 +1,4 @@
-"""Which engine serves a model."""
+"""Choosing between the native engine and the JAX engine."""
 
 import os
 import platform
@@ -17,7 +17,7 @@ _NOT_BUILT = "the native engine is not built, which takes GCC or Clang when dhaa
 
 
 def _has_accelerator() -> bool:
-    """JAX is slow to import, so it is only asked if a plug-in for an accelerator is installed."""
+    """Whether JAX has a GPU or TPU. JAX is slow to import, so its plug-ins are looked for first."""
     if os.environ.get("JAX_PLATFORMS") == "cpu" or not any(
         map(find_spec, ("jax_plugins", "libtpu"))
     ):

@@ -21,11 +21,17 @@ from dhaa_jax.engines.native.layout import pack_linear  # noqa: E402
 
 KERNELS = {kernel.name: kernel for kernel in native.kernels()}
 # The kernels of a family differ only in how they add integers, so they give the same bits.
-FAMILIES = [("avx-vnni", "avx2"), ("ssse3", "portable"), ("neon-i8mm", "neon-dot", "neon")]
+FAMILIES = [
+    ("avx512-winograd", "avx512-vnni"),
+    ("avx-vnni", "avx2"),
+    ("ssse3", "portable"),
+    ("neon-i8mm", "neon-dot", "neon"),
+]
 PAIRS = [(name, family[-1]) for family in FAMILIES for name in family[:-1] if name in KERNELS]
 
 # The kernels, fastest first, with the flags that each needs as Linux names them.
 REQUIRED_FLAGS = {
+    "avx512-winograd": "AuthenticAMD avx512f avx512bw avx512dq avx512vl avx512_vnni",
     "avx512-vnni": "avx512f avx512bw avx512dq avx512vl avx512_vnni",
     "avx-vnni": "avx2 fma avx_vnni",
     "avx2": "avx2 fma",

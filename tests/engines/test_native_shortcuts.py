@@ -58,6 +58,16 @@ def test_a_sketch_s_softmax_allows_for_a_direction_that_all_rows_share():
     assert abs(np.mean(sketched.scores - whole.scores)) < 0.06
 
 
+@pytest.mark.parametrize("shift", [np.full(150, 4), 40 * (np.arange(150) % 70 == 0)])
+def test_a_sketch_finds_the_best_piece_for_a_state_that_leans_or_has_outliers(kernel, shift):
+    """A sketch ranks a state's features, which says little of such a state unless it takes care."""
+    model, options = wide_model(), SearchOptions(1)
+    model.weights.decoder.layers[0].feed_forward.down.bias[:] = shift
+    inputs = *random_sources(model, 6), options
+    sketched, whole = (NativeEngine(model, 1, flag).search(*inputs) for flag in (True, False))
+    assert np.abs(sketched.scores - whole.scores).mean() < 0.06
+
+
 def test_a_sketch_keeps_the_bundled_model_s_translations_and_scores(kernel):
     """Each kernel rounds in its own way, so a near tie may fall either way, but only seldom."""
     model = open_model("en-es")
@@ -127,7 +137,7 @@ def test_a_sketch_of_any_weights_gives_known_ids_or_an_overflow_error(name, valu
             assert all(0 <= token < 300 for (tokens,) in found.tokens for token in tokens)
 
 
-@pytest.mark.parametrize("bias", [-1.2, -1.5, -2.5])
+@pytest.mark.parametrize("bias", [-0.1, -0.5, -1.0, -1.2, -1.5, -2.5])
 def test_skipping_inactive_units_changes_no_bit(kernel, bias):
     """Near the limit of sparseness, a sentence takes one path alone and the other in a batch."""
     model, options = random_model(width=70, ff_width=200), SearchOptions(2)

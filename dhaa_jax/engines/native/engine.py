@@ -1,6 +1,6 @@
 """The native engine. Each call runs on its caller's thread, without the GIL.
 
-It holds no thread and no lock, which is what lets a forked child use it.
+The engine has no thread or lock of its own, so a forked child process can use it.
 """
 
 import math
@@ -17,11 +17,11 @@ from dhaa_jax.model.model import Model
 from dhaa_jax.model.weights import named_arrays
 from dhaa_jax.text.tokens import TokenIds, group_by
 
-# A call should take about a twentieth of a second. Ctrl-C, which waits for the calls under way, is
-# then prompt, and threads end together. A call's cost is its characters times parameters.
+# The cost of one call of `search`, as its characters times the model's parameters. This much takes
+# about a twentieth of a second, so Ctrl-C is prompt and threads finish at about the same time.
 _CALL_COST = 6 * 10**10
-_FULL_BATCH_CHARACTERS = 2000
-_MIN_THREAD_CHARACTERS = 200
+_FULL_BATCH_CHARACTERS = 2000  # A call gets at least enough text to fill the engine's batch.
+_MIN_THREAD_CHARACTERS = 200  # Less text than this is not worth another thread.
 # Above this size the weights do not fit the processor's cache, so larger batches are used.
 _CACHED_PARAMETERS = 20_000_000
 
@@ -50,13 +50,13 @@ class NativeEngine:
         self._max_positions = int(max(source_length, limits.longest_output(source_length)))
         weights = model.stored_weights
         self._parameters = sum(array.size for _, array in named_arrays(weights))
-        self._batching = 3 if self._parameters > _CACHED_PARAMETERS else 1
-        output, self._factors = layout.pack_output_layer(self.kernel, weights, sketched)
+        self._batch_factor = 3 if self._parameters > _CACHED_PARAMETERS else 1
+        output, self._output_factors = layout.pack_output_layer(self.kernel, weights, sketched)
         self._searcher = native.Searcher(
             layout.as_matrix(weights.embedding),
             spec.position_table(self._max_positions),
             output,
-            self._batching,
+            self._batch_factor,
             getattr(native.Activation, spec.activation),
             spec.norm.epsilon,
             ids.bos,
@@ -75,7 +75,7 @@ class NativeEngine:
             model = self._model
             stack = getattr(model.stored_weights_at(heads), name)
             if name == "decoder":
-                stack = layout.with_output_divided(stack, self._factors)
+                stack = layout.with_output_divided(stack, self._output_factors)
             self._stacks[name, heads] = layout.pack_stack(
                 self.kernel, model.spec, stack, heads, self._max_positions
             )
@@ -83,7 +83,7 @@ class NativeEngine:
 
     def chunk_count(self, characters: int, options: SearchOptions) -> int:
         """See `Engine.chunk_count`."""
-        size = max(_CALL_COST / self._parameters, _FULL_BATCH_CHARACTERS * self._batching)
+        size = max(_CALL_COST / self._parameters, _FULL_BATCH_CHARACTERS * self._batch_factor)
         size /= math.ceil(options.beam / 4)
         threads = max(1, min(self.concurrency, characters // _MIN_THREAD_CHARACTERS))
         return threads * math.ceil(characters / size / threads)

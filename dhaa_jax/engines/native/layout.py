@@ -27,7 +27,8 @@ _MIN_SKETCHED_WEIGHTS, _MIN_SKETCHED_WIDTH = 2**20, 128
 def head_groups(heads: int, lanes: int) -> list[int]:
     """Split a head count into groups whose sizes are powers of two, none above `lanes`."""
     rest = heads % lanes
-    return [lanes] * (heads // lanes) + [1 << i for i in range(rest.bit_length()) if rest >> i & 1]
+    powers_of_two = (2**bit for bit in range(rest.bit_length()))
+    return [lanes] * (heads // lanes) + [size for size in powers_of_two if rest & size]
 
 
 def _by_rows(array: np.ndarray) -> np.ndarray:
@@ -83,10 +84,10 @@ def _pack_attention(kernel: Any, head_width: int, block: Attention, buckets: np.
     )
 
 
-def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, reach: int) -> Any:
-    """Quantise the heads and units that a stack uses at a head count, for `reach` positions."""
+def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, max_positions: int) -> Any:
+    """Quantise the heads and units that a stack uses at a head count."""
     causal = stack.layers[0].cross_attention is not None
-    buckets = spec.positions.bucket(np.arange(-reach, reach + 1), causal)
+    buckets = spec.positions.bucket(np.arange(-max_positions, max_positions + 1), causal)
 
     def pack(block: Attention | Recurrence | None) -> Any:
         if isinstance(block, Recurrence):
@@ -94,15 +95,18 @@ def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, reach: in
             return native.Recurrence(block.norm.ravel(), *maps)
         return block and _pack_attention(kernel, spec.head_width, block, buckets)
 
-    layers = [
-        native.Layer(
-            pack(self_),
-            pack(cross),
-            norm.ravel(),
-            *(linear and pack_linear(kernel, linear) for linear in maps),
+    layers = []
+    for self_attention, cross_attention, feed_forward in truncate_to_heads(
+        stack, spec, heads
+    ).layers:
+        up, down = pack_linear(kernel, feed_forward.up), pack_linear(kernel, feed_forward.down)
+        gate = feed_forward.gate and pack_linear(kernel, feed_forward.gate)
+        if spec.activation == "relu" and not gate:  # Most of its units are then exactly zero.
+            down = down.for_sparse_inputs()
+        norm = feed_forward.norm.ravel()
+        layers.append(
+            native.Layer(pack(self_attention), pack(cross_attention), norm, up, down, gate)
         )
-        for self_, cross, (norm, *maps) in truncate_to_heads(stack, spec, heads).layers
-    ]
     return native.Stack(kernel, layers, spec.post_norm, stack.norm)
 
 
@@ -110,18 +114,19 @@ def _last_norm(decoder: Stack) -> np.ndarray:
     return decoder.layers[-1].feed_forward.norm if decoder.norm is None else decoder.norm
 
 
-def _floored(sizes: np.ndarray) -> np.ndarray:
+def _raise_near_zeros(sizes: np.ndarray) -> np.ndarray:
     return np.maximum(sizes, max(1e-3 * sizes.max(), 1e-12))
 
 
 def pack_output_layer(
     kernel: Any, weights: Weights, sketched: bool | None = None
 ) -> tuple[Any, np.ndarray]:
-    """Quantise the output layer; give it, and the factors to divide its inputs by.
+    """Quantise the output layer. Returns the layer, and the factors to divide its inputs by.
 
     In T5, a few features of the decoder's output are a hundred times the others and add the same
-    to every logit, which would leave the others a bit or two. So the mean row is subtracted, and
-    each feature is made as large in the table as in its input. No probability changes.
+    to every logit. Quantisation would leave the others only a bit or two. So the mean row is
+    subtracted, and each feature is made as large in the table as in its input. No probability
+    changes.
 
     A `sketched` layer scores only the likeliest pieces exactly, as src/output.h explains. By
     default a layer is sketched if it is large. Its signs need the mean row subtracted too.
@@ -131,7 +136,7 @@ def pack_output_layer(
     sketched = is_large if sketched is None else sketched
     gains = np.linalg.norm(np.atleast_2d(_last_norm(weights.decoder)), axis=0)
     sample = np.asarray(table[:: max(1, len(table) // _SAMPLED_ROWS)], np.float32)
-    factors = np.sqrt(_floored(gains) / _floored(sample.std(0)))
+    factors = np.sqrt(_raise_near_zeros(gains) / _raise_near_zeros(sample.std(0)))
     factors /= np.sort(factors)[len(factors) // 2]  # np.median would import numpy.ma, slowly
     is_uneven = factors.max() > _EVEN_ENOUGH
     factors = factors if is_uneven else np.ones_like(factors)

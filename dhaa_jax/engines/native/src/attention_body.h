@@ -4,20 +4,19 @@
 // are therefore kept in bfloat16, two vectors in the space of one, and queries that share their
 // keys (a source's tokens, or a sentence's hypotheses) are served by one reading.
 
-typedef uint32_t Words __attribute__((vector_size(sizeof(Floats))));
-
 struct FloatPair {
   Floats first, second;
 };
 
-// The upper number is read with the lower one's bits still in it, which saves an instruction.
+// Each 32 bits hold two bfloat16 numbers. The upper one is read without clearing the lower one's
+// bits, which saves an instruction.
 inline FloatPair load_bfloat16(const float* from) {
   const Floats upper = load(from);
   return {(Floats)((Words)upper << 16), upper};
 }
 
-// Each upper number is rounded with those bits in mind. It is kept away from zero, where they would
-// make a denormal number.
+// Each upper number is rounded so that it is closest when read with the lower one's bits after it.
+// It is kept away from zero, where those bits would make it a denormal number.
 void to_bfloat16(const float* x, size_t count, float* out) {
   for (size_t i = 0; i < count; i += 2 * kLanes) {
     const Words lower = ((Words)load(x + i) + 0x8000u) >> 16, upper = (Words)load(x + i + kLanes);
@@ -27,22 +26,16 @@ void to_bfloat16(const float* x, size_t count, float* out) {
   }
 }
 
-// Asks for the keys of the entries from `first` to `end`. Their values follow them in memory, where
-// the processor's own prefetcher finds them.
-inline void prefetch_keys(const KeysValues& memory, HeadGroup group, size_t first, size_t end) {
-  for (size_t j = first; j < end && j < memory.count; ++j) {
-    const float* key = memory.entries[j] + memory.key;
-    for (size_t i = 0; i < group.width / 2; i += kPad) __builtin_prefetch(key + i, 0, 2);
-  }
-}
+inline size_t at_most(size_t a, size_t b) { return a < b ? a : b; }
 
 // Stores the scores of Q queries for N keys from `first` on, as [keys][Q][kLanes]. Each lane holds
-// the score of its head.
+// the score of its head. The last key stands in for any past the end.
 template <size_t Q, size_t N>
 DHAA_INLINE void score_keys(const Query* queries, const KeysValues& memory, HeadGroup group,
                             size_t first, float* scores, Floats (&top)[Q]) {
   const float *keys[N], *features[Q];
-  DHAA_UNROLL for (size_t n = 0; n < N; ++n) keys[n] = memory.entries[first + n] + memory.key;
+  DHAA_UNROLL for (size_t n = 0; n < N; ++n) keys[n] =
+      memory.entries[at_most(first + n, memory.count - 1)] + memory.key;
   DHAA_UNROLL for (size_t q = 0; q < Q; ++q) features[q] = queries[q].features;
   Floats dots[Q][N] = {};
   for (size_t i = 0; i < group.width / 2; i += kLanes) {
@@ -57,8 +50,8 @@ DHAA_INLINE void score_keys(const Query* queries, const KeysValues& memory, Head
   DHAA_UNROLL for (size_t q = 0; q < Q; ++q) {
     const float* bias = queries[q].bias;
     DHAA_UNROLL for (size_t n = 0; n < N; ++n) {
-      Floats score = fold<add>(dots[q][n], group.heads);
-      if (bias) score += load(bias + (first + n) * kLanes);
+      Floats score = reduce_lanes<add>(dots[q][n], group.heads);
+      if (bias) score += load(bias + at_most(first + n, memory.count - 1) * kLanes);
       store(scores + ((first + n) * Q + q) * kLanes, score);
       top[q] = max(score, top[q]);
     }
@@ -102,19 +95,16 @@ void attend_with(const Query* queries, size_t count, const KeysValues memory, He
     if (count < Q) return attend_with<Q - 1>(queries, count, memory, group, scores, summed_heads);
   }
   constexpr size_t kSums = kLanes == 16 ? 16 : 8;  // half of the registers
-  constexpr size_t kKeys = kSums / Q < 4 ? 2 : 4, kPairs = kSums / Q / 2, kAhead = 8;
+  constexpr size_t kKeys = kSums / Q < 4 ? 2 : Q == 1 ? 8 : 4, kPairs = kSums / Q / 2;
   Floats top[Q], scales[Q];
   DHAA_UNROLL for (size_t q = 0; q < Q; ++q) top[q] = splat(-kInfinity);
-  size_t j = 0;
-  for (; j + kKeys <= memory.count; j += kKeys) {
-    if (Q < kQueriesAtOnce) prefetch_keys(memory, group, j ? j + kAhead : 0, j + kAhead + kKeys);
+  for (size_t j = 0; j < memory.count; j += kKeys) {
     score_keys<Q, kKeys>(queries, memory, group, j, scores, top);
   }
-  for (; j < memory.count; ++j) score_keys<Q, 1>(queries, memory, group, j, scores, top);
 
   for (size_t q = 0; q < Q; ++q) {
     Floats total{};
-    for (j = 0; j < memory.count; ++j) {
+    for (size_t j = 0; j < memory.count; ++j) {
       float* score = scores + (j * Q + q) * kLanes;
       const Floats weight = exp(load(score) - top[q]);
       store(score, weight);
@@ -123,8 +113,9 @@ void attend_with(const Query* queries, size_t count, const KeysValues memory, He
     scales[q] = 1.0f / total;
     if (!queries[q].key_weights || summed_heads == 0) continue;
     const Floats counted = lane_numbers() < static_cast<int>(summed_heads) ? scales[q] : Floats{};
-    for (j = 0; j < memory.count; ++j) {
-      queries[q].key_weights[j] += fold<add>(load(scores + (j * Q + q) * kLanes) * counted)[0];
+    for (size_t j = 0; j < memory.count; ++j) {
+      queries[q].key_weights[j] +=
+          reduce_lanes<add>(load(scores + (j * Q + q) * kLanes) * counted)[0];
     }
   }
   for (size_t i = 0; i < group.width; i += 2 * kPairs * kLanes) {

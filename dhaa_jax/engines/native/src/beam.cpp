@@ -8,7 +8,7 @@
 namespace dhaa {
 namespace {
 
-constexpr float kNever = -std::numeric_limits<float>::infinity();
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 // Inserts into a list that is best first and holds at most `limit`; the earlier wins a tie.
 template <class T, class Key>
@@ -43,7 +43,7 @@ size_t Beam::pieces_wanted(const Hypothesis& hypothesis) const {
 // The softmax's sum still counts the tokens that are not allowed, as it does in JAX.
 void Beam::select(const Shortlist* shortlists) {
   const size_t limit = std::max<size_t>(options_.beam, 2);
-  double floor = kNever;
+  double floor = kMinusInfinity;
   chosen_.clear();
   ended_.clear();
   for (size_t parent = 0; parent < live.size(); ++parent) {
@@ -51,13 +51,15 @@ void Beam::select(const Shortlist* shortlists) {
     const double offset = live[parent].logp - log_sum;
     const bool all_blank = is_all_blank(live[parent]);
     const bool may_end = !all_blank && !live[parent].tokens.empty();
-    ended_.push_back(may_end ? static_cast<float>(offset + logits[0]) : kNever);
+    ended_.push_back(may_end ? static_cast<float>(offset + logits[0]) : kMinusInfinity);
     for (size_t i = 1; i < ids.size(); ++i) {
       const double logp = offset + logits[i];
       if (!(logp > floor) || contains(rules_.banned, ids[i])) continue;
       if (all_blank && contains(rules_.blank, ids[i])) continue;
       insert_ranked(chosen_, {logp, parent, ids[i]}, &Continuation::logp, limit);
-      if (chosen_.size() == limit) floor = chosen_.back().logp;
+      if (chosen_.size() == limit) floor = std::max(floor, chosen_.back().logp);
+      // `advance` would drop whatever is beyond the margin. The 1 allows for its rounding.
+      if (options_.beam > 1) floor = std::max(floor, chosen_.front().logp - options_.margin - 1);
     }
   }
 }
@@ -65,7 +67,7 @@ void Beam::select(const Shortlist* shortlists) {
 // `last_logp` is the log-probability of the end marker, or 0 for a text that is cut off.
 void Beam::finish(const Hypothesis& hypothesis, float last_logp, float penalty) {
   const float logp = hypothesis.logp + last_logp, score = logp / penalty;
-  if (!(score > kNever)) return;
+  if (!(score > kMinusInfinity)) return;
   runner_up_ = std::max(runner_up_, (logp - hypothesis.lead) / penalty);
   if (!finished.empty()) runner_up_ = std::max(runner_up_, std::min(score, finished[0].score));
   const float least_logp = std::min(hypothesis.least_logp, last_logp);
@@ -108,7 +110,7 @@ void Beam::advance(const Shortlist* shortlists) {
     return std::pow(static_cast<float>(n), options_.length_penalty);
   };
   const auto chosen_logp = [&](size_t k) {
-    return k < chosen_.size() ? static_cast<float>(chosen_[k].logp) : kNever;
+    return k < chosen_.size() ? static_cast<float>(chosen_[k].logp) : kMinusInfinity;
   };
   const auto drop_below = [&](float floor) {
     while (!chosen_.empty() && chosen_logp(chosen_.size() - 1) < floor) chosen_.pop_back();
@@ -144,7 +146,8 @@ void Beam::advance(const Shortlist* shortlists) {
   }
   if (settled || length >= max_length_) live.clear();
   if (live.empty() && !greedy && !finished.empty()) {
-    const float rival = runner_up_ > kNever ? runner_up_ : best_unfinished / penalty(length);
+    const float rival =
+        runner_up_ > kMinusInfinity ? runner_up_ : best_unfinished / penalty(length);
     gap = std::max(0.0f, finished[0].score - rival);
   }
 }

@@ -9,14 +9,16 @@ namespace dhaa {
 
 // Every row is padded with zeros to a multiple of the widest vector's lanes.
 constexpr size_t kPad = 16;
-constexpr size_t padded(size_t count) { return (count + kPad - 1) / kPad * kPad; }
+constexpr size_t round_up(size_t count, size_t unit) { return (count + unit - 1) / unit * unit; }
+constexpr size_t padded(size_t count) { return round_up(count, kPad); }
 
 // Activations and weights keep seven bits each. AVX2 can then add four products in 16 bits without
 // saturating, and so every kernel gives the same integers.
 constexpr int kMaxActivation = 127;
 constexpr int kMaxWeight = 63;
 
-// A row's value is low + step * q. With a range for each row, no row depends on its batch.
+// A quantised value q stands for low + step * q. Each row has its own range, so no row depends on
+// its batch.
 struct Range {
   float low, step;
 };
@@ -25,15 +27,31 @@ struct QuantisedRows {
   const int8_t* values;  // [count][depth]
   const Range* ranges;
   size_t count;
+  int8_t* scratch;  // `matmul_scratch` bytes, which a matmul may overwrite
 };
 
-// A column's value is scale * q, and `sums` holds the sum of each column's q.
+constexpr size_t matmul_scratch(size_t rows, size_t depth) {
+  return rows * (depth + sizeof(int32_t));
+}
+
+// A quantised weight q stands for its column's scale * q, and `sums` holds the sum of each column's
+// q.
 struct PackedMatrix {
-  const int8_t* values;  // [width / panel][depth / 4][panel][4]
+  const int8_t* values;  // [width / lanes][depth / 4][lanes][4]; `lanes` columns are a panel
   const float *scales, *sums, *biases;
   size_t depth, width;
-  const uint8_t* small_panels = nullptr;  // [width / panel], from `is_small_panel`; or null
+  const uint8_t* small_panels;  // [width / lanes], from `Kernel::is_small_panel`
+  const int32_t* column_terms;  // [width], from `Kernel::column_terms` if the kernel has it
+  const int8_t* by_unit;        // [depth][unit_stride(width)], from `Kernel::pack_by_unit`; or null
 };
+
+constexpr size_t unit_stride(size_t width) { return round_up(width, 4 * kPad); }
+
+// A sparse matmul prefetches the weights of the active unit that is so far ahead.
+constexpr size_t kUnitsAhead = 16;
+constexpr size_t sparse_scratch(size_t rows, size_t depth) {
+  return rows * (depth + 1) + kUnitsAhead;
+}
 
 // gain * x / sqrt(sum(x^2) / width + epsilon), where the width leaves out the padding.
 struct RmsNorm {
@@ -67,29 +85,53 @@ struct KeysValues {
   size_t count, key, value;
 };
 
-// The output layer's pieces are dealt into this many buckets by id, and padded to a multiple of it.
+// The output layer's pieces are padded to a multiple of the bits in the widest vector.
+constexpr size_t kPiecePad = 32 * kPad;
+// An estimate of a logit is a 16-bit integer. This one marks a piece that is not to be listed.
+constexpr int16_t kNoEstimate = INT16_MIN;
+// The pieces are taken in strips of this many vectors of estimates, which is one vector of bits.
+constexpr size_t kStripVectors = 16;
+// A threshold is chosen from the maxima of this many buckets of pieces.
 constexpr size_t kBuckets = 256;
-constexpr size_t kLookupsPerByte = 16;  // the entries of `LookupRows` whose sum fits one byte
 
-// The signs of the output table, four features to a code. Byte j of lane i in a vector of codes
-// belongs to piece j * lanes + i of that vector's pieces.
-struct SignSketch {
-  const uint8_t* codes;          // [width / (4 * lanes)][depth / 4][lanes][4]
-  const float *scales, *biases;  // [width]
-  size_t depth, width;           // multiples of 4 * kLookupsPerByte and of kBuckets
+// One row's estimates. Those of the next row are `estimate_stride` and `maxima_count` further on.
+struct Estimates {
+  int16_t* values;  // [width]
+  int16_t* maxima;  // [maxima_count(width)], of each lane of each strip; then `kNoEstimate`
+  size_t width;
 };
 
-// A piece's estimate is bias + scale * (low + step * the sum of its codes' entries).
-struct LookupRows {
-  const uint8_t* tables;  // [count][depth / 4][16]
-  const Range* ranges;
-  size_t count;
+// An odd multiple of the padding spreads the rows over the sets of the processor's cache.
+constexpr size_t estimate_stride(size_t width) { return width | kPiecePad; }
+constexpr size_t maxima_count(size_t width) { return round_up(width / kStripVectors, kBuckets); }
+
+// A state's features vote in blocks: so many of its lowest, and as many of its highest.
+constexpr size_t kBlockPairs = 8;
+// A block's votes count 1, 2 or 4 times, and the votes up to each level must fit 8, 9 and 10 bits.
+constexpr size_t kVoteLevels = 3;
+
+// The signs of the output table, with one bit for each weight that is 1 if the weight is positive.
+// In a strip, the piece in lane i of vector v has bit v / 2 of byte 2 * i + v % 2.
+struct SignSketch {
+  const uint8_t* signs;                // [strips][depth][4 * lanes]
+  const int16_t *magnitudes, *biases;  // [width]
+  size_t depth;
+  size_t blocks[kVoteLevels];  // blocks[i] blocks count 2^i times; the most extreme count most
+};
+
+// What one state needs of a sketch. With a * b for the rounded a b / 2^15, a piece's estimate is
+//     32 (votes for - votes against) * magnitude * scale + bias * bias_scale
+struct SketchQuery {
+  // The pairs that vote, the least extreme first. Each has the place in a strip of its high
+  // feature's signs, in its lower half, and that of its low feature's in its upper half. A place is
+  // in units of 8 bytes. Loads limit the kernels' speed, so one load fetches four places.
+  const uint32_t* pairs;
+  int16_t scale, bias_scale;
 };
 
 struct Kernel {
   const char* name;
   size_t lanes;  // the floats in a vector, which is the most heads in a group
-  size_t panel;  // the columns that `matmul` wants side by side, which is `lanes` too
 
   // Quantises rows, after `norm` if there is one.
   void (*quantise)(const float* x, size_t rows, size_t depth, const RmsNorm* norm, int8_t* values,
@@ -100,14 +142,19 @@ struct Kernel {
   // Whether `matmul` can take a faster path through one panel of a packed matrix, because no
   // activations can make a sum of eight of its products overflow 16 bits.
   bool (*is_small_panel)(const int8_t* panel, size_t depth);
+  // Stores what `matmul` subtracts from the sums of each column of a panel. Most kernels have none.
+  void (*column_terms)(const int8_t* panel, size_t depth, int32_t* terms);
+  // Copies a matrix into the layout that `add_sparse_matmul` reads.
+  void (*pack_by_unit)(const PackedMatrix& matrix, int8_t* by_unit);
   // Adds rows @ matrix + biases to `out` if the rows are mostly zeros, and tells whether it did.
-  // `scratch` holds count * (depth / 4 + 1) values.
+  // `scratch` holds `sparse_scratch` values.
   bool (*add_sparse_matmul)(const QuantisedRows& rows, const PackedMatrix& matrix,
                             uint32_t* scratch, float* out, size_t stride);
   // Rounds a multiple of `kGroupPad` floats into half as many, in the order that `attend` reads.
   void (*to_bfloat16)(const float* x, size_t count, float* out);
   // softmax(query . keys) values, in each head of each query. `scratch` holds
-  // keys * kQueriesAtOnce * lanes floats. The first `summed_heads` heads go to `key_weights`.
+  // padded(keys) * kQueriesAtOnce * lanes floats. The first `summed_heads` heads go to
+  // `key_weights`.
   void (*attend)(const Query* queries, size_t count, const KeysValues& memory, HeadGroup group,
                  float* scratch, size_t summed_heads);
   // One step of an SSRU: with g = sigmoid(gate), state = g * previous + (1 - g) * state, and then
@@ -122,15 +169,18 @@ struct Kernel {
   void (*layer_norm)(float* x, size_t rows, size_t width, const float* scale_shift, float epsilon);
   // sum(exp(x - shift)).
   float (*sum_exp)(const float* x, size_t count, float shift);
-  // Stores each row's estimates of the logits, as [rows][width].
-  void (*estimate_logits)(const LookupRows& rows, const SignSketch& sketch, float* out);
-  // maxima[i] = the highest x[j] with j % kBuckets == i.
-  void (*bucket_maxima)(const float* x, size_t count, float* maxima);
-  // A threshold that at least `wanted` of the buckets' maxima reach, and few more.
-  float (*threshold_for)(const float* maxima, size_t wanted);
-  // Lists the indices whose values reach a threshold, and counts them. `indices` holds
-  // 2 * count + kPad values.
-  size_t (*indices_at_least)(const float* x, size_t count, float threshold, int32_t* indices);
+  // Stores each query's estimates of the logits.
+  void (*estimate_logits)(const SketchQuery* queries, size_t count, const SignSketch& sketch,
+                          const Estimates& out);
+  // Stores estimates that are in the order of one row of exact logits, though some may tie.
+  void (*round_logits)(const float* logits, const Estimates& out);
+  // The highest threshold that at least `wanted` buckets reach, but never `kNoEstimate`.
+  int16_t (*threshold_for)(const Estimates& estimates, size_t wanted);
+  // Lists the pieces whose estimates reach a threshold, and counts them. `pieces` has room for
+  // twice the width.
+  size_t (*pieces_at_least)(const Estimates& estimates, int16_t threshold, int32_t* pieces);
+  // sum(2^((estimate - top) * unit / 128)), with each term right to 4%. No estimate is above `top`.
+  float (*sum_estimates)(const Estimates& estimates, int16_t top, int16_t unit);
   // products[i] = state . table[rows[i]], for a `depth` that is a multiple of 64.
   void (*dot_rows)(const int8_t* state, const int8_t* table, size_t depth, const int32_t* rows,
                    size_t count, float* products);

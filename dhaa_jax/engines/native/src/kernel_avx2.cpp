@@ -14,7 +14,6 @@ constexpr size_t kLanes = 8;
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 inline Floats permute(Floats x, Ints i) { return _mm256_permutevar8x32_ps(x, (__m256i)i); }
-inline bool any_at_least(Floats a, Floats b) { return _mm256_movemask_ps((Floats)(a >= b)); }
 
 inline void store_bytes(int8_t* to, Ints x) {
   const __m128i low = _mm256_castsi256_si128((__m256i)x);
@@ -22,9 +21,15 @@ inline void store_bytes(int8_t* to, Ints x) {
   _mm_storel_epi64(reinterpret_cast<__m128i*>(to), _mm_packs_epi16(shorts, shorts));
 }
 
-inline Bytes look_up(const uint8_t* table, Bytes codes) {
-  const __m128i entries = _mm_loadu_si128(reinterpret_cast<const __m128i*>(table));
-  return (Bytes)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(entries), (__m256i)codes);
+inline uint32_t mask_at_least(Shorts a, Shorts b) {
+  const __m256i below = (__m256i)(a < b);
+  const __m128i bytes =
+      _mm_packs_epi16(_mm256_castsi256_si128(below), _mm256_extracti128_si256(below, 1));
+  return static_cast<uint32_t>(_mm_movemask_epi8(bytes)) ^ 0xffff;
+}
+
+inline Shorts multiply_high(Shorts a, Shorts b) {
+  return (Shorts)_mm256_mulhrs_epi16((__m256i)a, (__m256i)b);
 }
 
 namespace avx2 {

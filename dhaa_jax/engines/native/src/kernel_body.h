@@ -4,12 +4,12 @@
 // InnerLoop, and these functions:
 //   multiply_add(a, b, c)         a * b + c
 //   permute(x, i)                 x[i[lane]] in each lane
-//   any_at_least(a, b)            whether a >= b in any lane
+//   mask_at_least(a, b)           a bit for each lane of 16 bits, set where a >= b
+//   multiply_high(a, b)           a * b / 2^15, rounded, in each lane of 16 bits
 //   store_bytes(to, x)            stores each lane, from 0 to 127, as one byte
-//   look_up(table, codes)         table[code] in each byte, for codes below 16
 //   add_dot_products(sums, a, b)  adds the four products of activations and weights in each lane
-// Nothing here may use a template of the standard library: the linker could give other files that
-// copy, with instructions that they lack.
+// Nothing here may use a template of the standard library. The linker could share this file's copy
+// of the template with code that must run on processors without this kernel's instructions.
 
 constexpr float kInfinity = __builtin_inff();
 
@@ -34,7 +34,7 @@ inline Ints lane_numbers() {
 
 // Combines the lanes that are equal modulo `period`, and leaves the result in each of them.
 template <Floats (*Combine)(Floats, Floats)>
-inline Floats fold(Floats x, size_t period = 1) {
+inline Floats reduce_lanes(Floats x, size_t period = 1) {
 #pragma GCC unroll 4
   for (size_t stride = kLanes / 2; stride >= 1; stride /= 2) {
     if (stride >= period) x = Combine(x, permute(x, lane_numbers() ^ static_cast<int>(stride)));
@@ -74,11 +74,12 @@ void quantise_as(const float* x, size_t rows, size_t depth, const RmsNorm norm, 
         low = min(v, low);
         high = max(v, high);
       }
-      low = fold<min>(low);
-      const float step = max(fold<max>(high) - low, splat(1e-20f))[0] * (1.0f / kMaxActivation);
+      low = reduce_lanes<min>(low);
+      const float step =
+          max(reduce_lanes<max>(high) - low, splat(1e-20f))[0] * (1.0f / kMaxActivation);
       float scale = 1;
       if constexpr (Normed)
-        scale /= __builtin_sqrtf(fold<add>(squares)[0] / norm.width + norm.epsilon);
+        scale /= __builtin_sqrtf(reduce_lanes<add>(squares)[0] / norm.width + norm.epsilon);
       lows[r] = low[0];
       inverses[r] = 1 / step;
       ranges[r] = {low[0] * scale, step * scale};
@@ -92,7 +93,8 @@ void quantise_as(const float* x, size_t rows, size_t depth, const RmsNorm norm, 
         store_bytes(values + r * depth + i, __builtin_convertvector(q, Ints));
       }
     }
-    if ((rows -= count) == 0) break;
+    rows -= count;
+    if (rows == 0) break;
   }
 }
 
@@ -148,12 +150,12 @@ void layer_norm(float* x, size_t rows, size_t width, const float* scale_shift, f
   for (const float* end = x + rows * stride; x < end; x += stride) {
     Floats sums{}, squares{};
     for (size_t i = 0; i < stride; i += kLanes) sums += load(x + i);
-    const float mean = fold<add>(sums)[0] * share;
+    const float mean = reduce_lanes<add>(sums)[0] * share;
     for (size_t i = 0; i < whole; i += kLanes) {
       const Floats centred = load(x + i) - mean;
       squares = multiply_add(centred, centred, squares);
     }
-    float total = fold<add>(squares)[0];
+    float total = reduce_lanes<add>(squares)[0];
     for (size_t i = whole; i < width; ++i) total += (x[i] - mean) * (x[i] - mean);
     const float inverse = 1 / __builtin_sqrtf(total * share + epsilon);
     for (size_t i = 0; i < whole; i += kLanes) {
@@ -166,16 +168,17 @@ void layer_norm(float* x, size_t rows, size_t width, const float* scale_shift, f
 float sum_exp(const float* x, size_t count, float shift) {
   Floats total{};
   for (size_t i = 0; i < count; i += kLanes) total += exp(load(x + i) - shift);
-  return fold<add>(total)[0];
+  return reduce_lanes<add>(total)[0];
 }
 
 constexpr Kernel make_kernel(const char* name) {
   Kernel kernel{};
   kernel.name = name;
-  kernel.lanes = kernel.panel = kLanes;
+  kernel.lanes = kLanes;
   kernel.quantise = quantise;
   kernel.matmul = matmul;
   kernel.is_small_panel = is_small_panel;
+  kernel.pack_by_unit = pack_by_unit;
   kernel.add_sparse_matmul = add_sparse_matmul;
   kernel.to_bfloat16 = to_bfloat16;
   kernel.attend = attend;
@@ -185,9 +188,10 @@ constexpr Kernel make_kernel(const char* name) {
   kernel.layer_norm = layer_norm;
   kernel.sum_exp = sum_exp;
   kernel.estimate_logits = estimate_logits;
-  kernel.bucket_maxima = bucket_maxima;
+  kernel.round_logits = round_logits;
   kernel.threshold_for = threshold_for;
-  kernel.indices_at_least = indices_at_least;
+  kernel.pieces_at_least = pieces_at_least;
+  kernel.sum_estimates = sum_estimates;
   kernel.dot_rows = dot_rows;
   return kernel;
 }

@@ -44,6 +44,7 @@ std::vector<const Kernel*> tuned_kernels() {
       avx2 && has_all(saved, kAvx512State) && has_all(extended.ecx, bit_AVX512VNNI) &&
       has_all(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
   std::vector<const Kernel*> found;
+  if (avx512_vnni && Cpuid(0).ebx == signature_AMD_ebx) found.push_back(&kAvx512Winograd);
   if (avx512_vnni) found.push_back(&kAvx512Vnni);
 #if defined(DHAA_AVX_VNNI) && defined(DHAA_AVX_VNNI_AS_EVEX)
   if (avx512_vnni) found.push_back(&kAvxVnni);

@@ -29,12 +29,12 @@ bool is_small_panel(const int8_t* panel, size_t depth) {
 struct TileOutput {
   const Range* ranges;                  // [R]
   const float *scales, *sums, *biases;  // [N * kLanes]
-  Store how;
+  Store mode;
   float* out;
   size_t stride;
 };
 
-template <Store How, size_t R, size_t N>
+template <Store Mode, size_t R, size_t N>
 DHAA_INLINE void store_tile(const Ints (&products)[R][N], const TileOutput to) {
   DHAA_UNROLL for (size_t n = 0; n < N; ++n) {
     const size_t i = n * kLanes;
@@ -43,8 +43,8 @@ DHAA_INLINE void store_tile(const Ints (&products)[R][N], const TileOutput to) {
       float* out = to.out + r * to.stride + i;
       Floats y = __builtin_convertvector(products[r][n], Floats) * to.ranges[r].step;
       y = multiply_add(multiply_add(sum, splat(to.ranges[r].low), y), scale, bias);
-      if constexpr (How == Store::kAdd) y += load(out);
-      if constexpr (How == Store::kRelu) y = max(y, Floats{});
+      if constexpr (Mode == Store::kAdd) y += load(out);
+      if constexpr (Mode == Store::kRelu) y = max(y, Floats{});
       store(out, y);
     }
   }
@@ -52,46 +52,53 @@ DHAA_INLINE void store_tile(const Ints (&products)[R][N], const TileOutput to) {
 
 // Multiplies `rows` rows by a strip of N panels, in tiles of R rows whose sums stay in registers.
 // The last rows get a lower tile, and a narrower strip gets a narrower one.
-template <size_t R, size_t N>
-void matmul_strip(TileOperands tile, TileOutput to, size_t rows, size_t panels) {
+template <class Loop, size_t R, size_t N>
+void matmul_strip(const Loop loop, TileOperands tile, TileOutput to, size_t rows, size_t panels) {
   if constexpr (N > 1) {
-    if (panels < N) return matmul_strip<R, N - 1>(tile, to, rows, panels);
+    if (panels < N) return matmul_strip<Loop, R, N - 1>(loop, tile, to, rows, panels);
   }
   for (; rows >= R; rows -= R) {
     Ints products[R][N] = {};
-    InnerLoop::accumulate(tile, products);
-    if (to.how == Store::kSet) store_tile<Store::kSet>(products, to);
-    if (to.how == Store::kAdd) store_tile<Store::kAdd>(products, to);
-    if (to.how == Store::kRelu) store_tile<Store::kRelu>(products, to);
+    loop.accumulate(tile, products);
+    if (to.mode == Store::kSet) store_tile<Store::kSet>(products, to);
+    if (to.mode == Store::kAdd) store_tile<Store::kAdd>(products, to);
+    if (to.mode == Store::kRelu) store_tile<Store::kRelu>(products, to);
     if (rows == R) return;
     tile.rows += R * tile.depth;
-    tile.ahead += tile.depth / 4 * tile.pace;
+    tile.ahead += tile.depth / 4 * tile.prefetch_step;
+    tile.row += R;
     to.ranges += R;
     to.out += R * to.stride;
   }
-  if constexpr (R > 1) matmul_strip<R - 1, N>(tile, to, rows, panels);
+  if constexpr (R > 1) matmul_strip<Loop, R - 1, N>(loop, tile, to, rows, panels);
 }
 
 // A strip of columns stays in the cache while all the rows pass it, and their tiles share the work
 // of prefetching the next strip.
-void matmul(const QuantisedRows& rows, const PackedMatrix& m, Store how, float* out,
-            size_t stride) {
+template <size_t Rows, size_t Vectors, class Loop>
+void matmul_with(const Loop loop, const QuantisedRows& rows, const PackedMatrix& m, Store mode,
+                 float* out, size_t stride) {
   if (rows.count == 0) return;
-  constexpr size_t kStrip = kTileVectors * kLanes;
-  const size_t tiles = (rows.count + kTileRows - 1) / kTileRows;
-  const size_t pace = (4 * kStrip + tiles - 1) / tiles;
+  constexpr size_t kStrip = Vectors * kLanes;
+  const size_t tiles = (rows.count + Rows - 1) / Rows;
+  const size_t prefetch_step = (4 * kStrip + tiles - 1) / tiles;
   for (size_t column = 0; column < m.width; column += kStrip) {
     const size_t panels = (m.width - column < kStrip ? m.width - column : kStrip) / kLanes;
-    bool small_panels = InnerLoop::kUsesSmallPanels && m.small_panels;
+    bool small_panels = Loop::kUsesSmallPanels;
     for (size_t n = 0; small_panels && n < panels; ++n) {
       small_panels = m.small_panels[column / kLanes + n];
     }
     const int8_t* strip = m.values + column * m.depth;
     const uintptr_t next_strip = reinterpret_cast<uintptr_t>(strip) + kStrip * m.depth;
-    matmul_strip<kTileRows, kTileVectors>(
-        {rows.values, strip, m.depth, small_panels, next_strip, pace},
-        {rows.ranges, m.scales + column, m.sums + column, m.biases + column, how, out + column,
+    matmul_strip<Loop, Rows, Vectors>(
+        loop, {rows.values, strip, m.depth, small_panels, next_strip, prefetch_step, 0, column},
+        {rows.ranges, m.scales + column, m.sums + column, m.biases + column, mode, out + column,
          stride},
         rows.count, panels);
   }
+}
+
+void matmul(const QuantisedRows& rows, const PackedMatrix& m, Store mode, float* out,
+            size_t stride) {
+  matmul_with<kTileRows, kTileVectors>(InnerLoop{}, rows, m, mode, out, stride);
 }

@@ -20,7 +20,6 @@ constexpr size_t kLanes = 4;
 #include "kernel_vectors.h"
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
-inline bool any_at_least(Floats a, Floats b) { return vmaxvq_u32((uint32x4_t)(a >= b)); }
 
 inline Floats permute(Floats x, Ints i) {
   return (Floats)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(i * 0x04040404 + 0x03020100));
@@ -32,9 +31,11 @@ inline void store_bytes(int8_t* to, Ints x) {
   __builtin_memcpy(to, &bytes, kLanes);
 }
 
-inline Bytes look_up(const uint8_t* table, Bytes codes) {
-  return vqtbl1q_u8(vld1q_u8(table), codes);
+inline uint32_t mask_at_least(Shorts a, Shorts b) {
+  return vaddvq_u16((uint16x8_t)((a >= b) & Shorts{1, 2, 4, 8, 16, 32, 64, 128}));
 }
+
+inline Shorts multiply_high(Shorts a, Shorts b) { return vqrdmulhq_s16(a, b); }
 
 // Keeps the compiler from moving later work ahead of this sum, for which registers would run out.
 template <class Vector>

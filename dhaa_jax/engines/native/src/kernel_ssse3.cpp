@@ -13,7 +13,6 @@ constexpr size_t kLanes = 4, kTileRows = 3, kTileVectors = 2;
 #include "kernel_vectors.h"
 
 inline Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
-inline bool any_at_least(Floats a, Floats b) { return _mm_movemask_ps((Floats)(a >= b)); }
 
 inline Floats permute(Floats x, Ints i) {
   return (Floats)_mm_shuffle_epi8((__m128i)x, (__m128i)(i * 0x04040404 + 0x03020100));
@@ -25,8 +24,12 @@ inline void store_bytes(int8_t* to, Ints x) {
   __builtin_memcpy(to, &bytes, kLanes);
 }
 
-inline Bytes look_up(const uint8_t* table, Bytes codes) {
-  return (Bytes)_mm_shuffle_epi8((__m128i)load_bytes(table), (__m128i)codes);
+inline uint32_t mask_at_least(Shorts a, Shorts b) {
+  return static_cast<uint32_t>(_mm_movemask_epi8(_mm_packs_epi16((__m128i)(a >= b), __m128i{})));
+}
+
+inline Shorts multiply_high(Shorts a, Shorts b) {
+  return (Shorts)_mm_mulhrs_epi16((__m128i)a, (__m128i)b);
 }
 
 inline Shorts pair_products(Bytes a, Bytes b) {

@@ -50,6 +50,7 @@
 namespace dhaa {
 
 // Each is defined only if the macros above say that it is built.
-extern const Kernel kAvx512Vnni, kAvxVnni, kAvx2, kSsse3, kNeonI8mm, kNeonDot, kNeon, kPortable;
+extern const Kernel kAvx512Winograd, kAvx512Vnni, kAvxVnni, kAvx2, kSsse3, kNeonI8mm, kNeonDot,
+    kNeon, kPortable;
 
 }  // namespace dhaa

@@ -5,6 +5,8 @@
 typedef float Floats __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Ints __attribute__((vector_size(4 * kLanes)));
 typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
+typedef uint16_t UnsignedShorts __attribute__((vector_size(4 * kLanes)));
 typedef uint8_t Bytes __attribute__((vector_size(4 * kLanes)));
 
 inline Bytes load_bytes(const void* from) {
@@ -25,15 +27,16 @@ struct TileOperands {
   const int8_t* panels;  // [N][depth / 4][kLanes][4]
   size_t depth;
   bool small_panels;  // whether `Kernel::is_small_panel` holds for all N panels
-  // Weights that a later tile needs are prefetched from `ahead` on, at `pace` bytes for each 4 of
-  // depth. The address may lie past the matrix, where a prefetch does nothing.
+  // Weights that a later tile needs are prefetched from `ahead` on, at `prefetch_step` bytes for
+  // each 4 of depth. The address may lie past the matrix, where a prefetch does nothing.
   uintptr_t ahead;
-  size_t pace;
+  size_t prefetch_step;
+  size_t row, column;  // where the tile is in the product
 
   Bytes activations(size_t r, size_t k) const { return repeat_four_bytes(rows + r * depth + k); }
   Bytes weights(size_t n, size_t k) const { return load_bytes(panels + (n * depth + k) * kLanes); }
   void prefetch(size_t k) const {
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead + k / 4 * pace), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead + k / 4 * prefetch_step), 0, 2);
   }
 };
 

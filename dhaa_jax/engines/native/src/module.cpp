@@ -82,8 +82,10 @@ Array<float> matmul(const Linear& linear, const Array<int8_t>& rows, size_t repe
   require(extent(rows, 2, 1) == padded(linear.inputs()), "the rows have the wrong depth");
   const std::vector<Range> ranges(count, {0, 1});
   Buffer<float> out(count * width);
+  Buffer<int8_t> scratch(matmul_scratch(count, padded(linear.inputs())));
   for (size_t i = 0; i < repeats; ++i) {
-    linear.apply({rows.data(), ranges.data(), count}, Store::kSet, out.data(), width);
+    linear.apply({rows.data(), ranges.data(), count, scratch.data()}, Store::kSet, out.data(),
+                 width);
   }
   return Array<float>({count, width}, out.data());
 }
@@ -119,14 +121,14 @@ Array<T> table_of(const std::vector<Result>& results, size_t columns, Field Tran
 class Searcher {
  public:
   Searcher(OwnedMatrix tokens, Array<float> positions, std::shared_ptr<OutputLayer> output,
-           size_t batching, Activation activation, float epsilon, int32_t bos, int32_t eos,
+           size_t batch_factor, Activation activation, float epsilon, int32_t bos, int32_t eos,
            std::vector<int32_t> banned, std::vector<int32_t> blank)
       : tokens_(std::move(tokens)),
         positions_(std::move(positions)),
         output_(std::move(output)),
         rules_{bos, eos, std::move(banned), std::move(blank)},
         embedding_{tokens_.view, positions_.data(), extent(positions_, 2, 0), *output_,
-                   std::clamp<size_t>(batching, 1, 16)},
+                   std::clamp<size_t>(batch_factor, 1, 16)},
         activation_(activation),
         epsilon_(epsilon) {
     const Matrix& table = tokens_.view;
@@ -218,7 +220,10 @@ PYBIND11_MODULE(_dhaa_native, module) {
            py::arg("column_steps") = py::none());
   py::class_<OutputLayer, std::shared_ptr<OutputLayer>>(module, "OutputLayer")
       .def(py::init(&make_output_layer));
-  py::class_<Linear>(module, "Linear").def(py::init(&make_linear)).def("multiply", &matmul);
+  py::class_<Linear>(module, "Linear")
+      .def(py::init(&make_linear))
+      .def("for_sparse_inputs", &Linear::for_sparse_inputs)
+      .def("multiply", &matmul);
   py::class_<Attention>(module, "Attention")
       .def(py::init([](const Array<float>& norm, const Linear& query, const Linear& key,
                        const Linear& value, const Linear& out,
@@ -245,7 +250,7 @@ PYBIND11_MODULE(_dhaa_native, module) {
       .def(py::init<OwnedMatrix, Array<float>, std::shared_ptr<OutputLayer>, size_t, Activation,
                     float, int32_t, int32_t, std::vector<int32_t>, std::vector<int32_t>>(),
            py::arg("tokens"), py::arg("positions"), py::arg("output").none(false),
-           py::arg("batching"), py::arg("activation"), py::arg("epsilon"), py::arg("bos"),
+           py::arg("batch_factor"), py::arg("activation"), py::arg("epsilon"), py::arg("bos"),
            py::arg("eos"), py::arg("banned"), py::arg("blank"))
       .def("run", &Searcher::run);
 }

@@ -13,7 +13,7 @@ void Network::validate() const {
       require(layer.cross_attention.has_value() == (stack == &decoder),
               "the decoder's layers, and no others, have cross-attention");
       const Attention* self = std::get_if<Attention>(&layer.self);
-      require(!self || self->relative.empty() || self->reach >= embedding.max_positions,
+      require(!self || self->relative.empty() || self->max_distance >= embedding.max_positions,
               "a relative bias does not reach every position");
     }
   }
@@ -34,13 +34,14 @@ QuantisedRows Forward::quantise(const float* x, size_t rows, size_t depth, const
   int8_t* values = ensure_size(workspace_.quantised, rows * depth);
   Range* ranges = ensure_size(workspace_.ranges, rows);
   kernel_.quantise(x, rows, depth, gain ? &norm : nullptr, values, ranges);
-  return {values, ranges, rows};
+  return {values, ranges, rows, ensure_size(workspace_.scratch, matmul_scratch(rows, depth))};
 }
 
 // x = tokens[token] * sqrt(width) + positions[position]
 void Forward::embed(const std::vector<Row>& rows, float* x) const {
   const Embedding& embedding = network_.embedding;
   const float scale = std::sqrt(static_cast<float>(width_));
+  for (const Row& row : rows) embedding.tokens.prefetch(static_cast<size_t>(row.token));
   for (const Row& row : rows) {
     const float* token = embedding.tokens.row(static_cast<size_t>(row.token), x);
     const float* position = embedding.positions + row.position * width_;
@@ -78,10 +79,10 @@ void Forward::attend(const Attention& block, const QuantisedRows& input,
     const Context shared = rows[first].*context;
     const size_t limit = std::min(rows.size(), first + kQueriesAtOnce);
     for (end = first + 1; end < limit && (rows[end].*context).entries == shared.entries;) ++end;
-    float* scores = ensure_size(workspace_.scores, shared.count * kQueriesAtOnce * lanes);
+    float* scores = ensure_size(workspace_.scores, padded(shared.count) * kQueriesAtOnce * lanes);
     Query queries[kQueriesAtOnce];
     for (size_t r = first; r < end; ++r) {
-      const size_t nearest = (block.reach - rows[r].position) * lanes;  // the bias of key 0
+      const size_t nearest = (block.max_distance - rows[r].position) * lanes;  // the bias of key 0
       float* weights = report_weights ? rows[r].attention : nullptr;
       if (weights) std::fill_n(weights, shared.count, 0.0f);
       queries[r - first] = {features + r * inner,
@@ -99,7 +100,7 @@ void Forward::attend(const Attention& block, const QuantisedRows& input,
         query->features += group.width;
         query->out += group.width;
         if (&group != &block.groups.back() && query->bias) {
-          query->bias += (2 * block.reach + 1) * lanes;
+          query->bias += (2 * block.max_distance + 1) * lanes;
         }
       }
     }
@@ -145,9 +146,9 @@ void Forward::feed_forward(const Layer& layer, const QuantisedRows& input, float
     for (size_t i = 0; i < count; ++i) hidden[i] *= gate[i];
   }
   const QuantisedRows activations = quantise(hidden, input.count, units);
-  if (is_relu) {
-    uint32_t* active = ensure_size(workspace_.active, count / 4 + input.count);
-    if (kernel_.add_sparse_matmul(activations, layer.down.matrix(), active, x, stride_)) return;
+  if (const PackedMatrix down = layer.down.matrix(); down.by_unit) {
+    uint32_t* active = ensure_size(workspace_.active, sparse_scratch(input.count, units));
+    if (kernel_.add_sparse_matmul(activations, down, active, x, stride_)) return;
   }
   layer.down.apply(activations, Store::kAdd, x, stride_);
 }

@@ -14,7 +14,7 @@ struct Embedding {
   const float* positions;  // [max_positions][width]
   size_t max_positions;
   const OutputLayer& output;  // gives logits for the first ids, or for all
-  size_t batching;            // multiplies the sizes of batches, for weights that no cache holds
+  size_t batch_factor;        // multiplies the sizes of batches, for weights that no cache holds
 };
 
 struct Network {
@@ -91,12 +91,13 @@ struct Workspace {
   Buffer<float> residual;       // [rows][width], the stream x that each sublayer adds to
   Buffer<int8_t> quantised;     // [rows][depth], the next matmul's input
   Buffer<Range> ranges;         // [rows], the scales of `quantised`
+  Buffer<int8_t> scratch;       // for a matmul's own use
   Buffer<float> projected;      // [rows][inner], keys or values on their way to the cache; queries
   Buffer<float> scores;         // [keys][kQueriesAtOnce][lanes], in one group of heads
   Buffer<float> attended;       // [rows][inner], the weighted sums of values
   Buffer<float> hidden;         // [rows][units], the feed-forward activations; an SSRU's states
   Buffer<float> gate;           // [rows][units], what multiplies `hidden`; an SSRU's forget gate
-  Buffer<uint32_t> active;      // [rows][units / 4], where each row of `hidden` is not zero
+  Buffer<uint32_t> active;      // [rows][units], where each row of `hidden` is not zero
   OutputWorkspace output;
 };
 

@@ -2,8 +2,9 @@
 //
 // 1. Each logit is estimated from the signs of its row of the table:
 //        estimate = mean|row| * (sign(row) . state) + bias
-//    Four signs are one code, and the state gives a table of the 16 values that a code can add. One
-//    byte shuffle then covers four times as many weights as one int8 multiply instruction.
+//    The state is rounded too. Its features are ranked, and by its rank each one counts 4, 2, 1 or
+//    0 times, as a vote for the pieces whose weight has the same sign. A feature's signs are one
+//    bit for each piece, so two logical instructions count as many votes as a vector has bits.
 // 2. The pieces with the highest estimates are scored exactly. If the best of them is not far above
 //    the other estimates, compared with an estimate's error, more pieces are.
 // 3. The softmax's sum counts the other pieces at the expected value of exp(logit), given their
@@ -15,6 +16,7 @@
 #include <optional>
 #include <vector>
 
+#include "sketch.h"
 #include "weights.h"
 
 namespace dhaa {
@@ -28,15 +30,15 @@ struct Shortlist {
 
 // One thread's memory for the output layer.
 struct OutputWorkspace {
-  Buffer<float> state;        // [depth], the row that is being made into tables
-  Buffer<uint8_t> tables;     // [rows][depth / 4][16], what each code adds to an estimate
-  Buffer<Range> ranges;       // [rows], from a sum of those entries to sign(row) . state
-  Buffer<float> errors;       // [rows], the standard deviation of an estimate's error
-  Buffer<int8_t> states;      // [rows][depth], the quantised states
-  Buffer<Range> scales;       // [rows], the ranges of `states`
-  Buffer<float> estimates;    // [rows][pieces]; -inf for padding, and for a piece once it is listed
-  std::vector<float> listed;  // the estimates of the pieces in the shortlist that is being made
-  Buffer<int32_t> indices;    // [2 * pieces + kPad], the pieces whose estimates reach a threshold
+  Buffer<int8_t> states;  // [rows][depth], the quantised states
+  Buffer<Range> ranges;   // [rows], the ranges of `states`
+  SketchWorkspace sketch;
+  Buffer<float> logits;  // [rows][width], in a layer that is not sketched
+  Buffer<int16_t>
+      estimates;           // [rows][width]; `kNoEstimate` for padding, and once a piece is listed
+  Buffer<int16_t> maxima;  // [rows][maxima_count(width)]
+  std::vector<int16_t> listed;  // the estimates of the pieces in the shortlist that is being made
+  Buffer<int32_t> pieces;       // [2 * width], the pieces whose estimates reach a threshold
 };
 
 class OutputLayer {
@@ -63,19 +65,19 @@ class OutputLayer {
     float scale, sum, bias;
   };
 
-  float pack_row(size_t piece, const float* row, float bias);
-  void make_tables(const QuantisedRows& states, size_t row, OutputWorkspace& workspace) const;
+  void pack_row(size_t piece, const float* row, float bias);
+  Estimates estimates_of(size_t row, OutputWorkspace& workspace) const;
   void score(size_t row, size_t count, OutputWorkspace& workspace, Shortlist& list) const;
+  float log_sum(size_t row, int16_t threshold, float best, OutputWorkspace& workspace,
+                Shortlist& list) const;
 
   const Kernel* kernel_;
   size_t pieces_, inputs_;
   size_t width_, depth_;         // those two, padded
   std::optional<Linear> dense_;  // the whole layer, if it is not sketched
-  Buffer<int8_t> rows_;          // [pieces][depth]
+  std::optional<Sketch> sketch_;
+  Buffer<int8_t> rows_;  // [pieces][depth], if it is sketched
   std::vector<RowScale> row_scales_;
-  Buffer<uint8_t> codes_;              // laid out as `SignSketch` says
-  Buffer<float> magnitudes_, biases_;  // [width], each row's mean|weight| and bias
-  float residual_ = 0;                 // the root mean square of weight - mean|row| * sign(weight)
 };
 
 }  // namespace dhaa

@@ -10,8 +10,8 @@ namespace {
 // A matmul needs a few tiles of rows to pay for reading its weights. Beyond that, more rows only
 // push their activations out of the second-level cache.
 constexpr size_t kBatchSentences = 36, kBatchRows = 192, kBatchTokens = 640;
-constexpr size_t kEncoderRows = 40, kLogitRows = 16;
-// A thread keeps this many blocks of its cache between calls, times the model's `batching`.
+constexpr size_t kEncoderRows = 54, kLogitRows = 32;
+// A thread keeps this many blocks of its cache between calls, times the model's `batch_factor`.
 constexpr size_t kCacheBlocksKept = 10;
 // `UNATTENDED` in dhaa_jax/engines/protocol.py.
 constexpr float kUnattended = 0.3f;
@@ -143,9 +143,9 @@ class Batch {
 
   // Whether so many more sentences, with so many tokens in all, would fit.
   bool has_room(size_t sentences, size_t tokens) const {
-    const size_t batching = network_.embedding.batching;
-    const size_t most = std::min(kBatchRows / options_.beam, kBatchSentences) * batching;
-    return sentences_.size() + sentences <= most && tokens_ + tokens <= kBatchTokens * batching;
+    const size_t batch_factor = network_.embedding.batch_factor;
+    const size_t most = std::min(kBatchRows / options_.beam, kBatchSentences) * batch_factor;
+    return sentences_.size() + sentences <= most && tokens_ + tokens <= kBatchTokens * batch_factor;
   }
 
   bool is_empty() const { return sentences_.empty(); }
@@ -192,7 +192,7 @@ class Batch {
         if (row % rows_per_pass == 0) {
           const size_t count = std::min(rows_per_pass, states.count - row);
           const int8_t* values = states.values + row * padded(output.inputs());
-          output.estimate({values, states.ranges + row, count}, workspace_.output);
+          output.estimate({values, states.ranges + row, count, states.scratch}, workspace_.output);
         }
         output.shortlist(row % rows_per_pass, beam.pieces_wanted(beam.live[k]), rules_.eos,
                          options_.scored, workspace_.output, shortlists_[k]);
@@ -226,14 +226,14 @@ std::vector<Result> search(const Network& network, const TokenRules& rules,
   std::sort(order.begin(), order.end(), [&](size_t a, size_t b) {
     return sources[a].tokens.size() > sources[b].tokens.size();
   });
-  const size_t batching = network.embedding.batching;
+  const size_t batch_factor = network.embedding.batch_factor;
 
   std::vector<Result> results(sources.size());
   Batch batch(network, rules, options, workspace);
   for (size_t next = 0; next < order.size() || !batch.is_empty();) {
     // Sentences join in groups of about `kEncoderRows` tokens, which are encoded together.
     size_t end = next, tokens = 0;
-    while (end < order.size() && tokens < kEncoderRows * batching &&
+    while (end < order.size() && tokens < kEncoderRows * batch_factor &&
            (end == next || end - next < kBatchRows / options.beam)) {
       tokens += sources[order[end++]].tokens.size();
     }
@@ -244,7 +244,7 @@ std::vector<Result> search(const Network& network, const TokenRules& rules,
       batch.step();
     }
   }
-  workspace.cache.shrink(kCacheBlocksKept * batching);
+  workspace.cache.shrink(kCacheBlocksKept * batch_factor);
   return results;
 }
 

@@ -20,7 +20,8 @@ struct SearchOptions {
   bool coverage;
 };
 
-// The tokens that start and end a text, those never written, and the invisible ones.
+// `bos` and `eos` start and end a text. `banned` tokens are never written, and `blank` ones are
+// invisible.
 struct TokenRules {
   int32_t bos, eos;
   std::vector<int32_t> banned, blank;  // both sorted
@@ -31,8 +32,9 @@ struct Hypothesis {
   std::vector<int32_t> tokens;
   std::vector<const float*> past;  // its cache entry for each step, shared with other hypotheses
   std::vector<size_t> attention;   // where its sentence keeps each step's attention, if it does
-  float least_logp;                // of any one token
-  float lead = std::numeric_limits<float>::infinity();  // over the best that was merged into it
+  float least_logp;                // the lowest log-probability of any of its tokens
+  float lead = std::numeric_limits<float>::infinity();  // its lead over the best hypothesis that
+                                                        // was merged into it
 };
 
 struct Finished {

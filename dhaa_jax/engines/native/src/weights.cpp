@@ -38,7 +38,7 @@ std::shared_ptr<int8_t> allocate_weights(size_t bytes) {
 }
 
 // Fills in an empty order, checks a given one, and returns its length before padding it.
-size_t complete(Order& order, size_t count) {
+size_t pad_order(Order& order, size_t count) {
   if (order.empty()) {
     order.resize(count);
     std::iota(order.begin(), order.end(), 0);
@@ -70,15 +70,21 @@ const float* Matrix::row(size_t index, float* scratch) const {
   return scratch;
 }
 
+void Matrix::prefetch(size_t index) const {
+  const size_t size = element == Element::kFloat32 ? 4 : element == Element::kFloat16 ? 2 : 1;
+  const char* start = static_cast<const char*>(values) + index * stride * size;
+  for (size_t i = 0; i < columns * size; i += kCacheLine) __builtin_prefetch(start + i);
+}
+
 // Both passes read the matrix along its rows, so nothing is transposed.
 Linear::Linear(const Kernel& kernel, const Matrix& weights, const float* bias, Order input_order,
                Order output_order, float factor)
     : kernel_(&kernel),
-      inputs_(complete(input_order, weights.rows)),
-      outputs_(complete(output_order, weights.columns)) {
+      inputs_(pad_order(input_order, weights.rows)),
+      outputs_(pad_order(output_order, weights.columns)) {
   require(inputs_ >= 1 && inputs_ <= kMaxDepth && outputs_ >= 1,
           "a linear map needs an output, and from 1 to 131,072 inputs");
-  const size_t depth = padded(inputs_), width = padded(outputs_), panel = kernel.panel;
+  const size_t depth = padded(inputs_), width = padded(outputs_), panel = kernel.lanes;
   const size_t columns = weights.columns;
   std::vector<float> scratch(columns), scales(columns), inverses(columns);
   for (size_t k = 0; k < weights.rows; ++k) {
@@ -116,16 +122,28 @@ Linear::Linear(const Kernel& kernel, const Matrix& weights, const float* bias, O
     packed->sums.push_back(index < 0 ? 0 : static_cast<float>(sums[c]));
     packed->biases.push_back(index < 0 ? 0 : factor * bias[c]);
   }
+  if (kernel.column_terms) packed->column_terms.resize(width);
   for (size_t first = 0; first < width; first += panel) {
+    if (kernel.column_terms) {
+      kernel.column_terms(values + first * depth, depth, &packed->column_terms[first]);
+    }
     packed->small_panels.push_back(kernel.is_small_panel(values + first * depth, depth));
   }
   packed_ = packed;
 }
 
 PackedMatrix Linear::matrix() const {
-  const auto& [values, scales, sums, biases, small_panels] = *packed_;
-  return {values.get(),    scales.data(),    sums.data(),        biases.data(),
-          padded(inputs_), padded(outputs_), small_panels.data()};
+  const auto& [values, scales, sums, biases, small_panels, column_terms] = *packed_;
+  return {values.get(),        scales.data(),       sums.data(),
+          biases.data(),       padded(inputs_),     padded(outputs_),
+          small_panels.data(), column_terms.data(), by_unit_.get()};
+}
+
+Linear Linear::for_sparse_inputs() const {
+  Linear copy = *this;
+  copy.by_unit_ = allocate_weights(padded(inputs_) * unit_stride(outputs_));
+  kernel_->pack_by_unit(matrix(), copy.by_unit_.get());
+  return copy;
 }
 
 void Linear::apply(const QuantisedRows& rows, Store store, float* out, size_t stride) const {
@@ -163,8 +181,8 @@ Stack::Stack(const Kernel& packed_for, std::vector<Layer> all_layers, bool is_po
     block.out.require_shape(*kernel, block.inner, width);
     if (const size_t size = block.relative.size()) {
       const size_t columns = block.groups.size() * kernel->lanes;
-      block.reach = size / columns / 2;
-      require(size == (2 * block.reach + 1) * columns, "a relative bias has the wrong size");
+      block.max_distance = size / columns / 2;
+      require(size == (2 * block.max_distance + 1) * columns, "a relative bias has the wrong size");
     }
     return block.inner;
   };

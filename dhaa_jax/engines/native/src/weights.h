@@ -11,12 +11,13 @@
 
 namespace dhaa {
 
-// The step of a set of weights, from the largest magnitude among them.
+// The quantisation step for a set of weights, given the largest magnitude among them.
 inline float weight_scale(float largest) { return std::max(largest, 1e-20f) / kMaxWeight; }
 
 // Rounds a weight that is already divided by its step.
 inline int32_t round_weight(float weight) {
-  // Shifted, so that truncating rounds; clamped, so that even NaN becomes an integer.
+  // The weight is made positive so that truncation rounds it. Clamping also turns NaN into an
+  // integer.
   const float clamped = std::min(std::max(0.0f, weight + (kMaxWeight + 0.5f)), 2.0f * kMaxWeight);
   return static_cast<int32_t>(clamped) - kMaxWeight;
 }
@@ -38,6 +39,7 @@ struct Matrix {
 
   // One row in float32. It is widened into `scratch`, which has room for it, if it needs to be.
   const float* row(size_t index, float* scratch) const;
+  void prefetch(size_t index) const;
 };
 
 // For each place along one side of a linear map, the matrix's index that goes there, or -1 for
@@ -54,6 +56,8 @@ class Linear {
   // `stride` is the number of floats from one row of `out` to the next.
   void apply(const QuantisedRows& rows, Store store, float* out, size_t stride) const;
   PackedMatrix matrix() const;
+  // The same map, with a second copy of its weights for inputs that are mostly zeros.
+  Linear for_sparse_inputs() const;
   void require_shape(const Kernel& kernel, size_t inputs, size_t outputs) const;
 
   size_t inputs() const { return inputs_; }
@@ -65,25 +69,27 @@ class Linear {
     std::shared_ptr<int8_t> values;
     Buffer<float> scales, sums, biases;
     std::vector<uint8_t> small_panels;
+    Buffer<int32_t> column_terms;
   };
 
   const Kernel* kernel_;
   size_t inputs_, outputs_;
   std::shared_ptr<const Packed> packed_;
+  std::shared_ptr<int8_t> by_unit_;
 };
 
 // A norm's scale or, for a layer norm that follows the residual sum, its scale and then its shift.
 using Norm = Buffer<float>;
 
 // The heads' features are in the order of `groups`, and `query` holds the 1 / sqrt(E). If there is
-// a `relative` bias, the groups' tables follow each other: [2 * reach + 1][lanes], where
+// a `relative` bias, the groups' tables follow each other: [2 * max_distance + 1][lanes], where
 // each lane has the bias of its head.
 struct Attention {
   Norm norm;
   Linear query, key, value, out;
   std::vector<HeadGroup> groups;
   Buffer<float> relative;
-  size_t inner = 0, reach = 0;  // the features of all groups, and the furthest distance
+  size_t inner = 0, max_distance = 0;  // the features of all groups, and the furthest distance
 };
 
 // An SSRU, which a decoder may have in place of self-attention.
