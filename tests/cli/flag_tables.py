@@ -36,7 +36,7 @@ def meaning(parameter):
 
 def table(name, command):
     """A command's usage line, and the arguments and flags that its --help lists."""
-    context = click.Context(command, info_name=name)
+    context = click.Context(command, info_name=name, help_option_names=["-h", "--help"])
     rows = ["| argument or flag | meaning |", "| --- | --- |"]
     for parameter in command.params:
         if record := parameter.get_help_record(context):
