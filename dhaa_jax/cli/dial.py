@@ -58,8 +58,14 @@ def command(
     from dhaa_jax.training.dial.run import run_dial
 
     with Bar() as bar:
+
+        def show(task: str, done: int, total: int | None) -> None:
+            bar.show(task, done, total)
+            if task == "refitting":  # Each block leaves gaps in the heap, of gigabytes in all.
+                process.return_freed_memory()
+
         reading = options.data_settings(data, langs, encoding)
-        result = run_dial(model, reading, out, minutes, engine, threads, bar.show)
+        result = run_dial(model, reading, out, minutes, engine, threads, show)
     for heads, steps, before, after in result.distilled:
         say(
             f"{heads} heads, distilled for {steps:,} steps: the divergence from the full model "

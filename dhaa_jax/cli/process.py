@@ -32,6 +32,12 @@ def keep_freed_memory() -> None:
             libc.mallopt(option, value)
 
 
+def return_freed_memory() -> None:
+    """Make glibc give the kernel its free pages, which JAX's aligned buffers fail to reuse."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 def share_cores_with_gloo() -> None:
     """Stop new threads from pre-empting others, or Gloo's thread spins on the locks they hold."""
     if sys.platform == "linux":
