@@ -1,6 +1,7 @@
 """The `dhaa` command."""
 
 import logging
+import os
 import signal
 import sys
 import warnings
@@ -73,6 +74,8 @@ def _application(arguments: list[str]) -> click.Group:
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit; bad input ends in one line on standard error and status 1."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    # The threads of NumPy's BLAS would otherwise spin for a while after its import, which slows it.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     for library in ("absl", "sacrebleu"):
         logging.getLogger(library).setLevel(logging.CRITICAL)
     for stream in (sys.stdout, sys.stderr):  # The output has the same bytes on every system.

@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -173,15 +174,19 @@ def _read_vocabulary(file: Path, manifest: _Manifest) -> Vocabulary:
     return vocabulary
 
 
+def _read_arrays(file: Path, manifest: _Manifest) -> dict[str, Any]:
+    with _verified(file, manifest) as stream:
+        return TensorFile(stream).model_fields(manifest.spec)
+
+
 def load_model(folder: Path) -> Model:
     """Load and verify a model's three files, none of which can hold code."""
     manifest = _read_manifest(folder / MANIFEST)
-    with _verified(folder / WEIGHTS, manifest) as stream:
-        arrays = TensorFile(stream).model_fields(manifest.spec)
     sections = {name: getattr(manifest, name) for name in _SECTIONS}
-    return LazyModel(
-        **sections, **arrays, vocabulary=_read_vocabulary(folder / VOCABULARY, manifest)
-    )
+    with ThreadPoolExecutor(1) as pool:  # The weights are hashed while the vocabulary loads.
+        arrays = pool.submit(_read_arrays, folder / WEIGHTS, manifest)
+        vocabulary = _read_vocabulary(folder / VOCABULARY, manifest)
+    return LazyModel(**sections, **arrays.result(), vocabulary=vocabulary)
 
 
 class ModelSummary:
