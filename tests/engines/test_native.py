@@ -103,7 +103,8 @@ def run(searcher=None, **changes):
         "max_lengths": np.array([4, 4], "i"),
     }
     arguments |= SearchOptions(2)._asdict()
-    arguments |= {"alignment_layer": 1, "guided": False, "prefix": 0, "attend": None} | changes
+    arguments |= {"alignment_layer": 1, "guided": False, "coarse_estimates": False}
+    arguments |= {"prefix": 0, "attend": None} | changes
     return (searcher or make_searcher()).run(*arguments.values())
 
 

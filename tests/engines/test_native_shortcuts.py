@@ -68,7 +68,8 @@ def test_a_sketch_finds_the_best_piece_for_a_state_that_leans_or_has_outliers(ke
     assert np.abs(sketched.scores - whole.scores).mean() < 0.06
 
 
-def test_a_sketch_keeps_the_bundled_model_s_translations_and_scores(kernel):
+@pytest.mark.parametrize("heads", [8, 4])
+def test_a_sketch_keeps_the_bundled_model_s_translations_and_scores(kernel, heads):
     """Each kernel rounds in its own way, so a near tie may fall either way, but only seldom."""
     model = open_model("en-es")
     people = "The minister", "My neighbour", "Mr Kowalczyk", "Nobody", "Her youngest brother"
@@ -78,7 +79,7 @@ def test_a_sketch_keeps_the_bundled_model_s_translations_and_scores(kernel):
     )
     times = "today", "in the winter", "after the storm", "for no reason"
     sources = model.vocabulary.encode([" ".join(w) + "." for w in product(people, deeds, times)])
-    inputs = sources, np.full(len(sources), 8), SearchOptions(2)
+    inputs = sources, np.full(len(sources), heads), SearchOptions(2)
     whole = NativeEngine(model, 1, False).search(*inputs)
 
     def is_close(model):

@@ -102,6 +102,7 @@ class NativeEngine:
             *options,
             alignment_layer(spec),
             spec.guided_layer is not None,
+            2 * heads <= spec.heads,  # With few heads, the output layer estimates coarsely.
             len(spec.prefix),
             attend,
         )

@@ -117,6 +117,8 @@ struct SignSketch {
   const int16_t *magnitudes, *biases;  // [width]
   size_t depth;
   size_t blocks[kVoteLevels];  // blocks[i] blocks count 2^i times; the most extreme count most
+
+  size_t pairs() const { return kBlockPairs * (blocks[0] + blocks[1] + blocks[2]); }
 };
 
 // What one state needs of a sketch. With a * b for the rounded a b / 2^15, a piece's estimate is

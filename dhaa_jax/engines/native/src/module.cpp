@@ -144,7 +144,8 @@ class Searcher {
                 const Array<int32_t>& lengths, const Array<int32_t>& max_lengths, size_t beam,
                 float length_penalty, size_t num_hypotheses, bool scored, float margin,
                 bool attention, size_t recombine, bool coverage, size_t alignment_layer,
-                bool guided, size_t prefix, const std::optional<Array<bool>>& attend) const {
+                bool guided, bool coarse_estimates, size_t prefix,
+                const std::optional<Array<bool>>& attend) const {
     const size_t count = extent(lengths, 1, 0);
     require(extent(max_lengths, 1, 0) == count, "each source needs a length and a max_length");
     require(!attend || extent(*attend, 1, 0) == count, "attend needs a value for each source");
@@ -165,7 +166,7 @@ class Searcher {
     {
       const py::gil_scoped_release released;
       const Network network{embedding_, encoder,         decoder, activation_,
-                            epsilon_,   alignment_layer, guided};
+                            epsilon_,   alignment_layer, guided,  coarse_estimates};
       results = search(network, rules_, options, sources);
     }
     py::list tokens, weights;

@@ -24,6 +24,7 @@ struct Network {
   float epsilon;           // of every norm
   size_t alignment_layer;  // the decoder layer whose cross-attention is reported
   bool guided;             // whether only its first head is reported, or the mean of its heads
+  bool coarse_estimates;   // see output.h
 
   void validate() const;
 };

@@ -10,7 +10,7 @@ namespace {
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 constexpr size_t kSampledRows = 500;
 // A shortlist has this many pieces more than are wanted.
-constexpr size_t kSparePieces = 40;
+constexpr size_t kSparePieces = 40, kCoarseSparePieces = 24;
 // It grows until the other estimates are this many errors below the best logit, but not beyond the
 // threshold that this many buckets reach, which about 500 pieces do.
 constexpr float kErrorsBelowBest = 6.5f;
@@ -100,7 +100,9 @@ Estimates OutputLayer::estimates_of(size_t row, OutputWorkspace& workspace) cons
           &workspace.maxima[row * maxima_count(width_)], width_};
 }
 
-void OutputLayer::estimate(const QuantisedRows& states, OutputWorkspace& workspace) const {
+void OutputLayer::estimate(const QuantisedRows& states, bool coarse,
+                           OutputWorkspace& workspace) const {
+  workspace.coarse = coarse;
   const size_t rows = states.count;
   ensure_size(workspace.estimates, rows * estimate_stride(width_));
   ensure_size(workspace.maxima, rows * maxima_count(width_));
@@ -119,7 +121,7 @@ void OutputLayer::estimate(const QuantisedRows& states, OutputWorkspace& workspa
       std::fill(values + inputs_, values + depth_, int8_t{0});
     }
     workspace.ranges.assign(states.ranges, states.ranges + rows);
-    sketch_->estimate(states, workspace.sketch, estimates_of(0, workspace));
+    sketch_->estimate(states, coarse, workspace.sketch, estimates_of(0, workspace));
   }
   for (size_t r = 0; r < rows; ++r) {
     const auto [values, maxima, width] = estimates_of(r, workspace);
@@ -191,7 +193,8 @@ void OutputLayer::shortlist(size_t row, size_t wanted, int32_t required, bool wi
   score(row, 1, workspace, list);
 
   // Even exact estimates need one piece to spare, since the required one may top a bucket.
-  int16_t threshold = kernel_->threshold_for(estimates, wanted + (dense_ ? 1 : kSparePieces));
+  const size_t spare = dense_ ? 1 : workspace.coarse ? kCoarseSparePieces : kSparePieces;
+  int16_t threshold = kernel_->threshold_for(estimates, wanted + spare);
   list_down_to(threshold);
   if (sketch_) {
     const EstimateScale& scale = workspace.sketch.scales[row];

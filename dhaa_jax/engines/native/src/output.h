@@ -10,7 +10,10 @@
 // 3. The softmax's sum counts the other pieces at the expected value of exp(logit), given their
 //    estimates and how far those of the listed pieces fell short.
 //
-// It needs no data and no training, and each row of states is treated alone.
+// A `coarse` estimate leaves out the votes that count once, and lists fewer pieces at first. It is
+// for searches with few heads, in which the output layer would otherwise take most of the time.
+//
+// The method needs no data and no training, and each row of states is treated alone.
 #pragma once
 
 #include <optional>
@@ -33,6 +36,7 @@ struct OutputWorkspace {
   Buffer<int8_t> states;  // [rows][depth], the quantised states
   Buffer<Range> ranges;   // [rows], the ranges of `states`
   SketchWorkspace sketch;
+  bool coarse = false;   // whether the last estimate was
   Buffer<float> logits;  // [rows][width], in a layer that is not sketched
   Buffer<int16_t>
       estimates;           // [rows][width]; `kNoEstimate` for padding, and once a piece is listed
@@ -49,7 +53,7 @@ class OutputLayer {
               const float* factors, bool sketched);
 
   // Estimates every logit of these states.
-  void estimate(const QuantisedRows& states, OutputWorkspace& workspace) const;
+  void estimate(const QuantisedRows& states, bool coarse, OutputWorkspace& workspace) const;
 
   // Lists at least `wanted` pieces and also `required`, for one row of the last estimate.
   void shortlist(size_t row, size_t wanted, int32_t required, bool with_log_sum,

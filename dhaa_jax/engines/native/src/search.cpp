@@ -192,7 +192,8 @@ class Batch {
         if (row % rows_per_pass == 0) {
           const size_t count = std::min(rows_per_pass, states.count - row);
           const int8_t* values = states.values + row * padded(output.inputs());
-          output.estimate({values, states.ranges + row, count, states.scratch}, workspace_.output);
+          output.estimate({values, states.ranges + row, count, states.scratch},
+                          network_.coarse_estimates, workspace_.output);
         }
         output.shortlist(row % rows_per_pass, beam.pieces_wanted(beam.live[k]), rules_.eos,
                          options_.scored, workspace_.output, shortlists_[k]);

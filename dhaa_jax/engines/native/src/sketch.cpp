@@ -152,7 +152,7 @@ size_t Sketch::find_voters(float grade_size, SketchWorkspace& workspace) const {
   return count;
 }
 
-void Sketch::add_query(const int8_t* values, Range range, uint32_t* pairs,
+void Sketch::add_query(const int8_t* values, Range range, const SignSketch& sketch, uint32_t* pairs,
                        SketchWorkspace& workspace) const {
   const size_t inputs = inputs_;
   const float* factors = factors_.data();
@@ -168,11 +168,11 @@ void Sketch::add_query(const int8_t* values, Range range, uint32_t* pairs,
 
   // The lowest voters are paired with the highest. The value of one vote is then fitted to their
   // grades by least squares.
-  const Voter *low = sorted + pair_count(), *high = sorted + voters - pair_count();
+  const Voter *low = sorted + sketch.pairs(), *high = sorted + voters - sketch.pairs();
   uint32_t* pair = pairs;
   int32_t products = 0, squared_weights = 0, squared_grades = 0;
   for (size_t level = 0; level < kVoteLevels; ++level) {
-    const size_t count = blocks_[level] * kBlockPairs;
+    const size_t count = sketch.blocks[level] * kBlockPairs;
     low -= count;
     int32_t spread = 0;
     for (size_t i = 0; i < count; ++i) {
@@ -204,23 +204,23 @@ void Sketch::add_query(const int8_t* values, Range range, uint32_t* pairs,
   workspace.scales.push_back({unit, step, highest_bias_, std::sqrt(variance)});
 }
 
-void Sketch::estimate(const QuantisedRows& states, SketchWorkspace& workspace,
+void Sketch::estimate(const QuantisedRows& states, bool coarse, SketchWorkspace& workspace,
                       const Estimates& out) const {
-  ensure_size(workspace.state, depth_);
-  ensure_size(workspace.voters, 2 * depth_);
-  ensure_size(workspace.sorted, 2 * depth_);
-  uint32_t* pairs = ensure_size(workspace.pairs, states.count * pair_count());
-  workspace.queries.clear();
-  workspace.scales.clear();
-  for (size_t r = 0; r < states.count; ++r) {
-    add_query(states.values + r * padded(inputs_), states.ranges[r], pairs + r * pair_count(),
-              workspace);
-  }
   const SignSketch sketch{signs_.data(),
                           magnitudes_.data(),
                           biases_.data(),
                           depth_,
-                          {blocks_[0], blocks_[1], blocks_[2]}};
+                          {coarse ? 0 : blocks_[0], blocks_[1], blocks_[2]}};
+  ensure_size(workspace.state, depth_);
+  ensure_size(workspace.voters, 2 * depth_);
+  ensure_size(workspace.sorted, 2 * depth_);
+  uint32_t* pairs = ensure_size(workspace.pairs, states.count * sketch.pairs());
+  workspace.queries.clear();
+  workspace.scales.clear();
+  for (size_t r = 0; r < states.count; ++r) {
+    add_query(states.values + r * padded(inputs_), states.ranges[r], sketch,
+              pairs + r * sketch.pairs(), workspace);
+  }
   kernel_->estimate_logits(workspace.queries.data(), states.count, sketch, out);
 }
 

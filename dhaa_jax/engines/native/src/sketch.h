@@ -46,15 +46,14 @@ class Sketch {
   void add_row(size_t piece, const float* row);
 
   // Stores the states' estimates, and leaves their scales in the workspace.
-  void estimate(const QuantisedRows& states, SketchWorkspace& workspace,
+  void estimate(const QuantisedRows& states, bool coarse, SketchWorkspace& workspace,
                 const Estimates& out) const;
 
  private:
   void finish();
   size_t find_voters(float grade_size, SketchWorkspace& workspace) const;
-  void add_query(const int8_t* values, Range range, uint32_t* pairs,
+  void add_query(const int8_t* values, Range range, const SignSketch& sketch, uint32_t* pairs,
                  SketchWorkspace& workspace) const;
-  size_t pair_count() const { return kBlockPairs * (blocks_[0] + blocks_[1] + blocks_[2]); }
 
   const Kernel* kernel_;
   size_t pieces_, inputs_, depth_;
