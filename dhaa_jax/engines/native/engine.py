@@ -20,10 +20,11 @@ from dhaa_jax.text.tokens import TokenIds, group_by
 # The cost of one call of `search`, as its characters times the model's parameters. This much takes
 # about a twentieth of a second, so Ctrl-C is prompt and threads finish at about the same time.
 _CALL_COST = 6 * 10**10
-_FULL_BATCH_CHARACTERS = 2000  # A call gets at least enough text to fill the engine's batch.
+_MIN_CALL_CHARACTERS = 5000  # This fills the engine's batch about twice.
 _MIN_THREAD_CHARACTERS = 200  # Less text than this is not worth another thread.
-# Above this size the weights do not fit the processor's cache, so larger batches are used.
-_CACHED_PARAMETERS = 20_000_000
+# A model of more parameters than this gets batches three times as large. Every step reads its
+# weights from main memory, and beside them the batch's cache of keys and values is small.
+_LARGE_MODEL = 100_000_000
 
 
 def chosen_kernel() -> Any:
@@ -50,7 +51,7 @@ class NativeEngine:
         self._max_positions = int(max(source_length, limits.longest_output(source_length)))
         weights = model.stored_weights
         self._parameters = sum(array.size for _, array in named_arrays(weights))
-        self._batch_factor = 3 if self._parameters > _CACHED_PARAMETERS else 1
+        self._batch_factor = 3 if self._parameters > _LARGE_MODEL else 1
         output, self._output_factors = layout.pack_output_layer(self.kernel, weights, sketched)
         self._searcher = native.Searcher(
             layout.as_matrix(weights.embedding),
@@ -83,7 +84,7 @@ class NativeEngine:
 
     def chunk_count(self, characters: int, options: SearchOptions) -> int:
         """See `Engine.chunk_count`."""
-        size = max(_CALL_COST / self._parameters, _FULL_BATCH_CHARACTERS * self._batch_factor)
+        size = max(_CALL_COST / self._parameters, _MIN_CALL_CHARACTERS)
         size /= math.ceil(options.beam / 4)
         threads = max(1, min(self.concurrency, characters // _MIN_THREAD_CHARACTERS))
         return threads * math.ceil(characters / size / threads)
