@@ -11,10 +11,15 @@ constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 constexpr size_t kSampledRows = 500;
 // A shortlist has this many pieces more than are wanted.
 constexpr size_t kSparePieces = 40, kCoarseSparePieces = 24;
-// It grows until the other estimates are this many errors below the best logit, but not beyond the
-// threshold that this many buckets reach, which about 500 pieces do.
-constexpr float kErrorsBelowBest = 6.5f;
-constexpr size_t kMostBuckets = 224;
+// It grows until the other estimates are this many errors below the best logit, but not beyond
+// about this many pieces.
+constexpr float kErrorsBelowBest = 6.5f, kMostPieces = 530;
+
+// The buckets that the best `count` of a vocabulary's pieces can be expected to fall into.
+size_t buckets_reached(float count, size_t pieces) {
+  const auto buckets = static_cast<float>(std::min(kBuckets, padded(pieces) / kStripVectors));
+  return static_cast<size_t>(std::ceil(buckets * (1 - std::exp(-count / buckets))));
+}
 
 // log(E[exp(logit - estimate)]) for the pieces whose estimates are below the threshold.
 //
@@ -200,8 +205,8 @@ void OutputLayer::shortlist(size_t row, size_t wanted, int32_t required, bool wi
     const EstimateScale& scale = workspace.sketch.scales[row];
     const int16_t safe = scale.estimate(best - kErrorsBelowBest * scale.error);
     if (safe < threshold) {
-      threshold =
-          std::min(threshold, std::max(safe, kernel_->threshold_for(estimates, kMostBuckets)));
+      const size_t buckets = buckets_reached(kMostPieces, pieces_);
+      threshold = std::min(threshold, std::max(safe, kernel_->threshold_for(estimates, buckets)));
       list_down_to(threshold);
     }
   }
