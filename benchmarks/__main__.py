@@ -37,6 +37,7 @@ BENCHMARKS = {
     "pretrained": "pretrained:pretrained",
     "server": "server:server",
     "start": "commands:start",
+    "scaling": "commands:scaling",
     "preparation": "commands:preparation",
 }
 # The options that name the inputs which a benchmark cannot do without.
@@ -46,6 +47,7 @@ _INPUTS = {
     "replay": "replay",
     "news": "news",
     "avx2": "news",
+    "variants": "news",
     "bergamot": "bergamot news",
     "imported": "imported",
     "search": "news",
@@ -101,9 +103,9 @@ def main() -> None:
     parser.add_argument("--imported", nargs=2, metavar=("MODEL", "PAIRS"), help="such as t5-small")
     parser.add_argument(
         "--bergamot",
-        nargs=3,
-        metavar=("PYTHON", "VOCABULARY", "SHORTLIST"),
-        help="a Python that has Bergamot, and two files of a Firefox model; it needs --news",
+        nargs=2,
+        metavar=("PYTHON", "FOLDER"),
+        help="a Python that has Bergamot, and what benchmarks.firefox_model wrote; it needs --news",
     )
     parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a pruned import")
     parser.add_argument("--multi30k", nargs=2, metavar=("TRAIN", "VALID"), help="as for --data")

@@ -7,15 +7,17 @@ import time
 from argparse import Namespace
 from functools import partial
 from pathlib import Path
+from random import Random
 from typing import Any
 
-from benchmarks.harness import ROOT, Side
+from benchmarks.harness import ROOT, Side, pinned
 from benchmarks.peer import exported, held_out
 from dhaa_jax.data.corpus.readers import read_corpus
-from dhaa_jax.experiments.bench.harness import speeds
+from dhaa_jax.experiments.bench.harness import speeds, timed
 
 TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]
 _COPIES = 1, 10, 101
+_LINES = 100_000
 
 
 def _commands(name: str, export: dict[str, Any], beam: int) -> dict[str, list[str]]:
@@ -47,6 +49,21 @@ def start(options: Namespace) -> dict[str, Any]:
             name: partial(first_line, command, line) for name, command in commands.items()
         }
         return speeds(contenders, 4 * options.rounds)
+
+
+def scaling(options: Namespace) -> dict[str, Any]:
+    """Time the whole `dhaa translate` command on a large file, on each number of cores."""
+    lines = list(dict.fromkeys(source for source, _ in read_corpus(options.data).pairs))[:_LINES]
+    Random(0).shuffle(lines)
+    with tempfile.NamedTemporaryFile("w", suffix=".txt", encoding="utf-8") as file:
+        print(*lines, sep="\n", file=file, flush=True)
+
+        def translate(cores: int) -> None:
+            command = [*pinned(cores), *TRANSLATE, options.model, file.name]
+            subprocess.run(command, cwd=ROOT, capture_output=True, check=True)
+
+        contenders = {str(n): timed(partial(translate, n), len(lines)) for n in options.cores}
+        return speeds(contenders, options.rounds)
 
 
 def preparation(options: Namespace) -> dict[str, Any]:

@@ -4,11 +4,11 @@ import math
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.harness import Side, compare, running
-from benchmarks.peer import exported, fastest, held_out, one_call, scored
+from benchmarks.harness import Side, running
+from benchmarks.peer import compare_on_new_text, exported, fastest, held_out, one_call, scored
 from dhaa_jax.data.corpus.pair_file import Pair
 from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.engines.segments import segment
@@ -17,33 +17,34 @@ from dhaa_jax.translation.protect.layout import plain_sentences
 
 SEARCHES = {"greedy": 1, "beam 4": 4}
 _EVERY = 10
-_NEWS_SENTENCES, _IMPORTED_SENTENCES = 400, 100
+_TUNING_SENTENCES, _IMPORTED_SENTENCES = 400, 300
 
 
 def beside_peer(
     model: str,
     rounds: int,
     pairs: list[Pair],
-    calls: list[list[str]],
     cores: Sequence[int],
-    searches: Mapping[str, int] | None = None,
+    singly: bool = False,
     avx2: bool = False,
 ) -> dict[str, Any]:
-    """Time our engine and CTranslate2, for each search and each number of cores.
+    """Time our default path and CTranslate2, for each search and each number of cores.
 
-    With `avx2`, both are held to that instruction set.
+    `singly` makes one call for each sentence. With `avx2`, both are held to that instruction set.
     """
     results, ours = {}, {"model": model, "kernel": "avx2" if avx2 else ""}
+    # The peer is tuned on as many sentences as a round has, or fewer.
+    sources = [source for source, _ in pairs[:: rounds + 1][:_TUNING_SENTENCES]]
+    calls = [[source] for source in sources] if singly else [sources]
     with exported(model) as export:
-        for label, beam in (searches or SEARCHES).items():
+        for label, beam in SEARCHES.items():
             sides, settings = {}, {}
             for count in cores:
                 sides[f"dhaa, {count}"] = Side("dhaa_translation", sys.executable, count, **ours)
                 name = f"CTranslate2, {count}"
                 settings[name] = fastest(export | {"avx2": avx2}, count, calls, beam)
                 sides[name] = Side("ctranslate2_translation", cores=count, **settings[name])
-            with running(sides):
-                results[label] = scored(compare(sides, rounds, calls=calls, beam=beam), pairs)
+            results[label] = compare_on_new_text(sides, rounds, pairs, singly, beam=beam)
             for name, overrides in settings.items():
                 results[label][name]["settings"] = {
                     k: overrides[k] for k in ("batch", "mkl", "split")
@@ -52,25 +53,22 @@ def beside_peer(
 
 
 def _beside_itself(
-    options: Namespace, pairs: list[Pair], variants: dict[str, Any], rounds: int
+    model: str, pairs: list[Pair], variants: dict[str, Any], rounds: int
 ) -> dict[str, Any]:
-    """Time the native engine on one core against variants of that setting, for each search."""
+    """Time the default on one core against variants of it, for each search."""
     sides = {
-        name: Side("dhaa_translation", model=options.model, **{"cores": 1} | overrides)
-        for name, overrides in {"one core": {}, **variants}.items()
+        name: Side("dhaa_translation", model=model, **{"cores": 1} | overrides)
+        for name, overrides in {"default": {}, **variants}.items()
     }
-    calls = one_call(pairs)
-    with running(sides):
-        return {
-            label: scored(compare(sides, rounds, calls=calls, beam=beam), pairs)
-            for label, beam in SEARCHES.items()
-        }
+    return {
+        label: compare_on_new_text(sides, rounds, pairs, beam=beam)
+        for label, beam in SEARCHES.items()
+    }
 
 
 def throughput(options: Namespace) -> dict[str, Any]:
-    """Time the whole test split in one call."""
-    pairs = held_out(options, "test")
-    return beside_peer(options.model, options.rounds, pairs, one_call(pairs), options.cores)
+    """Time short sentences, from the test split."""
+    return beside_peer(options.model, options.rounds, held_out(options, "test"), (1,))
 
 
 def whole_sentences(name: str, data: str) -> list[Pair]:
@@ -83,29 +81,23 @@ def whole_sentences(name: str, data: str) -> list[Pair]:
     return [pair for pair in read_corpus(data).pairs if whole(pair[0])]
 
 
-def news_pairs(name: str, data: str, count: int = _NEWS_SENTENCES) -> list[Pair]:
-    """The first pairs of a news test set that are whole sentences for a model."""
-    return whole_sentences(name, data)[:count]
-
-
 def news(options: Namespace) -> dict[str, Any]:
     """Time long sentences, from a news test set."""
-    pairs = news_pairs(options.model, options.news)
-    return beside_peer(options.model, options.rounds, pairs, one_call(pairs), options.cores)
+    pairs = whole_sentences(options.model, options.news)
+    return beside_peer(options.model, options.rounds, pairs, options.cores)
 
 
 def avx2(options: Namespace) -> dict[str, Any]:
-    """Time greedy search on news with both engines held to AVX2, on one core."""
-    pairs, greedy = news_pairs(options.model, options.news), {"greedy": 1}
-    calls = one_call(pairs)
-    return beside_peer(options.model, options.rounds, pairs, calls, (1,), greedy, avx2=True)
+    """Time half of the news with both engines held to AVX2, on one core."""
+    pairs = whole_sentences(options.model, options.news)[::2]
+    return beside_peer(options.model, options.rounds, pairs, (1,), avx2=True)
 
 
 def imported(options: Namespace) -> dict[str, Any]:
     """Time an imported model on news, on one core."""
     model, data = options.imported
-    pairs = news_pairs(model, data, _IMPORTED_SENTENCES)
-    return beside_peer(model, options.rounds, pairs, one_call(pairs), (1,))
+    pairs = whole_sentences(model, data)[:_IMPORTED_SENTENCES]
+    return beside_peer(model, options.rounds, pairs, (1,))
 
 
 def _beside_exact_search(model: str, pairs: list[Pair]) -> dict[str, Any]:
@@ -136,26 +128,23 @@ def imported_search(options: Namespace) -> dict[str, Any]:
 def latency(options: Namespace) -> dict[str, Any]:
     """Time one sentence per call, on one core."""
     pairs = held_out(options, "test")[::_EVERY]
-    return beside_peer(
-        options.model, options.rounds, pairs, [[source] for source, _ in pairs], (1,)
-    )
+    return beside_peer(options.model, options.rounds, pairs, (1,), singly=True)
 
 
 def variants(options: Namespace) -> dict[str, Any]:
-    """Time cores, heads and text handling, with more rounds since the differences are small."""
-    pairs = held_out(options, "test")
+    """Time fewer heads and other text handling on news. Small differences need more rounds."""
+    pairs = whole_sentences(options.model, options.news)
     # Terms that begin with the text's own words, and so are looked up, but never match.
     words = sorted({word for source, _ in pairs for word in source.split() if word.isalpha()})
     with tempfile.NamedTemporaryFile("w", suffix=".tsv", encoding="utf-8") as glossary:
         glossary.writelines(f"{words[i % len(words)]} x{i}\ty\n" for i in range(10_000))
         glossary.flush()
         settings = {
-            "two cores": {"cores": 2},
-            "half the heads": {"budget": 0.5},
-            "text handling": {"plain": False},
-            "that and 10,000 terms": {"plain": False, "glossary": glossary.name},
+            "`--budget 0.5`": {"budget": 0.5},
+            "`--plain`": {"plain": True},
+            "a glossary of 10,000 terms": {"glossary": glossary.name},
         }
-        return _beside_itself(options, pairs, settings, 3 * options.rounds)
+        return _beside_itself(options.model, pairs, settings, 2 * options.rounds)
 
 
 def kernels(options: Namespace) -> dict[str, Any]:
@@ -163,4 +152,4 @@ def kernels(options: Namespace) -> dict[str, Any]:
     import _dhaa_native
 
     settings = {kernel.name: {"kernel": kernel.name} for kernel in _dhaa_native.kernels()[1:]}
-    return _beside_itself(options, held_out(options, "test")[::_EVERY], settings, options.rounds)
+    return _beside_itself(options.model, held_out(options, "test")[::2], settings, options.rounds)

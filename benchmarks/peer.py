@@ -2,14 +2,16 @@
 
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import product
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Side, fastest_of
+from benchmarks.harness import Side, fastest_of, running
 from dhaa_jax.data.corpus.pair_file import Pair
+from dhaa_jax.experiments.bench.harness import speeds
 from dhaa_jax.storage.convert.to_ctranslate2 import export_ctranslate2
 from dhaa_jax.storage.lookup import find_model, open_model
 from dhaa_jax.training.evaluation.report import pairs_to_score
@@ -65,3 +67,24 @@ def scored(results: dict[str, dict[str, Any]], pairs: list[Pair]) -> dict[str, A
             "same_as_first": sum(map(str.__eq__, lines, first)) / len(lines),
         }
     return results
+
+
+def compare_on_new_text(
+    sides: Mapping[str, Side], rounds: int, pairs: list[Pair], singly: bool = False, **request: Any
+) -> dict[str, Any]:
+    """Time and score the sides. Each round has its own share of the pairs, so no cache has seen it.
+
+    A round is one call or, if `singly`, one call for each sentence.
+    """
+    shares = [pairs[start :: rounds + 1] for start in range(rounds + 1)]
+    texts: dict[str, list[str]] = {name: [] for name in sides}
+
+    def translate(name: str, remaining: Iterator[list[Pair]]) -> dict[str, Any]:
+        sources = [source for source, _ in next(remaining)]
+        result = sides[name].run(calls=[[s] for s in sources] if singly else [sources], **request)
+        texts[name] += result["texts"]
+        return result | {"texts": texts[name], "versions": sides[name].versions}
+
+    with running(sides):
+        results = speeds({name: partial(translate, name, iter(shares)) for name in sides}, rounds)
+    return scored(results, list(chain(*shares)))

@@ -20,7 +20,7 @@ def presets(options: Namespace) -> dict[str, Any]:
     """Measure on the test split and one core. The presets were chosen on the validation split."""
     model, pairs = open_model(options.model), held_out(options, "test")
     calls = one_call(pairs)
-    ours = Side("dhaa_translation", cores=1, model=options.model, plain=False)
+    ours = Side("dhaa_translation", cores=1, model=options.model)
     settings: dict[str, dict[str, Any]] = {"default": {}}
     settings |= {
         f"speed {preset.speed:g}": {"speed": preset.speed} for preset in model.speed_presets

@@ -1,4 +1,4 @@
-"""Our public `Translator`."""
+"""Our public `Translator`, with text handling unless a benchmark says otherwise."""
 
 import os
 import warnings
@@ -22,10 +22,8 @@ def prepare(
     warnings.simplefilter("ignore", DhaaWarning)
     translator = Translator.load(model, engine=engine)
 
-    settings: dict[str, Any] = {"plain": True} | fixed  # CTranslate2 has no text handling
-
     def translate(calls: list[list[str]], **options: Any) -> dict[str, Any]:
-        texts = [t for call in calls for t in translator.translate(call, **settings | options)]
+        texts = [t for call in calls for t in translator.translate(call, **fixed | options)]
         return {"amount": len(texts), "texts": texts}
 
     return translate

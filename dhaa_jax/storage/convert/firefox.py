@@ -169,7 +169,7 @@ def _spec(
     return msgspec.convert(fields, ModelSpec)
 
 
-def _tensor_names(spec: ModelSpec, path: str) -> list[str]:
+def tensor_names(spec: ModelSpec, path: str) -> list[str]:
     """Marian's names for the tensors that make up one of our arrays; none for an array of zeros."""
     if path == "output_bias":
         return ["decoder_ff_logit_out_b"]
@@ -195,7 +195,7 @@ def read_firefox(file: Path) -> PretrainedModel:
 
     def convert(path: str, shape: tuple[int, ...]) -> np.ndarray:
         if path not in arrays:
-            parts = [tensors.pop(name) for name in _tensor_names(spec, path)]
+            parts = [tensors.pop(name) for name in tensor_names(spec, path)]
             array = np.concatenate(parts) if parts else np.zeros((1, *shape))
             arrays[path] = array[0] if array.shape == (1, *shape) else array
         return arrays[path]
