@@ -1,5 +1,6 @@
-# The bundled model, which `python -m recipes.en_es` trains with a warm start. Its README has the
-# corpora, and the designs that were compared.
+# The first run of the bundled model, which `python -m recipes.en_es` trains. The model's README has
+# the corpora, and the reasons for its design.
+seed: 3
 data:
   vocab_size: 20000
   max_length: 96
@@ -7,7 +8,7 @@ data:
   rules_version: 1
 augment:
   protected: 0.95
-  names: 0.6
+  names: 0.5
   terms: 0.05
   phrases: 0.95
   first_words: 0.7
@@ -21,24 +22,25 @@ model:
   head_width: 32
   encoder_layers: 3
   decoder_layers: 2
-  dropout: 0.0
+  dropout: 0.05
 allocation:
   policy: dhaa
   scope: blocks
   budget: 1.0
 train:
-  epochs: 10
-  max_steps: 4800
+  epochs: 20
+  max_steps: 6000
   batch_tokens: 3840
   row_length: 96
   products: bfloat16
   sampled_softmax: 2048
-  learning_rate: 0.01
+  learning_rate: 0.004
+  schedule: constant
   embedding_rate: 0.25
   weight_decay: 0.08
   warmup_steps: 80
   elastic: true
-  full_share: 0.6
-  validate_every: 800
+  full_share: 0.7
+  validate_every: 1000
 search:
   beam: 4

@@ -1,4 +1,8 @@
-"""Train the bundled model, from its corpora to its speed presets. Run it again to resume."""
+"""Train the bundled model, from its corpora to its speed presets. Run it again to resume.
+
+There are two runs. The first holds the learning rate, and the second lowers it to zero, so the
+second can be repeated with other data at under half of the cost.
+"""
 
 import argparse
 import json
@@ -6,38 +10,17 @@ import subprocess
 import sys
 from pathlib import Path
 from random import Random
-from typing import Any
 
-from dhaa_jax.cli.process import keep_freed_memory
-from dhaa_jax.cli.train import DEFAULT_WARM_START
 from dhaa_jax.data.corpus.readers import read_corpus
-from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.storage.model_folder import save_measurements
 from dhaa_jax.text.files.writing import atomic_write
-from dhaa_jax.training.callbacks import Callbacks
 from dhaa_jax.training.dial.run import recalibrated
-from dhaa_jax.training.run import train
-from dhaa_jax.training.trainer import Trainer
 from dhaa_jax.translation.pipeline import Pipeline
 from recipes.en_es.corpora import prepare
 
-_HALF = 2400
-# The schedule's second half, from the first half's weights, with a new optimiser and data order.
-_SECOND_STAGE = {
-    "seed": 1,
-    "train.max_steps": _HALF,
-    "train.learning_rate": 0.005,
-    "train.warmup_steps": 40,
-    "train.products": "float32",
-    "train.validate_every": 1200,
-}
-LAST_STAGE = _SECOND_STAGE | {
-    "seed": 2,
-    "train.max_steps": 760,
-    "train.learning_rate": 0.002,
-    "train.warmup_steps": 20,
-    "train.full_share": 0.75,
-}
+SECOND_RUN = {"train.max_steps": 5200, "train.schedule": "linear", "train.warmup_steps": 0}
+# Without a model to start from, the first run makes up for that model's steps.
+_FROM_SCRATCH = "--warm-start", "--set=train.max_steps=11600"
 _PROSE = "europarl", "globalvoices", "gutenberg-books", "labels"
 _PAIRS_OF_EACH, _LONGEST = 500, 300
 
@@ -47,23 +30,13 @@ def _dhaa(*arguments: str | Path) -> None:
         sys.exit(status)
 
 
-class _StopHalfway(Callbacks):
-    def stepped(self, trainer: Trainer) -> None:
-        if trainer.progress.step >= _HALF:
-            self.stop.set()
+def finish(run: Path, data: Path, corpora: Path, model: Path) -> None:
+    """Copy a run's weights to `model`, with speed presets and calibrated confidence.
 
-
-def _train_further(start: Path, specs: list[str], settings: dict[str, Any], out: Path) -> None:
-    """Train from the model in `start`, and export the result to `out`, unless that is done."""
-    if not out.exists():
-        flags = [f"--data={spec}" for spec in specs]
-        flags += [f"--set={key}={value}" for key, value in settings.items()]
-        _dhaa("train", "--init", start, "--config", "en-es", *flags, "--out", f"{out}-run")
-        _dhaa("export", f"{out}-run", "--format", "dhaa", "--out", out)
-
-
-def _calibrate_on_prose_too(model: Path, run: Path, corpora: Path) -> None:
-    """Fit confidence on more than the validation split, whose sentences are all short and easy."""
+    The validation split's sentences are all short and easy, so confidence is fitted on prose too.
+    """
+    if not model.exists():
+        _dhaa("dial", run, "--data", data / "spa-eng.zip", "--threads=1", "--out", model)
     pairs = list(read_corpus(str(run / "valid.jsonl")).pairs)
     for name in _PROSE:
         prose = [p for p in read_corpus(str(corpora / f"{name}.tsv")).pairs if len(p[0]) < _LONGEST]
@@ -76,22 +49,18 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m recipes.en_es", description=__doc__)
     parser.add_argument("data", type=Path, help="holds spa-eng.zip, en-es/ and en-es-prose/")
     parser.add_argument("out", type=Path, help="gets the corpora, the runs and the model, en-es/")
+    parser.add_argument("--init", metavar="MODEL", help="an earlier en-es to go on from")
     given = parser.parse_args()
-    names = "corpora.json", "corpora", "first-run", "first", "second", "third", "en-es"
-    listing, corpora, first_run, first, second, third, model = (given.out / name for name in names)
+    names = "corpora.json", "corpora", "first", "second", "en-es"
+    listing, corpora, first, second, model = (given.out / name for name in names)
     if not listing.exists():
         atomic_write(listing, json.dumps(prepare(given.data, corpora)))
-    specs = json.loads(listing.read_bytes())
-    if not first.exists():
-        config = load_config("en-es", {"warm_start": DEFAULT_WARM_START, "data.source": specs})
-        keep_freed_memory()
-        train(config, first_run, _StopHalfway())
-        _dhaa("export", first_run, "--format", "dhaa", "--out", first)
-    _train_further(first, specs, _SECOND_STAGE, second)
-    _train_further(second, specs, LAST_STAGE, third)
-    if not model.exists():
-        _dhaa("dial", third, "--data", given.data / "spa-eng.zip", "--threads=1", "--out", model)
-    _calibrate_on_prose_too(model, given.out / "third-run", corpora)
+    data = [f"--data={spec}" for spec in json.loads(listing.read_bytes())]
+    start = ("--init", given.init) if given.init else _FROM_SCRATCH
+    _dhaa("train", "--config", "en-es", *data, *start, "--out", first)
+    settings = [f"--set={key}={value}" for key, value in SECOND_RUN.items()]
+    _dhaa("train", "--continue-from", first, *settings, "--out", second)
+    finish(second, given.data, corpora, model)
 
 
 if __name__ == "__main__":

@@ -43,15 +43,17 @@ FILES = {
 }
 DERIVED = {
     "tatoeba": 0.01,
-    "tatoeba-familiar": 3,
+    "tatoeba-familiar": 4,
     "labels": 0.8,
     "browser-labels": 1.5,
-    "phrases": 6,
+    "phrases": 5,
+    "reports": 4,
     "substituted": 0.5,
     "dictionary": 1.2,
     "common-words": 3,
 }
 DICTIONARIES = "en-es-prose/dict-wikdict", "en-es-prose/dict-wiktionary"
+_REPORTS = Path(__file__).with_name("reports.tsv")
 _COMMON_WORDS = 4000
 
 _TYPOGRAPHY = str.maketrans(
@@ -139,6 +141,7 @@ def prepare(folder: Path, out: Path) -> list[str]:
     for name in ("tatoeba-familiar", "en-es/tatoeba-new"):
         corpora[name] = list(map(with_names_kept, corpora[name]))
     corpora["phrases"] = _normalised(row[:2] for row in split_rows(read_rows())[0])
+    corpora["reports"] = _normalised(read_corpus(str(_REPORTS)).pairs)
     corpora["substituted"] = list(substituted(chain(*corpora.values()), Random(0)))
     corpora["dictionary"] = best_senses(dictionaries, prose)
     corpora["common-words"] = _common_words(corpora["dictionary"], prose)
