@@ -11,12 +11,10 @@ from benchmarks.harness import Side, fastest_of
 from benchmarks.peer import compare_on_new_text
 
 _BATCH_PIECES = 256, 512, 1024, 2048
-_SENTENCES, _TUNING_SENTENCES = 1200, 200
+_SENTENCES, _TUNING_SENTENCES = 900, 150
 
 
-def bergamot(options: Namespace) -> dict[str, Any]:
-    """Time greedy search on news, on one core. All engines read the same int8 weights."""
-    python, folder = options.bergamot[0], Path(options.bergamot[1]).resolve()
+def _beside_peers(options: Namespace, python: str, folder: Path) -> dict[str, Any]:
     files = {"model": str(folder / MODEL), "vocabulary": str(folder / VOCABULARY)}
     with_shortlist = files | {"shortlist": str(folder / SHORTLIST)}
 
@@ -30,12 +28,20 @@ def bergamot(options: Namespace) -> dict[str, Any]:
         best = fastest_of(candidates, [[source for source, _ in pairs[:_TUNING_SENTENCES]]], beam=1)
         sides = {
             "dhaa": Side("dhaa_translation", cores=1, model=imported),
-            f"Bergamot, with its shortlist and batches of {_BATCH_PIECES[best]:,} pieces": (
-                candidates[best]
-            ),
+            "dhaa --plain": Side("dhaa_translation", cores=1, model=imported, plain=True),
+            "Bergamot, at its fastest": candidates[best],
             "Bergamot, with Firefox's settings": side(**files),
             "fxtranslate, with its shortlist": Side(
                 "fxtranslate_translation", cores=1, **with_shortlist
             ),
         }
-        return compare_on_new_text(sides, options.rounds, pairs, beam=1)
+        results = compare_on_new_text(sides, options.rounds, pairs, beam=1)
+    results["Bergamot, at its fastest"]["settings"] = {"batch": _BATCH_PIECES[best]}
+    return results
+
+
+def bergamot(options: Namespace) -> dict[str, Any]:
+    """Time greedy search on news, on one core. All engines read the same int8 weights."""
+    python, folder = options.bergamot
+    models = sorted(Path(folder).resolve().iterdir())
+    return {model.name: _beside_peers(options, python, model) for model in models}

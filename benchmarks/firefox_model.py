@@ -1,8 +1,8 @@
-"""Train a model of Firefox's tiny shape for a few minutes, and write it in Firefox's files.
+"""Write two models of Firefox's tiny shape in Firefox's files.
 
-What an engine can skip depends on the weights: a trained model's ReLUs leave more zeros, and its
-unsure steps need longer shortlists. Training starts from weights that copy the source, so that
-even a short run gives translations that end where they should.
+`copying` has random weights, but for one attention block that copies the source. Every engine then
+writes the same text, and is as sure of each step as a good model is. `trained` is that model after
+a few minutes of training, so its ReLUs leave zeros to skip, as a real model's do.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import sentencepiece
 
+from dhaa_jax.data.corpus.pair_file import Pair
 from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.weights import named_arrays
@@ -41,7 +42,7 @@ _SETTINGS = {
 }
 
 
-def _copying_tensors(pieces: int) -> dict[str, np.ndarray]:
+def copying_tensors(pieces: int) -> dict[str, np.ndarray]:
     """Tensors whose last cross-attention finds the source's piece at the target's position."""
     settings = {
         "dim-emb": _WIDTH,
@@ -81,6 +82,22 @@ def _with_weights_of(model: Model, tensors: dict[str, np.ndarray]) -> dict[str, 
     return tensors | {name: array[:, : tensors[name].shape[1]] for name, array in trained.items()}
 
 
+def write_files(
+    folder: Path, tensors: dict[str, np.ndarray], proto: bytes, shortlist: bytes, pairs: list[Pair]
+) -> None:
+    """Write Firefox's three files. They hold a scale for each matrix's input, from the `pairs`."""
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=proto)
+    largest_inputs: dict[str, float] = {}
+    for source, target in pairs:
+        ids = pieces.encode(source, add_eos=True), pieces.encode(target)
+        marian.forward(tensors, *ids, largest_inputs)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / VOCABULARY).write_bytes(proto)
+    (folder / SHORTLIST).write_bytes(shortlist)
+    # Without a NUL after the settings, Bergamot 0.4.5 reads past their end.
+    (folder / MODEL).write_bytes(marian.int8_file(tensors, largest_inputs, b"\0"))
+
+
 def run_dhaa(*arguments: str | Path) -> None:
     """Run the `dhaa` command in a process of its own."""
     subprocess.run([sys.executable, "-m", "dhaa_jax", *arguments], check=True)
@@ -95,8 +112,11 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     given = parser.parse_args()
     proto = read_bytes(given.vocabulary, _MAX_FILE_BYTES)
-    pieces = sentencepiece.SentencePieceProcessor(model_proto=proto)
-    tensors = _copying_tensors(len(pieces))
+    shortlist = read_bytes(given.shortlist, _MAX_FILE_BYTES)
+    pairs = list(read_corpus(given.data).pairs[:_CALIBRATION_PAIRS])
+    tensors = copying_tensors(len(sentencepiece.SentencePieceProcessor(model_proto=proto)))
+    copies = [(source, source) for source, _ in pairs]
+    write_files(given.out / "copying", tensors, proto, shortlist, copies)
     with tempfile.TemporaryDirectory() as name:
         start, imported, run = Path(name), f"{name}/imported", f"{name}/run"
         (start / VOCABULARY).write_bytes(proto)
@@ -105,17 +125,7 @@ def main() -> None:
         settings = (f"--set={key}={value}" for key, value in _SETTINGS.items())
         run_dhaa("train", "--init", imported, "--data", given.data, *settings, "--out", run)
         tensors = _with_weights_of(open_model(run), tensors)
-
-    # Firefox's files hold a fixed scale for the input of each matrix.
-    largest_inputs: dict[str, float] = {}
-    for source, target in read_corpus(given.data).pairs[:_CALIBRATION_PAIRS]:
-        ids = pieces.encode(source, add_eos=True), pieces.encode(target)
-        marian.forward(tensors, *ids, largest_inputs)
-    given.out.mkdir(parents=True, exist_ok=True)
-    (given.out / VOCABULARY).write_bytes(proto)
-    (given.out / SHORTLIST).write_bytes(read_bytes(given.shortlist, _MAX_FILE_BYTES))
-    # Without a NUL after the settings, Bergamot 0.4.5 reads past their end.
-    (given.out / MODEL).write_bytes(marian.int8_file(tensors, largest_inputs, b"\0"))
+    write_files(given.out / "trained", tensors, proto, shortlist, pairs)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ allocation:
   budget: 1.0
 train:
   epochs: 20
-  max_steps: 6000
+  max_steps: 4299
   batch_tokens: 3840
   row_length: 96
   products: bfloat16

@@ -1,7 +1,7 @@
 """Train the bundled model, from its corpora to its speed presets. Run it again to resume.
 
 There are two runs. The first holds the learning rate, and the second lowers it to zero, so the
-second can be repeated with other data at under half of the cost.
+second can be repeated with other data without the first.
 """
 
 import argparse
@@ -18,9 +18,9 @@ from dhaa_jax.training.dial.run import recalibrated
 from dhaa_jax.translation.pipeline import Pipeline
 from recipes.en_es.corpora import prepare
 
-SECOND_RUN = {"train.max_steps": 5200, "train.schedule": "linear", "train.warmup_steps": 0}
+SECOND_RUN = {"train.max_steps": 6900, "train.schedule": "linear", "train.warmup_steps": 0}
 # Without a model to start from, the first run makes up for that model's steps.
-_FROM_SCRATCH = "--warm-start", "--set=train.max_steps=11600"
+_FROM_SCRATCH = "--warm-start", "--set=train.max_steps=9900"
 _PROSE = "europarl", "globalvoices", "gutenberg-books", "labels"
 _PAIRS_OF_EACH, _LONGEST = 500, 300
 
