@@ -34,7 +34,7 @@ BENCHMARKS = {
     "text": "text:text",
     "text-time": "text:text_time",
     "replay": "replay:replay",
-    "pretrained": "pretrained:pretrained",
+    "pruned": "pruned:pruned",
     "server": "server:server",
     "start": "commands:start",
     "scaling": "commands:scaling",
@@ -52,7 +52,7 @@ _INPUTS = {
     "imported": "imported",
     "search": "news",
     "imported-search": "imported",
-    "pretrained": "pretrained",
+    "pruned": "pruned",
     "time-to-quality": "multi30k",
     "warm-start": "multi30k",
 }
@@ -100,14 +100,20 @@ def main() -> None:
         help="another model and its pairs, for `text`",
     )
     parser.add_argument("--replay", help="a folder of recorded translations, for `replay`")
-    parser.add_argument("--imported", nargs=2, metavar=("MODEL", "PAIRS"), help="such as t5-small")
+    parser.add_argument(
+        "--imported",
+        nargs=2,
+        action="append",
+        metavar=("MODEL", "PAIRS"),
+        help="such as t5-small; may be repeated",
+    )
     parser.add_argument(
         "--bergamot",
         nargs=2,
         metavar=("PYTHON", "FOLDER"),
         help="a Python that has Bergamot, and what benchmarks.firefox_model wrote; it needs --news",
     )
-    parser.add_argument("--pretrained", nargs=2, metavar=("MODEL", "PAIRS"), help="a pruned import")
+    parser.add_argument("--pruned", nargs=2, metavar=("MODEL", "PAIRS"), help="a pruned import")
     parser.add_argument("--multi30k", nargs=2, metavar=("TRAIN", "VALID"), help="as for --data")
     parser.add_argument("--other-script", help="pairs in another script, for `warm-start`")
     parser.add_argument("--joey-python", help="a Python that has Joey NMT; without it, no Joey")

@@ -11,13 +11,14 @@ from random import Random
 from typing import Any
 
 from benchmarks.harness import ROOT, Side, pinned
-from benchmarks.peer import exported, held_out
+from benchmarks.peer import exported
 from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.experiments.bench.harness import speeds, timed
 
 TRANSLATE = [sys.executable, "-m", "dhaa_jax", "translate"]
 _COPIES = 1, 10, 101
 _LINES = 100_000
+FIRST_LINE = "Where is the train station?"
 
 
 def _commands(name: str, export: dict[str, Any], beam: int) -> dict[str, list[str]]:
@@ -41,14 +42,14 @@ def first_line(command: list[str], line: str) -> dict[str, Any]:
 
 
 def start(options: Namespace) -> dict[str, Any]:
-    """Time one sentence from process start to its output, with a beam of 4."""
-    line = held_out(options, "valid")[0][0]
-    with exported(options.model) as export:
-        commands = _commands(options.model, export, 4)
-        contenders = {
-            name: partial(first_line, command, line) for name, command in commands.items()
-        }
-        return speeds(contenders, 4 * options.rounds)
+    """Time one sentence from process start to its output, with a beam of 4, for each model."""
+    results = {}
+    for model in (options.model, *(model for model, _ in options.imported or ())):
+        with exported(model) as export:
+            commands = _commands(model, export, 4)
+            contenders = {name: partial(first_line, c, FIRST_LINE) for name, c in commands.items()}
+            results[Path(model).name] = speeds(contenders, options.rounds)
+    return results
 
 
 def scaling(options: Namespace) -> dict[str, Any]:

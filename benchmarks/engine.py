@@ -5,6 +5,7 @@ import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Side, running
@@ -17,7 +18,7 @@ from dhaa_jax.translation.protect.layout import plain_sentences
 
 SEARCHES = {"greedy": 1, "beam 4": 4}
 _EVERY = 10
-_TUNING_SENTENCES, _IMPORTED_SENTENCES = 400, 300
+_TUNING_SENTENCES, _IMPORTED_SENTENCES = 400, 180
 
 
 def beside_peer(
@@ -94,10 +95,13 @@ def avx2(options: Namespace) -> dict[str, Any]:
 
 
 def imported(options: Namespace) -> dict[str, Any]:
-    """Time an imported model on news, on one core."""
-    model, data = options.imported
-    pairs = whole_sentences(model, data)[:_IMPORTED_SENTENCES]
-    return beside_peer(model, options.rounds, pairs, (1,))
+    """Time each imported model on news, on one core."""
+    return {
+        Path(model).name: beside_peer(
+            model, options.rounds, whole_sentences(model, data)[:_IMPORTED_SENTENCES], (1,)
+        )
+        for model, data in options.imported
+    }
 
 
 def _beside_exact_search(model: str, pairs: list[Pair]) -> dict[str, Any]:
@@ -120,9 +124,9 @@ def search(options: Namespace) -> dict[str, Any]:
 
 
 def imported_search(options: Namespace) -> dict[str, Any]:
-    """Measure the same for an imported model, on every fifth sentence."""
-    model, data = options.imported
-    return _beside_exact_search(model, whole_sentences(model, data)[::5])
+    """Measure the same for the first imported model, on every tenth sentence."""
+    model, data = options.imported[0]
+    return _beside_exact_search(model, whole_sentences(model, data)[::_EVERY])
 
 
 def latency(options: Namespace) -> dict[str, Any]:

@@ -9,38 +9,23 @@ from matplotlib.figure import Figure
 
 from benchmarks.accelerator import REPORT
 from benchmarks.presets import draw
-from benchmarks.tables import tables
+from benchmarks.tables import headlines, tables
 
-PAGES = "models.md", "performance.md", "training.md", "translating.md"
+PAGES = "accelerators.md", "library.md", "models.md", "performance.md", "translating.md"
 
 
 def _plot(results: dict[str, Any], file: Path) -> None:
-    peers = {
-        search: {f"{name} core{'s' * (name[-1] != '1')}": r for name, r in sides.items()}
-        for search, sides in results["throughput"].items()
-    }
-    panels = {
-        "Training, tiny (target tokens/s)": results["training"],
-        "Greedy, en-es (sentences/s)": peers["greedy"],
-        "Beam 4, en-es (sentences/s)": peers["beam 4"],
-        "Greedy, en-es on news (sentences/s)": {
-            f"{name} core": r for name, r in results["news"]["greedy"].items()
-        },
-        "Greedy, t5-small (sentences/s)": results["pretrained"]["engines"],
-    }
-    figure = Figure(figsize=(13, 5.5), layout="constrained")
-    for place, (title, sides) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(2, 3, place)
-        for name, result in sides.items():
-            median, low, high = (result["rate"][key] for key in ("median", "low", "high"))
-            peer = name.startswith(("PyTorch", "Joey", "CTranslate2", "Flax", "transformers"))
-            colour = "darkgray" if peer else "tab:blue"
-            axes.barh(name, median, xerr=[[median - low], [high - median]], color=colour)
-        axes.set_title(title, fontsize=11)
-        axes.invert_yaxis()
-        axes.locator_params("x", nbins=4)
-    figure.suptitle("Longer is faster. Bars are medians, lines are ranges, and peers are grey.")
-    figure.savefig(file, dpi=90)
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for work, (peer, ratio) in headlines(results).items():
+        median, low, high = (ratio[key] for key in ("median", "low", "high"))
+        axes.barh(work, median, xerr=[[median - low], [high - median]], color="tab:blue")
+        axes.annotate(f"  {median:.1f} × {peer}", (high, work), va="center", fontsize=9)
+    axes.axvline(1, color="gray", linestyle=":")
+    axes.set_xlabel("times as fast as the fastest peer (median and range)")
+    axes.set_xlim(0, 1.35 * axes.get_xlim()[1])
+    axes.invert_yaxis()
+    figure.savefig(file, dpi=100)
 
 
 def fill_in(page: Path, named: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""`dhaa serve` on loopback against the library, and a document against its bare sentences.
+"""`dhaa serve` on loopback against the library.
 
 The clients share the machine's cores with the server, and their time counts against it.
 """
@@ -14,8 +14,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -26,7 +24,6 @@ from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.training.evaluation.timing import time_alternately
 
 _SECONDS, _CLIENTS, _SENTENCES, _LATENCY = 5, 32, 16, 200
-_ENTRIES = 10_000
 
 
 @contextmanager
@@ -122,31 +119,8 @@ def _medians(tasks: dict[str, Any], rounds: int) -> list[float]:
     ]
 
 
-def _documents(translator: Translator, sources: list[str], rounds: int) -> dict[str, float]:
-    with TemporaryDirectory() as folder:
-        tasks, out = {}, Path(folder) / "out.po"
-
-        def translate_anew(file: Path) -> None:
-            out.unlink(missing_ok=True)  # An existing one would only be updated.
-            translator.translate_file(file, out)
-
-        for count in (_ENTRIES, 10 * _ENTRIES):
-            file = Path(folder) / f"{count}.po"
-            quoted = (json.dumps(text, ensure_ascii=False) for text in sources[:count])
-            file.write_text("".join(f'msgid {text}\nmsgstr ""\n\n' for text in quoted), "utf-8")
-            tasks[count] = partial(translate_anew, file)
-        alone = partial(translator.translate, sources[:_ENTRIES])
-        sentences, file_seconds = _medians({"alone": alone, "file": tasks[_ENTRIES]}, rounds)
-        started = time.perf_counter()
-        tasks[10 * _ENTRIES]()
-        return {
-            "ratio": file_seconds / sentences,
-            "tenfold": (time.perf_counter() - started) / file_seconds,
-        }
-
-
 def server(options: Namespace) -> dict[str, Any]:
-    """Latency, throughput, the dial under load, overload, and a large catalogue."""
+    """Latency, throughput, the dial under load, and overload."""
     sources = list(dict.fromkeys(source for source, _ in read_corpus(options.data).pairs))
     np.random.default_rng(0).shuffle(sources)
     translator, lines = Translator.load(options.model), sources[:4000]
@@ -189,5 +163,4 @@ def server(options: Namespace) -> dict[str, Any]:
         "statuses": dict(sorted(Counter(status for _, status, *_ in flooded).items())),
         "wrong": sum(s == 200 and a["translatedText"] != expected[i] for i, s, a, _ in flooded),
         "memory_mb": memory,
-        "document": _documents(translator, sources, min(options.rounds, 3)),
     }

@@ -63,64 +63,84 @@ def _preparation(results: dict[str, Any]) -> str:
     return table(["pairs", "CPU seconds to prepare", "seconds to resume", "peak MB"], rows)
 
 
-def _time_to_quality(results: dict[str, Any]) -> str:
-    first = next(iter(results.values()))
-    rows = (
-        [
-            name,
-            "; ".join(f"{run['bleu']:.1f} in {run['seconds']:.0f} s" for run in r["runs"]),
-            f"{r['seconds']:.0f}",
-            f"{r['seconds'] / first['seconds']:.1f}",
-        ]
-        for name, r in results.items()
-    )
-    return table(["", "BLEU of each run", "seconds to 30", "relative time"], rows)
+def _ratios(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, float]:
+    """How many times as fast we are, round by round."""
+    return spread([a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)])
 
 
-def _warm_start(results: dict[str, Any]) -> str:
-    def both(runs: dict[str, Any], key: str, form: str = ".1f") -> str:
-        return " / ".join(f"{run[key]:{form}}" for run in runs.values() if key in run)
-
-    rows = (
-        [name, both(r, "bleu"), both(r, "chrf"), both(r, "common"), both(r, "seconds", ".0f")]
-        for name, r in results.items()
-    )
-    header = ["warm / cold", "BLEU", "chrF", "BLEU on Multi30k's validation set", "CPU seconds"]
+def _beside_peer(workloads: dict[str, Any]) -> str:
+    rows = []
+    for workload, results in workloads.items():
+        for search, sides in results.items():
+            for cores in sorted(name[-1] for name in sides if name.startswith("CTranslate2")):
+                ours, theirs = sides[f"dhaa, {cores}"], sides[f"CTranslate2, {cores}"]
+                rows.append(
+                    [
+                        workload if cores == "1" else f"{workload}, {cores} cores",
+                        search,
+                        f"{ours['rate']['median']:,.0f} / {theirs['rate']['median']:,.0f}",
+                        _spread(_ratios(ours, theirs), ".1f"),
+                        f"{ours['bleu']:.1f} / {theirs['bleu']:.1f}",
+                        f"{ours['peak_mb']:.0f} / {theirs['peak_mb']:.0f}",
+                    ]
+                )
+    header = ["ours / CTranslate2's", "search", "sentences/s", "times as fast", "BLEU", "peak MB"]
     return table(header, rows)
 
 
-def _beside_peer(results: dict[str, Any]) -> str:
-    rows = []
-    for search, sides in results.items():
-        for cores in sorted(name[-1] for name in sides if name.startswith("CTranslate2")):
-            ours, theirs = sides[f"dhaa, {cores}"], sides[f"CTranslate2, {cores}"]
-            ratios = [a / b for a, b in zip(ours["rates"], theirs["rates"], strict=True)]
-            rows.append(
-                [
-                    f"{search}, {cores} core{'s' * (cores != '1')}",
-                    f"{ours['rate']['median']:,.0f} / {theirs['rate']['median']:,.0f}",
-                    _spread(spread(ratios), ".2f"),
-                    f"{ours['bleu']:.2f} / {theirs['bleu']:.2f}",
-                    f"{ours['peak_mb']:.0f} / {theirs['peak_mb']:.0f}",
-                ]
-            )
-    return table(["ours / CTranslate2's", "sentences/s", "times as fast", "BLEU", "peak MB"], rows)
-
-
-def _beside_bergamot(results: dict[str, Any]) -> str:
+def _beside_bergamot(models: dict[str, Any]) -> str:
     rows = (
         [
+            model,
             name,
             f"{r['rate']['median']:,.0f}",
-            _spread(r["speed_of_first"], ".2f") if i else "1",
+            _spread(r["speed_of_first"], ".1f") if i else "1",
             f"{r['words']:,}",
-            f"{r['same_as_first']:.1%}",
             f"{r['peak_mb']:.0f}",
         ]
+        for model, results in models.items()
         for i, (name, r) in enumerate(results.items())
     )
-    header = ["", "sentences/s", "relative time", "words written", "texts equal to ours", "peak MB"]
+    header = ["weights", "engine", "sentences/s", "relative time", "words written", "peak MB"]
     return table(header, rows)
+
+
+def headlines(results: dict[str, Any]) -> dict[str, tuple[str, dict[str, float]]]:
+    """For each main workload, the fastest peer's name and how many times as fast we are."""
+
+    def ctranslate2(sides: dict[str, Any]) -> tuple[str, dict[str, float]]:
+        return "CTranslate2", _ratios(sides["dhaa, 1"], sides["CTranslate2, 1"])
+
+    found = {f"en-es on news, {search}": ctranslate2(r) for search, r in results["news"].items()}
+    for model, searches in results["imported"].items():
+        found[f"{model} on news, greedy"] = ctranslate2(searches["greedy"])
+    for weights, sides in results["bergamot"].items():
+        ratios = _ratios(sides["dhaa"], sides["Bergamot, at its fastest"])
+        found[f"Firefox's tiny shape, {weights} weights"] = "Bergamot", ratios
+    training = results["training"]
+    found["training the tiny preset"] = "PyTorch", _ratios(training["dhaa"], training["PyTorch"])
+    return found
+
+
+def _summary(results: dict[str, Any]) -> str:
+    rows = ([work, peer, _spread(r, ".1f")] for work, (peer, r) in headlines(results).items())
+    return table(["work", "fastest peer", "times as fast as the peer"], rows)
+
+
+def _start(models: dict[str, Any]) -> str:
+    rows = (
+        [model, *(_spread(r["seconds"], ".2f") for r in sides.values())]
+        for model, sides in models.items()
+    )
+    return table(["seconds to the first line", "dhaa", "CTranslate2"], rows)
+
+
+def _scaling(results: dict[str, Any]) -> str:
+    rows = (
+        [cores, _spread(r["seconds"], ".1f"), f"{1 / r['speed_of_first']['median']:.2f}"]
+        for cores, r in results.items()
+    )
+    return table(["cores", "seconds", "times as fast"], rows)
 
 
 def _searches(models: dict[str, Any]) -> str:
@@ -158,11 +178,8 @@ def _presets(results: dict[str, Any]) -> str:
     def settings(preset: dict[str, Any] | None) -> str:
         if not preset:
             return ""
-        pruned = f", margin {preset['margin'] or math.inf:g}" * (preset["beam"] > 1)
-        return f"beam {preset['beam']}{pruned}, budget {preset['budget']:g}"
-
-    # The figure shows every preset, and the table every third one.
-    shown = [name for name in results if name.startswith("speed")][::-3]
+        margin = f", margin {preset['margin'] or math.inf:g}" if preset["beam"] > 1 else ""
+        return f"beam {preset['beam']}{margin}, budget {preset['budget']:g}"
 
     rows = (
         [
@@ -172,14 +189,14 @@ def _presets(results: dict[str, Any]) -> str:
             f"{r['bleu']:.2f}",
         ]
         for name, r in results.items()
-        if name in shown or not name.startswith(("speed", "CTranslate2"))
+        if not name.startswith("CTranslate2")
     )
     return table(["", "settings", "times as fast", "test BLEU"], rows)
 
 
 def _server(results: dict[str, Any]) -> str:
     statuses = ", ".join(f"{count:,} × {status}" for status, count in results["statuses"].items())
-    memory, document = ", ".join(map(str, results["memory_mb"])), results["document"]
+    memory = ", ".join(map(str, results["memory_mb"]))
     rows = {
         "one client, one sentence": f"{results['added_ms']:.1f} ms more than the library",
         "32 clients, 16 sentences a request": (
@@ -192,25 +209,8 @@ def _server(results: dict[str, Any]) -> str:
         "ten times that load, in three runs, with 15% of requests malformed or abandoned": (
             f"{statuses}; {results['wrong']} wrong; {memory} MB after each run"
         ),
-        "a PO file of 10,000 entries": (
-            f"{document['ratio']:.2f} times as long as its sentences alone"
-        ),
-        "a PO file of 100,000 entries": f"{document['tenfold']:.1f} times as long as 10,000",
     }
     return table(["load", "result"], map(list, rows.items()))
-
-
-def _against_first(results: dict[str, Any], title: str) -> str:
-    rows = (
-        [
-            name,
-            f"{1 / r['speed_of_first']['median']:.2f}",
-            f"{r['bleu']:.2f}",
-            f"{r['same_as_first']:.1%}",
-        ]
-        for name, r in results.items()
-    )
-    return table([title, "times as fast", "BLEU", "texts equal to the first row's"], rows)
 
 
 def _pruned(results: dict[str, Any]) -> str:
@@ -224,13 +224,6 @@ def _pruned(results: dict[str, Any]) -> str:
     )
     ways = [f"BLEU, by {way}" for way in results["allocations"]["1"]]
     return table(["budget", "relative time", *ways], rows)
-
-
-def _pretrained(results: dict[str, Any]) -> dict[str, str]:
-    return {
-        "pretrained-engines": _against_first(results["engines"], "greedy"),
-        "pretrained-dial": _pruned(results),
-    }
 
 
 def _quality(results: dict[str, Any]) -> str:
@@ -281,7 +274,6 @@ def _replay(directions: dict[str, Any]) -> str:
 
 def tables(results: dict[str, Any]) -> dict[str, str]:
     """Each table, by the name that marks its place in the manual."""
-    start = ([name, _spread(r["seconds"], ".2f")] for name, r in results["start"].items())
     styles = (
         [name, f"{r['handled']:.1f}", f"{r['plain']:.1f}"] for name, r in results["style"].items()
     )
@@ -292,22 +284,26 @@ def tables(results: dict[str, Any]) -> dict[str, str]:
         "replay": _replay(results["replay"]),
         "quality": _quality(results["quality"]),
         "server": _server(results["server"]),
-        **_pretrained(results["pretrained"]),
+        "pruned": _pruned(results["pruned"]),
         "layer-costs": _layer_costs(results["layer-costs"]),
         "accelerator": accelerator_tables(results["accelerator"]),
         "training": _speeds(results["training"], "target tokens/s"),
-        "time-to-quality": _time_to_quality(results["time-to-quality"]),
-        "warm-start": _warm_start(results["warm-start"]),
-        "throughput": _beside_peer(results["throughput"]),
-        "news": _beside_peer(results["news"]),
-        "avx2": _beside_peer(results["avx2"]),
-        "imported": _beside_peer(results["imported"]),
+        "summary": _summary(results),
+        "ctranslate2": _beside_peer(
+            {
+                "en-es, news": results["news"],
+                "en-es, news, AVX2 alone": results["avx2"],
+                "en-es, short sentences": results["throughput"],
+                "en-es, one sentence a call": results["latency"],
+                **{f"{model}, news": r for model, r in results["imported"].items()},
+            }
+        ),
+        "scaling": _scaling(results["scaling"]),
         "bergamot": _beside_bergamot(results["bergamot"]),
         "search": _searches({"en-es": results["search"], "t5-small": results["imported-search"]}),
-        "latency": _beside_peer(results["latency"]),
         "variants": _variants(results["variants"]),
         "kernels": _variants(results["kernels"]),
         "ladder": _presets(results["ladder"]),
-        "start": table(["", "seconds to the first line"], start),
+        "start": _start(results["start"]),
         "preparation": _preparation(results["preparation"]),
     }

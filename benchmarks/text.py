@@ -13,7 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from benchmarks.commands import TRANSLATE, first_line
+from benchmarks.commands import FIRST_LINE, TRANSLATE, first_line
 from benchmarks.quality import STYLES
 from dhaa_jax.data.corpus.pair_file import Pair
 from dhaa_jax.data.corpus.readers import read_corpus
@@ -28,7 +28,6 @@ Measure = Callable[[Translate], tuple[float, int]]  # gives a score, and what it
 
 _COMMON_WORDS, _SHORT_LINES, _LONGEST_LINE = 1000, 15_000, 400
 _RESTYLED_LINES = 200
-_FIRST_LINE = "Where is the train station?"
 _TAGGED = re.compile(r"<(?!code)(\w+)>([^<]+)</\1>")
 # These patterns are independent of the package's scanner, so that they can judge it.
 _PUNCTUATION = ".,;:!?¿¡\"'“”‘’«»()[]…"
@@ -192,7 +191,7 @@ def text_time(options: Namespace) -> dict[str, Any]:
             label = f"{name}, {threads} thread{'s' * (threads > 1)}"
             results[label] = _search_time(model, lines, threads, options.rounds)
         starts = {
-            plain: partial(first_line, [*TRANSLATE, bare, *["--plain"] * plain], _FIRST_LINE)
+            plain: partial(first_line, [*TRANSLATE, bare, *["--plain"] * plain], FIRST_LINE)
             for plain in (False, True)
         }
         results["start to a first line, no word lists"] = _ratio(

@@ -25,7 +25,6 @@ def options(trained, tmp_path, monkeypatch):
         (presets, "PEER_BEAMS", (1,)),
         (peer, "BATCHES", (64,)),
         (server, "_SECONDS", 0.1),
-        (server, "_ENTRIES", 3),
     ):
         monkeypatch.setattr(module, name, value)
     data, model = str(write_pairs(tmp_path / "d.tsv", demo_pairs(30))), str(trained)
@@ -42,6 +41,7 @@ def options(trained, tmp_path, monkeypatch):
         tagged=None,
         programs=None,
         also=None,
+        imported=None,
         replay=tmp_path,
         model=model,
     )
@@ -59,7 +59,7 @@ def figures(results):
 # Those left out need PyTorch, Bergamot or minutes of training, or repeat what is measured here or
 # in tests/algorithm.
 _LEFT_OUT = {
-    *("layer-costs", "training", "pretrained", "time-to-quality", "warm-start"),
+    *("layer-costs", "training", "pruned", "time-to-quality", "warm-start"),
     *("bergamot", "imported", "imported-search"),
 }
 
