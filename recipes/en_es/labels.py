@@ -83,7 +83,8 @@ def _mozilla_messages(package: Path, locale: str) -> dict[object, str]:
         for name in (name for name in pack.namelist() if name.endswith(".ftl")):
             for entry in parse(pack.read(name).decode(), with_spans=False).body:
                 if isinstance(entry, ast.Message):
-                    for part in (entry, *entry.attributes):
+                    parts: list[ast.Message | ast.Attribute] = [entry, *entry.attributes]
+                    for part in parts:
                         if not part.id.name.lower().endswith(("key", "style")):
                             key = name.replace(locale, ""), entry.id.name, part.id.name
                             messages[key] = _fluent_text(part.value)
