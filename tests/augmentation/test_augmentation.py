@@ -49,13 +49,19 @@ def test_spans_get_the_same_slot_on_both_sides_and_marks_go():
 
 
 def test_a_name_is_swapped_on_both_sides_and_a_translated_one_is_not():
-    pairs = [*PAIRS, ("London is big.", "Londres es grande.")]
+    inside = [(f"so {source}", f"y {target}") for source, target in PAIRS]
+    pairs = [*inside, ("so London is big.", "y Londres es grande.")]
     *swapped, last = alter(pairs, names=1)
     assert last == pairs[-1]
-    for old, new in zip(PAIRS, swapped, strict=True):
-        assert new[0].split()[0] == new[1].split()[0]
-        assert [text.split()[1:] for text in new] == [text.split()[1:] for text in old]
-    assert len({source.split()[0] for source, _ in swapped} - set(NAMES)) > 50
+    for old, new in zip(inside, swapped, strict=True):
+        assert new[0].split()[1] == new[1].split()[1]
+        assert [text.split()[2:] for text in new] == [text.split()[2:] for text in old]
+    assert len({source.split()[1] for source, _ in swapped} - set(NAMES)) > 50
+
+
+def test_no_invented_name_starts_a_sentence():
+    firsts = {source.split()[0] for source, _ in alter(PAIRS, names=1)}
+    assert {word for word in firsts if not SLOTS.match(word)} == set(NAMES)
 
 
 def test_a_name_that_the_sample_lacks_is_swapped_too_unless_it_is_known_to_be_translated():
@@ -79,6 +85,13 @@ def test_a_rare_name_of_several_words_mostly_gets_one_slot_and_its_title_stays()
 def test_a_first_word_that_seldom_has_a_capital_loses_it_and_a_name_does_not():
     pairs = [("Paints Yuki?", "¿Pinta Yuki?"), ("Key is here.", "Key está aquí."), *PAIRS]
     assert alter(pairs, first_words=1) == [("paints Yuki?", "¿pinta Yuki?"), *pairs[1:]]
+
+
+def test_a_first_word_that_often_has_a_capital_is_trained_in_both_cases():
+    first, inside = ("Good dog.", "Buen perro."), ("A good dog.", "Un buen perro.")
+    altered = alter([first] * 100 + [inside] * 200, first_words=1)[:100]
+    assert 30 < altered.count(first) < 70
+    assert set(altered) == {first, ("good dog.", "buen perro.")}
 
 
 def test_a_terms_hint_is_what_its_slot_replaced():
