@@ -1,5 +1,5 @@
-# The first run of the bundled model, which `python -m recipes.en_es` trains. The model's README has
-# the corpora, and the reasons for its design.
+# The run of the bundled model, which `python -m recipes.en_es` trains. The model's README has the
+# corpora, and the reasons for its design.
 seed: 3
 data:
   vocab_size: 20000
@@ -29,18 +29,18 @@ allocation:
   budget: 1.0
 train:
   epochs: 20
-  max_steps: 4299
+  max_steps: 11200
   batch_tokens: 3840
   row_length: 96
   products: bfloat16
   sampled_softmax: 2048
   learning_rate: 0.004
-  schedule: constant
+  schedule: linear
   embedding_rate: 0.25
   weight_decay: 0.08
   warmup_steps: 80
   elastic: true
   full_share: 0.7
-  validate_every: 1000
+  validate_every: 1400
 search:
   beam: 4

@@ -1,8 +1,4 @@
-"""Train the bundled model, from its corpora to its speed presets. Run it again to resume.
-
-There are two runs. The first holds the learning rate, and the second lowers it to zero, so the
-second can be repeated with other data without the first.
-"""
+"""Train the bundled model, from its corpora to its speed presets. Run it again to resume."""
 
 import argparse
 import json
@@ -18,9 +14,8 @@ from dhaa_jax.training.dial.run import recalibrated
 from dhaa_jax.translation.pipeline import Pipeline
 from recipes.en_es.corpora import prepare
 
-SECOND_RUN = {"train.max_steps": 6900, "train.schedule": "linear", "train.warmup_steps": 0}
-# Without a model to start from, the first run makes up for that model's steps.
-_FROM_SCRATCH = "--warm-start", "--set=train.max_steps=9900"
+# Without a model to start from, the run makes up for that model's steps.
+_FROM_SCRATCH = "--warm-start", "--set=train.max_steps=16800"
 _PROSE = "europarl", "globalvoices", "gutenberg-books", "labels"
 _PAIRS_OF_EACH, _LONGEST = 500, 300
 
@@ -48,19 +43,17 @@ def main() -> None:
     """Read the two folders from the command line."""
     parser = argparse.ArgumentParser("python -m recipes.en_es", description=__doc__)
     parser.add_argument("data", type=Path, help="holds spa-eng.zip, en-es/ and en-es-prose/")
-    parser.add_argument("out", type=Path, help="gets the corpora, the runs and the model, en-es/")
+    parser.add_argument("out", type=Path, help="gets the corpora, the run and the model, en-es/")
     parser.add_argument("--init", metavar="MODEL", help="an earlier en-es to go on from")
     given = parser.parse_args()
-    names = "corpora.json", "corpora", "first", "second", "en-es"
-    listing, corpora, first, second, model = (given.out / name for name in names)
+    names = "corpora.json", "corpora", "run", "en-es"
+    listing, corpora, run, model = (given.out / name for name in names)
     if not listing.exists():
         atomic_write(listing, json.dumps(prepare(given.data, corpora)))
     data = [f"--data={spec}" for spec in json.loads(listing.read_bytes())]
     start = ("--init", given.init) if given.init else _FROM_SCRATCH
-    _dhaa("train", "--config", "en-es", *data, *start, "--out", first)
-    settings = [f"--set={key}={value}" for key, value in SECOND_RUN.items()]
-    _dhaa("train", "--continue-from", first, *settings, "--out", second)
-    finish(second, given.data, corpora, model)
+    _dhaa("train", "--config", "en-es", *data, *start, "--out", run)
+    finish(run, given.data, corpora, model)
 
 
 if __name__ == "__main__":
