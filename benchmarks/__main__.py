@@ -130,7 +130,7 @@ def main() -> None:
             file.write_text(json.dumps(record, indent=1) + "\n")
             print(f"Wrote {file}", flush=True)
         if "report" in given.names:
-            resolve_name("benchmarks.report:write_report")(given.out / dtype, ROOT / "docs")
+            resolve_name("benchmarks.report:write_report")(given.out / dtype, ROOT)
 
 
 if __name__ == "__main__":

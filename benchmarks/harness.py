@@ -60,7 +60,7 @@ class Side:
         assert self._process.stdout
         if line := self._process.stdout.readline():
             return dict(json.loads(line))
-        raise SystemExit(f"{self._module} failed; is its package installed?")
+        raise SystemExit(f"error: {self._module} ended with status {self._process.wait()}")
 
     def run(self, **request: Any) -> dict[str, Any]:
         """Send the process one round's request, and return its result."""

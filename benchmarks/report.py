@@ -11,8 +11,6 @@ from benchmarks.accelerator import REPORT
 from benchmarks.presets import draw
 from benchmarks.tables import headlines, tables
 
-PAGES = "accelerators.md", "library.md", "models.md", "performance.md", "translating.md"
-
 
 def _plot(results: dict[str, Any], file: Path) -> None:
     figure = Figure(figsize=(8, 3.4), layout="constrained")
@@ -39,11 +37,16 @@ def fill_in(page: Path, named: dict[str, str]) -> None:
     page.write_text(text, "utf-8")
 
 
-def write_report(folder: Path, docs: Path) -> None:
-    """Rewrite the tables and the plot."""
+def pages_of(root: Path) -> list[Path]:
+    """The pages of a checkout that may hold tables."""
+    return [root / "README.md", *sorted(root.glob("docs/*.md"))]
+
+
+def write_report(folder: Path, root: Path) -> None:
+    """Rewrite a checkout's tables and plots, from the results in `folder`."""
     results = {file.stem: json.loads(file.read_text())["results"] for file in folder.glob("*.json")}
     results["accelerator"] = json.loads(REPORT.read_text()) if REPORT.exists() else None
-    for page in PAGES:
-        fill_in(docs / page, tables(results))
-    _plot(results, docs / "performance.png")
-    draw(results["ladder"], docs / "ladder.png")
+    for page in pages_of(root):
+        fill_in(page, tables(results))
+    _plot(results, root / "docs" / "performance.png")
+    draw(results["ladder"], root / "docs" / "ladder.png")

@@ -4,13 +4,12 @@ import gzip
 import json
 import shutil
 from argparse import Namespace
-from pathlib import Path
 
 import pytest
 
 from benchmarks import commands, engine, harness, peer, presets, server
 from benchmarks.__main__ import BENCHMARKS, run
-from benchmarks.report import PAGES, write_report
+from benchmarks.report import pages_of, write_report
 from benchmarks.time_to_quality import until_reached
 from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from tests.helpers import ROOT, finish, spawn, write_pairs
@@ -80,10 +79,11 @@ def test_the_time_to_quality_is_found_from_either_side(first):
 
 
 def test_the_manual_s_tables_are_those_of_the_stored_results(tmp_path):
-    pages = [Path(shutil.copy(ROOT / "docs" / name, tmp_path)) for name in PAGES]
+    shutil.copy(ROOT / "README.md", tmp_path)
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
     write_report(ROOT / "benchmarks" / "results" / "float32", tmp_path)
-    for page in pages:
-        assert page.read_bytes() == (ROOT / "docs" / page.name).read_bytes()
+    for written, kept in zip(pages_of(tmp_path), pages_of(ROOT), strict=True):
+        assert written.read_bytes() == kept.read_bytes()
 
 
 WITHOUT_TEST_DEPENDENCIES = """

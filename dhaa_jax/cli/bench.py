@@ -163,7 +163,7 @@ def data(spec: str, workers: list[int], rounds: int, progress: Any, **given: Any
 
 @command.command()
 @options.model_argument
-@click.argument("file", required=False, help="Source text or pairs; by default made-up English.")
+@click.argument("file", required=False, help="Source text or pairs to time on.")
 @sweep("--engine", click.Choice(["native", "jax"]), "NAME", "native or jax; by default both.")
 @sweep("--beam", int, "N", "By default 1 and the model's.")
 @sweep("--budget", float, "SHARE", "By default the model's, and 0.5 if it is elastic.")

@@ -1,6 +1,7 @@
 """Advice for the mistakes and disappointments of a first use of `dhaa translate`."""
 
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -32,6 +33,8 @@ def refuse_text_arguments(model: str, file: Path | None) -> None:
     if " " in model and not words and _is_text(model):
         model, words = "en-es", [model]
     if words and _is_text(words[0]):
+        if re.fullmatch("[a-z]{2}-[a-z]{2}", pair := f"{model}-{words[0]}"):
+            raise DhaaError(f"a language pair is one word, as in: dhaa translate {pair}")
         text = " ".join(words)
         example = text if len(text) <= _LONGEST_EXAMPLE else f"{text[:_LONGEST_EXAMPLE]}…"
         raise DhaaError(

@@ -43,7 +43,9 @@ def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> b
 @click.option(
     "--memory", metavar="SPEC", help="Translations to reuse: a corpus, or OLD_SOURCE,OLD_OUTPUT."
 )
-@click.option("--overwrite", is_flag=True, help="Start an output that has no keys again.")
+@click.option(
+    "--overwrite", is_flag=True, help="Translate from scratch. A catalogue is always updated."
+)
 @click.option(
     "--check", is_flag=True, help="Write nothing, and exit 1 if --out is missing or outdated."
 )
@@ -78,15 +80,16 @@ def command(
 ) -> None:
     """Translate text, one line out for each line in; or a document, or a folder of them."""
     hints.refuse_text_arguments(model, file)
+    out = None if out == Path("-") else out
     if align and not as_json:
         raise DhaaError("--align adds to the records of --json; give both")
     if check and not out:
         raise DhaaError("--check compares a source with its translation; name that with --out")
     document = out or memory or _is_document(file, format, bool(as_json or n_best))
     if document and (as_json or n_best):
+        remedy = "save them with > FILE" if out else "--format text reads any file as lines"
         raise DhaaError(
-            "--json and --n-best are for lines on standard output, not for a document; "
-            "--format text reads any file as lines"
+            f"--json and --n-best are for lines on standard output, not for a document; {remedy}"
         )
     process.tune(threads)
     from dhaa_jax.translation.routes import open_route, route_folders

@@ -114,7 +114,7 @@ def combined(
         heads, complexity = max(heads, part.heads), max(complexity, part.complexity)
         confidence = min(confidence, part.confidence)
         flags += tuple(flag for flag in part.flags if flag not in flags)
-        notices += part.notices
+        notices += tuple(notice for notice in part.notices if notice not in notices)
     return heads, complexity, confidence, flags, notices
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
@@ -32,6 +32,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def _lines(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str | bytes):
         raise TypeError("texts must be a list of strings; for one sentence, pass [text]")
+    if isinstance(texts, Mapping):
+        raise TypeError("texts must be a list of strings; for a mapping, pass texts.values()")
     lines = list(texts)
     for index, line in enumerate(lines):
         if not isinstance(line, str):
@@ -68,6 +70,8 @@ class Translator:
     """
 
     def __init__(self, route: Route) -> None:
+        if isinstance(route, str | os.PathLike):
+            raise TypeError(f"to open a model, call Translator.load({route!r})")
         self._route = route
 
     @classmethod
@@ -181,7 +185,7 @@ class Translator:
             encoding: the source's, if it is not to be detected. `out` is UTF-8.
             memory: translations to reuse: a corpus, or an earlier source and its corrected output
                 as a tuple of two files or folders.
-            overwrite: whether to start an `out` without keys again, after making a copy of it.
+            overwrite: whether to translate from scratch, after copying `out`. Not for catalogues.
             options: those of `translate`, but for `plain`.
 
         Returns:

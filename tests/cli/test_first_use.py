@@ -32,6 +32,17 @@ def test_a_text_in_place_of_a_file_gets_the_command_that_pipes_it(dhaa, argument
     assert (status, err.endswith(f"echo {echoed} | dhaa translate en-es\n")) == (1, True), err
 
 
+def test_a_pair_in_two_words_gets_its_name(dhaa):
+    assert dhaa("translate", "de", "en")[2].endswith("dhaa translate de-en\n")
+
+
+def test_a_dash_as_the_output_is_standard_output(dhaa, tmp_path):
+    (tmp_path / "a.txt").write_text("I like tea.\n")
+    command = "translate", "en-es", "a.txt"
+    assert dhaa(*command, "--out", "-") == dhaa(*command)
+    assert [file.name for file in tmp_path.iterdir()] == ["a.txt"]
+
+
 def test_a_missing_file_or_a_second_one_is_not_taken_for_text(dhaa, tmp_path):
     for name in ("my notes.txt", "docs/notes"):
         err = dhaa("translate", "en-es", name)[2]

@@ -322,6 +322,7 @@ def bomb():
         ("a.xml", "<resources>" + "<a>" * 200, "nested past the limit of 100 levels"),
         ("a.arb", '{"@@locale": "de"}', "for the language de"),
         ("a.po", 'msgid "a"\nmsgstr ""\n\nmsgid "The dog sle', "line 4: bad PO: a quote"),
+        ("a.json", " \n", "bad JSON: the file is empty"),
         ("a.po", 'msgid "a"\nmsgstr ""\n\nmsgid "b"\n', "line 4: bad PO: .* cut off"),
         *(
             ("a.po", f'msgid ""\nmsgstr "Language: {tag}\\n"', f"for the language {tag}")

@@ -88,6 +88,14 @@ def test_elements_side_by_side_are_translated_alone_but_those_in_a_sentence_are_
     assert translated == "[Emoh](a) · [Pleh](b)"
 
 
+@pytest.mark.parametrize("link", ["/", "/blog/", "/?page=/a/", " /a/"])
+def test_a_slash_that_ends_an_unquoted_value_does_not_close_its_tag(link):
+    page = "<nav><a href={0}>Home</a> <a href={0}>Help</a></nav><p>See <a href={0}>it</a> <x-y/>now"
+    unquoted, quoted = (run("a.html", page.format(value))[1] for value in (link, f'"{link}"'))
+    assert unquoted.seen == quoted.seen
+    assert unquoted.seen[:2] == ["Home", "Help"]
+
+
 @pytest.mark.parametrize("text", ["a <b and", "<a ", "x < y", "<a x='" * 5000, "{{ " * 5000, "<!["])
 def test_no_html_is_refused(text):
     assert run("a.html", text, str)[0] == text

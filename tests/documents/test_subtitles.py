@@ -94,3 +94,9 @@ def test_a_legacy_encoding_or_a_byte_order_mark_is_read(encoding):
 
 def test_the_users_encoding_overrides_the_detected_one():
     assert run("a.srt", film("čaj").encode("cp1250"), encoding="cp1250")[1].seen == ["čaj"]
+
+
+def test_a_line_of_rolling_captions_is_translated_alone_in_each_cue():
+    one, two, three = "Hello everyone and welcome", "to my house.", "It is small"
+    cues = one, one, f"{one}\n{two}", two, f"{two}\n{three}", three
+    assert list(dict.fromkeys(run("a.srt", film(*cues))[1].seen)) == [one, two, three]

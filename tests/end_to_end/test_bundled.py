@@ -3,13 +3,12 @@ from dhaa_jax.model.settings.loading import load_config
 from dhaa_jax.model.settings.model_settings import config_of
 from dhaa_jax.model.settings.schema import differences
 from dhaa_jax.storage.lookup import BUNDLED, find_model, open_model
-from recipes.en_es.__main__ import SECOND_RUN
 from tests.helpers import contents
 
 
 def test_the_bundled_model_is_small_and_is_what_its_recipe_describes():
     assert sum(map(len, contents(BUNDLED / "en-es").values())) <= 20_000_000
-    model, config = open_model("en-es"), load_config("en-es", SECOND_RUN | {"seed": 4})
+    model, config = open_model("en-es"), load_config("en-es")
     assert not differences(config_of(model), config)
     assert model.provenance.warm_start.source == DEFAULT_WARM_START
     assert model.provenance.step == config.train.max_steps

@@ -1,4 +1,4 @@
-"""The shell examples in the pages on training run, or at least are commands that exist."""
+"""The shell examples in the pages on training and speed run, or at least have real flags."""
 
 import os
 import re
@@ -13,7 +13,14 @@ from dhaa_jax.model.settings.loading import load_config, parse_overrides
 from tests.cli.flag_tables import commands
 from tests.helpers import ROOT
 
-PAGES = "training.md", "corpora.md", "accelerators.md", "reference.md"
+# Each page, with something that its first example prints.
+PAGES = {
+    "training.md": "chrf",
+    "corpora.md": "Gracias.\tThank you.",
+    "accelerators.md": "tokens/s",
+    "performance.md": "sentences/s",
+    "reference.md": "--minutes",
+}
 # Training takes a few steps only. With ample minutes, a slow machine is not refused.
 SHORTENED = """
 dhaa() {
@@ -33,12 +40,8 @@ def examples(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    list(zip(PAGES, ["chrf", "Gracias.\tThank you.", "tokens/s", "--minutes"], strict=True)),
-    ids=PAGES,
-)
-def test_a_page_s_first_example_runs(page, printed, tmp_path):
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_s_first_example_runs(page, tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", SHORTENED + examples(page)[0]],
@@ -48,7 +51,7 @@ def test_a_page_s_first_example_runs(page, printed, tmp_path):
         encoding="utf-8",
     )
     assert done.returncode == 0, done.stderr
-    assert printed.lower() in done.stdout.lower()
+    assert PAGES[page].lower() in done.stdout.lower()
 
 
 @pytest.mark.parametrize("page", PAGES)

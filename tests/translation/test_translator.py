@@ -149,7 +149,11 @@ def test_impossible_requests_say_what_would_work(translator, options, message):
         translator.records([], **options)
 
 
-def test_a_bare_string_is_not_taken_for_a_list_of_letters(trained):
+def test_a_mistaken_argument_is_told_its_right_form(trained):
+    with pytest.raises(TypeError, match=r"values\(\)"):
+        Translator.load(trained).translate({"key": "Hello."})
+    with pytest.raises(TypeError, match=r"Translator\.load"):
+        Translator("en-es")
     with pytest.raises(TypeError, match=r"\[text\]"):
         Translator.load(trained).translate("Hello")
 

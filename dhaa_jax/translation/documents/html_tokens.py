@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from dhaa_jax.text.languages import language_tag
 from dhaa_jax.translation.documents.inline import Code, Kind
 from dhaa_jax.translation.documents.job import Job
+from dhaa_jax.translation.protect.markup import is_self_closing
 
 
 def _delimited(opening: str, closing: str) -> str:
@@ -201,7 +202,7 @@ def tokens(text: str, job: Job, dialect: str = "html") -> Iterator[Token]:
                 elements.close(tag)
             else:
                 elements.open(tag, found[0])
-                empty = tag in _VOID or found[0].endswith("/>")
+                empty = tag in _VOID or is_self_closing(found[0])
                 if tag in _RAW_TEXT and not empty:
                     closing = re.compile(f"</{tag}", re.IGNORECASE).search(text, end)
                     yield token(start, end, None, tag)

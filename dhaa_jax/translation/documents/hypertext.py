@@ -29,6 +29,7 @@ from dhaa_jax.translation.documents.job import (
     skipped_block,
     spliced,
 )
+from dhaa_jax.translation.protect.markup import is_self_closing
 
 _READABLE = "alt", "title", "placeholder", "aria-label", "aria-description", "label"
 _MAY_BE_READABLE = re.compile("|".join([*_READABLE, "content", "value"]))  # a quick test
@@ -135,7 +136,7 @@ def _part(token: Token) -> str | Code:
     if token.kind == "text":
         return _SPACES.sub(" ", html.unescape(token.raw))
     assert token.kind
-    paired = token.content == "prose" and not token.raw.endswith("/>")
+    paired = token.content == "prose" and not is_self_closing(token.raw)
     return Code(token.kind, token.raw, token.tag.lstrip("/") if paired else "")
 
 

@@ -49,6 +49,8 @@ def _add_messages(node: Node, path: str, wanted: bool, text: str, starts: dict[i
 def _cause(text: str, error: json.JSONDecodeError) -> str:
     """What is wrong with a file, for the slips that people make by hand."""
     before, after = text[: error.pos].rstrip()[-1:], text[error.pos :].lstrip()
+    if not before + after:
+        return "the file is empty"
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments; remove this one"
     if re.match(r",\s*[\]}]", before + after[:200]) or "trailing comma" in error.msg:

@@ -28,6 +28,7 @@ from dhaa_jax.translation.documents.inline import (
     split_pairs,
     text_of,
 )
+from dhaa_jax.translation.protect.markup import is_self_closing
 
 Rule: TypeAlias = Callable[[Any, bool], bool]
 
@@ -83,7 +84,7 @@ def _extension_part(kind: str | None, raw: str) -> str | Code:
         return Code("open" if kind == "opening" else "close", raw, raw)
     if kind == "tag" and (tag := TAG_NAME.match(raw)):
         name = tag[2].lower()
-        if name == "br" or raw.endswith("/>"):
+        if name == "br" or is_self_closing(raw):
             return Code("break" if name == "br" else "word", raw)
         return Code("close" if tag[1] else "open", raw, name)
     if kind in ("word", "close"):

@@ -136,17 +136,23 @@ def _starts_speech(previous: str, line: str) -> bool:
     """Whether a cue's line is apart from the one above: a new speaker, a sound or a caption."""
     above, text = (_CODES.sub("", raw).strip() for raw in (previous, line))
     caption = above.isupper() != text.isupper() and len(above.split()) > 1 and text[:1].isupper()
-    word_times = _WORD_TIME.search(line) and not _WORD_TIME.search(previous)
     if above.count("[") + above.count("(") > above.count("]") + above.count(")"):
         return False
-    return bool(_NEW_SPEAKER.match(line) or above.endswith(tuple("])♪♫")) or caption or word_times)
+    return bool(_NEW_SPEAKER.match(line) or above.endswith(tuple("])♪♫")) or caption)
+
+
+def _is_rolling(lines: list[str], cues: list[range]) -> bool:
+    """Whether many cues begin with the unfinished line that ended the last, as live captions do."""
+    shown = ([_CODES.sub("", lines[row]).strip() for row in rows] for rows in cues)
+    pairs = pairwise(filter(None, (list(filter(None, cue)) for cue in shown)))
+    return 3 * sum(a[-1] == b[0] and not _ENDED.search(b[0]) for a, b in pairs) > len(cues)
 
 
 def _speeches(
-    lines: list[str], rows: list[int], seconds: tuple[int, int], webvtt: bool
+    lines: list[str], rows: list[int], seconds: tuple[int, int], webvtt: bool, rolling: bool
 ) -> Iterator[_Speech]:
-    firsts = [rows[0], *(row for row in rows[1:] if _starts_speech(lines[row - 1], lines[row]))]
-    for first, end in pairwise([*firsts, rows[-1] + 1]):
+    later = (row for row in rows[1:] if rolling or _starts_speech(lines[row - 1], lines[row]))
+    for first, end in pairwise([rows[0], *later, rows[-1] + 1]):
         raw = " ".join(line.strip() for line in lines[first:end])
         if label := _LABEL.match(raw):
             speech = _speech(label[0].rstrip(), seconds, webvtt)
@@ -193,13 +199,13 @@ def _unbalanced(text: str) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
-def _share_units(speeches: list[_Speech]) -> None:
+def _share_units(speeches: list[_Speech], rolling: bool) -> None:
     """Give each speech a unit, which it shares with the other speeches of its sentence."""
-    # Automatic captions have no stops, so nothing shows where their sentences end.
-    punctuated = any(_ENDED.search(text_of(speech.parts)) for speech in speeches)
+    # Without stops, nothing shows where sentences end. A line that rolls must read the same twice.
+    joins = not rolling and any(_ENDED.search(text_of(speech.parts)) for speech in speeches)
     sentence: list[_Speech] = []
     for speech in speeches:
-        if punctuated and 0 < len(sentence) < _MAX_CUES and sentence[-1].continues_in(speech):
+        if joins and 0 < len(sentence) < _MAX_CUES and sentence[-1].continues_in(speech):
             speech.unit = sentence[-1].unit
             speech.unit.parts += " ", *speech.parts
         else:
@@ -216,17 +222,20 @@ def read(text: str, job: Job) -> Iterator[Block]:
     lines, starts = index.lines, index.starts
     cues: list[tuple[int, int, list[_Speech]]] = []
     every: list[_Speech] = []
-    for rows, seconds in job.limited(_cues(lines, webvtt, job)):
+    timed = list(job.limited(_cues(lines, webvtt, job)))
+    for rows, _ in timed:
         if rows and starts[rows.stop] - starts[rows.start] > _LONGEST_TEXT:
             raise job.error(f"a cue is over the limit of {_LONGEST_TEXT:,} characters", rows[0])
+    rolling = _is_rolling(lines, [rows for rows, _ in timed])
+    for rows, seconds in timed:
         for filled, paragraph in groupby(rows, lambda row: bool(lines[row].strip())):
             if filled and (found := list(paragraph)):
-                speeches = list(_speeches(lines, found, seconds, webvtt))
+                speeches = list(_speeches(lines, found, seconds, webvtt, rolling))
                 cues.append((starts[found[0]], starts[found[-1] + 1] - 1, speeches))
                 every += speeches
         if len(every) > MAX_UNITS:
             raise job.too_many(units=True)
-    _share_units(every)
+    _share_units(every, rolling)
     for start, end, speeches in cues:
         units, write = [speech.unit for speech in speeches], partial(_write, speeches, webvtt)
         yield Block(start, end, units, write, _unbalanced(text[start:end]))

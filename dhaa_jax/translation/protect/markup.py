@@ -33,6 +33,11 @@ class Protected(NamedTuple):
         return self.kind not in ("tag", "note", "block")
 
 
+def is_self_closing(tag: str) -> bool:
+    """Whether a tag ends in `/>`. A slash that ends an unquoted value, as in href=/a/, is text."""
+    return tag.endswith("/>") and not re.search(r"""=\s*+[^\s"'{}=]*/>$""", tag)
+
+
 _ATTRIBUTES = r"""(?:\s (?:"[^"]{0,2000}" | '[^']{0,2000}' | [^<>"']){0,500}+ )? /?>"""
 _EMOJI = "\u231a\u231b\u23e9-\u23fa\u2600-\u27bf\u2b00-\u2bff\U0001f000-\U0001faff"
 _ADDRESS = rf"""(?:[^\s<>"“”‘’«»()\[\]{_EMOJI}\u3000-\u9fff，] | \([^\s()]{{0,200}}\))+
@@ -160,7 +165,7 @@ class _Scanner:
 
     def _tag(self, found: re.Match[str]) -> None:
         name = found["name"].lower()
-        if not (found["closes"] or found[0].endswith("/>")):
+        if not (found["closes"] or is_self_closing(found[0])):
             self._opens(name, *found.span())
         elif not (found["closes"] and self._closes(name, *found.span())):
             self._add(*found.span(), "tag")
