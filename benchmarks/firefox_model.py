@@ -1,8 +1,7 @@
-"""Write two models of Firefox's tiny shape in Firefox's files.
+"""Train a model of Firefox's tiny shape for a few minutes, and write it in Firefox's files.
 
-`copying` has random weights, but for one attention block that copies the source. Every engine then
-writes the same text, and is as sure of each step as a good model is. `trained` is that model after
-a few minutes of training, so its ReLUs leave zeros to skip, as a real model's do.
+It starts from random weights, but for one attention block that copies the source. After training,
+its ReLUs leave zeros to skip, as a real model's do.
 """
 
 import argparse
@@ -115,8 +114,6 @@ def main() -> None:
     shortlist = read_bytes(given.shortlist, _MAX_FILE_BYTES)
     pairs = list(read_corpus(given.data).pairs[:_CALIBRATION_PAIRS])
     tensors = copying_tensors(len(sentencepiece.SentencePieceProcessor(model_proto=proto)))
-    copies = [(source, source) for source, _ in pairs]
-    write_files(given.out / "copying", tensors, proto, shortlist, copies)
     with tempfile.TemporaryDirectory() as name:
         start, imported, run = Path(name), f"{name}/imported", f"{name}/run"
         (start / VOCABULARY).write_bytes(proto)
@@ -125,7 +122,7 @@ def main() -> None:
         settings = (f"--set={key}={value}" for key, value in _SETTINGS.items())
         run_dhaa("train", "--init", imported, "--data", given.data, *settings, "--out", run)
         tensors = _with_weights_of(open_model(run), tensors)
-    write_files(given.out / "trained", tensors, proto, shortlist, pairs)
+    write_files(given.out, tensors, proto, shortlist, pairs)
 
 
 if __name__ == "__main__":

@@ -88,20 +88,20 @@ def _beside_peer(workloads: dict[str, Any]) -> str:
     return table(header, rows)
 
 
-def _beside_bergamot(models: dict[str, Any]) -> str:
+def _beside_bergamot(texts: dict[str, Any]) -> str:
     rows = (
         [
-            model,
+            text,
             name,
             f"{r['rate']['median']:,.0f}",
             _spread(r["speed_of_first"], ".1f") if i else "1",
             f"{r['words']:,}",
             f"{r['peak_mb']:.0f}",
         ]
-        for model, results in models.items()
+        for text, results in texts.items()
         for i, (name, r) in enumerate(results.items())
     )
-    header = ["weights", "engine", "sentences/s", "relative time", "words written", "peak MB"]
+    header = ["sentences", "engine", "sentences/s", "relative time", "words written", "peak MB"]
     return table(header, rows)
 
 
@@ -114,9 +114,9 @@ def headlines(results: dict[str, Any]) -> dict[str, tuple[str, dict[str, float]]
     found = {f"en-es on news, {search}": ctranslate2(r) for search, r in results["news"].items()}
     for model, searches in results["imported"].items():
         found[f"{model} on news, greedy"] = ctranslate2(searches["greedy"])
-    for weights, sides in results["bergamot"].items():
-        ratios = _ratios(sides["dhaa"], sides["Bergamot, at its fastest"])
-        found[f"Firefox's tiny shape, {weights} weights"] = "Bergamot", ratios
+    sides = results["bergamot"]["no retry needed"]
+    ratios = _ratios(sides["dhaa"], sides["Bergamot, at its fastest"])
+    found["Firefox's tiny shape, on news that needs no retry"] = "Bergamot", ratios
     training = results["training"]
     found["training the tiny preset"] = "PyTorch", _ratios(training["dhaa"], training["PyTorch"])
     return found
