@@ -75,7 +75,7 @@ test-browser: install
 # Translating may use no name that a system lacks. Leaving out other packages keeps this quick.
 PLATFORM_CHECK = --no-site-packages --no-warn-unused-ignores --follow-imports silent \
 	--cache-dir /dev/null --disable-error-code call-arg --disable-error-code arg-type \
-	$(addprefix dhaa_jax/,cli server storage text translation runtime.py)
+	$(addprefix dhaa_jax/,cli server storage text translation processes.py runtime.py)
 
 lint: install
 	$(BIN)/ruff check .

@@ -28,10 +28,10 @@ class _Output(NamedTuple):
 
 
 def _translate(
-    route: Route, options: dict[str, Any], as_json: bool, lines: list[str], stop: Any
+    route: Route, options: dict[str, Any], as_json: bool, lines: list[str]
 ) -> list[_Output]:
     outputs, with_n_best = [], "n_best" in options
-    for result in route.results(lines, complexity=as_json, stop=stop, **options):
+    for result in route.results(lines, complexity=as_json, **options):
         if as_json:
             rows = [json.dumps(route.record(result, with_n_best), ensure_ascii=False)]
         elif with_n_best:

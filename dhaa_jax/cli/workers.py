@@ -4,13 +4,12 @@ The engine runs without Python's global lock, but text handling and quality esti
 so threads gain little beyond a few cores. Forked processes have a lock each, and share the weights.
 """
 
-import os
-import signal
 import sys
-import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import BrokenExecutor
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from dhaa_jax.engines.protocol import Engine
@@ -18,42 +17,28 @@ from dhaa_jax.errors import DhaaError, DhaaWarning
 from dhaa_jax.translation.streaming import LineFeed
 
 T = TypeVar("T")
-Work: TypeAlias = Callable[[list[str], Any], T]
-"""Translates some lines, unless the event that comes with them is set."""
+Work: TypeAlias = Callable[[list[str]], T]
 
 _LARGEST_BLOCK, _SMALLEST_BLOCK = 1024, 64  # lines
-# In a worker, the work and the event that stops it. They are inherited, and so are never pickled.
+# In a worker, the work to do. It is inherited, and so is never pickled.
 _inherited: list[Any] = []
 
 
-def _exit_with_parent() -> None:
-    from multiprocessing import parent_process
-
-    if parent := parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _start_worker(work: Work[T], stop: Any, engine: Engine) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, the parent sets `stop`.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def _start_worker(work: Work[T], engine: Engine) -> None:
     warnings.simplefilter("ignore", DhaaWarning)  # The parent has already warned of the options.
     engine.concurrency = 1
-    _inherited[:] = work, stop
+    _inherited.append(work)
 
 
 def _work_on(lines: list[str]) -> Any:
-    work, stop = _inherited
-    return work(lines, stop)
+    return _inherited[0](lines)
 
 
 def _in_processes(work: Work[T], feed: LineFeed, engine: Engine) -> Iterator[T]:
-    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-    from multiprocessing import get_context
+    from dhaa_jax.processes import ProcessPool  # slow to import
 
-    count, context, pending = engine.concurrency, get_context("fork"), deque[Any]()
-    stop = context.Event()
-    pool = ProcessPoolExecutor(count, context, _start_worker, (work, stop, engine))
+    count, pending = engine.concurrency, deque[Any]()
+    pool = ProcessPool(count, "fork", partial(_start_worker, work, engine))
     try:
         # Blocks shrink towards the end of the input, so that the workers end together.
         while lines := feed.take(min(_LARGEST_BLOCK, max(_SMALLEST_BLOCK, feed.waiting // count))):
@@ -61,13 +46,12 @@ def _in_processes(work: Work[T], feed: LineFeed, engine: Engine) -> Iterator[T]:
             # Whoever writes the input may be waiting for the output before it writes more.
             while pending and (len(pending) >= 2 * count or not feed.waiting):
                 yield pending.popleft().result()
-    except BrokenProcessPool:
+    except BrokenExecutor:
         raise DhaaError(
             "a process that was translating was killed; if memory ran out, give fewer --threads"
         ) from None
     finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown()
 
 
 def map_blocks(work: Work[T], feed: LineFeed, engine: Engine | None) -> Generator[T, None, None]:
@@ -77,7 +61,7 @@ def map_blocks(work: Work[T], feed: LineFeed, engine: Engine | None) -> Generato
     """
     can_fork = sys.platform == "linux"  # It is unsafe on other systems, and with JAX.
     if not (can_fork and engine and engine.name == "native" and engine.concurrency > 1):
-        yield from (work(lines, None) for lines in feed)
+        yield from (work(lines) for lines in feed)
         return
     # Threads translate the first block, which packs the weights and loads whatever else the text
     # needs. The workers then inherit all that, and a short input starts no process at all.
@@ -85,6 +69,6 @@ def map_blocks(work: Work[T], feed: LineFeed, engine: Engine | None) -> Generato
     while min(done, feed.waiting) < _LARGEST_BLOCK:
         if not (lines := feed.take(_LARGEST_BLOCK)):
             return
-        yield work(lines, None)
+        yield work(lines)
         done += len(lines)
     yield from _in_processes(work, feed, engine)

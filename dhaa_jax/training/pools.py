@@ -139,7 +139,7 @@ class PoolMaker:
         return self._making.submit(make)
 
     def close(self) -> None:
-        """Drop the work that has not begun, and wait for the rest."""
+        """Drop the work that is left, and wait for the threads to end."""
         self._gathering.shutdown(cancel_futures=True)
         for workers in filter(None, (vars(self).get("_augmenters"), self._packers)):
             workers.executor.shutdown(cancel_futures=True)

@@ -1,16 +1,14 @@
 """Processes that augment and pack a pool, since Python's threads would take turns at it."""
 
-import multiprocessing
-import os
 import pickle
-import signal
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
 from dhaa_jax.data.batching.encoding import EncodedPairs
+from dhaa_jax.processes import ProcessPool
 from dhaa_jax.training.augmentation.pool import Augmenter
 
 # Each chunk of this many pairs has its own seed, so the number of workers cannot change the result.
@@ -20,17 +18,7 @@ _augmenter: Augmenter
 
 def _start_worker(pickled: bytes) -> None:
     global _augmenter
-    # A terminal or a scheduler signals the whole group, and only the run decides when to stop.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     _augmenter = pickle.loads(pickled)
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(0)
 
 
 def _augment(pairs: EncodedPairs, seed: Sequence[int]) -> EncodedPairs:
@@ -44,8 +32,8 @@ class Workers:
         self._is_augmenting = augmenter is not None
         self._augment: Callable[..., EncodedPairs] = _augment
         if count:
-            context, pickled = multiprocessing.get_context("spawn"), pickle.dumps(augmenter)
-            self.executor: Executor = ProcessPoolExecutor(count, context, _start_worker, (pickled,))
+            prepare = partial(_start_worker, pickle.dumps(augmenter))
+            self.executor: Executor = ProcessPool(count, "spawn", prepare)
         else:
             self.executor, self._augment = ThreadPoolExecutor(1), augmenter or _augment
 
