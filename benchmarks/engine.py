@@ -18,7 +18,7 @@ from dhaa_jax.translation.protect.layout import plain_sentences
 
 SEARCHES = {"greedy": 1, "beam 4": 4}
 _EVERY = 10
-_TUNING_SENTENCES, _IMPORTED_SENTENCES = 400, 180
+_TUNING_SENTENCES, _IMPORTED_SENTENCES, _SINGLE_SENTENCES = 400, 180, 400
 
 
 def beside_peer(
@@ -131,7 +131,8 @@ def imported_search(options: Namespace) -> dict[str, Any]:
 
 def latency(options: Namespace) -> dict[str, Any]:
     """Time one sentence per call, on one core."""
-    pairs = held_out(options, "test")[::_EVERY]
+    pairs = held_out(options, "test")
+    pairs = pairs[:: math.ceil(len(pairs) / _SINGLE_SENTENCES)]
     return beside_peer(options.model, options.rounds, pairs, (1,), singly=True)
 
 
