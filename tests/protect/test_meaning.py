@@ -150,6 +150,20 @@ def test_a_first_word_that_its_capital_breaks_into_pieces_is_not_copied_as_a_nam
     assert text.split()[0] not in translated(text)
 
 
+@pytest.mark.parametrize("text", ["Brown rice", "Ban user", "Final sale"])
+def test_a_first_word_that_the_corpus_seldom_has_with_a_capital_goes_in_lower_case(text):
+    model = writing(str)
+    model.translate([text])
+    assert model.seen[0] == f"{text.lower()}."
+
+
+@pytest.mark.parametrize("text", ["Hi!", "Help!", "Where?"])
+def test_a_lone_word_with_a_stop_is_a_sentence_and_keeps_its_capital(text):
+    model = writing(str)
+    model.translate([text])
+    assert model.seen[0] == text
+
+
 def test_no_space_follows_an_opening_question_mark():
     assert re.match(r"¿\w", translated("Forgot your password?"))
 

@@ -111,6 +111,13 @@ class WordKnowledge:
         is_common = word in self.target_common or word in self.common
         return len(word) <= 3 and (is_common or (not self.common and word.isalpha()))
 
+    def knows_capitalised(self, word: str) -> bool:
+        """Whether the model translates the word with a capital, and does not copy it as a name."""
+        stem = stem_of(word)
+        pieces = self.pieces_in(stem.capitalize())
+        is_frequent = self.says(Fact.CAPITALISED, stem) if self._lexicon.exists else pieces == 1
+        return is_frequent and pieces <= self.pieces_in(stem)
+
     def _best_case(self, word: str) -> str:
         """Lower case, unless the model knows the word better with a capital, as it does a name."""
         lower, stem = word.lower(), stem_of(word)

@@ -11,7 +11,7 @@ from dhaa_jax.text import language_data
 from dhaa_jax.text.sentences import Sentence, Span
 from dhaa_jax.text.tokens import SLOT
 from dhaa_jax.text.words import with_first_letter
-from dhaa_jax.translation.aids.knowledge import WordKnowledge, stem_of
+from dhaa_jax.translation.aids.knowledge import WordKnowledge
 from dhaa_jax.translation.aids.lexicon import Fact
 from dhaa_jax.translation.aids.names import CAPITALISED, is_title
 
@@ -68,14 +68,6 @@ def _inside(text: str) -> Span:
     return 0, len(text) - 1 if unmatched else len(text)
 
 
-def _knows_capitalised(word: str, knowledge: WordKnowledge) -> bool:
-    """A model takes a word that a capital breaks into more pieces for a name, and copies it."""
-    stem = stem_of(word)
-    pieces = knowledge.pieces_in(stem.capitalize())
-    is_frequent = pieces == 1 or knowledge.says(Fact.CAPITALISED, stem)
-    return is_frequent and pieces <= knowledge.pieces_in(stem)
-
-
 def _recased(text: str, alone: bool, titled: bool, knowledge: WordKnowledge) -> str:
     """Titles, terms and labels in the case that the model knows, and the first word likewise."""
 
@@ -85,14 +77,14 @@ def _recased(text: str, alone: bool, titled: bool, knowledge: WordKnowledge) -> 
     def term(run: re.Match[str]) -> str:
         recased = CAPITALISED.sub(best, run[0])
         is_name = knowledge.says(Fact.TRANSLATED_NAME, run[0]) or not recased.islower()
-        is_known = all(_knows_capitalised(word, knowledge) for word in run[0].split())
+        is_known = all(map(knowledge.knows_capitalised, run[0].split()))
         return run[0] if is_name or is_known else recased
 
     text = CAPITALISED.sub(best, text) if titled else _TERM.sub(term, text)
     if not (first := _FIRST_WORD.match(text)) or (word := first[1])[1:] != word[1:].lower():
         return text
     is_word = knowledge.best_case(word).islower() or (alone and word.islower())
-    is_lower = is_word and (alone or not _knows_capitalised(word, knowledge))
+    is_lower = is_word and (alone or not knowledge.knows_capitalised(word))
     return with_first_letter(text, str.lower if is_lower else str.upper)
 
 
@@ -127,9 +119,9 @@ def in_corpus_style(text: str, first: str, knowledge: WordKnowledge) -> tuple[st
     titled = is_title(text, knowledge)
     capital = first.isupper() if first.lower() != first.upper() else None
     stopped = text[-1] in "?!" or (text[-1] == "." and not text.endswith("..."))
-    # A lone word, or a few in lower case, is translated better as it is than as a sentence.
-    is_fragment = capital is False and not stopped and text.count(" ") < LONGEST_FRAGMENT
-    alone, bare = " " not in text or is_fragment, text.rstrip("\x02")
+    # Without a stop, a lone word or a few in lower case are translated better than as a sentence.
+    is_short = " " not in text or (capital is False and text.count(" ") < LONGEST_FRAGMENT)
+    alone, bare = is_short and not stopped, text.rstrip("\x02")
     rest = None if stopped else _OPEN_END.search(bare, max(0, len(bare) - 3))
     if rest and text.lower() != text.upper():
         asks = knowledge.is_english and language_data.QUESTION.match(text)
