@@ -49,7 +49,7 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 # Hypothesis also draws on the literals of each module that is imported, and has no setting against
 # that. A test's examples would then change with any edit, and with the tests that ran before it.
-providers._get_local_constants = lambda: providers._local_constants
+providers._get_local_constants = lambda: providers._local_constants  # noqa: SLF001
 
 
 @pytest.fixture(autouse=True)
