@@ -32,6 +32,7 @@ def _serve(connection: Any, prepare: Callable[[], None]) -> None:
     try:
         while True:
             function, arguments = connection.recv()
+            reply: tuple[Any, Exception | None]
             try:
                 reply = function(*arguments), None
             except Exception as error:
