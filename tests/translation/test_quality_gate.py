@@ -1,7 +1,8 @@
 """The bundled model's scores on everyday, formal and software sentences.
 
 A language model wrote the pairs for this test, so they are in no training corpus. The references
-address the reader as "tú", as the model is meant to.
+address the reader as "tú", as the model is meant to. Each threshold is about two standard errors
+below the score, so that another kernel's rounding passes and a worse model does not.
 """
 
 from pathlib import Path
@@ -18,7 +19,7 @@ SOURCES, REFERENCES = map(list, zip(*(line.split("\t") for line in LINES), stric
 @pytest.mark.filterwarnings("error::dhaa_jax.DhaaWarning")
 @pytest.mark.parametrize(
     ("options", "bleu", "chrf"),
-    [({}, 82, 90), ({"beam": 1}, 80, 89), ({"beam": 1, "budget": 0.5}, 73, 85)],
+    [({}, 80, 89), ({"beam": 1}, 80, 89), ({"beam": 1, "budget": 0.5}, 76, 88)],
 )
 def test_the_bundled_model_translates_new_sentences_well(options, bleu, chrf):
     scores = score_text(bundled().translate(SOURCES, **options), REFERENCES)
