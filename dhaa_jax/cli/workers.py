@@ -59,7 +59,8 @@ def map_blocks(work: Work[T], feed: LineFeed, engine: Engine | None) -> Generato
 
     `engine` is the one that `work` uses, if it uses just one.
     """
-    can_fork = sys.platform == "linux"  # It is unsafe on other systems, and with JAX.
+    # Forking is unsafe on other systems, and beside JAX's threads.
+    can_fork = sys.platform == "linux" and "jax" not in sys.modules
     if not (can_fork and engine and engine.name == "native" and engine.concurrency > 1):
         yield from (work(lines) for lines in feed)
         return

@@ -48,7 +48,6 @@ def test_a_lone_word_is_the_one_that_the_model_knows(word):
         ("Home › Books › History", " › Libros › Historia"),
         ("no books | one book | {count} books", " | un libro | {count} "),
         ("It is 25 °C today.", " 25 °C"),
-        ("It closes at 6 p.m. Then we go home.", "6 p.m. Entonces"),
         ("2 billion trees", "2 mil millones de árboles"),
         ("We planted two billion trees.", "dos mil millones de árboles"),
         ("The debt is $4 trillion.", "4 billones"),
@@ -116,6 +115,20 @@ def test_a_sentence_in_the_target_language_is_copied_and_flagged(text):
     [record] = bundled().records([f"I like tea. {text}"])
     assert record["text"] == f"Me gusta el té. {text}"
     assert ["target language" in s["flags"] for s in record["sentences"]] == [False, True]
+
+
+def test_a_time_that_ends_a_sentence_comes_through_and_ends_it():
+    [record] = bundled().records(["It closes at 6 p.m. Then we go home."])
+    first, second = (sentence["text"] for sentence in record["sentences"])
+    assert re.search(r" 6 p\. ?m\.$", first)
+    assert record["text"] == f"{first} {second}"
+
+
+@pytest.mark.parametrize("quotes", ['""', "“”", "''", "«»"])
+def test_quotes_that_the_model_drops_are_put_back(quotes):
+    model = writing(lambda source: source.replace('"', "").replace("close", "cierra"))
+    [text] = model.translate(["Now {}close it{} please.".format(*quotes)])
+    assert re.findall(r"[^\w .]", text) == list(quotes)
 
 
 def test_english_that_looks_a_little_spanish_is_translated():

@@ -86,7 +86,7 @@ def test_terms_cross_english_without_catching_its_words(loads):
         "Car: `Netz` `zqax`": "Car: `Netz` `zqax`",
         "{n, select, one {Netz} other {{n} Netz}}": "{n, select, one {Red} other {{n} Red}}",
     }
-    records = Translator.load("de-es").records(cases, glossary=glossary, align=True)
+    records = Translator.load("de-es").records(list(cases), glossary=glossary, align=True)
     assert [record["text"].lower() for record in records] == [x.lower() for x in cases.values()]
     assert [record["text"] for record in records[:4]] == list(cases.values())[:4]
     line, (first, second) = next(iter(cases)), records[0]["sentences"]

@@ -25,6 +25,9 @@ _WHOLE_UNIT = re.compile(rf"{_UNIT.pattern}(?![\w'’]| ?/)")
 # An acronym, or a name with capitals or digits inside it, such as DDoS or H2O.
 _ACRONYM = re.compile(r"(?a)\b(?:[A-Z]{4,5}\b|(?=[A-Z]*[a-z\d])[A-Za-z]+[A-Z\d]\w*)")
 _OTHER_SCRIPT = "[\u0370-\u1fff\u3000-\ud7ff]"  # slow to compile, and seldom needed
+# Every language's quotes, and the dash with which some open speech.
+_ANY_QUOTE = re.compile("[\"'«»‘-‟‹›〈-』＂—]")
+_QUOTE = re.compile(r"[\"«»“”„]|(?<!\w)['‘]|['’](?!\w)")
 _MISSPELLED = 0.8  # the likeness from which a word is a failed copy, and not a translation
 # What a stand-in takes the place of: "$1,500", "25 °C" or "C++", and a whole time, date or range.
 _IN_TOKEN = rf"""[^\s{UNSPACED}\uac00-\ud7af\x01\x02,.:;!?()"“”«»]"""
@@ -99,6 +102,13 @@ def _symbol_faults(source: str, given: str, output: str, languages: Pair) -> Ite
             yield Fault("symbol", _around(rf"(?:\d+[.,])*{_UNIT.pattern}\b", source, found.start()))
 
 
+def _quote_faults(source: str, given: str, output: str) -> list[Fault]:
+    """Quotes may change their form, but not vanish."""
+    if given.count('"') < 2 or _ANY_QUOTE.search(output):
+        return []
+    return [Fault("symbol", Protected(*m.span(), "note", m[0])) for m in _QUOTE.finditer(source)]
+
+
 def _acronym_faults(source: str, given: str, output: str) -> Iterator[Fault]:
     """A translation such as OTAN for NATO is no fault, and a near miss such as HTP for HTTP is."""
     for found in _ACRONYM.finditer(source):
@@ -115,16 +125,16 @@ def _acronym_faults(source: str, given: str, output: str) -> Iterator[Fault]:
 
 
 def find_faults(source: str, given: str, output: str, languages: Pair) -> list[Fault]:
-    """The numbers, symbols, units and acronyms that an output has lost, changed or made up.
+    """The numbers, symbols, quotes, units and acronyms that an output has lost or got wrong.
 
     `source` has its protected spans masked, and `given` is its template; see `Draft`.
     """
-    faults: list[Fault] = []
+    faults = _quote_faults(source, given, output)
     if _CHECKED.search(source) or _COUNTED.search(output):
         faults += _symbol_faults(source, given, output, languages)
         faults += _acronym_faults(source, given, output)
     elif not numbers.MAY_BE_SCALE.search(source):
-        return []
+        return faults
     for span, repair in numbers.mismatches(source, output, languages):
         lost = span and _around(_WHOLE_NUMBER, source, span[0])
         faults.append(Fault("repaired", lost, repair, True) if repair else Fault("number", lost))
