@@ -71,15 +71,13 @@ def draw(results: dict[str, Any], file: Path) -> None:
     )
     plot(list(named("CTranslate2").values()), "o-", "CTranslate2 int8, same weights", "gray")
     for beam in {max(PEER_BEAMS), min(PEER_BEAMS)}:
-        note(results[f"CTranslate2, beam {beam}"], f"beam {beam}", "gray", (-32, -13))
+        note(results[f"CTranslate2, beam {beam}"], f"beam {beam}", "gray", (-16, -15))
     for name, result in named("budget").items():
-        note(result, name, "C1", (6, 1))
-    for i, result in enumerate(on_front):
+        note(result, name, "C1", (-54, -9))
+    for result in on_front:
         if (preset := result["rung"])["beam"] == 1:
             colour = "C0" if preset["budget"] == 1 else "C2"
-            is_below = i % 2 and preset["budget"] < 1  # so that neighbours do not overlap
-            offset = (-90, -12) if is_below else (7, 2)
-            note(result, f"greedy, budget {preset['budget']:g}", colour, offset)
+            note(result, f"greedy, budget {preset['budget']:g}", colour, (7, 2))
     note(results["default"], "default", "C0", (-14, 8))
     axes.set(xlabel="sentences a second on one core", ylabel="test BLEU")
     axes.set_xlim(0, 1.2 * axes.get_xlim()[1])

@@ -29,7 +29,7 @@ def _plot(results: dict[str, Any], file: Path) -> None:
 def fill_in(page: Path, named: dict[str, str]) -> None:
     """Replace what stands between each `<!-- name -->` and `<!-- end -->`."""
     text = re.sub(
-        r"<!-- ([\w-]+) -->.*?<!-- end -->",
+        r"<!-- (?!end )([\w-]+) -->.*?<!-- end -->",
         lambda found: f"<!-- {found[1]} -->\n{named[found[1]]}\n<!-- end -->",
         page.read_text("utf-8"),
         flags=re.DOTALL,
