@@ -21,14 +21,14 @@ from dhaa_jax.runtime import cores
 
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
-_NEVER = -1
+_NO_TRIMMING = -1  # as mallopt(3) defines it
 _BAD_ENTRY = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
 def keep_freed_memory() -> None:
     """Stop glibc from returning each step's buffers to the kernel and faulting them in again."""
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        settings = {_TRIM_THRESHOLD: _NEVER, _TOP_PAD: 2**24, _MMAP_MAX: 0, _ARENA_MAX: 1}
+        settings = {_TRIM_THRESHOLD: _NO_TRIMMING, _TOP_PAD: 2**24, _MMAP_MAX: 0, _ARENA_MAX: 1}
         for option, value in settings.items():
             libc.mallopt(option, value)
 

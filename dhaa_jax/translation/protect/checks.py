@@ -27,7 +27,8 @@ _ACRONYM = re.compile(r"(?a)\b(?:[A-Z]{4,5}\b|(?=[A-Z]*[a-z\d])[A-Za-z]+[A-Z\d]\
 _OTHER_SCRIPT = "[\u0370-\u1fff\u3000-\ud7ff]"  # slow to compile, and seldom needed
 # Every language's quotes, and the dash with which some open speech.
 _ANY_QUOTE = re.compile("[\"'«»‘-‟‹›〈-』＂—]")
-_QUOTE = re.compile(r"[\"«»“”„]|(?<!\w)['‘]|['’](?!\w)")
+# A single quote inside a word is an apostrophe, and is left out.
+_SOURCE_QUOTE = re.compile(r"[\"«»“”„]|(?<!\w)['‘]|['’](?!\w)")
 _MISSPELLED = 0.8  # the likeness from which a word is a failed copy, and not a translation
 # What a stand-in takes the place of: "$1,500", "25 °C" or "C++", and a whole time, date or range.
 _IN_TOKEN = rf"""[^\s{UNSPACED}\uac00-\ud7af\x01\x02,.:;!?()"“”«»]"""
@@ -106,7 +107,8 @@ def _quote_faults(source: str, given: str, output: str) -> list[Fault]:
     """Quotes may change their form, but not vanish."""
     if given.count('"') < 2 or _ANY_QUOTE.search(output):
         return []
-    return [Fault("symbol", Protected(*m.span(), "note", m[0])) for m in _QUOTE.finditer(source)]
+    marks = _SOURCE_QUOTE.finditer(source)
+    return [Fault("symbol", Protected(*mark.span(), "note", mark[0])) for mark in marks]
 
 
 def _acronym_faults(source: str, given: str, output: str) -> Iterator[Fault]:
