@@ -204,7 +204,7 @@ def test_a_pickle_is_read_for_its_weights_alone(dhaa, tmp_path):
     model, _, prefix = make_marian(tmp_path)
     model.config.save_pretrained(tmp_path)
     torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
-    arguments = "import", tmp_path, "--prefix", prefix, "--out", tmp_path / "out"
+    arguments = "import", tmp_path, "--prefix", prefix, *EXACT, "--out", tmp_path / "out"
     assert dhaa(*arguments)[0] == 0
     expected = model.model.shared.weight.detach().numpy()
     np.testing.assert_array_equal(open_model(tmp_path / "out").weights.embedding, expected)
