@@ -29,7 +29,7 @@ def _run_part(name: str, small: bool, limit: float | None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "part.json"
         command = [sys.executable, "-m", "benchmarks.accelerator", "--part", name, "--out", out]
-        env = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONPATH": str(ROOT)}
+        env = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         if small:  # Its time is nearly all compiling.
             env.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
         with subprocess.Popen(

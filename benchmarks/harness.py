@@ -49,7 +49,8 @@ class Side:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Start the process, and end it on leaving."""
-        env = os.environ | ALLOCATOR | JAX_SETTINGS | {"PYTHONPATH": str(ROOT)}
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        env = os.environ | ALLOCATOR | JAX_SETTINGS | {"PYTHONPATH": path}
         pipe = subprocess.PIPE
         with subprocess.Popen(self.command, env=env, stdin=pipe, stdout=pipe, text=True) as process:
             self._process = process

@@ -101,7 +101,8 @@ def small_arguments(out, overrides=None):
 
 def spawn(arguments, devices=None, **options):
     """Start Python in a new process, on `devices` CPU devices if that is given."""
-    env = os.environ | {"PYTHONPATH": str(ROOT)}
+    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    env = os.environ | {"PYTHONPATH": path}
     if devices:
         env |= {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
