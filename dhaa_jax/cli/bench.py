@@ -48,7 +48,7 @@ def benchmark(measure: Callable[..., "Report"]) -> Callable[..., None]:
 
     @click.option("--rounds", type=click.IntRange(1, 10_000), default=5, help="Timed rounds.")
     @options.json_option
-    @click.option("--png", type=options.PATH, metavar="FILE", help="Also draw a bar chart.")
+    @options.path_option("--png", "FILE", "Also draw a bar chart.")
     @wraps(measure)
     def command(as_json: bool, png: Path | None, **given: Any) -> None:
         from dhaa_jax.text.files.writing import atomic_write
@@ -106,8 +106,7 @@ def _config(config: str, settings: tuple[str, ...], **data: Any) -> Any:
 @click.option("--config", default="tiny", metavar="NAME", help="A preset's name or a YAML file.")
 @options.set_option
 @options.data_option
-@options.langs_option
-@options.encoding_option
+@options.reading_options
 @sweep("--budget", float, "SHARE", "DHAA's budgets; by default the config's.")
 @sweep("--scope", click.Choice(["encoder", "all", "blocks"]), "NAME", "encoder, all or blocks.")
 @click.option("--steps", type=click.IntRange(1, 10_000), default=12, help="Steps in a round.")
@@ -146,8 +145,7 @@ def train(
 @click.argument("spec", help=options.DATA_HELP)
 @click.option("--config", default="auto", metavar="NAME", help="A preset's name or a YAML file.")
 @options.set_option
-@options.langs_option
-@options.encoding_option
+@options.reading_options
 @sweep("--workers", click.IntRange(1, 61), "N", "By default 1, and one for each core.")
 @benchmark
 def data(spec: str, workers: list[int], rounds: int, progress: Any, **given: Any) -> "Report":

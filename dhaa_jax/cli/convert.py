@@ -11,20 +11,13 @@ from dhaa_jax.errors import DhaaError
 
 Quantization = Literal["int8", "float32"]
 QUANTIZATIONS = click.Choice(["int8", "float32"])
-_out_option = click.option(
-    "--out", type=options.PATH, required=True, metavar="DIR", help="A new folder."
-)
+_out_option = options.path_option("--out", "DIR", "A new folder.", required=True)
 
 
 @click.command()
 @click.argument("name", metavar="NAME_OR_FOLDER", help="On Hugging Face, or on this machine.")
 @_out_option
-@click.option(
-    "--prefix",
-    default="",
-    show_default=False,
-    help="Put before each sentence: T5's task, or a token such as >>deu<<.",
-)
+@click.option("--prefix", help="Put before each sentence: T5's task, or a token such as >>deu<<.")
 @click.option("--langs", metavar="SRC,TGT", help="Its languages.")
 @click.option("--revision", help="A branch, tag or commit.")
 @click.option(
@@ -33,7 +26,7 @@ _out_option = click.option(
 def import_(
     name: str,
     out: Path,
-    prefix: str,
+    prefix: str | None,
     langs: str | None,
     revision: str | None,
     quantization: Quantization,
@@ -50,7 +43,7 @@ def import_(
     languages = validate(DataConfig, {"langs": langs}, "options").langs
     with new_folder(out) as staging:
         repository = Repository(name, revision)
-        model = import_model(repository, prefix, languages or stated_languages(repository))
+        model = import_model(repository, prefix or "", languages or stated_languages(repository))
         save_model(model, staging, quantization)
     origin = model.provenance.origin
     say(f"Wrote {out}. Its licence is {(origin and origin.licence) or 'not stated in its card'}.")

@@ -16,10 +16,8 @@ _CHUNK = 10_000
 
 @click.command()
 @click.argument("spec", nargs=-1, required=True, help=options.CORPORA_HELP)
-@options.langs_option
-@options.encoding_option
-@options.valid_option
-@options.test_option
+@options.reading_options
+@options.held_out_options
 @options.config_option
 @options.set_option
 @click.option(
@@ -27,13 +25,10 @@ _CHUNK = 10_000
 )
 def show_data(
     spec: tuple[str, ...],
-    langs: str | None,
-    encoding: str | None,
-    valid: str | None,
-    test: str | None,
     config: str | None,
     settings: tuple[str, ...],
     print_pairs: bool,
+    **flags: str | None,
 ) -> None:
     """Show what is read from corpora, and how training would split and clean them."""
     from dhaa_jax.data.corpus.mixture import read_others
@@ -41,9 +36,7 @@ def show_data(
     from dhaa_jax.data.corpus.summary import summarise
     from dhaa_jax.model.settings.loading import load_config
 
-    name, overrides = options.requested_settings(
-        config, settings, source=spec, valid=valid, test=test, langs=langs, encoding=encoding
-    )
+    name, overrides = options.requested_settings(config, settings, source=spec, **flags)
     data = load_config(name, overrides).data
     with Bar() as bar:
         corpus = read_data(data, bar.show)
@@ -59,11 +52,10 @@ def show_data(
 @click.command()
 @options.model_argument
 @click.option("--data", required=True, metavar="SPEC", help=options.DATA_HELP)
-@options.langs_option
-@options.encoding_option
+@options.reading_options
 @options.policy_option
 @options.json_option
-@options.translation_flags(only=("budget", "heads"))
+@options.allocation_options
 def score(
     model: str, data: str, langs: str | None, encoding: str | None, as_json: bool, **search: Any
 ) -> None:

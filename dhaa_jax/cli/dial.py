@@ -1,7 +1,6 @@
 """`dhaa dial`, which prunes a model and measures its speed presets."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -9,43 +8,25 @@ from dhaa_jax.cli import options, process
 from dhaa_jax.cli.terminal import Bar, say, show_table
 from dhaa_jax.errors import DhaaError
 
-if TYPE_CHECKING:
-    from dhaa_jax.model.model import SpeedPreset
-
 _MAX_MINUTES = 100_000
-
-
-def _describe(preset: "SpeedPreset") -> str:
-    margin = "" if preset.beam == 1 else "inf" if preset.margin is None else f"{preset.margin:g}"
-    return f"{preset.bleu:5.2f}  {preset.beam:4}  {margin:>6}  {preset.budget:6.3g}"
 
 
 @click.command()
 @options.model_argument
 @options.data_option
-@click.option(
-    "--out",
-    type=options.PATH,
-    metavar="DIR",
-    help="Write a copy to this new folder, and leave MODEL alone.",
-)
+@options.path_option("--out", "DIR", "Write a copy to this new folder, and leave MODEL alone.")
 @click.option(
     "--minutes", type=float, help="With --out, also spend this long distilling the lower tiers."
 )
-@options.langs_option
-@options.encoding_option
-@options.policy_option
-@options.engine_option
-@options.threads_option
+@options.reading_options
+@options.loading_options
 def command(
     model: str,
-    data: str | None,
     out: Path | None,
     minutes: float | None,
-    langs: str | None,
-    encoding: str | None,
     engine: str,
     threads: int | None,
+    **reading: str | None,
 ) -> None:
     """Measure a model's speed presets for --speed, and calibrate its confidence.
 
@@ -64,8 +45,8 @@ def command(
             if task == "refitting":  # Each block leaves gaps in the heap, of gigabytes in all.
                 process.return_freed_memory()
 
-        reading = options.data_settings(data, langs, encoding)
-        result = run_dial(model, reading, out, minutes, engine, threads, show)
+        data = options.data_settings(**reading)
+        result = run_dial(model, data, out, minutes, engine, threads, show)
     for heads, steps, before, after in result.distilled:
         say(
             f"{heads} heads, distilled for {steps:,} steps: the divergence from the full model "
@@ -75,8 +56,11 @@ def command(
     for heads, agreement in result.agreement.items():
         verdict = "" if heads in result.tiers else ", so that tier is not offered"
         say(f"With {heads} heads, {agreement:.0f}% of words agree with the full model's{verdict}.")
-    rows = [(f"{preset.speed:5.2f}", _describe(preset)) for preset in result.presets]
-    show_table([("speed", " BLEU  beam  margin  budget"), *rows])
+    rows = [("speed", " BLEU  beam  margin  budget")]
+    for p in result.presets:
+        margin = "" if p.beam == 1 else "inf" if p.margin is None else f"{p.margin:g}"
+        rows.append((f"{p.speed:5.2f}", f"{p.bleu:5.2f}  {p.beam:4}  {margin:>6}  {p.budget:6.3g}"))
+    show_table(rows)
     say(
         f"The default settings score {result.default_bleu:.2f}, at speed 1 with the "
         f"{result.engine} engine. The speed presets and ladder.png are in {result.folder}."

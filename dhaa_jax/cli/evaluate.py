@@ -87,19 +87,12 @@ def _compare(reports: list[dict[str, Any]]) -> None:
 )
 @options.data_option
 @click.option("--split", metavar="NAME", help="train, valid, test, or all of the data.")
-@options.langs_option
-@options.encoding_option
-@options.policy_option
-@options.engine_option
-@options.threads_option
+@options.reading_options
+@options.loading_options
 @options.json_option
-@click.option(
-    "--hypotheses", type=options.PATH, metavar="FILE", help="Write the translations to a new file."
-)
-@click.option(
-    "--references", type=options.PATH, metavar="FILE", help="Write the references to a new file."
-)
-@options.translation_flags()
+@options.path_option("--hypotheses", "FILE", "Write the translations to a new file.")
+@options.path_option("--references", "FILE", "Write the references to a new file.")
+@options.translation_options
 def command(
     models: tuple[str, ...],
     data: str | None,

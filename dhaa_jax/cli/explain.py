@@ -72,14 +72,10 @@ def _show(found: "Explanation", policy: str, total: int, why: str) -> None:
 @click.command()
 @options.model_argument
 @click.argument("sentence", help="One sentence, in quotes.")
-@options.policy_option
-@options.engine_option
-@options.threads_option
-@click.option(
-    "--png", type=options.PATH, metavar="FILE", help="A new file; by default attention.png."
-)
+@options.loading_options
+@options.path_option("--png", "FILE", "A new file; by default attention.png.")
 @options.json_option
-@options.translation_flags(without=("plain", "glossary"))
+@options.search_options
 def command(
     model: str,
     sentence: str,

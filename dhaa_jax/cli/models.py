@@ -6,7 +6,7 @@ import click
 
 from dhaa_jax.cli import hints, process
 from dhaa_jax.cli.convert import QUANTIZATIONS, Quantization
-from dhaa_jax.cli.terminal import Bar, printable, say
+from dhaa_jax.cli.terminal import Bar, say, show_table
 from dhaa_jax.errors import DhaaError
 
 if TYPE_CHECKING:
@@ -14,13 +14,7 @@ if TYPE_CHECKING:
     from dhaa_jax.translation.pulling.sources import Offer
 
 
-def _show_models(heading: str, rows: list[tuple[str, ...]]) -> None:
-    """Print a table of `_row`s, with `heading` above their names."""
-    header = heading, "source", "size", "licence", "published score"
-    cells = [list(map(printable, row)) for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+_COLUMNS = "source", "size", "licence", "published score"  # of a `_row`, after its name
 
 
 def _row(name: str, size: int, published: "Offer | Receipt | str") -> tuple[str, ...]:
@@ -87,7 +81,7 @@ def _show_available() -> None:
         offers = [offer for _, offer in sorted(firefox_offers().items())]
     except SourceError as error:
         raise DhaaError(f"firefox: {error}. Of the other sources, {others}") from None
-    _show_models("pair", [_row(offer.name, offer.size, offer) for offer in offers])
+    show_table([("pair", *_COLUMNS), *(_row(offer.name, offer.size, offer) for offer in offers)])
     say(f"Also, {others}. A pair with no model of its own goes through English.")
 
 
@@ -100,7 +94,7 @@ def _show_installed() -> None:
         size = sum(file.stat().st_size for file in folder.iterdir() if file.is_file())
         otherwise = "bundled" if folder.parent == BUNDLED else "yours"
         rows.append(_row(name, size, read_receipt(folder) or otherwise))
-    _show_models("model", rows)
+    show_table([("model", *_COLUMNS), *rows])
     if BUNDLED / "en-es" in installed_models().values():
         say(hints.BETTER_MODEL)
     say(f"Pulled models are kept in {user_folder()}.")

@@ -1,7 +1,8 @@
 """The options that several commands share, and the settings that they stand for."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,7 +11,7 @@ import click
 from dhaa_jax.algorithm.policies import allow_policy
 from dhaa_jax.errors import DhaaError
 
-Command: TypeAlias = Callable[..., None]
+Option: TypeAlias = Callable[[Any], Any]  # a decorator of a command
 
 
 class _LocalPath(click.Path):
@@ -29,16 +30,29 @@ PATH = _LocalPath(path_type=Path)
 DATA_HELP = "A file of pairs, such as TSV, CSV, TMX or PO; SRC,TGT; tfds:NAME; or tatoeba:spa."
 CORPORA_HELP = f"{DATA_HELP} Several may be given, each with a weight as SPEC@0.5."
 
+
+def together(*options: Option) -> Option:
+    """One decorator that gives a command all these options, in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
+
+
+def path_option(flag: str, metavar: str, text: str, required: bool = False) -> Option:
+    """An option whose value is a local path."""
+    return click.option(flag, type=PATH, required=required, metavar=metavar, help=text)
+
+
 model_argument = click.argument("model", help="A model's or run's folder, or a pair such as en-es.")
 data_option = click.option("--data", metavar="SPEC", help=DATA_HELP)
-corpora_option = click.option("--data", multiple=True, metavar="SPEC", help=CORPORA_HELP)
-valid_option = click.option("--valid", metavar="SPEC", help="Your own validation set.")
-test_option = click.option("--test", metavar="SPEC", help="Your own test set.")
-langs_option = click.option(
-    "--langs", metavar="SRC,TGT", help="Languages, column names or column numbers."
+held_out_options = together(
+    click.option("--valid", metavar="SPEC", help="Your own validation set."),
+    click.option("--test", metavar="SPEC", help="Your own test set."),
 )
 encoding_option = click.option(
     "--encoding", metavar="NAME", help="The text's encoding, if not UTF-8."
+)
+reading_options = together(
+    click.option("--langs", metavar="SRC,TGT", help="Languages, column names or column numbers."),
+    encoding_option,
 )
 config_option = click.option("--config", metavar="NAME", help="A preset's name or a YAML file.")
 set_option = click.option(
@@ -72,44 +86,35 @@ policy_option = click.option(
     help="Import the allocation policy of your own that a model, run or study names.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-# The flag for each key of `TranslationOptions`.
-_TRANSLATION_FLAGS = {
-    "beam": click.option("--beam", type=int, help="Beam size; 1 is greedy search."),
-    "budget": click.option("--budget", type=float, help="The share of heads to use, up to 1."),
-    "heads": click.option("--heads", type=int, help="One head count for all sentences."),
-    "margin": click.option(
+loading_options = together(policy_option, engine_option, threads_option)
+# These flags are the keys of `TranslationOptions`, which a command takes as `**search`.
+allocation_options = together(
+    click.option("--budget", type=float, help="The share of heads to use, up to 1."),
+    click.option("--heads", type=int, help="One head count for all sentences."),
+)
+search_options = together(
+    click.option("--beam", type=int, help="Beam size; 1 is greedy search."),
+    allocation_options,
+    click.option(
         "--margin", type=float, help="Prune the beam this far behind its best; inf is exact search."
     ),
-    "length_penalty": click.option(
+    click.option(
         "--length-penalty", type=float, help="0 favours short output; by default the model's."
     ),
-    "speed": click.option(
+    click.option(
         "--speed", type=float, help="Use the best preset that is this many times as fast."
     ),
-    "plain": click.option(
+)
+translation_options = together(
+    search_options,
+    click.option(
         "--plain/--no-plain",
         default=None,
         help="Give the model the text as it is, with nothing protected.",
     ),
-    "glossary": click.option(
-        "--glossary", metavar="FILE", help="Source and target terms, as a corpus."
-    ),
-}
+    click.option("--glossary", metavar="FILE", help="Source and target terms, as a corpus."),
+)
 _MAX_EPOCHS = 100_000
-
-
-def translation_flags(
-    only: Collection[str] = (), without: Collection[str] = ()
-) -> Callable[[Command], Command]:
-    """Give a command the flags of `TranslationOptions`, which it takes as `**search`."""
-
-    def add_flags(command: Command) -> Command:
-        for name, flag in reversed(_TRANSLATION_FLAGS.items()):
-            if name in (only or _TRANSLATION_FLAGS) and name not in without:
-                command = flag(command)
-        return command
-
-    return add_flags
 
 
 def given(**values: Any) -> dict[str, Any]:

@@ -55,12 +55,7 @@ def _exit_cleanly_on_signals() -> None:
     metavar="MB",
     help="With no MODEL, the memory for loaded models; by default 2000.",
 )
-@click.option(
-    "--keys",
-    type=options.PATH,
-    metavar="FILE",
-    help="API keys, one on each line; # starts a comment.",
-)
+@options.path_option("--keys", "FILE", "API keys, one on each line; # starts a comment.")
 @click.option(
     "--origin",
     "origins",
@@ -68,12 +63,7 @@ def _exit_cleanly_on_signals() -> None:
     metavar="URL",
     help="A site that may call it, or its address behind a proxy; may be repeated.",
 )
-@click.option(
-    "--files",
-    type=options.PATH,
-    metavar="DIR",
-    help="A folder for translated files, which replicas may share.",
-)
+@options.path_option("--files", "DIR", "A folder for translated files, which replicas may share.")
 @options.policy_option
 @options.engine_option
 @click.option(

@@ -11,11 +11,10 @@ from dhaa_jax.errors import DhaaError
 
 
 @click.command()
-@click.option("--out", type=options.PATH, required=True, metavar="DIR", help="The study's folder.")
+@options.path_option("--out", "DIR", "The study's folder.", required=True)
 @options.config_option
 @click.option("--data", metavar="SPEC", help="Your own corpus; alone, for the paper's Table 2.")
-@options.langs_option
-@options.encoding_option
+@options.reading_options
 @options.set_option
 @options.policy_option
 @click.option("--report-only", is_flag=True, help="Rebuild the report, and train nothing.")

@@ -1,6 +1,5 @@
 """`dhaa train`, which trains a new model, fine-tunes one, or resumes a run."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,13 +56,11 @@ def _resolve(
 
 
 @click.command()
-@click.option("--out", type=options.PATH, required=True, metavar="DIR", help="The run's folder.")
+@options.path_option("--out", "DIR", "The run's folder.", required=True)
 @options.config_option
-@options.corpora_option
-@options.valid_option
-@options.test_option
-@options.langs_option
-@options.encoding_option
+@click.option("--data", multiple=True, metavar="SPEC", help=options.CORPORA_HELP)
+@options.held_out_options
+@options.reading_options
 @options.set_option
 @options.policy_option
 @click.option("--init", metavar="MODEL", help="Fine-tune a copy of this model.")
@@ -107,8 +104,7 @@ def command(
         raise DhaaError("--continue-from brings its own settings; change them with --set")
     if (coordinator, hosts, host_id).count(None) in (1, 2):
         raise DhaaError("several hosts need all of --coordinator, --hosts and --host-id")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    process.quieten_hub()
     process.tune(preallocate=True)
     from dhaa_jax.model.settings.loading import policies_named
 

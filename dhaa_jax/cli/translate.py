@@ -28,12 +28,7 @@ def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> b
     required=False,
     help="A file or a folder; by default, standard input.",
 )
-@click.option(
-    "--out",
-    type=options.PATH,
-    metavar="PATH",
-    help="The file or folder to write or to update.",
-)
+@options.path_option("--out", "PATH", "The file or folder to write or to update.")
 @click.option(
     "--format",
     metavar="NAME",
@@ -49,9 +44,7 @@ def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> b
 @click.option(
     "--check", is_flag=True, help="Write nothing, and exit 1 if --out is missing or outdated."
 )
-@options.policy_option
-@options.engine_option
-@options.threads_option
+@options.loading_options
 @click.option(
     "--n-best",
     type=int,
@@ -61,7 +54,7 @@ def _is_document(file: Path | None, format: str | None, lines_wanted: bool) -> b
 @click.option("--align", is_flag=True, help="With --json, add word alignments.")
 @options.encoding_option
 @options.json_option
-@options.translation_flags()
+@options.translation_options
 def command(
     model: str,
     file: Path | None,
