@@ -28,7 +28,7 @@ def show_data(
     config: str | None,
     settings: tuple[str, ...],
     print_pairs: bool,
-    **flags: str | None,
+    **flags: Any,
 ) -> None:
     """Show what is read from corpora, and how training would split and clean them."""
     from dhaa_jax.data.corpus.mixture import read_others

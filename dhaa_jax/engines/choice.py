@@ -18,9 +18,8 @@ _NOT_BUILT = "the native engine is not built, which takes GCC or Clang when dhaa
 
 def _has_accelerator() -> bool:
     """Whether JAX has a GPU or TPU. JAX is slow to import, so its plug-ins are looked for first."""
-    if os.environ.get("JAX_PLATFORMS") == "cpu" or not any(
-        map(find_spec, ("jax_plugins", "libtpu"))
-    ):
+    has_plugin = find_spec("jax_plugins") or find_spec("libtpu")
+    if os.environ.get("JAX_PLATFORMS") == "cpu" or not has_plugin:
         return False
     import jax
 

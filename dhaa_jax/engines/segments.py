@@ -153,10 +153,8 @@ class SegmentTranslator:
         """The results of one search."""
         search, mask = self.search, None
         if any(attend) and not search.attention:
-            search, mask = (
-                search._replace(attention=True),
-                np.array([attend[s.line] for s in segments]),
-            )
+            search = search._replace(attention=True)
+            mask = np.array([attend[s.line] for s in segments])
         heads, variance, complexity = self._allocate(sources)
         found = self.engine.search(sources.prefixed(self.model.spec.prefix), heads, search, mask)
         least = gap = np.zeros(len(sources))

@@ -46,9 +46,8 @@ def summarise(corpus: Corpus, config: DataConfig) -> list[tuple[str, str]]:
         ("duplicates", f"{repeated:,} repeat a pair, {repeated_sources:,} repeat a source"),
     ]
     for side, name in enumerate(("source", "target")):
-        lengths = np.percentile(
-            np.fromiter((len(pair[side]) for pair in pairs), int), (0, 50, 99, 100)
-        )
+        lengths = np.fromiter((len(pair[side]) for pair in pairs), int)
+        lengths = np.percentile(lengths, (0, 50, 99, 100))
         spread = "least {:,.0f}, median {:,.0f}, 99th percentile {:,.0f}, most {:,.0f}"
         lines.append((f"{name} length", f"{spread.format(*lengths)} characters"))
     cleaning = Cleaning()

@@ -15,6 +15,7 @@ from dhaa_jax.data.batching.batches import Batch, BatchPlan, plan_batches
 from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.model.model import Model
 from dhaa_jax.model.network.transformer import Transformer, output_layer, source_and_target
+from dhaa_jax.model.spec import Block
 from dhaa_jax.model.weights import Weights
 from dhaa_jax.runtime import require_unforked
 
@@ -27,6 +28,13 @@ def _token_log_probabilities(network: Transformer, weights: Weights, batch: Batc
     states, table = output_layer(weights, states.astype(np.float32))
     logits = states @ table.T
     return -optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+
+
+@partial(jax.jit, static_argnames=("network", "field"))
+def traced(network: Transformer, weights: Weights, batch: Any, field: str) -> dict[Block, Any]:
+    """One field of each block's `BlockTrace`, such as its `gates` or its `attention`."""
+    _, trace = network(weights, *source_and_target(batch), batch.heads)
+    return {block: getattr(found, field) for block, found in trace.items()}
 
 
 def forced_batches(

@@ -95,10 +95,8 @@ def pack_stack(kernel: Any, spec: ModelSpec, stack: Stack, heads: int, max_posit
             return native.Recurrence(block.norm.ravel(), *maps)
         return block and _pack_attention(kernel, spec.head_width, block, buckets)
 
-    layers = []
-    for self_attention, cross_attention, feed_forward in truncate_to_heads(
-        stack, spec, heads
-    ).layers:
+    layers, used = [], truncate_to_heads(stack, spec, heads)
+    for self_attention, cross_attention, feed_forward in used.layers:
         up, down = pack_linear(kernel, feed_forward.up), pack_linear(kernel, feed_forward.down)
         gate = feed_forward.gate and pack_linear(kernel, feed_forward.gate)
         if spec.activation == "relu" and not gate:  # Most of its units are then exactly zero.

@@ -19,9 +19,7 @@ _PALETTE += "salmon", "tan", "indigo"
 
 def _colours(block: Block) -> dict[str, str]:
     """A built-in arm has one colour in every panel, and other arms take those that are free."""
-    fixed = {
-        arm: colour for arm, colour in zip(ARMS, _PALETTE, strict=True) if arm in block.results
-    }
+    fixed = {arm: _PALETTE[ARMS.index(arm)] for arm in block.results if arm in ARMS}
     free = cycle([colour for colour in _PALETTE if colour not in fixed.values()] or _PALETTE)
     return {arm: fixed.get(arm) or next(free) for arm in block.results}
 

@@ -70,7 +70,7 @@ def _curve(history: list[dict[str, Any]]) -> list[dict[str, float]]:
 
 
 def measure_run(
-    config: Config, folder: Path, callbacks: Callbacks, split: str = "test"
+    config: Config, folder: Path, callbacks: Callbacks, split: str
 ) -> dict[str, Any] | None:
     """Train, and score the best model on a held-out split. None if stopped on the way.
 

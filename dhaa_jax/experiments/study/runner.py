@@ -71,7 +71,7 @@ def _policies(jobs: list[Job]) -> list[str]:
 
 
 def _work(
-    job: Job, out: Path, sharing: int, parent: Connection, set_up: Callable[[], None]
+    job: Job, out: Path, sharing: int, set_up: Callable[[], None], parent: Connection
 ) -> None:
     """Run a job in a child process, sending its progress and then a result or an error.
 
@@ -118,17 +118,12 @@ def _work(
 
 
 def _run_job(
-    job: Job,
-    out: Path,
-    sharing: int,
-    set_up: Callable[[], None],
-    stop: threading.Event,
-    update: Callable[[float], None],
+    name: str, work: Callable[..., None], stop: threading.Event, update: Callable[[float], None]
 ) -> dict[str, Any] | None:
-    """Run a job in a new process, and return its result, or None if `stop` was set first."""
+    """Run a job's `_work` in a new process. Return its result, or None if `stop` was set first."""
     context = multiprocessing.get_context("spawn")
     parent_end, child_end = context.Pipe()
-    child = context.Process(target=_work, args=(job, out, sharing, child_end, set_up))
+    child = context.Process(target=work, args=[child_end])
     child.start()
     child_end.close()
     asked = False
@@ -151,7 +146,7 @@ def _run_job(
                 case _:
                     return message
     except (EOFError, ConnectionError):
-        raise DhaaError(f"{job.name}: its process died; run the same command to resume") from None
+        raise DhaaError(f"{name}: its process died; run the same command to resume") from None
     finally:
         parent_end.close()
         child.join()
@@ -191,7 +186,7 @@ def run_study(
                 progress.update(job.name, share, time.monotonic() - started)
 
             try:
-                result = _run_job(job, out, sharing, set_up, stop, update)
+                result = _run_job(job.name, partial(_work, job, out, sharing, set_up), stop, update)
                 if result is not None:
                     store(out, job, result)
                     update(1.0)

@@ -48,10 +48,8 @@ def _spec(fields: dict[str, Any], config: dict[str, Any], vocabulary: Vocabulary
 def _tables(tensors: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Find the embedding table and the output layer's matrix, which may be the same array."""
     # Of tensors that share their memory, safetensors keeps only one name.
-    names = (
-        f"{name}.weight" for name in ("shared", "encoder.embed_tokens", "decoder.embed_tokens")
-    )
-    shared = tensors[next((name for name in names if name in tensors), "shared.weight")]
+    names = "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+    shared = tensors[next((name for name in names if name in tensors), names[0])]
     return shared, tensors.get("lm_head.weight", shared)
 
 

@@ -81,9 +81,8 @@ def _without_heads(
     new[live] = whole[live] + inverse @ gram[np.ix_(live, gone)] @ whole[gone]
     for start in range(0, len(live) - 1, head_width):
         head = slice(start, start + head_width)
-        unpredicted[np.ix_(live, live[head])] = inverse[:, head] @ np.linalg.inv(
-            inverse[head, head]
-        )
+        residual = inverse[:, head] @ np.linalg.inv(inverse[head, head])
+        unpredicted[np.ix_(live, live[head])] = residual
     return Linear(new[:-1], new[-1]), unpredicted
 
 
@@ -103,17 +102,14 @@ class _Ranking:
 
     def _pruned(self) -> tuple[dict[Block, Linear], dict[Block, np.ndarray]]:
         """The `projections` and `unpredicted` of the network as it is now pruned."""
-        projections, unpredicted = {}, {}
+        projections, unpredicted, head_width = {}, {}, self._spec.head_width
         for block, old in self._projections.items():
             kept = self.orders[block][: self.widths[block]]
             if block.is_feed_forward:
                 is_kept = np.isin(np.arange(len(old.kernel)), kept)
                 projections[block] = Linear(old.kernel * is_kept[:, None], old.bias)
             else:
-                gram, head_width = (
-                    with_ridge(self._grams[block], self._tokens),
-                    self._spec.head_width,
-                )
+                gram = with_ridge(self._grams[block], self._tokens)
                 projections[block], unpredicted[block] = _without_heads(old, gram, kept, head_width)
         return projections, unpredicted
 

@@ -1,6 +1,5 @@
 """Speed presets: the Pareto front of BLEU and speed over beam, margin and budget."""
 
-import io
 import math
 import os
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from dhaa_jax.engines.protocol import finite_or_none
 from dhaa_jax.model.model import Model, SpeedPreset
 from dhaa_jax.model.weights import named_arrays
 from dhaa_jax.runtime import Progress, silent
+from dhaa_jax.training.evaluation.figures import as_png
 from dhaa_jax.training.evaluation.scores import bleu_of_each
 from dhaa_jax.training.evaluation.timing import time_alternately
 from dhaa_jax.translation.options import DEFAULT_MARGIN, Request, make_request
@@ -149,7 +149,7 @@ def choose_presets(measured: list[SpeedPreset]) -> tuple[SpeedPreset, ...]:
 
 def presets_png(measured: list[SpeedPreset], front: Sequence[SpeedPreset]) -> bytes:
     """Plot BLEU against speed, marking the presets. `measured[0]` is the default."""
-    figure, image = Figure(figsize=(7, 4.5), layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
     speeds, scores = [r.speed for r in measured], [r.bleu for r in measured]
     axes.plot(speeds, scores, ".", color="silver", label="other settings tried")
@@ -166,5 +166,4 @@ def presets_png(measured: list[SpeedPreset], front: Sequence[SpeedPreset]) -> by
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
-    figure.savefig(image, format="png", dpi=100)
-    return image.getvalue()
+    return as_png(figure)

@@ -2,26 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
 import numpy as np
 from matplotlib.figure import Figure
 
 from dhaa_jax.data.batching.batches import BatchPlan
 from dhaa_jax.data.batching.encoding import EncodedPairs
 from dhaa_jax.data.batching.packing import bucket_length
+from dhaa_jax.engines.jax.forced import traced
 from dhaa_jax.errors import DhaaError
 from dhaa_jax.model.allocation import policy_scores
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.network.transformer import Transformer, source_and_target
+from dhaa_jax.model.network.transformer import Transformer
 from dhaa_jax.model.spec import Block
-from dhaa_jax.model.weights import Weights
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.training.evaluation.figures import as_png
 from dhaa_jax.training.evaluation.report import compute_used
-from dhaa_jax.training.evaluation.routing import block_title, heads_used
+from dhaa_jax.training.evaluation.routing import block_title, heads_used, tokens_by_stack
 from dhaa_jax.translation.options import Request
 from dhaa_jax.translation.pipeline import Pipeline
 from dhaa_jax.translation.protect.layout import plain_sentences
@@ -84,16 +82,9 @@ class AttentionMap(NamedTuple):
     weights: np.ndarray
 
 
-@partial(jax.jit, static_argnums=0)
-def _attention_weights(network: Transformer, weights: Weights, batch: Any) -> dict[Block, Any]:
-    _, trace = network(weights, *source_and_target(batch), batch.heads)
-    return {block: found.attention for block, found in trace.items()}
-
-
 def _pieces(model: Model, pair: EncodedPairs) -> dict[str, list[str]]:
     """The pieces of a pair, by the stack whose positions they stand for."""
-    pair, pieces = pair.prefixed(model.spec.prefix), model.vocabulary.pieces()
-    sides = {"encoder": pair.sources, "decoder": pair.targets}
+    pieces, sides = model.vocabulary.pieces(), tokens_by_stack(model, pair)
     return {stack: [pieces[i] for i in side.ids] for stack, side in sides.items()}
 
 
@@ -107,7 +98,7 @@ def _attention(
     first = np.zeros(1, int)
     plan = BatchPlan(first, first, first + heads, None, 1, int(bucket_length(longest, 32, 2)[0]))
     batch = plan.build(pair.sources, pair.targets, 1, 0, spec.special_ids.bos)
-    seen = _attention_weights(Transformer(spec), model.weights_at(heads), batch)
+    seen = traced(Transformer(spec), model.weights_at(heads), batch, "attention")
     maps = []
     for block in spec.blocks:
         if (block.stack, block.kind) in (("encoder", "self"), ("decoder", "cross")):

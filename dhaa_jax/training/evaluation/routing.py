@@ -3,15 +3,13 @@
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 from dhaa_jax.data.batching.encoding import EncodedPairs
-from dhaa_jax.engines.jax.forced import forced_batches
+from dhaa_jax.engines.jax.forced import forced_batches, traced
 from dhaa_jax.model.model import Model
-from dhaa_jax.model.network.transformer import Transformer, source_and_target
 from dhaa_jax.model.spec import Block
-from dhaa_jax.model.weights import Weights
+from dhaa_jax.text.tokens import TokenIds
 
 
 def block_title(block: Block) -> str:
@@ -20,10 +18,9 @@ def block_title(block: Block) -> str:
     return f"{title}, {block.kind}" if block.stack == "decoder" else title
 
 
-@partial(jax.jit, static_argnums=0)
-def _heads_used(network: Transformer, weights: Weights, batch: Any) -> dict[Block, jax.Array]:
-    _, trace = network(weights, *source_and_target(batch), batch.heads)
-    return {block: found.gates > 0 for block, found in trace.items() if found.gates is not None}
+def tokens_by_stack(model: Model, pairs: EncodedPairs) -> dict[str, TokenIds]:
+    """The encoder's tokens, which are the sources' with any prefix, and the decoder's."""
+    return {"encoder": pairs.sources.prefixed(model.spec.prefix), "decoder": pairs.targets}
 
 
 def heads_used(model: Model, pairs: EncodedPairs) -> dict[Block, np.ndarray]:
@@ -33,19 +30,18 @@ def heads_used(model: Model, pairs: EncodedPairs) -> dict[Block, np.ndarray]:
     """
     if not model.spec.router:
         return {}
-    spec, prefixed = model.spec, pairs.prefixed(model.spec.prefix)
-    sides = {"encoder": prefixed.sources, "decoder": prefixed.targets}
+    spec, sides = model.spec, tokens_by_stack(model, pairs)
     found = {
         b: np.zeros((len(sides[b.stack].ids), spec.heads), bool) for b in spec.allocated_blocks
     }
     heads = np.full(len(pairs), spec.heads, np.int32)
-    for plan, batch, used in forced_batches(model, pairs, heads, _heads_used):
-        for block, by_row in used.items():
+    for plan, batch, gates in forced_batches(model, pairs, heads, partial(traced, field="gates")):
+        for block in found:
             side = sides[block.stack]
             rows = batch.target if block.stack == "decoder" else batch.source
             part = side.take(plan.members)
             places = np.repeat(side.starts[plan.members], part.lengths) + part.positions()
-            found[block][places] = by_row[rows[:, 1] > 0]
+            found[block][places] = gates[block][rows[:, 1] > 0] > 0
     return found
 
 
@@ -59,9 +55,8 @@ def routed_heads(model: Model, pairs: EncodedPairs) -> dict[Block, np.ndarray]:
         return means
     fitting = pairs.no_longer_than(model.limits.max_length)
     kept = pairs.take(fitting)
-    prefixed = kept.prefixed(spec.prefix)
     for block, used in heads_used(model, kept).items():
-        side = prefixed.targets if block.stack == "decoder" else prefixed.sources
+        side = tokens_by_stack(model, kept)[block.stack]
         budget = spec.router.budgets[spec.layer_index(block)]
         means[block] = np.full(len(pairs), budget * spec.heads)
         means[block][fitting] = np.add.reduceat(used.sum(1), side.starts) / side.lengths
