@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 import sentencepiece as spm
 
-from dhaa_jax.text.sentences import Span
 from dhaa_jax.text.tokens import TokenIds
 from dhaa_jax.text.vocabulary import Vocabulary
 
@@ -79,9 +78,6 @@ class MappedVocabulary(Vocabulary):
     def has_pieces_for(self, text: str) -> bool:
         return all(piece in self._ids for piece in self._model.encode(text, out_type=str))
 
-    def offsets(self, text: str, target: bool = False) -> list[Span]:
-        return list(self._sides[target].encode(text, return_type="offset_mapping")["offsets"])
-
     def decode(self, sentences: list[list[int]]) -> list[str]:
         texts = (
             "".join(self._pieces[i] for i in ids if i not in self._special) for ids in sentences
@@ -103,10 +99,12 @@ class StackedVocabulary(Vocabulary):
         target, source = self._files["target.spm"], self._files.get("source.spm")
         self.proto, self._target = proto, Vocabulary(target)
         self._source = self._target if source is None else Vocabulary(source)
-        self._sides = (self._target,) if source is None else (self._target, self._source)
-        if any(side.special_ids[-1] < 0 for side in self._sides):
+        # The inherited methods that cut text into pieces are all about the source.
+        self._model = self._source._model  # noqa: SLF001
+        sides = (self._target,) if source is None else (self._target, self._source)
+        if any(side.special_ids[-1] < 0 for side in sides):
             raise ValueError("it has no end marker")
-        self.side_sizes = tuple(map(len, self._sides))
+        self.side_sizes = tuple(map(len, sides))
         self._start = len(self._target)
         self._first_source = 0 if source is None else self._start + 1
 
@@ -137,24 +135,11 @@ class StackedVocabulary(Vocabulary):
     def characters(self) -> frozenset[str]:
         return self._source.characters
 
-    @cached_property
-    def spells_everything(self) -> bool:
-        return self._source.spells_everything
-
-    def has_pieces_for(self, text: str) -> bool:
-        return self._source.has_pieces_for(text)
-
-    def count_pieces(self, text: str) -> int:
-        return self._source.count_pieces(text)
-
     def encode(self, texts: Sequence[str], target: bool = False) -> TokenIds:
         if target:
             return self._target.encode(texts)
         encoded = self._source.encode(texts)
         return TokenIds(encoded.ids + self._first_source, encoded.lengths)
-
-    def offsets(self, text: str, target: bool = False) -> list[Span]:
-        return (self._target if target else self._source).offsets(text)
 
     def _in_side(self, ids: list[int]) -> tuple[Vocabulary, list[int]]:
         """The side that a sentence's ids belong to, and their numbers there."""

@@ -213,8 +213,8 @@ class Vocabulary:
         text = b"".join([spelled[i] for i in ids]).decode(errors="replace")
         return text, counts[ids].cumsum()
 
-    def offsets(self, text: str, target: bool = False) -> list[Span]:
-        """The characters that each of a text's tokens stands for."""
+    def offsets(self, text: str) -> list[Span]:
+        """The characters that each of a source text's tokens stands for."""
         return list(self._model.encode(text, return_type="offset_mapping")["offsets"])
 
     def decode(self, sentences: list[list[int]]) -> list[str]:

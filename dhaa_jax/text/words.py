@@ -27,7 +27,7 @@ _COMPLEX = re.compile(
 
 
 @cache
-def _pattern(is_complex: bool, apostrophes: bool, symbols: bool) -> Any:
+def _pattern(is_complex: bool, symbols: bool) -> Any:
     if is_complex:
         import regex  # It knows combining marks, but is slow to import and to match.
 
@@ -36,8 +36,8 @@ def _pattern(is_complex: bool, apostrophes: bool, symbols: bool) -> Any:
     else:
         run, single, compile_pattern = r"[\w\xad]+", r"\S" if symbols else "(?!)", re.compile
     if symbols:
-        run = rf"{run}(?:(?<=\d)[.,:](?=\d){run})*"
-    return compile_pattern(f"{run}(?:['’]{run})*|{single}" if apostrophes else f"{run}|{single}")
+        return compile_pattern(rf"{run}(?:(?<=\d)[.,:](?=\d){run})*|{single}")
+    return compile_pattern(f"{run}(?:['’]{run})*|{single}")
 
 
 def with_first_letter(text: str, change: Callable[[str], str]) -> str:
@@ -50,7 +50,7 @@ def find_words(text: str) -> Iterator[re.Match[str]]:
 
     In a script without spaces, each character counts as a word.
     """
-    return _pattern(bool(_COMPLEX.search(text)), True, False).finditer(text)
+    return _pattern(bool(_COMPLEX.search(text)), symbols=False).finditer(text)
 
 
 def find_words_and_symbols(text: str) -> Iterator[re.Match[str]]:
@@ -58,4 +58,4 @@ def find_words_and_symbols(text: str) -> Iterator[re.Match[str]]:
 
     An apostrophe divides a word here, and a separator does not divide a number.
     """
-    return _pattern(bool(_COMPLEX.search(text)), False, True).finditer(text)
+    return _pattern(bool(_COMPLEX.search(text)), symbols=True).finditer(text)

@@ -249,12 +249,12 @@ def decode_text(
     raise ReadError(f"{name}: not {encoding} text; ", "name the file's encoding with --encoding")
 
 
-def read_whole(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_WHOLE) -> str:
+def read_whole(stream: IO[bytes], name: str, encoding: str) -> str:
     """The text of a format that is parsed in one piece, with LF for each line end."""
-    data = stream.read(limit + 1)
-    if len(data) > limit:
-        raise DhaaError(f"{name}: over the limit of {limit // 2**20} MiB for its format")
-    return "\n".join(read_lines(io.BytesIO(data), name, encoding, limit))
+    data = stream.read(MAX_WHOLE + 1)
+    if len(data) > MAX_WHOLE:
+        raise DhaaError(f"{name}: over the limit of {MAX_WHOLE // 2**20} MiB for its format")
+    return "\n".join(read_lines(io.BytesIO(data), name, encoding, MAX_WHOLE))
 
 
 def read_lines(stream: IO[bytes], name: str, encoding: str, limit: int = MAX_LINE) -> Iterator[str]:
