@@ -53,8 +53,11 @@ def _part_names(job: Job) -> list[re.Match[str]]:
         return list(filter(None, map(_PARTS.fullmatch, dict.fromkeys(archive.namelist()))))
 
 
-def unpack(job: Job) -> str:
-    """The XML of the body, headers, footers, notes and styles."""
+def unpack(job: Job) -> tuple[str, list[int]]:
+    """The XML of the body, headers, footers, notes and styles, and the other parts' checksums.
+
+    The other parts are the pictures, the links' targets and all else that is not in the text.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
             names = [name[0] for name in _part_names(job)]
@@ -67,6 +70,7 @@ def unpack(job: Job) -> str:
             if archive.testzip():
                 raise zipfile.BadZipFile
             parts = [archive.read(name) for name in names]
+            members = [m for m in archive.infolist() if m.filename.startswith("word/")]
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError):
         raise job.error("damaged, protected by a password, or not DOCX") from None
     if not any("document" in name for name in names):
@@ -75,14 +79,7 @@ def unpack(job: Job) -> str:
     text = _SEPARATOR.join(declare_utf8(text.removeprefix("\ufeff")) for text in texts)
     if text.count("<") - text.count("</") > MAX_TOKENS:
         raise job.too_many()
-    return text
-
-
-def other_parts(job: Job) -> list[int]:
-    """The checksums of the pictures, the links' targets and all else that is not in the text."""
-    with zipfile.ZipFile(io.BytesIO(job.data)) as archive:
-        members = (m for m in archive.infolist() if m.filename.startswith("word/"))
-        return sorted(member.CRC for member in members if not _PARTS.fullmatch(member.filename))
+    return text, sorted(member.CRC for member in members if member.filename not in names)
 
 
 def pack(text: str, job: Job) -> bytes:

@@ -10,7 +10,7 @@ The module may also have:
 
 - `declared_encoding(data)`, for a format whose files name their encoding;
 - `prepare(text, job)`, which sets the file's language, or refuses a file for another one;
-- `unpack(job)`, `other_parts(job)` and `pack(text, job)`, for a format that is an archive.
+- `unpack(job)` and `pack(text, job)`, for a format that is an archive.
 """
 
 import re
@@ -117,10 +117,10 @@ class Document:
         job.format = name
         if len(job.data) > self.format.limit * 2**20:
             raise job.error(f"over the limit of {self.format.limit} MiB for its format")
-        self.other_parts: list[int] = []
+        self.text: str
+        self.other_parts: list[int] = []  # the checksums of what an archive has besides its text
         if hasattr(self._module, "unpack"):
-            self.text: str = self._module.unpack(job)
-            self.other_parts = self._module.other_parts(job)
+            self.text, self.other_parts = self._module.unpack(job)
             return
         declared = getattr(self._module, "declared_encoding", lambda _: None)(job.data)
         text = decode_text(job.data, job.name, job.encoding, declared, job.source)

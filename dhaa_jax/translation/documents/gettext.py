@@ -242,8 +242,7 @@ class _Pair:
         if entry.is_header:
             return self._unchanged()
         if any(new.entry.translations) and not any(entry.translations):
-            comments = dict.fromkeys(ours.notes + theirs.comments)
-            return "\n".join([*comments, theirs.keywords + theirs.strings])
+            return self.renewed(new, is_personal=False)
         flags = [flag for flag in new.entry.flags if flag != "fuzzy"]
         # Editors wrap the references in their own ways, so only their words are compared.
         words = [" ".join(side.references).replace("#:", "").split() for side in (ours, theirs)]

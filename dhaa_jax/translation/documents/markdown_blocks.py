@@ -7,6 +7,7 @@ which are copied but for their titles. What they enclose is parsed as Markdown.
 import re
 from bisect import bisect_left
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from markdown_it import MarkdownIt
@@ -113,12 +114,8 @@ def _fenced_note(state: Any, line: int, end: int, silent: bool) -> bool:
 
 def _wraps_markdown(state: Any, line: int, end: int) -> bool:
     """Whether the lines below a tag, up to a blank one, are Markdown and not more HTML."""
-    for following in range(line + 1, min(line + 20, end)):
-        if state.isEmpty(following):
-            break
-        if _MARKDOWN_LINE.match(state.src, state.bMarks[following]):
-            return True
-    return False
+    below = takewhile(lambda n: not state.isEmpty(n), range(line + 1, min(line + 20, end)))
+    return any(_MARKDOWN_LINE.match(state.src, state.bMarks[n]) for n in below)
 
 
 def _html_line(state: Any, line: int, end: int, silent: bool) -> bool:
