@@ -15,7 +15,7 @@ from dhaa_jax.translation.aids.knowledge import WordKnowledge
 from dhaa_jax.translation.options import Request, make_request
 from dhaa_jax.translation.protect import icu
 from dhaa_jax.translation.protect.glossary import GlossaryCache
-from dhaa_jax.translation.protect.layout import SentenceFinder, plain_sentences
+from dhaa_jax.translation.protect.layout import find_sentences, plain_sentences
 from dhaa_jax.translation.protect.translate import Failure, first_attempt, retried
 from dhaa_jax.translation.protocol import Route
 from dhaa_jax.translation.quality import estimate_quality
@@ -34,7 +34,6 @@ class Pipeline(Route):
             require_policy(model.allocation.policy)
         self.model, self.engine = model, make_engine(model, engine, threads)
         self.languages, self.knowledge = model.languages, WordKnowledge(model)
-        self._finder = SentenceFinder(model, self.knowledge)
         self._glossaries = GlossaryCache(model.languages)
 
     @classmethod
@@ -104,9 +103,8 @@ class Pipeline(Route):
         if not messages or depth == icu.MAX_DEPTH:
             return {i: [_UNTRANSLATED] for i, _, _ in messages}
         sources = list(dict.fromkeys(text for *_, message in messages for text in message.sources))
-        found = dict(
-            zip(sources, self._run(sources, request, stop, depth + 1).results(), strict=True)
-        )
+        translations = self.run(sources, request, stop, depth + 1)
+        found = dict(zip(sources, translations.results(), strict=True))
         branches: dict[int, list[LineResult]] = {}
         for i, j, message in messages:
             results, spans = [found[text] for text in message.sources], list(sentences[i].protected)
@@ -116,31 +114,30 @@ class Pipeline(Route):
             sentences[i] = sentences[i]._replace(protected=spans)
         return branches
 
-    def _run(
-        self, lines: list[str], request: Request, stop: threading.Event, depth: int
+    def run(
+        self,
+        lines: list[str],
+        request: Request,
+        stop: threading.Event | None = None,
+        depth: int = 0,
     ) -> Translations:
+        """Translate lines, for a request that `make_request` has made for this model.
+
+        Once another thread sets `stop`, the call raises `CancelledError`. A failure sets it too.
+        `depth` counts the ICU messages that the lines are inside.
+        """
+        stop = stop or threading.Event()
         if request.plain:
             sentences = plain_sentences(self.model, lines)
         else:
-            terms = request.glossary
-            sentences = self._finder.find(
-                lines, None if terms is None else self._glossaries.open(terms)
-            )
+            glossary = self._glossaries.open(request.glossary)
+            sentences = find_sentences(self.model, lines, self.knowledge, glossary)
         branches = self._with_messages(sentences, request, stop, depth)
         results = self._translate(lines, sentences, request, stop)
         for i, inner in branches.items():
             *_, confidence, flags, notices = combined([results[i], *inner])
             results[i] = results[i]._replace(confidence=confidence, flags=flags, notices=notices)
         return Translations(lines, results, request)
-
-    def run(
-        self, lines: list[str], request: Request, stop: threading.Event | None = None
-    ) -> Translations:
-        """Translate lines, for a request that `make_request` has made for this model.
-
-        Once another thread sets `stop`, the call raises `CancelledError`. A failure sets it too.
-        """
-        return self._run(lines, request, stop or threading.Event(), 0)
 
     def results(
         self,

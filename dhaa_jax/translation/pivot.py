@@ -204,7 +204,7 @@ class Pivot(Route):
     ) -> list[LineResult]:
         """See `Route.results`."""
         given = options.pop("glossary", None)
-        terms = _CodedTerms(lines, None if given is None else self._glossaries.open(given))
+        terms = _CodedTerms(lines, self._glossaries.open(given))
         glossaries = (None, None) if given is None else (terms.first, terms.second)
         first = self._first.results(terms.lines, glossary=glossaries[0], **options)
         english = [result.text for result in first]

@@ -1,7 +1,6 @@
 """The translations of some lines, and the forms in which a caller gets them."""
 
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from dhaa_jax.engines.segments import SentenceResult
@@ -143,18 +142,13 @@ def with_alignment(result: SentenceResult, line: str, vocabulary: Vocabulary) ->
 
 
 class Translations:
-    """The result of a pipeline's run. `by_line` has the results of each line's sentences."""
+    """The result of a pipeline's run: its `sentences` in order, and the same ones `by_line`."""
 
     def __init__(self, lines: list[str], sentences: list[SentenceResult], request: Request) -> None:
-        self._lines, self.request = lines, request
+        self._lines, self.sentences, self.request = lines, sentences, request
         self.by_line: list[list[SentenceResult]] = [[] for _ in lines]
         for sentence in sentences:
             self.by_line[sentence.line].append(sentence)
-
-    @property
-    def sentences(self) -> list[SentenceResult]:
-        """The result of every sentence, in the order of the text."""
-        return list(chain.from_iterable(self.by_line))
 
     def _in_layout(self, line: str, sentences: list[SentenceResult]) -> list[Candidate]:
         """The line with each sentence translated, and all else as it is."""
@@ -194,6 +188,6 @@ class Translations:
 
     def warn(self) -> None:
         """Issue each notice as a warning."""
-        for sentence in chain.from_iterable(self.by_line):
+        for sentence in self.sentences:
             for notice in sentence.notices:
                 warn(f"line {sentence.line + 1} {notice}")

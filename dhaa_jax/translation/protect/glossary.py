@@ -116,8 +116,10 @@ class GlossaryCache:
         self._languages = languages
         self._last: tuple[object, Glossary] | None = None
 
-    def open(self, terms: Terms) -> Glossary:
-        """A file is read again once it has changed."""
+    def open(self, terms: Terms | None) -> Glossary | None:
+        """The glossary of some terms, if there are any. A file is read again once it changes."""
+        if terms is None:
+            return None
         key: object = terms
         if not isinstance(terms, Mapping):
             file = Path(terms).expanduser()

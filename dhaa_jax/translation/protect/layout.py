@@ -132,36 +132,34 @@ def plain_sentences(model: Model, lines: list[str]) -> list[Sentence]:
     ]
 
 
-class SentenceFinder:
-    """Finds the sentences of lines, each with its protected spans, for one model."""
+def _with_unreadable(
+    line: str, protected: list[Protected], knowledge: WordKnowledge
+) -> list[Protected]:
+    """Add a span for each run of words that the vocabulary cannot read, to have it copied."""
+    shape, spans = masked(line, protected), list[Span]()
+    for word in find_words_and_symbols(shape):
+        if UNREADABLE in knowledge.readable(word[0]):
+            start, end = word.span()
+            if digits := _AMOUNT.match(shape, end):  # A currency's sign takes its amount along.
+                end = digits.end() if unicodedata.category(word[0][0]) == "Sc" else end
+            joins = spans and shape[spans[-1][1] : start] in ("", " ", ", ")
+            spans.append((spans.pop()[0] if joins else start, end))
+    copied = (Protected(a, b, _kind_of(line[a:b]), line[a:b]) for a, b in spans)
+    return sorted([*protected, *copied])
 
-    def __init__(self, model: Model, knowledge: WordKnowledge) -> None:
-        self._readable, self._language = knowledge.readable, _splitting_language(model)
-        self._is_aided = knowledge.has_word_lists
 
-    def _with_unreadable(self, line: str, protected: list[Protected]) -> list[Protected]:
-        """Add a span for each run of words that the vocabulary cannot read, to have it copied."""
-        shape, spans = masked(line, protected), list[Span]()
-        for word in find_words_and_symbols(shape):
-            if UNREADABLE in self._readable(word[0]):
-                start, end = word.span()
-                if digits := _AMOUNT.match(shape, end):  # A currency's sign takes its amount along.
-                    end = digits.end() if unicodedata.category(word[0][0]) == "Sc" else end
-                joins = spans and shape[spans[-1][1] : start] in ("", " ", ", ")
-                spans.append((spans.pop()[0] if joins else start, end))
-        copied = (Protected(a, b, _kind_of(line[a:b]), line[a:b]) for a, b in spans)
-        return sorted([*protected, *copied])
-
-    def find(self, lines: list[str], glossary: Glossary | None = None) -> list[Sentence]:
-        """The sentences to translate, without the layout around them."""
-        sentences = []
-        for i, line in enumerate(lines):
-            protected = find_protected(line)
-            if glossary:
-                protected = glossary.add_terms(line, protected)
-            if UNREADABLE in self._readable(line):
-                protected = self._with_unreadable(line, protected)
-            sentences += _sentences_of(i, line, self._language, protected)
-        if self._is_aided:
-            return [part for s in sentences for part in with_last_bracket_apart(lines[s.line], s)]
-        return sentences
+def find_sentences(
+    model: Model, lines: list[str], knowledge: WordKnowledge, glossary: Glossary | None
+) -> list[Sentence]:
+    """The sentences to translate, with their protected spans and without the layout around them."""
+    language, sentences = _splitting_language(model), []
+    for i, line in enumerate(lines):
+        protected = find_protected(line)
+        if glossary:
+            protected = glossary.add_terms(line, protected)
+        if UNREADABLE in knowledge.readable(line):
+            protected = _with_unreadable(line, protected, knowledge)
+        sentences += _sentences_of(i, line, language, protected)
+    if knowledge.has_word_lists:
+        return [part for s in sentences for part in with_last_bracket_apart(lines[s.line], s)]
+    return sentences

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from dhaa_jax.text.alignment import Alignment
+from dhaa_jax.text.sentences import Span
 from dhaa_jax.text.tokens import SLOTS
 from dhaa_jax.translation.protect.markup import Protected
 from dhaa_jax.translation.protect.spans import MARK
@@ -18,7 +19,7 @@ from dhaa_jax.translation.protect.spans import MARK
 _STOP = re.compile(r"[.,;:!?]+(?: |$)")
 
 
-@dataclass
+@dataclass(eq=False)
 class InlineTag:
     """A pair of tags around the source tokens `first` to `last`, or a lone mark before `first`.
 
@@ -111,8 +112,8 @@ class _Placer:
             end -= 1
         return start, end
 
-    def _ranges(self, pairs: list[InlineTag], low: int, high: int) -> dict[int, tuple[int, int]]:
-        """A range of tokens for each pair that can have one, by its `id`. The surest goes first."""
+    def _ranges(self, pairs: list[InlineTag], low: int, high: int) -> dict[InlineTag, Span]:
+        """A range of tokens for each pair that can have one. The surest goes first."""
         ranges, free, project = {}, [(low, high)], self._alignment.project
         if low == high:
             return {}
@@ -124,7 +125,7 @@ class _Placer:
             word = self._target.texts[start]
             if SLOTS.match(word) and word not in self._source.texts[tag.first : tag.last]:
                 continue  # All that is left is a span from outside the pair.
-            ranges[id(tag)] = start, end
+            ranges[tag] = start, end
             free.remove(gap)
             free += [(a, b) for a, b in ((gap[0], start), (end, gap[1])) if a < b]
         return ranges
@@ -160,15 +161,15 @@ class _Placer:
         for tag in pairs:
             # A pair around all of its parent's words is around all of their translation.
             if found and self._source.is_word[tag.first : tag.last].sum() == words > 0:
-                start, end = ranges.get(id(tag), (high, low))
-                ranges = {id(tag): (min(start, low + found[0]), max(end, low + found[-1] + 1))}
+                start, end = ranges.get(tag, (high, low))
+                ranges = {tag: (min(start, low + found[0]), max(end, low + found[-1] + 1))}
         for tag in tags:
-            if id(tag) not in ranges:
+            if tag not in ranges:
                 gap = self._gap(tag, low, high)
                 gap = next((a if tag.opens else b for a, b in ranges.values() if a < gap < b), gap)
-                ranges[id(tag)] = gap, gap
-        for tag in sorted(tags, key=lambda tag: ranges[id(tag)]):
-            start, end = ranges[id(tag)]
+                ranges[tag] = gap, gap
+        for tag in sorted(tags, key=lambda tag: ranges[tag]):
+            start, end = ranges[tag]
             yield self._lone(tag, start)
             if tag.closing:
                 yield from self.level(tag.children, tag.first, tag.last, start, end)

@@ -29,7 +29,7 @@ _FIREFOX_TEST_SET = "flores200-plus"
 _FIREFOX_SCORES = "bleu", "chrf", "comet22"  # of the eight that the registry has
 # Firefox has one model for Bosnian, Croatian and Serbian as sources, in either script.
 _ALSO_READS = {"hbs": ("bs", "hr", "sr", "sr_latn")}
-_ARCHITECTURES = "tiny", "base-memory", "base"  # from worst to best
+_ARCHITECTURE_RANKS = {"tiny": 1, "base-memory": 2, "base": 3}
 _T5_TARGETS = {"de": "German", "fr": "French", "ro": "Romanian"}
 _SHA256 = "[0-9a-fA-F]{64}"
 # A row of the table of scores in an OPUS-MT card: the test set, BLEU and chrF.
@@ -106,9 +106,7 @@ class _Entry(msgspec.Struct, rename="camel"):
 
     def rank(self) -> tuple[bool, int]:
         """Released models go before the others, and then larger ones before smaller."""
-        is_known = self.architecture in _ARCHITECTURES
-        size = _ARCHITECTURES.index(self.architecture) if is_known else -1
-        return self.released, size
+        return self.released, _ARCHITECTURE_RANKS.get(self.architecture, 0)
 
     def score(self) -> str | None:
         scores = (self.metrics or {}).get(_FIREFOX_TEST_SET) or {}
