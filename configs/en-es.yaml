@@ -22,25 +22,24 @@ model:
   head_width: 32
   encoder_layers: 3
   decoder_layers: 2
-  dropout: 0.05
+  dropout: 0.1
 allocation:
   policy: dhaa
   scope: blocks
   budget: 1.0
 train:
-  epochs: 20
-  max_steps: 11200
-  batch_tokens: 3840
+  epochs: 42
+  batch_tokens: 24576
   row_length: 96
+  pool_size: 1000000
   products: bfloat16
-  sampled_softmax: 2048
   learning_rate: 0.004
   schedule: linear
   embedding_rate: 0.25
   weight_decay: 0.08
-  warmup_steps: 80
+  warmup_steps: 200
   elastic: true
-  full_share: 0.7
-  validate_every: 1400
+  full_share: null      # every step teaches a lower tier from a pass with all heads
+  validate_every: 6000
 search:
   beam: 4

@@ -11,7 +11,7 @@ from dhaa_jax.data.corpus.corpus import Pair
 from dhaa_jax.data.corpus.readers import read_corpus
 from dhaa_jax.text.words import LETTERS
 from recipes.en_es.address import Address
-from recipes.en_es.everyday import read_rows, split_rows
+from recipes.en_es.everyday import USAGE, read_rows, split_rows
 from recipes.en_es.labels import browser_labels, debian_labels, without_accelerators
 from recipes.en_es.substitutions import has_false_billion, substituted, with_names_kept
 
@@ -47,6 +47,7 @@ DERIVED = {
     "labels": 0.8,
     "browser-labels": 1.5,
     "phrases": 5,
+    "usage": 4,
     "reports": 4,
     "substituted": 0.5,
     "dictionary": 1.2,
@@ -141,6 +142,7 @@ def prepare(folder: Path, out: Path) -> list[str]:
     for name in ("tatoeba-familiar", "en-es/tatoeba-new"):
         corpora[name] = list(map(with_names_kept, corpora[name]))
     corpora["phrases"] = _normalised(row[:2] for row in split_rows(read_rows())[0])
+    corpora["usage"] = _normalised(row[:2] for row in read_rows(USAGE))
     corpora["reports"] = _normalised(read_corpus(str(_REPORTS)).pairs)
     corpora["substituted"] = list(substituted(chain(*corpora.values()), Random(0)))
     corpora["dictionary"] = best_senses(dictionaries, prose)

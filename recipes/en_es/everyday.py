@@ -9,6 +9,7 @@ from dhaa_jax.data.corpus.splits import source_keys
 from dhaa_jax.training.evaluation.scores import score_text
 
 FOLDER = Path(__file__).with_name("phrases")
+USAGE = Path(__file__).with_name("usage")  # example sentences in the same format, all trained on
 
 
 class Row(NamedTuple):

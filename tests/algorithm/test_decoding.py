@@ -97,7 +97,8 @@ def test_a_step_costs_what_flaxs_does():
     def cost(layer):
         variables = jax.eval_shape(layer.init, KEY, jax.ShapeDtypeStruct((4, 128, 256), "f"))
         step = jax.jit(partial(layer.apply, mutable="cache"))
-        compiled = step.lower(variables, jax.ShapeDtypeStruct((4, 1, 256), "f")).compile()
+        with jax.default_device("cpu"):  # Each compiler counts FLOPs in its own way.
+            compiled = step.lower(variables, jax.ShapeDtypeStruct((4, 1, 256), "f")).compile()
         size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(variables["cache"]))
         return np.array([compiled.cost_analysis()["flops"], size])
 

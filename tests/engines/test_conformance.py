@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from itertools import pairwise
 from functools import cache
 from unittest import mock
 
@@ -116,13 +117,18 @@ def test_a_distilled_tier_runs_with_its_adapters_and_no_other_does(backend, fast
         reference.assert_conforms(expected, sources, heads, options, found, tolerance(backend))
 
 
+def bigrams(tokens):
+    """All that a bigram model's score depends on. Rounding alone ranks paths that share them."""
+    return sorted(pairwise([-1, *tokens]))
+
+
 @pytest.mark.parametrize("options", BEAMS + RECOMBINING)
 def test_beam_search_is_exactly_a_plain_one_where_nothing_is_rounded(backend, options):
     for seed in range(20):
         model, source = random_models.bigram_model(seed), np.arange(3)
         found = engine_for(model, backend).search(TokenIds.of([source]), np.full(1, 2), options)
         scores, tokens, gap = reference.search(model, source, 2, options)
-        assert found.tokens == [tokens]
+        assert list(map(bigrams, found.tokens[0])) == list(map(bigrams, tokens))
         np.testing.assert_allclose(found.scores[0, : len(scores)], scores, atol=1e-4)
         assert gap is None or found.gap[0] == pytest.approx(gap, abs=1e-4)
 
