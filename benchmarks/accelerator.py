@@ -20,7 +20,7 @@ from typing import Any
 ROOT = Path(__file__).parent.parent
 REPORT = ROOT / "benchmarks" / "results" / "accelerator.json"
 # Each part's function in `accelerator_parts`, and its limit in seconds on an accelerator.
-PARTS = {"machine": 30, "tests": 160, "pmap": 100, "layer": 180, "training": 120}
+PARTS = {"machine": 20, "tests": 260, "pmap": 60, "layer": 130, "training": 120}
 
 
 def _run_part(name: str, small: bool, limit: float | None) -> dict[str, Any]:

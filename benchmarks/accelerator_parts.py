@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from dhaa_jax.cli import process
 from dhaa_jax.experiments.bench import harness
 
 _SMALL_MODEL = {"model.width": 32, "model.ff_width": 64, "model.heads": 4, "model.head_width": 8}
@@ -27,7 +28,7 @@ def tests(small: bool) -> dict[str, Any]:
     backend = subprocess.check_output(ask, text=True).strip()
     platform = {"gpu": "cuda,cpu", "tpu": "tpu,cpu"}.get(backend, "cpu")
     selected = ["tests/algorithm", "tests/network", "tests/engines/test_conformance.py"]
-    selected += ["-k", "not native and not simulated"]
+    selected += ["-k", "not native and not simulated", "--dist", "worksteal"]
     # Compiling takes most of the time, so the workers share a GPU. A TPU takes one process.
     selected += ["-n", str(min(12, os.cpu_count() or 1)) if platform == "cuda,cpu" else "0"]
     if small:
@@ -44,6 +45,7 @@ def tests(small: bool) -> dict[str, Any]:
 
 def pmap(small: bool) -> dict[str, Any]:
     """Train the demo on every device with the default arithmetic, and translate with it."""
+    process.tune(cache=False)
     import sacrebleu
 
     from dhaa_jax import Translator
@@ -67,7 +69,7 @@ def pmap(small: bool) -> dict[str, Any]:
 
 
 def layer(small: bool) -> list[str]:
-    """Time the layer beside Flax's, with cuDNN's kernel too on a GPU, and return the table."""
+    """Time the layer beside Flax's, and return the table. XLA has its defaults, as in a model."""
     from dhaa_jax.experiments.bench.layer import Case, measure
     from dhaa_jax.runtime import silent
 

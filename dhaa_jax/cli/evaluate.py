@@ -116,7 +116,7 @@ def command(
     process.tune(threads)
     from dhaa_jax.storage.lookup import model_folder, open_model
     from dhaa_jax.training.evaluation.confidence import confidence_report
-    from dhaa_jax.training.evaluation.report import evaluate, pairs_to_score, unfinished_note
+    from dhaa_jax.training.evaluation.report import evaluate, pairs_to_score, with_unfinished_note
     from dhaa_jax.training.evaluation.scores import paired_p_values
     from dhaa_jax.translation.options import make_request
     from dhaa_jax.translation.pipeline import Pipeline
@@ -143,7 +143,7 @@ def command(
             report |= confidence_report(translations, pairs)
         else:
             report, lines = _evaluate_route(route, pairs, search)
-        reports.append({"split": split, **report, **unfinished_note(model_folder(name))})
+        reports.append({"split": split, **with_unfinished_note(report, model_folder(name))})
         systems.append(lines)
     if len(models) > 1:
         tests = [{}, *paired_p_values(systems, [target for _, target in pairs])]

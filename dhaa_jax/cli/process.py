@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
@@ -22,6 +23,10 @@ from dhaa_jax.runtime import cores
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _TOP_PAD, _MMAP_MAX, _ARENA_MAX = -1, -2, -4, -8
 _NO_TRIMMING = -1  # as mallopt(3) defines it
+# By default XLA builds and times many Triton kernels for each matmul, for minutes a program.
+_CUBLAS_ONLY = "--xla_gpu_enable_triton_gemm=false"
+# XLA aborts on a flag that it does not know, so only these versions of jaxlib are given it.
+_VERSIONS_WITH_FLAG = "0.10.", "0.11.", "0.12."
 _BAD_ENTRY = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
@@ -72,11 +77,21 @@ def _repairing_the_cache(show: Callable[..., None], message: Any, *rest: Any, **
                 entry.unlink()
 
 
+def _compile_quickly_for_gpus() -> None:
+    """Leave a GPU's matmuls to cuBLAS. The user's own flags come later, and so override that."""
+    if find_spec("jax_plugins"):  # The package of JAX's GPU back ends.
+        from importlib.metadata import version  # slow to import
+
+        if version("jaxlib").startswith(_VERSIONS_WITH_FLAG):
+            os.environ["XLA_FLAGS"] = f"{_CUBLAS_ONLY} {os.environ.get('XLA_FLAGS', '')}"
+
+
 def tune(threads: int | None = None, cache: bool = True, preallocate: bool = False) -> None:
-    """Set the allocator, the collector, and JAX's cache and threads. Call it before JAX loads."""
+    """Set the allocator, the collector, and JAX's cache, flags and threads, before JAX loads."""
     if threads is not None and threads >= 1:
         os.environ["PJRT_NPROC"] = str(min(threads, cores()))
     keep_freed_memory()
+    _compile_quickly_for_gpus()
     # Importing and tracing create many long-lived objects, so frequent collection is wasted.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

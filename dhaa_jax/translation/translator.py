@@ -153,6 +153,7 @@ class Translator:
     ) -> "FileTranslator":
         from dhaa_jax.translation.files import FileTranslator  # slow to import
 
+        refuse_unknown_options(options)
         if options.pop("plain", False):
             raise DhaaError("a document's markup needs the text handling that plain turns off")
         return FileTranslator(

@@ -85,7 +85,10 @@ def test_cudnn_on_the_fast_path_gives_the_masked_forms_results():
 
     def run(layer):
         apply = partial(layer.apply, variables, is_causal=True, **options)
-        return jax.tree.leaves(jax.jit(partial(output_and_gradients, lambda x: apply(x) / 64))(x))
+        function = partial(output_and_gradients, lambda x: apply(x) / 64)
+        # No bits are compared, and XLA's deterministic mode crashes on two equal cuDNN calls.
+        unordered = {"xla_gpu_deterministic_ops": False}
+        return jax.tree.leaves(jax.jit(function, compiler_options=unordered)(x))
 
     reference = layer.clone(attention_fn=None, dtype=jnp.float32, fast_path=False)
     for result, expected in zip(run(layer.clone(fast_path=True)), run(reference), strict=True):

@@ -50,6 +50,23 @@ def test_a_cut_off_entry_in_the_compilation_cache_is_replaced(tmp_path, monkeypa
     assert entry.stat().st_size > 50
 
 
+@pytest.mark.parametrize("has_gpu_back_end", [True, False])
+def test_xla_knows_the_flag_for_gpus_and_a_user_s_own_flags_come_last(
+    has_gpu_back_end, monkeypatch
+):
+    own = "--xla_gpu_enable_triton_gemm=true"
+    monkeypatch.setenv("XLA_FLAGS", own)
+    script = f"""
+import os
+from dhaa_jax.cli import process
+process.find_spec = lambda name: {has_gpu_back_end}
+process.tune(cache=False)
+import jax
+print(jax.jit(abs)(-1), os.environ["XLA_FLAGS"])"""
+    result, *flags = finish(spawn(["-c", script]))[0].split()
+    assert (result, flags[-1], len(flags)) == ("1", own, 1 + has_gpu_back_end)
+
+
 @pytest.mark.parametrize(
     ("texts", "options", "kind", "message"),
     [

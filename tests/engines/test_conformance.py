@@ -2,8 +2,8 @@
 
 import os
 from dataclasses import replace
-from itertools import pairwise
 from functools import cache
+from itertools import pairwise
 from unittest import mock
 
 import numpy as np

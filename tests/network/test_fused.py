@@ -65,6 +65,20 @@ def test_a_kernel_that_is_wrong_or_absent_is_not_used_and_the_user_is_told(
         assert not fused.can_fuse(SPEC, 16)
 
 
+def test_a_kernel_that_fails_only_when_a_program_calls_it_again_is_not_used(monkeypatch):
+    shapes = set()
+
+    def kernel(query, key, value, mask):
+        if query.shape in shapes:
+            raise IndexError("raw_hash_map<>::at")
+        shapes.add(query.shape)
+        return attend(query, key, value, mask=mask)
+
+    monkeypatch.setattr(fused, "cudnn_attention", kernel)
+    with pytest.warns(DhaaWarning, match="does not run"):
+        assert not fused.can_fuse(SPEC, 16)
+
+
 @pytest.mark.slow
 def test_training_uses_a_kernel_that_passes_only_on_rows_like_those_it_was_checked_on(monkeypatch):
     lengths = []
@@ -83,5 +97,5 @@ def test_training_uses_a_kernel_that_passes_only_on_rows_like_those_it_was_check
         stepper.step(toy.work(toy.batch([0, 0, 1, 1], [4] * 4, width=width), 4), 0, (False, False))
         for width in (16, 18)
     ]
-    assert lengths == [16] * (1 + 3)
+    assert lengths == [16] * (2 + 3)  # the check's calls, and those of the first step's blocks
     np.testing.assert_allclose(*(output.totals.nll for output in losses), rtol=0.02)

@@ -125,6 +125,10 @@ def test_scoring_or_sharing_an_unfinished_run_says_so(dhaa, stopped, trained, tm
     note = json.loads(dhaa("eval", stopped, "--beam", 1, "--json")[1])["note"]
     assert f"{stopped} is unfinished, at step 28" in note
     assert dhaa("eval", trained, stopped, "--beam", 1)[2].count("is unfinished") == 1
+    (words := tmp_path / "words.tsv").write_text("The cat\tEl gato\nThe dog\tEl perro\n")
+    note = json.loads(dhaa("eval", stopped, "--data", words, "--beam", 1, "--json")[1])["note"]
+    assert "is unfinished" in note
+    assert "go by chrF" in note
     for run, unfinished in (stopped, True), (trained, False):
         err = dhaa("export", run, "--format", "dhaa", "--out", tmp_path / f"{unfinished}")[2]
         assert ("is unfinished" in err) == unfinished

@@ -179,3 +179,10 @@ def test_each_text_may_have_its_own_head_count(model):
     ):
         with pytest.raises(DhaaError, match=message):
             translator.translate(texts, heads=wrong)
+
+
+def test_a_file_refuses_the_keywords_that_lines_refuse(translator, tmp_path):
+    (source := tmp_path / "a.txt").write_text(SOURCES[0])
+    with pytest.raises(TypeError, match="n_best"):
+        translator.translate_file(source, tmp_path / "b.txt", n_best=2)
+    assert list(tmp_path.iterdir()) == [source]

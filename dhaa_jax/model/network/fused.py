@@ -31,7 +31,11 @@ def fused_attention(query: Array, key: Array, value: Array, mask: Array) -> Arra
 
 
 def _largest_error(spec: ModelSpec, length: int) -> float:
-    """Compare the output and the three gradients with the reference's, on packed rows."""
+    """Compare the output and the three gradients with the reference's, on packed rows.
+
+    The program calls the kernel twice with equal shapes, as a network's layers do. In its
+    deterministic mode, XLA runs one such call and crashes on two.
+    """
     rng = np.random.default_rng(0)
     segments = np.sort(rng.integers(0, 5, (4, length)))
     mask = segments[:, None, :, None] == segments[:, None, None, :]
@@ -42,7 +46,9 @@ def _largest_error(spec: ModelSpec, length: int) -> float:
     @partial(jax.jit, static_argnums=0)
     def results(attend: Any, arrays: Array) -> Array:
         def on_real_queries(*qkv: Array) -> Array:
-            return attend(*qkv, mask=jnp.asarray(mask)) * mask.any(3)[:, 0, :, None, None]
+            halves = zip(*(jnp.split(x, 2) for x in (*qkv, jnp.asarray(mask))), strict=True)
+            out = jnp.concatenate([attend(q, k, v, mask=half) for q, k, v, half in halves])
+            return out * mask.any(3)[:, 0, :, None, None]
 
         out, pull_back = jax.vjp(on_real_queries, *arrays[:3])
         return jnp.stack([out, *pull_back(arrays[3])]).astype(jnp.float32).reshape(4, -1)
@@ -62,7 +68,7 @@ def can_fuse(spec: ModelSpec, length: int) -> bool:
         if (error := _largest_error(spec, length)) < _TOLERANCE:
             return True
         reason = f"differs from the reference by {error:.0%}"
-    except (RuntimeError, ValueError) as failure:  # An older GPU or cuDNN has no such kernel.
+    except Exception as failure:  # An older GPU has no such kernel, and XLA's errors have any type.
         first_line = str(failure).partition("\n")[0]
         reason = f"does not run ({first_line})"
     warn(f"training uses XLA's attention, since cuDNN's {reason}")

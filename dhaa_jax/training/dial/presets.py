@@ -71,7 +71,7 @@ def measure_settings(
     thorough, parts = cost <= 1, len(sources) // _TIMED_LINES
     requests = _requests(pipeline.model, tiers, thorough)
     timed = sources[:: max(1, parts, math.ceil(cost))]
-    rounds = _ROUNDS * max(1, parts // 2) if thorough else _ROUNDS
+    rounds = _ROUNDS * max(1, parts // math.ceil(max(1, cost)) // 2)
     texts: dict[Request, list[str]] = {}
     done, passes = count(), 1 + rounds + (timed != sources)
 

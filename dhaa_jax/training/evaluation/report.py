@@ -63,14 +63,15 @@ def pairs_to_score(
     return split, list(pairs)
 
 
-def unfinished_note(folder: Path | None) -> dict[str, str]:
-    """A report's `note` for a run that is still training or was stopped; otherwise nothing."""
+def with_unfinished_note(report: dict[str, Any], folder: Path | None) -> dict[str, Any]:
+    """The report, whose `note` now also says if its run is still training or was stopped."""
     if folder is None or (step := RunFolder(folder).unfinished_at()) is None:
-        return {}
-    return {
-        "note": f"The run in {folder} is unfinished, at step {step:,}, so its model may still be "
-        "poor; its training command resumes it"
-    }
+        return report
+    note = (
+        f"The run in {folder} is unfinished, at step {step:,}, so its model may still be poor; "
+        "its training command resumes it"
+    )
+    return report | {"note": f"{note}. {report['note']}" if "note" in report else note}
 
 
 class Evaluation(NamedTuple):
