@@ -30,8 +30,7 @@ _PIECE_CHARACTERS = 4000
 
 
 def _settings(asked: FileRequest, model: ServedModel, n_best: int = 1) -> Settings:
-    speed = None if asked.speed == 1 else asked.speed
-    model.speed_of(speed)  # raises an error for a speed that the model lacks
+    speed = None if asked.speed in (None, 1) else model.speed_of(asked.speed)
     return Settings(model, speed, n_best, tuple(asked.glossary.items()))
 
 

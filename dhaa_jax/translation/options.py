@@ -118,16 +118,14 @@ def _search_options(
 
 
 def preset_for(model: Model, speed: float) -> SpeedPreset:
-    """The model's speed preset with the highest BLEU among those that are fast enough."""
+    """The preset with the highest BLEU among those that are fast enough, or else the fastest."""
     if not (isinstance(speed, Real) and speed > 0):
         raise DhaaError("speed must be above 0: how many times as fast as the default to be")
     if not (presets := model.speed_presets):
         raise DhaaError(
             "this model has no speed presets; measure them with `dhaa dial`, or give a beam"
         )
-    if fast_enough := [preset for preset in presets if preset.speed >= speed]:
-        return max(fast_enough, key=lambda preset: preset.bleu)
-    raise DhaaError(f"speed must be at most {max(p.speed for p in presets):g} for this model")
+    return max(presets, key=lambda preset: (min(preset.speed, speed), preset.bleu))
 
 
 def _with_preset(model: Model, options: TranslationOptions, n_best: int) -> TranslationOptions:
@@ -137,6 +135,8 @@ def _with_preset(model: Model, options: TranslationOptions, n_best: int) -> Tran
     if any(options.get(name) is not None for name in ("beam", "budget", "heads", "margin")):
         raise DhaaError("a speed sets the beam, margin and budget itself; give it or them")
     preset = preset_for(model, speed)
+    if preset.speed < speed:
+        warn(f"this model's fastest preset is used, which has a speed of {preset.speed:g}")
     if n_best > 1:
         warn("a list of several needs a wider search, so it is slower than the speed asked")
     margin = math.inf if preset.margin is None else preset.margin

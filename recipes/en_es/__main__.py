@@ -14,8 +14,6 @@ from dhaa_jax.training.dial.run import recalibrated
 from dhaa_jax.translation.pipeline import Pipeline
 from recipes.en_es.corpora import prepare
 
-# Without a model to start from, the run makes up for that model's steps.
-_FROM_SCRATCH = "--warm-start", "--set=train.max_steps=16800"
 _PROSE = "europarl", "globalvoices", "gutenberg-books", "labels"
 _PAIRS_OF_EACH, _LONGEST = 500, 300
 
@@ -51,7 +49,7 @@ def main() -> None:
     if not listing.exists():
         atomic_write(listing, json.dumps(prepare(given.data, corpora)))
     data = [f"--data={spec}" for spec in json.loads(listing.read_bytes())]
-    start = ("--init", given.init) if given.init else _FROM_SCRATCH
+    start = ["--init", given.init] if given.init else ["--warm-start"]
     _dhaa("train", "--config", "en-es", *data, *start, "--out", run)
     finish(run, given.data, corpora, model)
 

@@ -125,7 +125,7 @@ def test_data_shows_what_was_read_and_keeps_text_as_text(dhaa, tmp_path):
         ("dial en-es --out new", "give pairs to score with --data"),
         ("dial MODEL --out .", "already holds other files"),
         ("translate MODEL bad.tsv --speed 2", "has no speed presets"),
-        ("translate en-es bad.tsv --speed 99", "speed must be at most"),
+        ("translate en-es bad.tsv --speed 0", "speed must be above 0"),
         ("translate MODEL bad.tsv --threads 0", "threads must be"),
         ("eval en-es", "give pairs to score with --data"),
         ("explain MODEL Go! --png bad.tsv", "would be overwritten"),

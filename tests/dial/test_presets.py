@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.image import imread
 
-from dhaa_jax import DhaaError, DhaaWarning, Translator
+from dhaa_jax import DhaaWarning, Translator
 from dhaa_jax.data.corpus.readers.demo import demo_pairs
 from dhaa_jax.engines.protocol import SearchOptions
 from dhaa_jax.model.model import SpeedPreset
@@ -84,8 +84,8 @@ def test_a_speed_takes_the_best_preset_that_is_fast_enough(model):
         )
     with pytest.warns(DhaaWarning, match="slower"):
         assert make_request(model, speed=3, n_best=3).search.beam == 3
-    with pytest.raises(DhaaError, match="at most 3 for this model"):
-        make_request(model, speed=3.1)
+    with pytest.warns(DhaaWarning, match="fastest preset is used, which has a speed of 3"):
+        assert make_request(model, speed=3.1) == make_request(model, speed=3)
 
 
 def test_a_preset_that_was_measured_without_recombination_searches_without_it(model):
@@ -119,5 +119,6 @@ def test_each_preset_s_bleu_is_what_eval_gives_at_its_speed(dhaa, tmp_path, monk
         assert (round(report["bleu"], 2), report["beam"]) == (preset.bleu, preset.beam)
 
 
+@pytest.mark.filterwarnings("ignore:this model's fastest preset")
 def test_the_bundled_model_has_speed_presets():
     assert Translator.load("en-es").translate(["I like tea."], speed=2) == ["Me gusta el té."]

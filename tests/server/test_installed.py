@@ -39,7 +39,8 @@ def test_pivoted_pairs_are_listed_and_models_load_when_they_are_asked_for(loads,
     link = server.upload("a.de.html", f"<p>{GERMAN}</p>", source="de").json()["translatedFileUrl"]
     assert (link[-9:], requests.get(link).text) == ("a.es.html", "<p>Me gusta el té.</p>")
     assert "no speed presets" in server.post(q=GERMAN, source="de", speed=2).json()["error"]
-    assert server.post(q="Go.", speed=1.2).json()["speed"] >= 1.2
+    assert 1.2 <= server.post(q="Go.", speed=1.2).json()["speed"] < 9
+    assert 1.2 < server.post(q="Go.", speed=9).json()["speed"] < 9
 
 
 def test_a_model_that_cannot_be_loaded_fails_alone_and_shows_no_path(loads, serve, monkeypatch):

@@ -228,7 +228,7 @@ def test_a_bad_file_gets_its_cause_and_no_advice_about_flags(server, name, conte
         ({"q": [""] * 1001}, 400, "at most 1,000"),
         ({"target": "fr"}, 400, "this server has en to es"),
         ({"target": "\udfff"}, 400, "target: "),
-        ({"speed": 999}, 400, "speed must be at most"),
+        ({"speed": -1}, 400, "speed"),
         ({"speed": "nan"}, 400, "speed: "),
         ({"format": "pdf"}, 400, "format: expected text or html"),
         ({"glossary": "/etc/passwd"}, 400, "glossary: "),

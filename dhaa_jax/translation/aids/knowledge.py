@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 from dhaa_jax.model.model import Model
 from dhaa_jax.text.languages import language_tag
 from dhaa_jax.text.vocabulary import Vocabulary
+from dhaa_jax.text.words import LETTERS
 from dhaa_jax.translation.aids.lexicon import BloomFilter, Fact
 
 UNREADABLE = "\x03"
@@ -83,7 +84,7 @@ class WordKnowledge:
 
     def leans_to_target(self, text: str) -> bool:
         """Whether a text has more of the target's common words than of the source's."""
-        words = text.lower().split() if self.common else ()
+        words = LETTERS.findall(text.lower()) if self.common else ()
         found = self.target_only.intersection(words)
         return bool(found) and len(found) > len(self.source_only.intersection(words))
 

@@ -13,7 +13,7 @@ constexpr size_t kSampledRows = 500;
 constexpr size_t kSparePieces = 40, kCoarseSparePieces = 24;
 // It grows until the other estimates are this many errors below the best logit, but not beyond
 // about this many pieces.
-constexpr float kErrorsBelowBest = 6.5f, kMostPieces = 530;
+constexpr float kErrorsBelowBest = 7.5f, kMostPieces = 530;
 
 // The buckets that the best `count` of a vocabulary's pieces can be expected to fall into.
 size_t buckets_reached(float count, size_t pieces) {
@@ -24,9 +24,9 @@ size_t buckets_reached(float count, size_t pieces) {
 // log(E[exp(logit - estimate)]) for the pieces whose estimates are below the threshold.
 //
 // A normal error gives error^2 / 2, short of errors so large that no vocabulary has the pieces in
-// the far tail. But signs also understate any direction that many rows share, such as frequency.
-// The estimates just above the threshold show that shortfall. Where it is the larger, the excess
-// moves two thirds of the way to it, a share that was fitted on three trained models.
+// the far tail. But signs also misjudge any direction that many rows share, such as frequency. The
+// estimates just above the threshold show that shortfall, which fades further down. The share of it
+// that counts was fitted on six trained models.
 float tail_excess(const std::vector<int16_t>& estimates, const std::vector<float>& logits,
                   int16_t threshold, const EstimateScale& scale) {
   const float error = scale.error, near = scale.logit(threshold) + error / 2;
@@ -36,9 +36,8 @@ float tail_excess(const std::vector<int16_t>& estimates, const std::vector<float
     shortfall += is_near * (logits[i] - estimate);
     count += is_near;
   }
-  shortfall = std::min(shortfall / std::max(count, 1.0f), 4 * error);
-  const float normal = error * std::min(error / 2, 3.0f);
-  return normal + std::max(0.0f, shortfall - normal) * 2 / 3;
+  shortfall = std::clamp(shortfall / std::max(count, 1.0f), -4 * error, 4 * error);
+  return error * std::min(error / 2, 3.0f) + 0.4f * shortfall;
 }
 
 }  // namespace
