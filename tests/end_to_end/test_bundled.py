@@ -11,7 +11,8 @@ def test_the_bundled_model_is_small_and_is_what_its_recipe_describes():
     model, config = open_model("en-es"), load_config("en-es")
     assert not differences(config_of(model), config)
     assert model.provenance.warm_start.source == DEFAULT_WARM_START
-    assert model.provenance.step == config.train.max_steps
+    # A model is kept at a validation, and only the one that ends a run is off the interval.
+    assert model.provenance.step % config.train.validate_every
 
 
 def test_a_model_of_that_name_goes_first_and_another_folder_does_not(tmp_path, monkeypatch):

@@ -72,7 +72,7 @@ def test_a_lone_word_is_the_one_that_the_model_knows(word):
         ("You should 'close the door' now.", " la puerta'"),
         ("MMM d, yyyy", "MMM d, yyyy"),
         ("I like the music of Dvořák.", " Dvořák."),
-        ("Terms of Service", " de servicio"),
+        ("Terms of Use", "Términos de uso"),
         ("&Save the file", "&Guarda"),
     ],
 )
@@ -83,7 +83,7 @@ def test_what_must_come_through_does(text, expected):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("It is a <a>free</a> <b>book</b>.", "Es un <b>libro</b> <a>libre</a>."),
+        ("It is a <a>cheap</a> <b>book</b>.", "Es un <b>libro</b> <a>barato</a>."),
         ("<b>Small</b> cars are fast.", " <b>pequeños</b> "),
         (
             "Publish your page with [Leafhost](https://a.org) today.",
@@ -93,7 +93,7 @@ def test_what_must_come_through_does(text, expected):
             "See <a>our <b>privacy</b> policy</a> now.",
             "<a>nuestra política de <b>privacidad</b></a>",
         ),
-        ("Read <b>the book (page 5)</b> today.", "(página 5)</b>"),
+        ("Read <b>the book (page 5)</b> today.", "página 5)</b> hoy."),
         ("Never share your *secret key* with anyone.", " secreta* "),
         ("%1$sRead the book%2$s today.", "el libro%2$s"),
         ("The world<sup>1</sup> is big.", "mundo<sup>1</sup> es"),

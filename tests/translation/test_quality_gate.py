@@ -19,7 +19,7 @@ SOURCES, REFERENCES = map(list, zip(*(line.split("\t") for line in LINES), stric
 @pytest.mark.filterwarnings("error::dhaa_jax.DhaaWarning")
 @pytest.mark.parametrize(
     ("options", "bleu", "chrf"),
-    [({}, 80, 89), ({"beam": 1}, 80, 89), ({"beam": 1, "budget": 0.5}, 76, 88)],
+    [({}, 82, 90.5), ({"beam": 1}, 82, 90), ({"beam": 1, "budget": 0.5}, 81, 90)],
 )
 def test_the_bundled_model_translates_new_sentences_well(options, bleu, chrf):
     scores = score_text(bundled().translate(SOURCES, **options), REFERENCES)

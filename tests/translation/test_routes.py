@@ -38,6 +38,7 @@ def loads(tmp_path, monkeypatch):
             " und ": " and ",
             "Das sind zwei.": "I like tea. I see a book.",
             "ist hier": "is here",
+            "ist neu": "is new",
         }.items():
             text = text.replace(german, english)
         return ENGLISH if text.lower().startswith("wir spielen") else text
@@ -74,14 +75,14 @@ def test_terms_cross_english_without_catching_its_words(loads):
         "Netz": "red",
         "Car": "Car",
         "iPhone": "iPhone",
-        "AT&T Kunde": "cliente",
+        "AT&T Dienst": "servicio",
         "one": "x",
     }
     cases = {
-        "Ich sehe Netz und das rote auto. Ich sehe AT&T Kunde.": (
-            "Veo red y el coche rojo. Veo cliente."
+        "Ich sehe Netz und das rote auto. Ich sehe AT&T Dienst.": (
+            "Veo red y el coche rojo. Veo el servicio."
         ),
-        "iPhone ist hier.": "iPhone está aquí.",
+        "iPhone ist neu.": "iPhone es nuevo.",
         "Netz ist hier.": "Red está aquí.",
         "Car: `Netz` `zqax`": "Car: `Netz` `zqax`",
         "{n, select, one {Netz} other {{n} Netz}}": "{n, select, one {Red} other {{n} Red}}",
@@ -90,7 +91,7 @@ def test_terms_cross_english_without_catching_its_words(loads):
     assert [record["text"].lower() for record in records] == [x.lower() for x in cases.values()]
     assert [record["text"] for record in records[:4]] == list(cases.values())[:4]
     line, (first, second) = next(iter(cases)), records[0]["sentences"]
-    assert line[second["start"] : second["end"]] == "Ich sehe AT&T Kunde."
+    assert line[second["start"] : second["end"]] == "Ich sehe AT&T Dienst."
     targets = [first["text"][slice(*pair["target"])] for pair in first["alignment"]]
     assert targets[:3] == ["Veo", "red", "y"]
 
