@@ -1,5 +1,5 @@
 # The run of the bundled model, which `python -m recipes.en_es` trains. The model's README has the
-# corpora, and the reasons for its design.
+# corpora, and the reasons for its design. The run is sized for a GPU.
 seed: 3
 data:
   vocab_size: 20000

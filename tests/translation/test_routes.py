@@ -83,7 +83,7 @@ def test_terms_cross_english_without_catching_its_words(loads):
             "Veo red y el coche rojo. Veo el servicio."
         ),
         "iPhone ist neu.": "iPhone es nuevo.",
-        "Netz ist hier.": "Red está aquí.",
+        "Netz ist neu.": "Red es nuevo.",
         "Car: `Netz` `zqax`": "Car: `Netz` `zqax`",
         "{n, select, one {Netz} other {{n} Netz}}": "{n, select, one {Red} other {{n} Red}}",
     }
