@@ -5,6 +5,7 @@ import re
 import pytest
 
 from dhaa_jax.model.model import Languages
+from dhaa_jax.translation.protect.checks import find_faults
 from tests.stubs import Writer, bundled, writing
 
 
@@ -129,6 +130,11 @@ def test_quotes_that_the_model_drops_are_put_back(quotes):
     model = writing(lambda source: source.replace('"', "").replace("close", "cierra"))
     [text] = model.translate(["Now {}close it{} please.".format(*quotes)])
     assert re.findall(r"[^\w .]", text) == list(quotes)
+
+
+@pytest.mark.parametrize("source", ['Он работает в "Ромашке".', 'وصل "سامي" أمس.'])
+def test_a_name_may_lose_the_quotes_that_its_language_gives_it(source):
+    assert not find_faults(source, source, "It is about Sami and Romashka.", ("ru", "en"))
 
 
 def test_english_that_looks_a_little_spanish_is_translated():

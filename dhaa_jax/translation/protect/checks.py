@@ -104,8 +104,11 @@ def _symbol_faults(source: str, given: str, output: str, languages: Pair) -> Ite
 
 
 def _quote_faults(source: str, given: str, output: str) -> list[Fault]:
-    """Quotes may change their form, but not vanish."""
-    if given.count('"') < 2 or _ANY_QUOTE.search(output):
+    """Quotes may change their form, but not vanish.
+
+    Other scripts' languages, such as Russian and Arabic, quote names that a translation does not.
+    """
+    if given.count('"') < 2 or _ANY_QUOTE.search(output) or re.search(_OTHER_SCRIPT, source):
         return []
     marks = _SOURCE_QUOTE.finditer(source)
     return [Fault("symbol", Protected(*mark.span(), "note", mark[0])) for mark in marks]
