@@ -36,6 +36,7 @@ def loads(tmp_path, monkeypatch):
             "Ich sehe": "I see",
             "das rote auto": "the red car",
             " und ": " and ",
+            " mein ": " my ",
             "Das sind zwei.": "I like tea. I see a book.",
             "ist hier": "is here",
             "ist neu": "is new",
@@ -79,8 +80,8 @@ def test_terms_cross_english_without_catching_its_words(loads):
         "one": "x",
     }
     cases = {
-        "Ich sehe Netz und das rote auto. Ich sehe AT&T Dienst.": (
-            "Veo red y el coche rojo. Veo el servicio."
+        "Ich sehe mein Netz und das rote auto. Ich sehe mein AT&T Dienst.": (
+            "Veo mi red y el coche rojo. Veo mi servicio."
         ),
         "iPhone ist neu.": "iPhone es nuevo.",
         "Netz ist neu.": "Red es nuevo.",
@@ -91,9 +92,9 @@ def test_terms_cross_english_without_catching_its_words(loads):
     assert [record["text"].lower() for record in records] == [x.lower() for x in cases.values()]
     assert [record["text"] for record in records[:4]] == list(cases.values())[:4]
     line, (first, second) = next(iter(cases)), records[0]["sentences"]
-    assert line[second["start"] : second["end"]] == "Ich sehe AT&T Dienst."
+    assert line[second["start"] : second["end"]] == "Ich sehe mein AT&T Dienst."
     targets = [first["text"][slice(*pair["target"])] for pair in first["alignment"]]
-    assert targets[:3] == ["Veo", "red", "y"]
+    assert targets[:4] == ["Veo", "mi", "red", "y"]
 
 
 def test_alignments_are_composed_through_the_english_words():
