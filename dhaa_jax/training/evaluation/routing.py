@@ -55,8 +55,9 @@ def routed_heads(model: Model, pairs: EncodedPairs) -> dict[Block, np.ndarray]:
         return means
     fitting = pairs.no_longer_than(model.limits.max_length)
     kept = pairs.take(fitting)
+    sides = tokens_by_stack(model, kept)
     for block, used in heads_used(model, kept).items():
-        side = tokens_by_stack(model, kept)[block.stack]
+        side = sides[block.stack]
         budget = spec.router.budgets[spec.layer_index(block)]
         means[block] = np.full(len(pairs), budget * spec.heads)
         means[block][fitting] = np.add.reduceat(used.sum(1), side.starts) / side.lengths
